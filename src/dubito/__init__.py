@@ -1,0 +1,1 @@
+"""Medical image classifiers that know when to ask a human."""

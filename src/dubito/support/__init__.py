@@ -1,0 +1,1 @@
+"""Errors, progress, safe files and safe text, for every other layer."""

@@ -1,0 +1,28 @@
+"""The base of every settings class and saved record."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from dubito.support.errors import DubitoError
+
+
+class Frozen(BaseModel):
+    """Typed, immutable and validated. An unknown key is an error, so a typo cannot pass."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", ser_json_inf_nan="constants", defer_build=True
+    )
+
+    @classmethod
+    def parse(cls, values: Any, source: str = "settings") -> Self:
+        """Validate what a user gave, and word any failure for that user."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            faults = [
+                f"{'.'.join(map(str, fault['loc']))}: "
+                + ("no such setting" if fault["type"] == "extra_forbidden" else fault["msg"])
+                for fault in error.errors()
+            ]
+            raise DubitoError(f"Invalid {source}. {'; '.join(faults)}") from None

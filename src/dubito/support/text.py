@@ -1,0 +1,53 @@
+"""Users' text stays text: in a terminal and in a spreadsheet."""
+
+import csv
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TextIO
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a file name cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
+
+
+def encodable(text: str) -> str:
+    """Spell out the undecodable bytes of a file name, so that it can be written as UTF-8."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def to_cell(text: str) -> str:
+    """Guard text that a spreadsheet would run as a formula with a leading apostrophe."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def from_cell(cell: str) -> str:
+    """Undo `to_cell`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+class CsvWriter:
+    """Writes rows as they come. Text is guarded; None and NaN are left empty."""
+
+    def __init__(self, stream: TextIO, columns: Sequence[str]) -> None:
+        self._stream = stream
+        self._columns = columns
+        self._writer = csv.writer(stream, lineterminator="\n")
+        self._writer.writerow(map(self._format, columns))
+
+    def write(self, rows: Iterable[Mapping[str, object]]) -> None:
+        for row in rows:
+            self._writer.writerow(self._format(row.get(column)) for column in self._columns)
+        self._stream.flush()
+
+    def _format(self, value: object) -> object:
+        if isinstance(value, str):
+            cell = to_cell(encodable(value))
+            return printable(cell) if self._stream.isatty() else cell
+        if isinstance(value, float):
+            return "" if math.isnan(value) else f"{value:.8g}"
+        return value
