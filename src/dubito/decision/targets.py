@@ -1,0 +1,26 @@
+"""What the user asks the referral rule to guarantee."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from dubito.support.frozen import Frozen
+
+# The chance, over the draw of calibration cases, that a certified rule misses any of its targets.
+FAILURE_CHANCE = 0.1
+
+Rate = Annotated[float, Field(gt=0, lt=1)]
+
+
+class Targets(Frozen):
+    max_error: Rate = 0.05
+    """The largest share of accepted cases that may be wrong."""
+
+    sensitivity: dict[str, Rate] = Field(default_factory=dict)
+    """By class name, the least share of its true cases that are given its label or referred."""
+
+    set_coverage: Rate = 0.9
+    """The share of prediction sets that hold the true class, on average."""
+
+    sets_by_class: bool = False
+    """Whether `set_coverage` holds within each true class, not only over all cases."""
