@@ -1,9 +1,11 @@
 """What the user asks the referral rule to guarantee."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import Field
 
+from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 
 # The chance, over the draw of calibration cases, that a certified rule misses any of its targets.
@@ -24,3 +26,13 @@ class Targets(Frozen):
 
     sets_by_class: bool = False
     """Whether `set_coverage` holds within each true class, not only over all cases."""
+
+    def protected(self, classes: Sequence[str]) -> list[int]:
+        """The index of each class that has a sensitivity target, in the targets' order."""
+        for name in self.sensitivity:
+            if name not in classes:
+                raise DubitoError(
+                    f"There is a sensitivity target for {name!r}, but no such class. "
+                    f"Name one of: {', '.join(map(repr, classes))}."
+                )
+        return [classes.index(name) for name in self.sensitivity]
