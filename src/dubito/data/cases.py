@@ -1,0 +1,66 @@
+"""The records that the data layer passes along: cases, problems and the data set of both."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dubito.data.files import natural_key
+from dubito.data.images import ImageSource
+
+SPLIT_OF_ROLE = {"fit": "train", "tune": "val", "calibration": "val", "test": "test"}
+NO_ROLE = "excluded"  # how a saved table spells a case that was kept out
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    path: str  # relative to the data folder, with forward slashes
+    source: ImageSource = field(compare=False, repr=False)
+    label: str
+    group: str | None = None  # a patient, lesion or slide
+    split: str | None = None  # as supplied: train, val or test
+    attributes: Mapping[str, str] = field(default_factory=dict, hash=False)
+    digest: str | None = None
+    role: str | None = None  # fit, tune, calibration or test
+    unit: str | None = None  # shared by the cases that groups and duplicates tie together
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    path: str  # empty where the problem is the whole set's
+    kind: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path
+    cases: tuple[Case, ...]
+    classes: tuple[str, ...]
+    problems: tuple[Problem, ...] = ()
+    unreadable: tuple[Case, ...] = ()
+    skipped: tuple[str, ...] = ()  # files that are not images
+    group_column: str | None = None
+
+
+def classes_of(cases: Iterable[Case]) -> tuple[str, ...]:
+    return tuple(sorted({case.label for case in cases}, key=natural_key))
+
+
+def composed(text: str) -> str:
+    """One spelling for accents, which macOS stores apart from their letters."""
+    return unicodedata.normalize("NFC", text)
+
+
+def listing(names: Iterable[str], limit: int = 12) -> str:
+    quoted = [f"'{name}'" for name in names]
+    more = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
+    return ", ".join(quoted[:limit]) + more

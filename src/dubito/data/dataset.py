@@ -1,0 +1,95 @@
+"""Listing a data set's cases, without decoding any pixels."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from dubito.data import medmnist
+from dubito.data.cases import Case, Dataset, Problem, classes_of, listing
+from dubito.data.columns import TableOptions
+from dubito.data.files import list_images
+from dubito.data.folders import cases_from_folders
+from dubito.data.images import ImageSource
+from dubito.data.labels import cases_from_table
+from dubito.support.errors import DubitoError
+
+__all__ = ["Case", "Dataset", "Problem", "TableOptions", "open_dataset"]
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+
+
+def open_dataset(
+    data: str | os.PathLike,
+    labels: str | os.PathLike | None = None,
+    table: TableOptions | None = None,
+) -> Dataset:
+    """Open class folders, split folders, a folder with a label table, or a MedMNIST set."""
+    table = table or TableOptions()
+    if labels is None and table != TableOptions():
+        raise DubitoError("A column was chosen, but no label table. Pass one with --labels.")
+    root = _locate(data)
+    files: Mapping[str, ImageSource]
+    skipped: list[str] = []
+    if root.is_dir():
+        names, skipped = list_images(root)
+        files = {name: root / name for name in names}
+    else:
+        files = medmnist.read_archive(root)
+
+    group_column = None
+    if labels is not None:
+        cases, problems, group_column = cases_from_table(Path(labels), root, files, table)
+    else:
+        cases, problems = cases_from_folders(files)
+        tables = [
+            name for name in skipped if name.lower().endswith(_TABLE_SUFFIXES) and _on_top(name)
+        ]
+        if not cases:
+            raise DubitoError(_why_no_cases(root, len(files), tables))
+        hint = "not used: labels come from the folders. For its patients or splits, pass --labels"
+        problems += [Problem(name, "unused-table", f"{hint} {root / name}") for name in tables]
+    classes = classes_of(cases)
+    problems += _lookalike_classes(classes)
+    return Dataset(root, tuple(cases), classes, tuple(problems), (), tuple(skipped), group_column)
+
+
+def _locate(data: str | os.PathLike) -> Path:
+    path = Path(data).expanduser()
+    if path.is_dir() or (path.is_file() and path.suffix.lower() == ".npz"):
+        return path
+    if path.exists():
+        raise DubitoError(
+            f"{path} is a file. Give the folder of images, and any label table with --labels."
+        )
+    if medmnist.is_name(str(data)):
+        return medmnist.fetch(str(data))
+    raise DubitoError(
+        f"{path}: no such folder. Give a folder of images, a MedMNIST .npz file, "
+        "or a MedMNIST name such as breastmnist."
+    )
+
+
+def _on_top(name: str) -> bool:
+    return "/" not in name and not name.startswith((".", "~$"))
+
+
+def _why_no_cases(root: Path, images: int, tables: Sequence[str]) -> str:
+    if not images:
+        return f"{root} holds no images. Give a folder of JPEG, PNG, TIFF or DICOM files."
+    table = root / tables[0] if tables else "TABLE"
+    return (
+        f"{root} holds {images:,} images but no class folders. "
+        f"Put each class in a folder of its own, or pass --labels {table}."
+    )
+
+
+def _lookalike_classes(classes: Sequence[str]) -> list[Problem]:
+    spellings = defaultdict(list)
+    for name in classes:
+        spellings["".join(name.casefold().split())].append(name)
+    return [
+        Problem("", "similar-classes", f"{listing(names)} are separate classes; is one a typo?")
+        for names in spellings.values()
+        if len(names) > 1
+    ]

@@ -1,0 +1,92 @@
+"""Finding copies of one picture that were compressed, converted or resized on the way.
+
+Two X-rays of different chests share their layout, and two blank tiles share everything but their
+noise. So a copy must agree in layout, and also in the signs of its fine detail.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image
+
+_SIDE = 48
+_LAYOUT_SIDE = 12
+_INDEX_SIDE = 4
+FINGERPRINT = np.dtype(
+    [
+        ("index", np.float32, _INDEX_SIDE**2),
+        ("colour", np.float32, 3),
+        ("layout", np.uint8, _LAYOUT_SIDE**2),
+        ("brighter", np.uint64, _SIDE**2 // 64),
+        ("darker", np.uint64, _SIDE**2 // 64),
+    ]
+)
+
+# In grey levels out of 255.
+_FAINTEST_DETAIL = 0.5
+_INDEX_RADIUS = 10
+_COLOUR_TOLERANCE = 4
+_LAYOUT_TOLERANCE = 8
+
+_NEIGHBOURS = 5
+_FEWEST_DETAILS = 150
+_AGREEMENT = 0.9
+_PAIRS_AT_ONCE = 8192
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32) * 255  # what JPEG keeps best
+
+
+def fingerprint(pixels: np.ndarray) -> np.ndarray:
+    """Under a kilobyte that stands for (H, W, 3) pixels."""
+    grey = Image.fromarray((pixels @ _LUMA).astype(np.float32, copy=False))
+    wide = np.asarray(grey.resize((_SIDE + 2, _SIDE + 2), Image.Resampling.BILINEAR))
+    small = wide[1:-1, 1:-1]
+    detail = small - (wide[:-2, 1:-1] + wide[2:, 1:-1] + wide[1:-1, :-2] + wide[1:-1, 2:]) / 4
+    layout = _block_means(small, _LAYOUT_SIDE)
+    columns = pixels.sum(axis=0).sum(axis=0)
+    record = np.zeros((), FINGERPRINT)
+    record["index"] = _block_means(layout, _INDEX_SIDE).ravel()
+    record["colour"] = columns * (3 * 255 / pixels.size)
+    record["layout"] = layout.clip(0, 255).round().ravel()
+    record["brighter"] = np.packbits(detail > _FAINTEST_DETAIL).view(np.uint64)
+    record["darker"] = np.packbits(detail < -_FAINTEST_DETAIL).view(np.uint64)
+    return record
+
+
+def find_copies(prints: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Pairs of positions in `prints` that show the same picture. Each meets only its neighbours."""
+    from scipy.spatial import KDTree
+
+    detailed = np.flatnonzero(_count(prints["brighter"] | prints["darker"]) >= _FEWEST_DETAILS)
+    if len(detailed) < 2:
+        return
+    points = prints["index"][detailed]
+    # An approximate search stays near-linear, and a copy is far nearer than anything else.
+    _, nearest = KDTree(points).query(
+        points, k=_NEIGHBOURS + 1, eps=3, distance_upper_bound=4 * _INDEX_RADIUS
+    )
+    rows, ranks = np.nonzero(nearest < len(points))
+    pairs = np.sort(detailed[np.stack([rows, nearest[rows, ranks]], axis=1)], axis=1)
+    pairs = np.unique(pairs[pairs[:, 0] != pairs[:, 1]], axis=0)
+    for start in range(0, len(pairs), _PAIRS_AT_ONCE):
+        some = pairs[start : start + _PAIRS_AT_ONCE]
+        yield from map(tuple, some[same_picture(prints[some[:, 0]], prints[some[:, 1]])].tolist())
+
+
+def same_picture(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    alike = _count(a["brighter"] & b["brighter"]) + _count(a["darker"] & b["darker"])
+    opposed = _count(a["brighter"] & b["darker"]) + _count(a["darker"] & b["brighter"])
+    return (
+        (alike >= _FEWEST_DETAILS)
+        & (alike >= _AGREEMENT * (alike + opposed))
+        & (np.abs(a["colour"] - b["colour"]).max(axis=-1) <= _COLOUR_TOLERANCE)
+        & (np.abs(a["layout"].astype(np.int16) - b["layout"]).max(axis=-1) <= _LAYOUT_TOLERANCE)
+    )
+
+
+def _block_means(square: np.ndarray, side: int) -> np.ndarray:
+    block = len(square) // side
+    return square.reshape(side, block, side, block).sum(axis=1).sum(axis=-1) / block**2
+
+
+def _count(bits: np.ndarray) -> np.ndarray:
+    return np.bitwise_count(bits).sum(axis=-1, dtype=np.int32)

@@ -1,0 +1,208 @@
+"""Giving each case one role: fit, tune, calibration or test."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from pydantic import Field
+
+from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Case, Dataset, Problem, listing
+from dubito.data.columns import plain
+from dubito.data.stratify import deal
+from dubito.support.errors import DubitoError
+from dubito.support.files import replacing
+from dubito.support.frozen import Frozen
+from dubito.support.text import CsvWriter, printable
+
+MIN_CASES = 4
+_FEWEST_TO_HOLD_OUT = 20  # below this, every case is needed for fitting
+_FEWEST_TO_TEST = 40
+_FEWEST_UNITS_TO_TEST = 5
+_ENOUGH_TO_TUNE = 40  # for a temperature; a small set gives up to twice its share to reach it
+_MOST_UNITS = {"tune": 1000, "calibration": 1500}
+_PRECEDENCE = (None, "train", "fit", "tune", "calibration", "val", "test")
+_SHOWN_OF_A_KIND = 3
+
+_logger = logging.getLogger(__name__)
+
+
+class SplitOptions(Frozen):
+    """`test` is a share of all cases; `calibration` and `tune` are shares of the rest."""
+
+    test: float = Field(0.15, ge=0, le=0.5)
+    calibration: float = Field(0.2, ge=0, le=0.5)
+    tune: float = Field(0.1, ge=0, le=0.2)
+    holdout: str | None = None  # COLUMN=VALUE: the cases that become the test split
+
+
+def assign_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
+    """Set each case's role, by class and never parting a unit. A case kept out has none."""
+    cases = dataset.cases
+    if len(dataset.classes) < 2 or len(cases) < MIN_CASES:
+        raise DubitoError(
+            f"Training needs at least 2 classes and {MIN_CASES} readable images. {dataset.root} "
+            f"has {len(cases)}, in {listing(dataset.classes) or 'no class'}."
+        )
+    starts, problems = _starting_places(dataset, options)
+    units: dict[str, list[int]] = defaultdict(list)
+    for index, case in enumerate(cases):
+        units[case.unit or case.group or case.path].append(index)
+
+    # A unit that crosses splits stays in the most protected one, and its other cases are dropped.
+    kept, places = [], []
+    for members in units.values():
+        place = max((starts[i] for i in members), key=_PRECEDENCE.index)
+        kept.append([i for i in members if starts[i] == place])
+        places.append(place)
+        message = f"kept out: it shares a group or a picture with a {place} case"
+        dropped = (i for i in members if starts[i] not in (place, None))
+        problems += [Problem(cases[i].path, "excluded", message) for i in dropped]
+
+    column = {name: index for index, name in enumerate(dataset.classes)}
+    counts = np.zeros((len(kept), len(column)))
+    for unit, members in enumerate(kept):
+        for i in members:
+            counts[unit, column[cases[i].label]] += 1
+    roles = np.array(places, dtype=object)
+    _check_fittable(dataset, counts[(roles == "train") | (roles == "fit")])
+    _share_out(roles, counts, options, np.random.default_rng(seed))
+
+    role_of = {i: role for members, role in zip(kept, roles, strict=True) for i in members}
+    assigned = tuple(replace(case, role=role_of.get(i)) for i, case in enumerate(cases))
+    problems += _thin_classes(dataset, counts, roles)
+    return replace(dataset, cases=assigned, problems=(*dataset.problems, *problems))
+
+
+def write_splits(dataset: Dataset, path: Path) -> None:
+    """Save a table that, passed back as the label table, gives every case the same role."""
+    # Named so that none is taken for one of the first four columns when the table is read again.
+    taken = {"image", "label", "group", "split"}
+    names = dict.fromkeys(name for case in dataset.cases for name in case.attributes)
+    headers = {name: f"{name} (original)" if plain(name) in taken else name for name in names}
+    rows = (
+        {headers[name]: value for name, value in case.attributes.items()}
+        | {"image": case.path, "label": case.label, "group": case.group}
+        | {"split": case.role or NO_ROLE}
+        for case in dataset.cases
+    )
+    with replacing(Path(path)) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        CsvWriter(file, ["image", "label", "group", "split", *headers.values()]).write(rows)
+
+
+def warn_of(problems: Iterable[Problem]) -> None:
+    """Log the first few problems of each kind, and count the rest."""
+    seen: Counter[str] = Counter()
+    for problem in problems:
+        seen[problem.kind] += 1
+        if seen[problem.kind] <= _SHOWN_OF_A_KIND:
+            _logger.warning("%s", printable(str(problem)))
+    more = [f"{n - _SHOWN_OF_A_KIND:,} {kind}" for kind, n in seen.items() if n > _SHOWN_OF_A_KIND]
+    if more:
+        _logger.warning("More problems (%s): `dubito inspect` lists them.", ", ".join(more))
+
+
+def _starting_places(
+    dataset: Dataset, options: SplitOptions
+) -> tuple[list[str | None], list[Problem]]:
+    """Each case's role if a saved table gave roles, else the split that it starts from."""
+    cases = dataset.cases
+    saved = any(case.role for case in cases)
+    starts = [case.role if saved else case.split or "train" for case in cases]
+    if options.holdout is None:
+        return starts, []
+    problems = []
+    for index, held in enumerate(_held_out(dataset, options.holdout)):
+        if held:
+            starts[index] = "test"
+        elif starts[index] == "test":
+            starts[index] = None
+            message = f"kept out: a supplied test case, but the test split is {options.holdout}"
+            problems.append(Problem(cases[index].path, "excluded", message))
+    return starts, problems
+
+
+def _held_out(dataset: Dataset, holdout: str) -> list[bool]:
+    column, equals, value = (part.strip() for part in holdout.partition("="))
+    if not (column and equals and value):
+        raise DubitoError(f"--holdout takes COLUMN=VALUE, such as site=B, not '{holdout}'.")
+    group = dataset.group_column or "group"
+    names = list(dict.fromkeys(name for case in dataset.cases for name in case.attributes))
+    if name := next((name for name in names if plain(name) == plain(column)), None):
+        values = [case.attributes.get(name) for case in dataset.cases]
+    elif plain(column) in (plain(group), "group"):
+        values = [case.group for case in dataset.cases]
+    else:
+        raise DubitoError(
+            f"--holdout: there is no column '{column}'. "
+            f"Pass a table that has one with --labels, or choose from {listing([*names, group])}."
+        )
+    if value not in values:
+        known = listing(sorted(set(filter(None, values)))) or "all blank"
+        raise DubitoError(f"--holdout: no case has {column}={value}. Its values are {known}.")
+    return [other == value for other in values]
+
+
+def _check_fittable(dataset: Dataset, counts: np.ndarray) -> None:
+    totals = counts.sum(axis=0)
+    if totals.sum() < MIN_CASES:
+        raise DubitoError(
+            f"Training needs at least {MIN_CASES} images outside the val and test splits, and "
+            f"sharing no group or picture with them. {dataset.root} has {totals.sum():.0f}."
+        )
+    if missing := [name for name, n in zip(dataset.classes, totals, strict=True) if not n]:
+        raise DubitoError(
+            f"{dataset.root} has no training image of {listing(missing)}: all are in val or test, "
+            "or share a group or picture with those. Give each class at least 1, or remove it."
+        )
+
+
+def _share_out(
+    roles: np.ndarray, counts: np.ndarray, options: SplitOptions, rng: np.random.Generator
+) -> None:
+    """Turn every `train` and `val` among the units' roles into a role proper."""
+    train, val = roles == "train", roles == "val"
+    if not train.any():
+        return
+    size, units = counts[train | val].sum(), (train | val).sum()
+    wanted = {"test": 0.0}
+    if "test" not in roles and size >= _FEWEST_TO_TEST and units >= _FEWEST_UNITS_TO_TEST:
+        wanted["test"] = options.test * size
+    rest = size - wanted["test"]
+    tune = min(max(options.tune, _ENOUGH_TO_TUNE / rest), 2 * options.tune)
+    for role, share in {"tune": tune, "calibration": options.calibration}.items():
+        capped = min(share * rest, _MOST_UNITS[role] * size / units)
+        wanted[role] = capped if rest >= _FEWEST_TO_HOLD_OUT else 0.0
+
+    if val.any():
+        shares = {role: wanted[role] for role in _MOST_UNITS}
+        roles[val] = deal(counts[val], shares if any(shares.values()) else {"tune": 1}, rng)
+    wanted = {role: max(n - counts[roles == role].sum(), 0) for role, n in wanted.items()}
+    available = counts[train].sum()
+    fit = max(available - sum(wanted.values()), available / 4)
+    roles[train] = deal(counts[train], {"fit": fit, **wanted}, rng, needs_every_class="fit")
+
+
+def _thin_classes(dataset: Dataset, counts: np.ndarray, roles: np.ndarray) -> Iterator[Problem]:
+    used: Sequence[str] = [role for role in SPLIT_OF_ROLE if role in roles]
+    grouped = any(case.group for case in dataset.cases)
+    noun = f"group ({dataset.group_column or 'patient'})" if grouped else "distinct image"
+    for name, column in zip(dataset.classes, counts.T, strict=True):
+        units = np.count_nonzero(column)
+        absent = [role for role in used if not column[roles == role].any()]
+        if absent or units < len(SPLIT_OF_ROLE):
+            amount = f"{units} {noun if units == 1 else _plural(noun)}"
+            verdict = "too few, " if units < 10 else ""
+            where = f"is absent from {' and '.join(absent)}" if absent else "cannot be measured"
+            message = f"class '{name}' lies on {verdict}{amount}, and {where}"
+            yield Problem("", "thin-class", message)
+    if missing := [role for role in ("calibration", "test") if role not in used]:
+        message = f"no cases are set aside for {' or '.join(missing)}; that takes at least "
+        message += f"{_FEWEST_TO_TEST} images from {_FEWEST_UNITS_TO_TEST} groups"
+        yield Problem("", "small-set", message)
+
+
+def _plural(noun: str) -> str:
+    return noun.replace("group (", "groups (").replace("distinct image", "distinct images")

@@ -1,0 +1,118 @@
+"""One pass over every image: is it readable, whose is it, and is it a copy of another?"""
+
+import os
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dubito.data.cases import Case, Dataset, Problem, classes_of
+from dubito.data.duplicates import FINGERPRINT, find_copies, fingerprint
+from dubito.data.files import content_kind
+from dubito.data.images import ImageSource, WholeSlideError, pixel_digest, read_image
+from dubito.data.units import link_cases
+from dubito.support.errors import UnreadableImageError
+from dubito.support.progress import progress
+
+Reader = Callable[[ImageSource], np.ndarray]
+
+_MOST_THREADS = 4  # each holds a full-size image
+_LARGEST_BATCH = 32
+
+
+class _Reading(NamedTuple):
+    digest: str
+    fingerprint: np.ndarray
+    patient: str | None
+
+
+def survey(dataset: Dataset, *, read: Reader = read_image) -> Dataset:
+    """Fill in each case's `digest`, `group` and `unit`, and set the unreadable cases aside."""
+    cases: list[Case] = []
+    patients: list[str | None] = []
+    unreadable, problems = list(dataset.unreadable), list(dataset.problems)
+    prints = np.zeros(len(dataset.cases), FINGERPRINT)
+    with progress("Checking images", len(dataset.cases)) as bar, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # decoders' remarks on files that they go on to read
+        for case, reading in zip(dataset.cases, _read_all(dataset.cases, read), strict=True):
+            if isinstance(reading, Problem):
+                unreadable.append(case)
+                problems.append(reading)
+            else:
+                prints[len(cases)] = reading.fingerprint
+                cases.append(replace(case, digest=reading.digest))
+                patients.append(reading.patient)
+            bar.update()
+
+    cases = _with_patients(cases, patients, problems)
+    # Identical images are searched for once, or they would crowd each other's neighbours.
+    distinct = list({case.digest: index for index, case in enumerate(cases)}.values())
+    copies = [(distinct[a], distinct[b]) for a, b in find_copies(prints[distinct])]
+    cases, found = link_cases(cases, copies)
+    classes = classes_of(cases)
+    problems += found
+    problems += [
+        Problem("", "empty-class", f"class '{name}' has no readable image")
+        for name in dataset.classes
+        if cases and name not in classes
+    ]
+    return replace(
+        dataset,
+        cases=tuple(cases),
+        classes=classes,
+        problems=tuple(problems),
+        unreadable=tuple(unreadable),
+    )
+
+
+def _read_all(cases: Sequence[Case], read: Reader) -> Iterator[_Reading | Problem]:
+    """In order, with only a few batches under way, so that memory stays flat."""
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    size = min(len(cases) // 100 + 1, _LARGEST_BATCH)
+    pending: deque[Future[list[_Reading | Problem]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(cases), size):
+            batch = cases[start : start + size]
+            pending.append(pool.submit(lambda batch: [_read(case, read) for case in batch], batch))
+            if len(pending) > threads:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+
+
+def _read(case: Case, read: Reader) -> _Reading | Problem:
+    try:
+        pixels = read(case.source)
+    except WholeSlideError as error:
+        return Problem(case.path, "whole-slide", error.cause)
+    except UnreadableImageError as error:
+        return Problem(case.path, "unreadable", error.cause)
+    patient = None if case.group else _patient(case.source)
+    return _Reading(pixel_digest(pixels), fingerprint(pixels), patient)
+
+
+def _patient(source: ImageSource) -> str | None:
+    if not isinstance(source, str | os.PathLike) or content_kind(source) != "dicom":
+        return None
+    from dubito.data.dicom import patient_id
+
+    return patient_id(Path(source))
+
+
+def _with_patients(
+    cases: list[Case], patients: list[str | None], problems: list[Problem]
+) -> list[Case]:
+    known = [patient for patient in patients if patient]
+    if len(known) > 1 and len(set(known)) == 1:  # an anonymiser's placeholder
+        message = "every DICOM file has the same PatientID, so it cannot keep patients apart"
+        problems.append(Problem("", "one-patient", f"{message}; give a patient column in --labels"))
+        return cases
+    return [
+        replace(case, group=patient) if patient else case
+        for case, patient in zip(cases, patients, strict=True)
+    ]
