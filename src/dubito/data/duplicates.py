@@ -32,20 +32,23 @@ _NEIGHBOURS = 5
 _FEWEST_DETAILS = 150
 _AGREEMENT = 0.9
 _PAIRS_AT_ONCE = 8192
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32) * 255  # what JPEG keeps best
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # what JPEG keeps best, and Pillow's too
 
 
 def fingerprint(pixels: np.ndarray) -> np.ndarray:
-    """Under a kilobyte that stands for (H, W, 3) pixels."""
-    grey = Image.fromarray((pixels @ _LUMA).astype(np.float32, copy=False))
+    """Under a kilobyte that stands for grey or colour pixels, as uint8 or on the scale 0..1."""
+    if pixels.dtype == np.uint8:
+        grey = Image.fromarray(pixels).convert("F")
+    else:
+        pixels = pixels.astype(np.float32, copy=False) * 255
+        grey = Image.fromarray(pixels @ _LUMA if pixels.ndim == 3 else pixels)
     wide = np.asarray(grey.resize((_SIDE + 2, _SIDE + 2), Image.Resampling.BILINEAR))
     small = wide[1:-1, 1:-1]
     detail = small - (wide[:-2, 1:-1] + wide[2:, 1:-1] + wide[1:-1, :-2] + wide[1:-1, 2:]) / 4
     layout = _block_means(small, _LAYOUT_SIDE)
-    columns = pixels.sum(axis=0).sum(axis=0)
     record = np.zeros((), FINGERPRINT)
     record["index"] = _block_means(layout, _INDEX_SIDE).ravel()
-    record["colour"] = columns * (3 * 255 / pixels.size)
+    record["colour"] = pixels.mean(axis=0, dtype=np.float32).mean(axis=0)
     record["layout"] = layout.clip(0, 255).round().ravel()
     record["brighter"] = np.packbits(detail > _FAINTEST_DETAIL).view(np.uint64)
     record["darker"] = np.packbits(detail < -_FAINTEST_DETAIL).view(np.uint64)

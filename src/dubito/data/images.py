@@ -26,12 +26,12 @@ def read_image(source: ImageSource) -> np.ndarray:
     Returns float32 (height, width, 3) in [0, 1], not resized. A float array that noise has pushed
     outside that range is returned as it is.
     """
-    return _as_rgb(intensity.as_float(_decode(source)))
+    return _as_rgb(intensity.as_float(decode(source)))
 
 
 def load_pixels(source: ImageSource, size: int) -> np.ndarray:
     """What a model sees: the whole image, antialiased to float32 (size, size, 3)."""
-    pixels = _decode(source)
+    pixels = decode(source)
     if pixels.shape[:2] == (size, size):
         return _as_rgb(intensity.as_float(pixels))
     if pixels.ndim == 2:
@@ -40,15 +40,23 @@ def load_pixels(source: ImageSource, size: int) -> np.ndarray:
 
 
 def resize_plane(plane: np.ndarray, size: int) -> np.ndarray:
-    # In float, so that a file and its array agree. Bilinear never overshoots, so nothing is clipped.
+    # In float, so that a file and its array agree. Bilinear does not overshoot.
     image = Image.fromarray(np.ascontiguousarray(intensity.as_float(plane)))
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
 
 def pixel_digest(pixels: np.ndarray) -> str:
-    """A hash of what `read_image` returned, the same whatever file held those pixels."""
+    """A hash of what `read_image` or `decode` returned, the same whatever file held the pixels."""
+    # Hashed in their smallest exact form, so that a survey need not widen every file to float RGB.
+    if pixels.ndim == 3 and all(np.array_equal(pixels[..., 0], pixels[..., c]) for c in (1, 2)):
+        pixels = pixels[..., 0]
+    if pixels.dtype != np.uint8:
+        pixels = pixels.astype("<f4", copy=False)
+        levels = np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
+        if np.array_equal(intensity.as_float(levels), pixels):
+            pixels = levels
     digest = hashlib.sha256(repr(pixels.shape).encode())
-    digest.update(np.ascontiguousarray(pixels, dtype="<f4").data)
+    digest.update(np.ascontiguousarray(pixels).data)
     return digest.hexdigest()
 
 
@@ -58,7 +66,7 @@ def _as_rgb(pixels: np.ndarray) -> np.ndarray:
     return np.require(pixels, requirements=["C", "W"])
 
 
-def _decode(source: ImageSource) -> np.ndarray:
+def decode(source: ImageSource) -> np.ndarray:
     """Grey (H, W) or colour (H, W, 3), as uint8 or as float32 on the scale 0..1."""
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "image"
     try:

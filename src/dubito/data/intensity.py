@@ -51,7 +51,7 @@ def from_channels(values: np.ndarray) -> np.ndarray:
 
 
 def from_array(array: np.ndarray) -> np.ndarray:
-    """A caller's array. Unlike a file, one of floats is never rescaled: its owner knows the scale."""
+    """A caller's array. One of floats is never rescaled, since its owner knows the scale."""
     if array.ndim != 2 and (array.ndim != 3 or array.shape[2] not in (1, 3, 4)):
         raise Refusal(
             f"an array of shape {array.shape}; give one image as (height, width) or "

@@ -21,7 +21,7 @@ from dubito.data.matching import FileIndex
 from dubito.data.tables import Row, read_table
 from dubito.support.errors import DubitoError
 
-_SPLITS = {**SPLIT_NAMES, **SPLIT_OF_ROLE, NO_ROLE: "train", "dev": "val"}
+_SPLITS = {**SPLIT_NAMES, **SPLIT_OF_ROLE, "dev": "val"}
 _PICK_ONE = "give each image one label, or choose a column that does with --label-column NAME"
 
 
@@ -95,9 +95,8 @@ class _RowReader:
         self._columns, self._others = columns, columns.others
         self._root, self._files = root, files
         self._places = read_places(list(files))
-        # A table that Dubito saved gives roles, which are kept to the letter.
-        splits = {_cell(row, columns.split).lower() for row in rows}
-        self._gives_roles = "fit" in splits and splits <= {*SPLIT_OF_ROLE, NO_ROLE}
+        self._label_cells = {_cell(row, columns.label) for row in rows}
+        self._saved_by_dubito = any(_cell(row, columns.split) == "fit" for row in rows)
 
     def add(self, row: Row, found: list[str]) -> None:
         name = row.cells[self._columns.image]
@@ -113,6 +112,8 @@ class _RowReader:
         if any(row.cells[len(self._columns.names) :]):
             cause = "it has more cells than the header; quote any text that holds the separator"
             return self._leave_out(path, row, "ragged-row", cause)
+        if _cell(row, self._columns.split).lower() == NO_ROLE:
+            return self._leave_out(path, row, "excluded", f"its split is '{NO_ROLE}'")
         labels = self._labels(row, path)
         if not labels:
             return self._leave_out(path, row, "no-label", f"its label is blank; {_PICK_ONE}")
@@ -146,8 +147,14 @@ class _RowReader:
             folder = self._places.get(path, (None, None))[1]
             return [folder] if folder else []
         cell = row.cells[columns.label]
-        findings = [cell] if self._gives_roles else re.split(r"[|;]", cell)
-        return [finding.strip() for finding in findings if finding.strip()]
+        if cell and self._saved_by_dubito:  # its labels may be folder names, which hold anything
+            return [cell]
+        findings = [part.strip() for part in cell.split(",")]
+        # A comma can belong to a name, as in "normal, benign", unless its parts are labels too.
+        if not self._label_cells.issuperset(findings):
+            findings = [cell]
+        parts = (part.strip() for finding in findings for part in re.split("[|;]", finding))
+        return list(filter(None, parts))
 
     def _case(self, row: Row, path: str, label: str) -> Case:
         columns = self._columns
@@ -164,7 +171,7 @@ class _RowReader:
             group=composed(_cell(row, columns.group)) or None,
             split=_SPLITS[word] if word else self._places.get(path, (None, None))[0],
             attributes={columns.names[i]: row.cells[i] for i in self._others if row.cells[i]},
-            role=word if self._gives_roles and word != NO_ROLE else None,
+            role=word if word in SPLIT_OF_ROLE and word not in SPLIT_NAMES else None,
         )
 
     def _leave_out(self, path: str, row: Row, kind: str, cause: str) -> None:

@@ -36,11 +36,13 @@ def fetch(name: str) -> Path:
     """The archive of a set such as `breastmnist` or `breastmnist_224`, downloaded once."""
     family, _, size = name.lower().partition("_")
     sets, size = catalogue(), size or "28"
-    if size not in sets.get(family, {}).get("md5", ()):
+    if family not in sets:
         raise DubitoError(
             f"{name} is neither a folder nor a MedMNIST set with one label per 2D image. Those are "
             f"{', '.join(sets)}; add _64, _128 or _224 for larger images."
         )
+    if size not in sets[family]["md5"]:  # the catalogue leaves out sizes past MAX_BYTES
+        raise DubitoError(f"{name}: choose a size from {', '.join(sets[family]['md5'])}.")
     name, checksum = family if size == "28" else f"{family}_{size}", sets[family]["md5"][size]
     path = cache_folder() / "medmnist" / f"{name}.npz"
     if not path.is_file() or _md5(path) != checksum:

@@ -79,7 +79,7 @@ def _raw_mode(image: ImageFile.ImageFile) -> str:
 
 
 def _both_bytes(file: BinaryIO, channels: str, order: str) -> np.ndarray:
-    """All of 16-bit colour. Pillow keeps only the high byte, which leaves 12-bit data near black."""
+    """All of 16-bit colour. Pillow keeps the high byte, which leaves 12-bit data near black."""
     if channels == "LA":  # its four bytes a pixel pass unchanged through RGBA
         return np.ascontiguousarray(_decode_as(file, "RGBA")).view(">u2")
     big_endian = order == "B" or (order == "N" and sys.byteorder == "big")

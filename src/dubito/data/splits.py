@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,9 @@ from pydantic import Field
 
 from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Case, Dataset, Problem, listing
 from dubito.data.columns import plain
+from dubito.data.holdout import hold_out
 from dubito.data.stratify import deal
+from dubito.data.units import unit_noun
 from dubito.support.errors import DubitoError
 from dubito.support.files import replacing
 from dubito.support.frozen import Frozen
@@ -29,6 +31,10 @@ _SHOWN_OF_A_KIND = 3
 _logger = logging.getLogger(__name__)
 
 
+class TooFewCasesError(DubitoError):
+    """The data can be read, but not trained on."""
+
+
 class SplitOptions(Frozen):
     """`test` is a share of all cases; `calibration` and `tune` are shares of the rest."""
 
@@ -42,11 +48,14 @@ def assign_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
     """Set each case's role, by class and never parting a unit. A case kept out has none."""
     cases = dataset.cases
     if len(dataset.classes) < 2 or len(cases) < MIN_CASES:
-        raise DubitoError(
+        raise TooFewCasesError(
             f"Training needs at least 2 classes and {MIN_CASES} readable images. {dataset.root} "
             f"has {len(cases)}, in {listing(dataset.classes) or 'no class'}."
         )
-    starts, problems = _starting_places(dataset, options)
+    starts: list[str | None] = [case.role or case.split or "train" for case in cases]
+    problems: list[Problem] = []
+    if options.holdout is not None:
+        starts, problems = hold_out(dataset, starts, options.holdout)
     units: dict[str, list[int]] = defaultdict(list)
     for index, case in enumerate(cases):
         units[case.unit or case.group or case.path].append(index)
@@ -57,7 +66,7 @@ def assign_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
         place = max((starts[i] for i in members), key=_PRECEDENCE.index)
         kept.append([i for i in members if starts[i] == place])
         places.append(place)
-        message = f"kept out: it shares a group or a picture with a {place} case"
+        message = f"kept out: it shares a group or a picture with a case in {place}"
         dropped = (i for i in members if starts[i] not in (place, None))
         problems += [Problem(cases[i].path, "excluded", message) for i in dropped]
 
@@ -104,56 +113,15 @@ def warn_of(problems: Iterable[Problem]) -> None:
         _logger.warning("More problems (%s): `dubito inspect` lists them.", ", ".join(more))
 
 
-def _starting_places(
-    dataset: Dataset, options: SplitOptions
-) -> tuple[list[str | None], list[Problem]]:
-    """Each case's role if a saved table gave roles, else the split that it starts from."""
-    cases = dataset.cases
-    saved = any(case.role for case in cases)
-    starts = [case.role if saved else case.split or "train" for case in cases]
-    if options.holdout is None:
-        return starts, []
-    problems = []
-    for index, held in enumerate(_held_out(dataset, options.holdout)):
-        if held:
-            starts[index] = "test"
-        elif starts[index] == "test":
-            starts[index] = None
-            message = f"kept out: a supplied test case, but the test split is {options.holdout}"
-            problems.append(Problem(cases[index].path, "excluded", message))
-    return starts, problems
-
-
-def _held_out(dataset: Dataset, holdout: str) -> list[bool]:
-    column, equals, value = (part.strip() for part in holdout.partition("="))
-    if not (column and equals and value):
-        raise DubitoError(f"--holdout takes COLUMN=VALUE, such as site=B, not '{holdout}'.")
-    group = dataset.group_column or "group"
-    names = list(dict.fromkeys(name for case in dataset.cases for name in case.attributes))
-    if name := next((name for name in names if plain(name) == plain(column)), None):
-        values = [case.attributes.get(name) for case in dataset.cases]
-    elif plain(column) in (plain(group), "group"):
-        values = [case.group for case in dataset.cases]
-    else:
-        raise DubitoError(
-            f"--holdout: there is no column '{column}'. "
-            f"Pass a table that has one with --labels, or choose from {listing([*names, group])}."
-        )
-    if value not in values:
-        known = listing(sorted(set(filter(None, values)))) or "all blank"
-        raise DubitoError(f"--holdout: no case has {column}={value}. Its values are {known}.")
-    return [other == value for other in values]
-
-
 def _check_fittable(dataset: Dataset, counts: np.ndarray) -> None:
     totals = counts.sum(axis=0)
     if totals.sum() < MIN_CASES:
-        raise DubitoError(
+        raise TooFewCasesError(
             f"Training needs at least {MIN_CASES} images outside the val and test splits, and "
             f"sharing no group or picture with them. {dataset.root} has {totals.sum():.0f}."
         )
     if missing := [name for name, n in zip(dataset.classes, totals, strict=True) if not n]:
-        raise DubitoError(
+        raise TooFewCasesError(
             f"{dataset.root} has no training image of {listing(missing)}: all are in val or test, "
             "or share a group or picture with those. Give each class at least 1, or remove it."
         )
@@ -164,9 +132,8 @@ def _share_out(
 ) -> None:
     """Turn every `train` and `val` among the units' roles into a role proper."""
     train, val = roles == "train", roles == "val"
-    if not train.any():
-        return
-    size, units = counts[train | val].sum(), (train | val).sum()
+    pool = np.array([role not in (None, "test") for role in roles])
+    size, units = counts[pool].sum(), pool.sum()
     wanted = {"test": 0.0}
     if "test" not in roles and size >= _FEWEST_TO_TEST and units >= _FEWEST_UNITS_TO_TEST:
         wanted["test"] = options.test * size
@@ -179,6 +146,9 @@ def _share_out(
     if val.any():
         shares = {role: wanted[role] for role in _MOST_UNITS}
         roles[val] = deal(counts[val], shares if any(shares.values()) else {"tune": 1}, rng)
+    if not train.any():
+        return
+    # What a supplied val split leaves wanting comes out of train.
     wanted = {role: max(n - counts[roles == role].sum(), 0) for role, n in wanted.items()}
     available = counts[train].sum()
     fit = max(available - sum(wanted.values()), available / 4)
@@ -186,23 +156,20 @@ def _share_out(
 
 
 def _thin_classes(dataset: Dataset, counts: np.ndarray, roles: np.ndarray) -> Iterator[Problem]:
-    used: Sequence[str] = [role for role in SPLIT_OF_ROLE if role in roles]
-    grouped = any(case.group for case in dataset.cases)
-    noun = f"group ({dataset.group_column or 'patient'})" if grouped else "distinct image"
+    used = [role for role in SPLIT_OF_ROLE if role in roles]
+    noun = unit_noun(dataset)
     for name, column in zip(dataset.classes, counts.T, strict=True):
         units = np.count_nonzero(column)
-        absent = [role for role in used if not column[roles == role].any()]
-        if absent or units < len(SPLIT_OF_ROLE):
-            amount = f"{units} {noun if units == 1 else _plural(noun)}"
-            verdict = "too few, " if units < 10 else ""
-            where = f"is absent from {' and '.join(absent)}" if absent else "cannot be measured"
-            message = f"class '{name}' lies on {verdict}{amount}, and {where}"
-            yield Problem("", "thin-class", message)
+        absent = " and ".join(role for role in used if not column[roles == role].any())
+        if absent and units < len(used):
+            message = f"class '{name}' lies on too few {noun} ({units}) to be in every split"
+            yield Problem("", "thin-class", f"{message}: it is absent from {absent}")
+        elif absent:
+            message = f"class '{name}', on {units:,} {noun}, is absent from {absent}"
+            yield Problem("", "absent-class", message)
     if missing := [role for role in ("calibration", "test") if role not in used]:
         message = f"no cases are set aside for {' or '.join(missing)}; that takes at least "
-        message += f"{_FEWEST_TO_TEST} images from {_FEWEST_UNITS_TO_TEST} groups"
+        message += f"{_FEWEST_TO_TEST} images"
+        if any(case.group for case in dataset.cases):
+            message += f" from {_FEWEST_UNITS_TO_TEST} {noun}"
         yield Problem("", "small-set", message)
-
-
-def _plural(noun: str) -> str:
-    return noun.replace("group (", "groups (").replace("distinct image", "distinct images")

@@ -14,7 +14,7 @@ import numpy as np
 from dubito.data.cases import Case, Dataset, Problem, classes_of
 from dubito.data.duplicates import FINGERPRINT, find_copies, fingerprint
 from dubito.data.files import content_kind
-from dubito.data.images import ImageSource, WholeSlideError, pixel_digest, read_image
+from dubito.data.images import ImageSource, WholeSlideError, decode, pixel_digest
 from dubito.data.units import link_cases
 from dubito.support.errors import UnreadableImageError
 from dubito.support.progress import progress
@@ -31,7 +31,7 @@ class _Reading(NamedTuple):
     patient: str | None
 
 
-def survey(dataset: Dataset, *, read: Reader = read_image) -> Dataset:
+def survey(dataset: Dataset, *, read: Reader = decode) -> Dataset:
     """Fill in each case's `digest`, `group` and `unit`, and set the unreadable cases aside."""
     cases: list[Case] = []
     patients: list[str | None] = []

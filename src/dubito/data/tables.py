@@ -103,6 +103,7 @@ def _guess_encoding(content: bytes) -> str | None:
 
 def _split(path: Path, text: str) -> Iterator[Row]:
     separator = max(_SEPARATORS, key=lambda separator: _regularity(text[:100_000], separator))
+    _check_limit(path, text.count(separator), MAX_CELLS, "cells")
     reader = _reader(f"{text}\n{_END}", separator)
     row = Row(0, [])
     with suppress(csv.Error):  # a cell past the module's size limit

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dubito.data.cases import Case, Problem, listing
+from dubito.data.cases import Case, Dataset, Problem, listing
 
 Link = tuple[int, int]
 
@@ -23,6 +23,14 @@ def link_cases(cases: Sequence[Case], copies: Sequence[Link]) -> tuple[list[Case
     firsts = _first_linked(len(cases), same_picture + same_group)
     linked = [replace(case, unit=cases[i].path) for case, i in zip(cases, firsts, strict=True)]
     return linked, problems
+
+
+def unit_noun(dataset: Dataset) -> str:
+    """What the user would call the units, in the plural."""
+    if not any(case.group for case in dataset.cases):
+        return "distinct images"
+    column = (dataset.group_column or "patient").lower()
+    return next((f"{word}s" for word in ("patient", "lesion", "slide") if word in column), "groups")
 
 
 def _sharing(keys: Iterable[str | None]) -> Iterator[Link]:

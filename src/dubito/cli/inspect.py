@@ -1,0 +1,129 @@
+"""`dubito inspect`: see a data set as training would, without a model."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dubito.cli.data_options import (
+    GroupColumn,
+    Holdout,
+    ImageColumn,
+    LabelColumn,
+    Labels,
+    SplitColumn,
+)
+from dubito.support.text import printable
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+    from dubito.data.inspection import Inspection
+
+_SHOWN_OF_A_KIND = 20
+
+
+def inspect(
+    data: Annotated[
+        str,
+        typer.Argument(
+            metavar="DATA",
+            help="A folder of images, a MedMNIST .npz file, or a name such as breastmnist.",
+        ),
+    ],
+    labels: Labels = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print every case and problem as JSON.")
+    ] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write a contact sheet, splits.csv and the JSON here."),
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Split as `train` does with this seed.")
+    ] = 0,
+    holdout: Holdout = None,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    group_column: GroupColumn = None,
+    split_column: SplitColumn = None,
+) -> None:
+    """Count a data set's classes, splits and groups, and list its problems."""
+    from dubito.data.columns import TableOptions
+    from dubito.data.inspection import check_output_folder, inspect_data
+
+    if out is not None:
+        check_output_folder(out, data, labels)
+    table = TableOptions(
+        image_column=image_column,
+        label_column=label_column,
+        group_column=group_column,
+        split_column=split_column,
+    )
+    inspection = inspect_data(data, labels, table, holdout, seed)
+    if as_json:
+        inspection.write_json(sys.stdout)
+    else:
+        _print_counts(inspection)
+        _print_problems(inspection)
+    if out is not None:
+        _say(f"Wrote {', '.join(map(str, inspection.save(out)))}", err=True)
+    if inspection.dataset.unreadable:
+        raise typer.Exit(1)
+
+
+def _print_counts(inspection: "Inspection") -> None:
+    from rich.console import Console
+
+    dataset = inspection.dataset
+    _say(
+        f"{dataset.root}: {len(dataset.cases):,} images; {len(dataset.unreadable):,} unreadable; "
+        f"{len(dataset.skipped):,} other files skipped"
+    )
+    if dataset.cases:
+        Console(markup=False, emoji=False, highlight=False).print(_count_table(inspection))
+
+
+def _count_table(inspection: "Inspection") -> "Table":
+    from rich import box
+    from rich.table import Table
+
+    from dubito.data.inspection import count_groups
+    from dubito.data.units import unit_noun
+
+    dataset = inspection.dataset
+    columns = {**inspection.columns(), "all": list(dataset.cases)}
+    table = Table(box=box.SIMPLE_HEAD)
+    table.add_column("class", overflow="fold")
+    for role in columns:
+        table.add_column(role, justify="right", no_wrap=True)
+    counts = [Counter(case.label for case in cases) for cases in columns.values()]
+    for name in dataset.classes:
+        table.add_row(printable(name), *(f"{count[name]:,}" for count in counts))
+    table.add_row()
+    table.add_row("images", *(f"{len(cases):,}" for cases in columns.values()), style="bold")
+    if count_groups(dataset.cases):
+        groups = (f"{count_groups(cases):,}" for cases in columns.values())
+        table.add_row(unit_noun(dataset), *groups, style="bold")
+    supplied = [Counter(case.split for case in cases) for cases in columns.values()]
+    for split in filter(supplied[-1].get, ("train", "val", "test")):
+        table.add_row(f"from supplied {split}", *(f"{count[split]:,}" for count in supplied))
+    return table
+
+
+def _print_problems(inspection: "Inspection") -> None:
+    kinds = inspection.problems_by_kind()
+    if not kinds:
+        _say("No problems found.")
+    for kind, problems in kinds.items():
+        _say(f"{kind} ({len(problems):,})")
+        for problem in problems[:_SHOWN_OF_A_KIND]:
+            _say(f"  {problem}")
+        if len(problems) > _SHOWN_OF_A_KIND:
+            _say(f"  and {len(problems) - _SHOWN_OF_A_KIND:,} more, which --json lists")
+
+
+def _say(line: str, err: bool = False) -> None:
+    typer.echo(printable(line).replace("\n", "\\n"), err=err)
