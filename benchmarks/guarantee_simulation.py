@@ -6,13 +6,14 @@ large population. Run: python benchmarks/guarantee_simulation.py [--draws N]
 
 import argparse
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 from scipy.special import expit, ndtri
 from scipy.stats import binomtest
 
 from dubito.decision.evidence import Evidence, LabelledEvidence
-from dubito.decision.policy import fit_policy
+from dubito.decision.policy import Policy, fit_policy
 from dubito.decision.targets import Targets
 
 CLASSES = ("benign", "malignant")
@@ -46,57 +47,85 @@ class Scenario:
         )
         return LabelledEvidence(evidence, labels[units], units)
 
+    def fit(self, random: np.random.Generator, seed: int = 0) -> Policy:
+        tune, calibration = self.draw(self.tune, random), self.draw(self.calibration, random)
+        return fit_policy(CLASSES, tune, calibration, self.targets, seed)
+
     def run(self, draws: int, population_size: int = 200_000) -> tuple[np.ndarray, np.ndarray]:
         """For each draw: whether a target was truly missed, and the true share accepted."""
         random = np.random.default_rng(0)
         population = self.draw(population_size, random).one_per_unit(seed=0)
-        evidence = population.evidence
-        wrong = evidence.predicted != population.labels
+        wrong = population.evidence.predicted != population.labels
         failed, coverage = np.zeros(draws, dtype=bool), np.zeros(draws)
         for draw in range(draws):
-            tune, calibration = self.draw(self.tune, random), self.draw(self.calibration, random)
-            policy = fit_policy(CLASSES, tune, calibration, self.targets, seed=draw)
-            if policy.max_doubt is None:
-                continue
-            accepted = evidence.doubt <= np.array(policy.max_doubt)[evidence.predicted]
-            accepted &= evidence.atypicality <= policy.unfamiliar_above
+            accepted = self.fit(random, draw).accepts(population.evidence)
+            missed = wrong & accepted
             coverage[draw] = accepted.mean()
-            failed[draw] = wrong[accepted].mean() > self.targets.max_error or any(
-                (wrong & accepted)[population.labels == CLASSES.index(name)].mean() > 1 - rate
+            failed[draw] = missed.sum() > self.targets.max_error * accepted.sum() or any(
+                missed[population.labels == CLASSES.index(name)].mean() > 1 - rate
                 for name, rate in self.targets.sensitivity.items()
             )
         return failed, coverage
 
 
 STRICT = Targets(max_error=0.03)
-SCENARIOS = {
-    "3% error": Scenario(850, 1500, STRICT),
-    "3% error, small": Scenario(250, 400, STRICT),
-    "5% error, small": Scenario(250, 400),
-    "5% error, tiny": Scenario(100, 150),
-    "5% error, new site": Scenario(60, 240),
-    "5% error, no tuning cases": Scenario(0, 400),
-    "5% error, 1 or 6 images a patient": Scenario(250, 400, most_images=6),
-    "5% error, 99% sensitivity": Scenario(850, 1500, Targets(sensitivity={"malignant": 0.99})),
-    "5% error, out of reach": Scenario(250, 400, accuracy=0.9999, label_noise=0.052),
-}
+SCENARIOS = [
+    ("3% error", Scenario(800, 1500, STRICT)),
+    ("3% error", Scenario(150, 300, STRICT)),
+    ("3% error", Scenario(50, 100, STRICT)),
+    ("5% error", Scenario(150, 300)),
+    ("5% error", Scenario(50, 100)),
+    ("5% error, 1 or 6 images a patient", Scenario(150, 300, most_images=6)),
+    ("5% error, 99% sensitivity", Scenario(800, 1500, Targets(sensitivity={"malignant": 0.99}))),
+    ("3% error, 1.7% of labels flipped", Scenario(800, 1500, STRICT, 0.955, label_noise=0.017)),
+    ("5% error, 5.2% of labels flipped", Scenario(150, 300, accuracy=0.9999, label_noise=0.052)),
+]
+BATCH_SIZES = (10, 30, 100, 1000)
+
+
+def guarantee_table(draws: int) -> None:
+    print("| Setting | Tuning | Calibration | Failed (95% interval) | Certified | Accepted |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for name, scenario in SCENARIOS:
+        failed, coverage = scenario.run(draws)
+        low, high = binomtest(int(failed.sum()), draws).proportion_ci()
+        margin = 1.96 * coverage.std(ddof=1) / draws**0.5
+        print(
+            f"| {name} | {scenario.tune:,} | {scenario.calibration:,} "
+            f"| {failed.mean():.1%} ({low:.1%} to {high:.1%}) | {np.mean(coverage > 0):.0%} "
+            f"| {100 * coverage.mean():.1f} ± {margin:.1%} |",
+            flush=True,
+        )
+
+
+def drift_table(draws: int) -> None:
+    """How often a batch is warned of, for several changes to its atypicality."""
+    random, scenario = np.random.default_rng(0), Scenario(0, 500)
+    policies = [scenario.fit(random) for _ in range(draws)]
+    changes = {
+        "None": lambda size: 0,
+        "Every image up by 1": lambda size: 1,
+        "Every image up by 3": lambda size: 3,
+        "Every image down by 1.5": lambda size: -1.5,
+        "One image in five up by 20": lambda size: 20 * (np.arange(size) % 5 == 0),
+    }
+    print("| Change in atypicality |", *(f"{size:,} images |" for size in BATCH_SIZES))
+    print("|---|" + "--:|" * len(BATCH_SIZES))
+    for name, change in changes.items():
+        warned = np.zeros(len(BATCH_SIZES), dtype=int)
+        for policy, (column, size) in product(policies, enumerate(BATCH_SIZES)):
+            batch = scenario.draw(size, random).evidence
+            warned[column] += bool(policy.drift(batch.atypicality + change(size), batch.doubt))
+        print(f"| {name} |", *(f"{count / draws:.1%} |" for count in warned))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--draws", type=int, default=300)
+    parser.add_argument("--draws", type=int, default=200)
     draws = parser.parse_args().draws
-    print("| Targets | Tune | Calibration | Failed (95% interval) | Certified | Accepted | Worst |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for name, scenario in SCENARIOS.items():
-        failed, coverage = scenario.run(draws)
-        low, high = binomtest(int(failed.sum()), draws).proportion_ci()
-        print(
-            f"| {name} | {scenario.tune:,} | {scenario.calibration:,} "
-            f"| {failed.mean():.1%} ({low:.1%} to {high:.1%}) | {np.mean(coverage > 0):.0%} "
-            f"| {coverage.mean():.0%} | {coverage.min():.0%} |",
-            flush=True,
-        )
+    guarantee_table(draws)
+    print()
+    drift_table(draws)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from dubito.decision.evidence import LabelledEvidence
+from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.sets import conformal_quantile
 from dubito.support.frozen import Frozen
 
@@ -18,6 +18,11 @@ _CASES_PER_UNIT = 3  # a batch's patients are unknown, so this many images count
 _TOLERANCE = 0.02  # an excess that is not worth a warning, however large the batch
 _ALARM = 6.0  # minus the log of each check's false alarm rate, by Chernoff's bound
 _SHARE_WITHOUT_REFERENCE = 0.25
+
+# Images that lose detail can crowd towards the centre of the training features, so a batch that is
+# too typical has drifted as well.
+Signal = Literal["atypicality", "typicality", "doubt"]
+_FINDINGS = {"atypicality": "less typical", "typicality": "plainer", "doubt": "more doubtful"}
 
 
 def unfamiliar_threshold(atypicality: np.ndarray) -> float:
@@ -31,10 +36,14 @@ def unfamiliar_threshold(atypicality: np.ndarray) -> float:
     return min(max(conformal_quantile(scores, 0.99), _ORDINARY), max(demanded, _FOREIGN))
 
 
+def familiar(evidence: Evidence, unfamiliar_above: float) -> np.ndarray:
+    return evidence.atypicality.astype(float) <= unfamiliar_above
+
+
 class DriftCheck(Frozen):
     """In a clean batch of any mix of classes, at most `limit` of cases have `signal` over `cut`."""
 
-    signal: Literal["atypicality", "doubt"]
+    signal: Signal
     cut: float
     usual: float
     limit: float
@@ -48,12 +57,12 @@ def fit_drift_checks(cases: LabelledEvidence, unfamiliar_above: float) -> tuple[
     by_class = [cases.take(cases.labels == label) for label in np.unique(cases.labels)]
     groups = [cases, *(group for group in by_class if len(group) >= _FEWEST_CASES)]
 
-    def check(signal: Literal["atypicality", "doubt"], level: float | None) -> DriftCheck:
-        scores = [getattr(group.evidence, signal) for group in groups]
-        cut = max(np.nanquantile(each, level) for each in scores) if level else unfamiliar_above
+    def check(signal: Signal, level: float | None) -> DriftCheck:
+        scores = [_scores(signal, g.evidence.atypicality, g.evidence.doubt) for g in groups]
+        cut = max(_quantile(each, level) for each in scores) if level else unfamiliar_above
         shares = [float(np.mean(each > cut)) for each in scores]
         limit = max(map(_upper_bound, shares, groups)) + _TOLERANCE
-        return DriftCheck(signal=signal, cut=float(cut), usual=shares[0], limit=limit)
+        return DriftCheck(signal=signal, cut=cut, usual=shares[0], limit=limit)
 
     return (
         check("atypicality", None),
@@ -61,6 +70,7 @@ def fit_drift_checks(cases: LabelledEvidence, unfamiliar_above: float) -> tuple[
         check("atypicality", 0.5),
         check("doubt", 0.9),
         check("doubt", 0.5),
+        check("typicality", 0.75),
     )
 
 
@@ -68,21 +78,30 @@ def drift_warning(
     checks: Sequence[DriftCheck], atypicality: np.ndarray, doubt: np.ndarray
 ) -> str | None:
     for check in checks:
-        scores = np.asarray(atypicality if check.signal == "atypicality" else doubt, dtype=float)
+        scores = _scores(check.signal, atypicality, doubt)
         scores = scores[~np.isnan(scores)]
         if len(scores) < _FEWEST_CASES:
             continue
         share = float(np.mean(scores > check.cut))
         independent = len(scores) / _CASES_PER_UNIT
         if share > check.limit and independent * _divergence(share, check.limit) > _ALARM:
-            finding = "less typical" if check.signal == "atypicality" else "more doubtful"
             return (
-                f"Possible drift: these {len(scores):,} images are {finding} than the calibration "
-                f"cases ({share:.0%} are past a mark that {check.usual:.0%} of those pass). The "
-                "guarantees may not hold for them. Check where the images came from, or run "
-                "`dubito calibrate` on labelled cases from the same source."
+                f"Possible drift: these {len(scores):,} images are {_FINDINGS[check.signal]} than "
+                f"the calibration cases ({share:.0%} are past a mark that {check.usual:.0%} of "
+                "those pass). The guarantees may not hold for them. Check where the images came "
+                "from, or run `dubito calibrate` on labelled cases from the same source."
             )
     return None
+
+
+def _scores(signal: Signal, atypicality: np.ndarray, doubt: np.ndarray) -> np.ndarray:
+    scores = np.asarray(doubt if signal == "doubt" else atypicality, dtype=float)
+    return -scores if signal == "typicality" else scores
+
+
+def _quantile(scores: np.ndarray, level: float) -> float:
+    """NaN counts as highest, so missing scores can only make a check quieter."""
+    return float(np.quantile(np.where(np.isnan(scores), np.inf, scores), level, method="higher"))
 
 
 def _upper_bound(share: float, cases: LabelledEvidence, z: float = 2.0) -> float:

@@ -41,7 +41,7 @@ def last_certified(p: np.ndarray, shares: np.ndarray) -> np.ndarray:
         level += FAILURE_CHANCE * shares[..., rule]
         passed = p[..., rule] < level
         level *= passed
-        last[passed] = rule
+        np.putmask(last, passed, rule)
     return last
 
 
@@ -51,7 +51,7 @@ def fewest_cases(rate: float) -> int:
 
 
 def _at_most(faults: np.ndarray, cases: np.ndarray, rate: float) -> np.ndarray:
-    """The binomial lower tail, which is 1 where there are no cases."""
-    from scipy.special import bdtr
+    """The binomial lower tail, which is 1 where there are no cases. Counts may be fractions."""
+    from scipy.special import betainc
 
-    return bdtr(faults, cases, rate)
+    return np.where(faults < cases, betainc(cases - faults, faults + 1, 1 - rate), 1.0)

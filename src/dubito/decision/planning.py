@@ -10,17 +10,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dubito.decision.evidence import Evidence, LabelledEvidence
+from dubito.decision.familiarity import familiar
 from dubito.decision.learn_then_test import RIGHT, WRONG, last_certified, p_values
-from dubito.decision.targets import FAILURE_CHANCE, Targets
+from dubito.decision.targets import Targets
 
 _RULES = 50
-_REHEARSALS = 300
+_REHEARSALS = 200
 _PORTIONS = 5  # the failure chance is placed in this many equal portions
 _PRIOR_CASES = 100  # the model's own probabilities count for this many tuning cases
-_FEWEST_TUNING_CASES = 20
+_STRAY_ERRORS = 0.5  # errors that no score foresees, imagined among the tuning cases
+_FEWEST_TUNING_CASES = 5
 _BLIND_THRESHOLDS = np.array([0.01, 0.03, 0.1, 0.3, np.inf])
 # Calling a case "malignant" cannot miss a malignant one, so such calls may carry more doubt.
 _LENIENCIES = (1, 3, 10, 30, 100, 1000)
+# A test at 10% passes four times in five if the expected counts give this: Phi(-1.28 - 0.84).
+_COMFORTABLE_P = 0.017
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Plan:
         """A Dirichlet over tallies: the observed one, smoothed by what the model expects."""
         weights = _unit_weights(cases)
         prior = min(1, _PRIOR_CASES / weights.sum()) * cases.evidence.probabilities
+        prior = prior + _STRAY_ERRORS / weights.sum() / (len(self.leniency) - 1)
         return self._soft_tally(cases.evidence, weights[:, None] * (self._one_hot(cases) + prior))
 
     def _one_hot(self, cases: LabelledEvidence) -> np.ndarray:
@@ -52,7 +57,7 @@ class Plan:
         predicted = evidence.predicted.astype(int)
         limits = self.leniency[predicted, None] * self.thresholds
         accepts = evidence.doubt[:, None] <= limits
-        accepts &= (evidence.atypicality.astype(float) <= self.unfamiliar_above)[:, None]
+        accepts &= familiar(evidence, self.unfamiliar_above)[:, None]
         first_rule = (~accepts).sum(axis=1)
 
         classes = np.arange(len(self.leniency))
@@ -91,17 +96,13 @@ def make_plan(
     return max(rehearsed, key=lambda pair: pair[0])[1]
 
 
-def likely_cases_needed(
-    tally: np.ndarray, tried: int, targets: Targets, random: np.random.Generator
-) -> int | None:
-    """A calibration size at which some rule passes four times in five, if cases follow `tally`.
+def likely_cases_needed(belief: np.ndarray, tried: int, targets: Targets) -> int | None:
+    """A calibration size at which some rule passes about four times in five, under `belief`.
 
     It is above the size already `tried`, and None where 100,000 cases would not do.
     """
-    chances = tally.ravel() / tally.sum()
-    for size in (step * 10**power for power in range(1, 5) for step in (2, 3, 5, 7, 10)):
-        draws = random.multinomial(size, chances, _REHEARSALS).reshape(-1, *tally.shape)
-        if size > tried and (p_values(draws, targets) < FAILURE_CHANCE).mean(0).max() >= 0.8:
+    for size in (int(step * 10**power) for power in range(1, 5) for step in (1.5, 2, 3, 5, 7, 10)):
+        if size > tried and p_values(size * belief / belief.sum(), targets).min() < _COMFORTABLE_P:
             return size
     return None
 

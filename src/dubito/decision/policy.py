@@ -10,6 +10,7 @@ from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.familiarity import (
     DriftCheck,
     drift_warning,
+    familiar,
     fit_drift_checks,
     unfamiliar_threshold,
 )
@@ -45,15 +46,18 @@ class Policy(Frozen):
     def certified(self) -> bool:
         return self.max_doubt is not None
 
+    def accepts(self, evidence: Evidence) -> np.ndarray:
+        """The certified rule: which cases are both familiar and sure enough."""
+        if self.max_doubt is None:
+            return np.zeros(len(evidence), dtype=bool)
+        sure = evidence.doubt <= np.array(self.max_doubt)[evidence.predicted]
+        return sure & familiar(evidence, self.unfamiliar_above)
+
     def decide(self, evidence: Evidence) -> Decisions:
         """Decide each case by itself. A score that is NaN refers its case."""
-        familiar = evidence.atypicality.astype(float) <= self.unfamiliar_above
-        if self.max_doubt is None:
-            accepted, otherwise = np.zeros_like(familiar), UNCERTIFIED
-        else:
-            sure = evidence.doubt <= np.array(self.max_doubt)[evidence.predicted]
-            accepted, otherwise = familiar & sure, UNCERTAIN
-        reasons = np.select([accepted, familiar], ["", otherwise], UNFAMILIAR).tolist()
+        accepted, known = self.accepts(evidence), familiar(evidence, self.unfamiliar_above)
+        otherwise = UNCERTAIN if self.certified else UNCERTIFIED
+        reasons = np.select([accepted, known], ["", otherwise], UNFAMILIAR).tolist()
         return Decisions(accepted, reasons, prediction_sets(evidence, self.set_bars))
 
     def drift(self, atypicality: np.ndarray, doubt: np.ndarray) -> str | None:
@@ -94,7 +98,9 @@ def fit_policy(
     tally = plan.tally(sample)
     rule = int(last_certified(p_values(tally, targets), plan.shares))
     accepted = tally[: rule + 1]
-    estimable = rule < 0 and len(sample) > 0
+    needed = None
+    if rule < 0 and (beliefs := [plan.belief(part) for part in (tune, calibration) if len(part)]):
+        needed = likely_cases_needed(np.sum(beliefs, axis=0), len(sample), targets)
     return Policy(
         targets=targets,
         unfamiliar_above=unfamiliar_above,
@@ -109,11 +115,7 @@ def fit_policy(
             },
             accepted=int(accepted.sum()),
             accepted_wrong=int(accepted[..., WRONG].sum()),
-            likely_needed=(
-                likely_cases_needed(plan.belief(calibration), len(sample), targets, random)
-                if estimable
-                else None
-            ),
+            likely_needed=needed,
         ),
     )
 
