@@ -1,0 +1,88 @@
+"""95% intervals by a Bayesian bootstrap of patients, or of whatever units are independent.
+
+A statistic is an array: first its value on the data, then its value under each resampling.
+Arithmetic on statistics therefore carries their uncertainty along.
+"""
+
+import numpy as np
+
+from dubito.uncertainty.scores import BINS, confidence_bins, ratio, weighted_auroc
+
+_MOST_DRAWS, _FEWEST_DRAWS = 2000, 200
+_WEIGHT_BUDGET = 4_000_000  # draws times cases
+JEFFREYS = 0.5  # units imagined on each side of a proportion
+
+
+class Bootstrap:
+    """Reweights whole units at random, with the same weights for every statistic."""
+
+    def __init__(self, units: np.ndarray, seed: int = 0) -> None:
+        distinct, self._unit = np.unique(units, return_inverse=True)
+        draws = np.clip(_WEIGHT_BUDGET // max(len(units), 1), _FEWEST_DRAWS, _MOST_DRAWS)
+        self._random = np.random.default_rng(seed)
+        self._weights = self._random.standard_exponential((1 + draws, len(distinct)))
+        self._weights[0] = 1
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return self._weights @ np.bincount(self._unit, values, self._weights.shape[1])
+
+    def mean(self, values: np.ndarray, among: np.ndarray) -> np.ndarray:
+        return ratio(self.total(np.where(among, values, 0)), self.total(among))
+
+    def rate(self, hits: np.ndarray, among: np.ndarray, prior: float = JEFFREYS) -> np.ndarray:
+        """The mean of values in 0..1. Half a unit at each end keeps 0 and 1 from looking certain.
+
+        For a proportion of independent cases, this gives Jeffreys' interval.
+        """
+        yes = self.total(np.where(among, hits, 0)) + self.imagined(among, prior)
+        no = self.total(np.where(among, 1 - hits, 0)) + self.imagined(among, prior)
+        return ratio(yes, yes + no)
+
+    def imagined(self, among: np.ndarray, units: float = JEFFREYS) -> np.ndarray:
+        """The weight of a prior fraction of a typical unit. It is 0 for the value on the data."""
+        size = among.sum() / max(len(np.unique(self._unit[among])), 1)
+        return np.insert(self._random.gamma(units, size, len(self._weights) - 1), 0, 0)
+
+    def auroc(
+        self, scores: np.ndarray, positive: np.ndarray, among: np.ndarray, prior: float = JEFFREYS
+    ) -> np.ndarray:
+        """Each side gains half a unit with an uninformative score, so 1 does not look certain.
+
+        That pulls towards 0.5, so only the half of the draws on that side takes it.
+        """
+        weights = self._weights[:, self._unit[among]]
+        lead = weighted_auroc(scores[among], positive[among], weights) - 0.5
+        nearer_chance = np.abs(lead) <= np.median(np.abs(lead))
+        for side in (among & positive, among & ~positive):
+            real = self.total(side)
+            lead *= ratio(real, real + nearer_chance * self.imagined(side, prior))
+        return 0.5 + lead
+
+    def ece(self, confidence: np.ndarray, correct: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """Noise inflates ECE, so plain resampling would never admit a calibrated model.
+
+        The lower half of the draws is instead the estimate less the summed error of the bins,
+        which by the triangle inequality is the most that noise can have added.
+        """
+        confidence = np.where(among, confidence, 0)
+        bins = confidence_bins(confidence)
+        gaps = np.array(
+            [self.mean((bins == index) * (correct - confidence), among) for index in range(BINS)]
+        )
+        values = np.abs(gaps).sum(axis=0)
+        # Resampling sees no noise in a bin without errors, but a calibrated model would have some.
+        variances = np.bincount(bins, (confidence * (1 - confidence)).clip(min=0), BINS)
+        spreads = np.maximum(gaps.std(axis=1), ratio(np.sqrt(variances), among.sum()))
+        noise = spreads @ np.abs(self._random.standard_normal(gaps.shape))
+        draws = np.where(values < np.median(values), (values[0] - noise).clip(min=0), values)
+        return np.append(values[0], draws[1:])
+
+
+def estimate(statistic: np.ndarray) -> float | None:
+    return None if np.isnan(statistic[0]) else float(statistic[0])
+
+
+def interval(statistic: np.ndarray) -> list[float]:
+    """The central 95% of the draws, stretched if need be to hold the estimate."""
+    low, high = np.nanquantile(statistic[1:], [0.025, 0.975])
+    return [float(min(low, statistic[0])), float(max(high, statistic[0]))]

@@ -1,0 +1,189 @@
+"""The figures of an evaluation, with intervals, ready for JSON."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dubito.evaluation.intervals import JEFFREYS, Bootstrap, estimate, interval
+from dubito.support.errors import DubitoError
+from dubito.uncertainty.scores import ratio, squared_errors
+
+Statistics = dict[str, np.ndarray]
+
+_HEALTHY = re.compile(
+    r"(?<![a-z])(normal|benign|negative|neg|healthy|control|absent|none|not?|false)(?![a-z])"
+    r"|^non|^0$"
+)
+_SCORE = re.compile(r"(?:(?:grade|score|stage|level)[ _-]?)?(\d+)\+?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    labels: np.ndarray  # (N,) class indices
+    predicted: np.ndarray  # (N,) class indices; -1 where unreadable or without a score
+    probabilities: np.ndarray  # (N, C); NaN where `predicted` is -1
+    accepted: np.ndarray  # (N,) bool
+    unfamiliar: np.ndarray  # (N,) bool
+    units: np.ndarray  # (N,) equal for cases that are not independent
+
+    def take(self, index: np.ndarray) -> "Outcomes":
+        """The cases that a mask or an array of positions picks, such as a subgroup."""
+        return Outcomes(**{name: array[index] for name, array in vars(self).items()})
+
+
+def measure(
+    outcomes: Outcomes,
+    classes: Sequence[str],
+    prevalence: float | None = None,
+    positive: str | None = None,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Every figure, None where undefined, and under `intervals` their 95% intervals.
+
+    Referred cases count with their prediction, and unreadable ones as not correct. Only AUROC,
+    Brier score, ECE and kappa, which need a prediction, leave unreadable cases out. Sensitivity
+    and its kin are those of `positive` against the rest or, without one, the mean over classes.
+    """
+    positive = positive_class(classes, positive)
+    if prevalence is not None and not 0 < prevalence < 1:
+        raise DubitoError(f"A prevalence lies between 0 and 1, such as 0.05, not {prevalence:g}.")
+    bootstrap = Bootstrap(outcomes.units, seed)
+    labels, predicted = outcomes.labels, outcomes.predicted
+
+    def of_class(index: int, prior: float = JEFFREYS) -> Statistics:
+        assumed = _prevalence_of(classes[index], classes, positive, prevalence)
+        return _against_rest(outcomes, index, assumed, bootstrap, prior)
+
+    by_class = {name: of_class(index) for index, name in enumerate(classes)}
+    # The classes of a mean share one prior. With one each, their pull towards 50% would add up
+    # while their noise cancels, and the interval would miss. Absent classes are left out.
+    present = np.unique(labels)
+    shared = JEFFREYS / max(len(present), 1)
+    recalls = [bootstrap.rate(predicted == index, labels == index, shared) for index in present]
+    statistics = {**_overall(outcomes, bootstrap), "balanced_accuracy": _mean(recalls)}
+    if positive is None:
+        parts = [of_class(index, shared) for index in present]
+        statistics |= {key: _mean([each[key] for each in parts]) for key in by_class[classes[0]]}
+    else:
+        statistics |= by_class[positive]
+    if scores := ordered_scores(classes):
+        statistics["kappa"] = _quadratic_kappa(outcomes, np.array(scores), bootstrap)
+    confusion = np.zeros((len(classes), len(classes) + 1), dtype=int)
+    np.add.at(confusion, (labels, predicted), 1)  # the last column takes the unreadable
+    return {
+        "n": len(labels),
+        "units": len(np.unique(outcomes.units)),
+        "unreadable": int(np.sum(predicted < 0)),
+        "positive": positive,
+        "prevalence": prevalence,
+        **_reported(statistics),
+        "confusion": confusion[:, :-1].tolist(),
+        "per_class": {
+            name: {
+                "n": int(confusion[index].sum()),
+                "unreadable": int(confusion[index, -1]),
+                **_reported(by_class[name]),
+            }
+            for index, name in enumerate(classes)
+        },
+    }
+
+
+def positive_class(classes: Sequence[str], chosen: str | None = None) -> str | None:
+    """The chosen class; else, of two, the one that does not sound healthy; else the last of two."""
+    if chosen is not None and chosen not in classes:
+        raise DubitoError(
+            f"The positive class {chosen!r} does not exist. "
+            f"Name one of: {', '.join(map(repr, classes))}."
+        )
+    if chosen is not None or len(classes) != 2:
+        return chosen
+    first_healthy, last_healthy = (bool(_HEALTHY.search(name.lower())) for name in classes)
+    return classes[0] if last_healthy and not first_healthy else classes[1]
+
+
+def ordered_scores(classes: Sequence[str]) -> list[int] | None:
+    """The numbers in three or more class names such as 0, 1+, 2+ or grade 1, grade 2, grade 3."""
+    scores = [int(match[1]) for name in classes if (match := _SCORE.fullmatch(name.strip()))]
+    return scores if len(set(scores)) == len(classes) > 2 else None
+
+
+def _overall(outcomes: Outcomes, bootstrap: Bootstrap) -> Statistics:
+    correct, scored = outcomes.predicted == outcomes.labels, outcomes.predicted >= 0
+    accepted, everyone = outcomes.accepted, np.ones_like(scored)
+    confidence = outcomes.probabilities[np.arange(len(scored)), outcomes.predicted]
+    errors = squared_errors(outcomes.probabilities, outcomes.labels)
+    worst = 1 if outcomes.probabilities.shape[1] == 2 else 2  # the top of the Brier score's range
+    coverage = bootstrap.rate(accepted, everyone)
+    return {
+        "accuracy": bootstrap.rate(correct, everyone),
+        "ece": bootstrap.ece(confidence, correct, scored),
+        "brier": worst * bootstrap.rate(errors / worst, scored),
+        "coverage": coverage,
+        "accepted_error": bootstrap.rate(~correct, accepted),
+        "wrong_and_accepted": bootstrap.rate(accepted & ~correct, everyone),
+        "referral_rate": 1 - coverage,
+        "unfamiliar_rate": bootstrap.rate(outcomes.unfamiliar, everyone),
+    }
+
+
+def _against_rest(
+    outcomes: Outcomes, index: int, prevalence: float | None, bootstrap: Bootstrap, prior: float
+) -> Statistics:
+    rate = partial(bootstrap.rate, prior=prior)
+    scored, truly = outcomes.predicted >= 0, outcomes.labels == index
+    called = outcomes.predicted == index
+    cleared = scored & ~called
+    sensitivity, specificity = rate(called, truly), rate(cleared, ~truly)
+    if prevalence is None:
+        ppv, npv = rate(truly, called), rate(~truly, cleared)
+    else:
+        # Bayes' rule. What is neither right nor unreadable is a false call.
+        false_alarms = bootstrap.mean(scored, ~truly) - specificity
+        misses = bootstrap.mean(scored, truly) - sensitivity
+        found, spared = prevalence * sensitivity, (1 - prevalence) * specificity
+        ppv = ratio(found, found + (1 - prevalence) * false_alarms.clip(min=0))
+        npv = ratio(spared, spared + prevalence * misses.clip(min=0))
+    return {
+        "sensitivity": sensitivity,
+        "specificity": specificity,
+        "ppv": ppv,
+        "npv": npv,
+        "auroc": bootstrap.auroc(outcomes.probabilities[:, index], truly, scored, prior),
+        "sensitivity_with_referral": rate(called | ~outcomes.accepted, truly),
+    }
+
+
+def _prevalence_of(
+    name: str, classes: Sequence[str], positive: str | None, prevalence: float | None
+) -> float | None:
+    if prevalence is None or positive in (None, name):
+        return prevalence
+    return 1 - prevalence if len(classes) == 2 else None
+
+
+def _quadratic_kappa(outcomes: Outcomes, scores: np.ndarray, bootstrap: Bootstrap) -> np.ndarray:
+    """Cohen's kappa with squared score differences as weights, from moments."""
+    scored = outcomes.predicted >= 0
+    scores = scores - scores.min()
+    true, given = scores[outcomes.labels], scores[outcomes.predicted]
+    seen = bootstrap.mean((true - given) ** 2, scored)
+    cross = bootstrap.mean(true, scored) * bootstrap.mean(given, scored)
+    by_chance = np.round(bootstrap.mean(true**2 + given**2, scored) - 2 * cross, 12)
+    real = bootstrap.total(scored)  # half a unit of chance agreement keeps 1 from looking certain
+    return (1 - ratio(seen, by_chance)) * ratio(real, real + bootstrap.imagined(scored))
+
+
+def _mean(statistics: list[np.ndarray]) -> np.ndarray:
+    defined = [each for each in statistics if estimate(each) is not None]
+    return np.mean(defined, axis=0) if defined else np.array([np.nan])
+
+
+def _reported(statistics: Statistics) -> dict[str, Any]:
+    values = {key: estimate(each) for key, each in statistics.items()}
+    intervals = {key: interval(each) for key, each in statistics.items() if values[key] is not None}
+    return {**values, "intervals": intervals}

@@ -1,0 +1,134 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from dubito.evaluation.metrics import Outcomes, measure, ordered_scores, positive_class
+from dubito.support.errors import DubitoError
+from dubito.uncertainty.scores import ece
+
+pytestmark = pytest.mark.filterwarnings("error")
+TWO, SCORES = ["benign", "malignant"], ["0", "1+", "2+", "3+"]
+
+
+def calibrated(n, classes=2, seed=0):
+    random = np.random.default_rng(seed)
+    p = random.dirichlet(np.full(classes, 0.3), n)
+    labels = (p.cumsum(1) < random.random((n, 1))).sum(1)
+    return Outcomes(labels, p.argmax(1), p, p.max(1) > 0.8, p.max(1) < 0.55, np.arange(n))
+
+
+def test_two_classes_agree_with_scikit_learn():
+    outcomes = calibrated(300)
+    y, called, p, accepted, *_ = vars(outcomes).values()
+    expected = {
+        "accuracy": metrics.accuracy_score(y, called),
+        "balanced_accuracy": metrics.balanced_accuracy_score(y, called),
+        "sensitivity": metrics.recall_score(y, called),
+        "specificity": metrics.recall_score(y, called, pos_label=0),
+        "ppv": metrics.precision_score(y, called),
+        "npv": metrics.precision_score(y, called, pos_label=0),
+        "auroc": metrics.roc_auc_score(y, p[:, 1]),
+        "brier": metrics.brier_score_loss(y, p[:, 1]),
+        "ece": ece(p.max(1), called == y),
+        "coverage": accepted.mean(),
+        "referral_rate": 1 - accepted.mean(),
+        "unfamiliar_rate": outcomes.unfamiliar.mean(),
+        "accepted_error": metrics.zero_one_loss(y[accepted], called[accepted]),
+        "wrong_and_accepted": np.mean(accepted & (y != called)),
+        "sensitivity_with_referral": metrics.recall_score(y, np.where(accepted, called, 1)),
+    }
+    result = measure(outcomes, TWO)
+    assert {key: result[key] for key in expected} == pytest.approx(expected)
+    assert result["confusion"] == metrics.confusion_matrix(y, called).tolist()
+    assert result["intervals"].keys() == expected.keys()
+    assert all(low < result[key] < high for key, (low, high) in result["intervals"].items())
+    assert result == measure(outcomes, TWO)
+
+
+def test_ordered_classes_agree_with_scikit_learn():
+    outcomes = calibrated(300, 4)
+    y, called, p, *_ = vars(outcomes).values()
+    result = measure(outcomes, SCORES)
+    recalls = metrics.recall_score(y, called, average=None)
+    assert result["kappa"] == pytest.approx(
+        metrics.cohen_kappa_score(y, called, weights="quadratic")
+    )
+    assert result["auroc"] == pytest.approx(metrics.roc_auc_score(y, p, multi_class="ovr"))
+    assert result["ppv"] == pytest.approx(metrics.precision_score(y, called, average="macro"))
+    assert [each["sensitivity"] for each in result["per_class"].values()] == pytest.approx(recalls)
+    assert measure(outcomes, SCORES, positive="2+")["sensitivity"] == pytest.approx(recalls[2])
+
+
+def test_unreadable_cases_stay_in_the_denominators_at_any_prevalence():
+    outcomes = calibrated(200)
+    outcomes.predicted[:20], outcomes.probabilities[:20], outcomes.accepted[:20] = -1, np.nan, False
+    y, called, p, *_ = vars(outcomes).values()
+    result = measure(outcomes, TWO, prevalence=0.02)
+    assert (result["n"], result["unreadable"], np.sum(result["confusion"])) == (200, 20, 180)
+    assert result["accuracy"] == pytest.approx(np.mean(y == called))
+    assert result["specificity"] == pytest.approx(np.mean(called[y == 0] == 0))
+    assert result["auroc"] == pytest.approx(metrics.roc_auc_score(y[20:], p[20:, 1]))
+    reweighted = np.where(y == 1, 0.02 / y.sum(), 0.98 / (1 - y).sum())
+    expected = metrics.precision_score(
+        y, called, labels=[0, 1], average=None, sample_weight=reweighted
+    )
+    assert [result["npv"], result["ppv"]] == pytest.approx(expected)
+    assert result["per_class"]["benign"]["ppv"] == pytest.approx(result["npv"])
+
+
+@pytest.mark.parametrize("classes", [TWO, SCORES])
+@pytest.mark.parametrize("prevalence", [None, 0.1])
+def test_degenerate_sets_give_none_and_never_nan(classes, prevalence):
+    some = calibrated(30, len(classes))
+    unreadable = replace(
+        some,
+        predicted=np.full(30, -1),
+        probabilities=some.probabilities * np.nan,
+        accepted=np.zeros(30, bool),
+    )
+    for outcomes in (some.take(np.arange(0)), some.take([0]), some.take(some.labels == 0)):
+        result = measure(outcomes, classes, prevalence)
+        assert json.loads(json.dumps(result, allow_nan=False))["auroc"] is None
+    result = json.loads(json.dumps(measure(unreadable, classes, prevalence), allow_nan=False))
+    assert [result[key] for key in ("accuracy", "accepted_error", "ece", "ppv")] == [0] + [None] * 3
+
+
+def test_a_perfect_score_is_not_certain():
+    some = calibrated(40, 4)
+    perfect = replace(some, predicted=some.labels, probabilities=np.eye(4)[some.labels])
+    intervals = measure(perfect, SCORES, prevalence=0.1)["intervals"]
+    for key in ("accuracy", "balanced_accuracy", "auroc", "ppv", "npv", "kappa"):
+        assert intervals[key][0] < 0.995 and intervals[key][1] == 1
+    assert intervals["accepted_error"][1] > 0.05
+
+
+@pytest.mark.parametrize(
+    ("classes", "expected"),
+    [
+        (["NORMAL", "PNEUMONIA"], "PNEUMONIA"),
+        (["abnormal", "normal"], "abnormal"),
+        (["cancer", "no_cancer"], "cancer"),
+        (["nodule", "normal"], "nodule"),
+        (["1", "0"], "1"),
+        (["cat", "dog"], "dog"),
+        (["a", "b", "normal"], None),
+    ],
+)
+def test_positive_class_is_guessed(classes, expected):
+    assert positive_class(classes) == expected
+
+
+def test_only_scores_are_ordered():
+    assert ordered_scores(["Grade 1", "Grade 2", "Grade 3"]) == [1, 2, 3]
+    assert ordered_scores(["01_tumor", "02_stroma", "03_complex"]) is None
+    assert ordered_scores(["0", "1"]) is None
+
+
+def test_bad_choices_are_named():
+    with pytest.raises(DubitoError, match=r"'cancer'.*'benign', 'malignant'"):
+        measure(calibrated(10), TWO, positive="cancer")
+    with pytest.raises(DubitoError, match="between 0 and 1"):
+        measure(calibrated(10), TWO, prevalence=5)
