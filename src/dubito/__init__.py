@@ -1,1 +1,58 @@
-"""Medical image classifiers that know when to ask a human."""
+"""Medical image classifiers that stay accurate on degraded images and know when to ask a human.
+
+The names in `__all__` are the whole public API. Each is imported on first use, since PyTorch takes
+seconds to load.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dubito.data.images import read_image
+    from dubito.model.loading import load
+    from dubito.model.model import Model
+    from dubito.model.predictions import Predictions
+    from dubito.model.training import train
+    from dubito.report.evaluation import Evaluation, evaluate
+    from dubito.support.errors import DubitoError, ModelFileError, UnreadableImageError
+    from dubito.uncertainty.samples import Samples
+
+__all__ = [
+    "DubitoError",
+    "Evaluation",
+    "Model",
+    "ModelFileError",
+    "Predictions",
+    "Samples",
+    "UnreadableImageError",
+    "evaluate",
+    "load",
+    "read_image",
+    "train",
+]
+
+_HOMES = {
+    "DubitoError": "support.errors",
+    "Evaluation": "report.evaluation",
+    "Model": "model.model",
+    "ModelFileError": "support.errors",
+    "Predictions": "model.predictions",
+    "Samples": "uncertainty.samples",
+    "UnreadableImageError": "support.errors",
+    "evaluate": "report.evaluation",
+    "load": "model.loading",
+    "read_image": "data.images",
+    "train": "model.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("dubito")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dubito' has no attribute {name!r}")
+    return getattr(import_module(f"dubito.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

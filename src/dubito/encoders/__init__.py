@@ -1,0 +1,1 @@
+"""Pretrained networks, the views that they see, and the features that they give."""

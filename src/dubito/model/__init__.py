@@ -1,0 +1,1 @@
+"""Training, the trained model, its predictions and its saved form."""

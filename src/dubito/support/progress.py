@@ -6,11 +6,13 @@ from typing import Any
 
 from tqdm import tqdm
 
+from dubito.support.launch import is_main_process
+
 
 def progress(description: str, total: int | None, unit: str = "image") -> "tqdm[Any]":
     """A bar to use as a context manager and advance with `update`."""
     interactive = sys.stderr.isatty()
-    silenced = bool(os.environ.get("DUBITO_QUIET")) or os.environ.get("RANK", "0") != "0"
+    silenced = bool(os.environ.get("DUBITO_QUIET")) or not is_main_process()
     return tqdm(
         desc=description,
         total=total,

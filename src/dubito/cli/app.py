@@ -1,0 +1,58 @@
+"""The `dubito` command: its subcommands, and how an error becomes a message and an exit status."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from dubito.cli import calibrate, predict, train
+from dubito.cli.terminal import route_logging, warn
+from dubito.support.errors import DubitoError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for command in (train.train, predict.predict, calibrate.calibrate):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        import dubito
+
+        print(f"dubito {dubito.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _dubito(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Medical image classifiers that know when to ask a human.
+
+    Research software, not a medical device.
+    """
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit 0: done. 1: done, but some inputs were unreadable. 2: bad usage or input."""
+    try:
+        with route_logging():
+            app(arguments, prog_name="dubito")
+    except DubitoError as error:
+        warn(f"Error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        place = (
+            f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
+        )
+        warn(f"Error: {place}{error.strerror or error}. Check the path, its rights and free space.")
+        sys.exit(2)

@@ -1,0 +1,72 @@
+"""`dubito calibrate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dubito.cli import data_options as data_option
+from dubito.cli import options
+from dubito.cli.terminal import say
+from dubito.support.errors import DubitoError
+
+
+def calibrate(
+    model: options.ModelFolder,
+    data: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[DATA]", help="A new site's labelled cases. Without it, the model's own."
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="MODEL", help="Where to save the result. With --force, MODEL by default."
+        ),
+    ] = None,
+    force: options.Force = False,
+    device: options.Device = None,
+    labels: data_option.Labels = None,
+    image_column: data_option.ImageColumn = None,
+    label_column: data_option.LabelColumn = None,
+    group_column: data_option.GroupColumn = None,
+    max_error: options.MaxError = None,
+    sensitivity: options.Sensitivity = None,
+    set_coverage: Annotated[
+        float | None,
+        typer.Option(
+            metavar="RATE",
+            help="How often a prediction set holds the true class. At first, 0.9.",
+            rich_help_panel="Referral",
+        ),
+    ] = None,
+    sets_by_class: Annotated[
+        bool | None,
+        typer.Option(
+            "--sets-by-class/--sets-overall",
+            help="Whether that holds within each class.",
+            rich_help_panel="Referral",
+        ),
+    ] = None,
+) -> None:
+    """Certify a model for new targets or a new site, without retraining."""
+    if out is None and not force:
+        raise DubitoError(f"Give --out for the calibrated model, or --force to replace {model}.")
+    import dubito
+    from dubito.model.bundle import check_destination
+
+    out = out or model
+    check_destination(out, force)
+    calibrated = dubito.load(model, device=device).calibrate(
+        data,
+        labels=labels,
+        table=options.table_columns(image_column, label_column, group_column, None),
+        max_error=max_error,
+        sensitivity=options.parse_sensitivity(sensitivity),
+        set_coverage=set_coverage,
+        sets_by_class=sets_by_class,
+    )
+    calibrated.save(out, force)
+    say(f"Saved the calibrated model to {out}.")
+    say(calibrated.guarantee)

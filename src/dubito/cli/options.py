@@ -1,0 +1,65 @@
+"""The arguments and options that several commands share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dubito.support.errors import DubitoError
+
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `train` saved.")]
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA",
+        help="Class folders, split folders, a folder with --labels, or a MedMNIST set.",
+    ),
+]
+Device = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="cuda, mps or cpu. By default, the first that works."),
+]
+Force = Annotated[bool, typer.Option("--force", help="Replace the model that is already at --out.")]
+MaxError = Annotated[
+    float | None,
+    typer.Option(
+        metavar="RATE",
+        help="The most error among accepted cases, with 90% confidence. At first, 0.05.",
+        rich_help_panel="Referral",
+    ),
+]
+Sensitivity = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CLASS=RATE",
+        help="Find or refer at least this share of a class, such as malignant=0.98.",
+        rich_help_panel="Referral",
+    ),
+]
+
+
+def parse_sensitivity(targets: Sequence[str] | None) -> dict[str, float] | None:
+    rates = {}
+    for target in targets or []:
+        name, _, rate = target.rpartition("=")
+        try:
+            rates[name] = float(rate)
+        except ValueError:
+            name = ""
+        if not name:
+            raise DubitoError(
+                f"--sensitivity takes CLASS=RATE, such as malignant=0.98, not {target!r}."
+            )
+    return rates or None
+
+
+def table_columns(
+    image: str | None, label: str | None, group: str | None, split: str | None
+) -> dict[str, str | None]:
+    return {
+        "image_column": image,
+        "label_column": label,
+        "group_column": group,
+        "split_column": split,
+    }

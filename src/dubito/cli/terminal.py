@@ -1,0 +1,39 @@
+"""Results go to standard output and all else to standard error, always as plain text."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dubito.support.launch import is_main_process
+from dubito.support.text import printable
+
+
+def say(text: str) -> None:
+    if is_main_process():
+        print(printable(text), flush=True)
+
+
+def warn(text: str) -> None:
+    from tqdm import tqdm
+
+    tqdm.write(printable(text), sys.stderr)  # above any progress bar
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if is_main_process():
+            warn("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+
+
+@contextmanager
+def route_logging() -> Iterator[None]:
+    logger, handler = logging.getLogger("dubito"), _Handler()
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

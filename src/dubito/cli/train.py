@@ -1,0 +1,99 @@
+"""`dubito train`."""
+
+from functools import reduce
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dubito.cli import data_options as data_option
+from dubito.cli import options
+from dubito.cli.terminal import say
+
+
+def _option(panel: str, metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
+
+
+_METHODS = (
+    "multiscale (default), ladine, mc-dropout, aleatoric, softmax, deep-ensemble, sevit or card."
+)
+_ENCODERS = (
+    "A timm or transformers encoder, by hub name or folder. By default, facebook/dinov2-small."
+)
+
+
+def train(
+    data: options.Data,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
+    force: options.Force = False,
+    device: options.Device = None,
+    labels: data_option.Labels = None,
+    image_column: data_option.ImageColumn = None,
+    label_column: data_option.LabelColumn = None,
+    group_column: data_option.GroupColumn = None,
+    split_column: data_option.SplitColumn = None,
+    holdout: data_option.Holdout = None,
+    method: Annotated[str | None, _option("Model", "NAME", _METHODS)] = None,
+    encoder: Annotated[str | None, _option("Model", "NAME|DIR", _ENCODERS)] = None,
+    finetune: Annotated[
+        int | None, _option("Model", "EPOCHS", "Train the encoder too, for at most this long.")
+    ] = None,
+    augment: Annotated[
+        bool, _option("Model", "", "Augment the images while fine-tuning.", "--augment")
+    ] = False,
+    preset: Annotated[str | None, _option("Model", "NAME", "paper or mc-dropout-report.")] = None,
+    config: Annotated[
+        Path | None, _option("Model", "FILE.toml", "Any settings. Options beat it.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        _option("Model", "KEY=VALUE", "One setting, such as options.dropout=0.3.", "--set"),
+    ] = None,
+    seed: Annotated[
+        int | None, _option("Model", "N", "Seeds the splits and the training. By default, 0.")
+    ] = None,
+    max_error: options.MaxError = None,
+    sensitivity: options.Sensitivity = None,
+    tile: Annotated[
+        int | None, _option("Slides", "PIXELS", "Score slides, by tiles of this size.")
+    ] = None,
+    mpp: Annotated[
+        float | None, _option("Slides", "MICRONS", "Cut tiles at this many microns per pixel.")
+    ] = None,
+) -> None:
+    """Train a model on labelled images, and certify when it may answer."""
+    import dubito
+    from dubito.model.bundle import check_destination
+    from dubito.model.settings import merge, parse_assignment, read_config
+
+    check_destination(out, force)
+    flags = {
+        "table": options.table_columns(image_column, label_column, group_column, split_column),
+        "splits": {"holdout": holdout},
+        "finetuning": {"augment": augment or None},
+    }
+    model = dubito.train(
+        data,
+        labels=labels,
+        method=method,
+        encoder=encoder,
+        finetune=finetune,
+        preset=preset,
+        config=reduce(
+            merge, [*map(parse_assignment, assignments or []), flags], read_config(config)
+        ),
+        seed=seed,
+        max_error=max_error,
+        sensitivity=options.parse_sensitivity(sensitivity),
+        tile=tile,
+        mpp=mpp,
+        device=device,
+    )
+    model.save(out, force)
+    splits = out.resolve().with_name(f"{out.resolve().name}.splits.csv")
+    model.save_splits(splits)
+    say(f"Saved the model to {out}, and its splits beside it as {splits.name}.")
+    say(model.guarantee)
+    if model.skipped_unreadable:
+        raise typer.Exit(1)

@@ -1,0 +1,103 @@
+"""From pixels to named features: the first, cacheable half of every predictor."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dubito.encoders.base import EMBEDDING, Encoder
+from dubito.encoders.cache import FeatureCache, cache_key
+from dubito.encoders.taps import Tap, View, describe_thumbnail, summarise_tokens
+
+Features = dict[str, Tensor]  # by `Tap.name`, each (N, width)
+
+_FEATURE_VERSION = "1"  # raise it when a view or a form changes, to leave old entries behind
+
+
+class Extractor(nn.Module):
+    """Runs each encoder once per view, and no deeper than the deepest tap."""
+
+    def __init__(self, encoders: Sequence[Encoder]) -> None:
+        super().__init__()
+        self.encoders = list(encoders)
+        self.networks = nn.ModuleList(encoders)
+
+    @property
+    def size(self) -> int:
+        return self.encoders[0].spec.size
+
+    @property
+    def device(self) -> torch.device:
+        return self.encoders[0].mean.device
+
+    def forward(self, pixels: Tensor, taps: Iterable[Tap]) -> Features:
+        passes: dict[tuple[int, View], list[Tap]] = defaultdict(list)
+        for tap in taps:
+            passes[tap.encoder, tap.view].append(tap)
+        features = {}
+        for (index, view), shared in passes.items():
+            encoder, seen = self.encoders[index], view.of(pixels)
+            blocks = {tap.block for tap in shared if tap.needs_encoder}
+            outputs = encoder(seen, blocks) if blocks else {}
+            for tap in shared:
+                features[tap.name] = _form(tap, seen, outputs, encoder.prefix_tokens)
+        return features
+
+    @torch.no_grad()
+    def cached(self, pixels: Tensor, taps: Sequence[Tap], cache: FeatureCache) -> Features:
+        """Like calling it, for pixels on the CPU, but encoding only what the cache lacks."""
+        stored = [tap for tap in taps if tap.needs_encoder]
+        digests = [hashlib.sha256(image.contiguous().numpy()).hexdigest() for image in pixels]
+        keys = {
+            tap: [cache_key(self._fingerprints[tap.encoder], tap.name, d) for d in digests]
+            for tap in stored
+        }
+        entries = cache.read([key for column in keys.values() for key in column])
+        lacking = [tap for tap in stored if any(key not in entries for key in keys[tap])]
+        rows = [i for i in range(len(pixels)) if any(keys[t][i] not in entries for t in lacking)]
+        pixels = pixels.to(self.device)
+        if lacking:
+            fresh = self(pixels[rows], lacking)
+            new = {
+                keys[tap][row]: values.tobytes()
+                for tap in lacking
+                for row, values in zip(rows, fresh[tap.name].cpu().numpy(), strict=True)
+            }
+            cache.write(new)
+            entries |= new
+        features = self(pixels, [tap for tap in taps if not tap.needs_encoder])
+        for tap in stored:
+            values = np.stack([np.frombuffer(entries[key], np.float32) for key in keys[tap]])
+            features[tap.name] = torch.from_numpy(values).to(self.device)
+        return features
+
+    @cached_property
+    def _fingerprints(self) -> list[str]:
+        return [fingerprint(encoder) for encoder in self.encoders]
+
+
+def fingerprint(encoder: Encoder) -> str:
+    """Changes with anything about an encoder that could change its features."""
+    description = encoder.spec.model_dump_json(exclude={"name"})
+    digest = hashlib.sha256(f"{_FEATURE_VERSION}{description}{encoder!r}".encode())
+    for tensor in encoder.state_dict().values():
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()
+
+
+def _form(tap: Tap, seen: Tensor, outputs: dict[int, Tensor], prefix_tokens: int) -> Tensor:
+    match tap.form:
+        case "embedding":
+            return outputs[EMBEDDING]
+        case "summary":
+            return summarise_tokens(outputs[tap.block], prefix_tokens)
+        case "tokens":
+            return outputs[tap.block][:, prefix_tokens:].flatten(1)
+        case "pixels":
+            return seen.flatten(1)
+        case "thumbnail":
+            return describe_thumbnail(seen)

@@ -1,0 +1,91 @@
+"""Where a feature comes from: a view of the image, a block of an encoder, and a way to pool it."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dubito.encoders.base import EMBEDDING
+from dubito.support.frozen import Frozen
+
+_MID_GREY, _USUAL_CONTRAST = 0.5, 0.18
+_QUANTILES = 12
+# Brightness, red against green, and yellow against blue.
+_OPPONENT_COLOURS = ((1 / 3, 1 / 3, 1 / 3), (1.0, -1.0, 0.0), (0.5, 0.5, -1.0))
+
+
+class View(Frozen):
+    """One way to look at an image. The default leaves it as it is."""
+
+    scale: int | None = None  # average down to this many pixels a side
+    standardised: bool = False  # then give every image the same brightness and contrast
+    size: int | None = None  # then enlarge to this, so that an encoder has a few patches
+
+    @property
+    def name(self) -> str:
+        scale = f"{self.scale}px" if self.scale else "full"
+        return scale + "-standardised" * self.standardised + f"-at{self.size}" * bool(self.size)
+
+    def of(self, pixels: Tensor) -> Tensor:
+        if self.scale:
+            pixels = _resize(pixels, self.scale)
+        if self.standardised:
+            centred = pixels - pixels.mean((1, 2, 3), keepdim=True)
+            contrast = _root(centred.square().mean((1, 2, 3), keepdim=True))
+            pixels = centred / (contrast + 1e-3) * _USUAL_CONTRAST + _MID_GREY
+        return _resize(pixels, self.size) if self.size else pixels
+
+
+class Tap(Frozen):
+    """One named feature. The default is the encoder's final embedding of the whole image."""
+
+    form: Literal["embedding", "summary", "tokens", "pixels", "thumbnail"] = "embedding"
+    block: int = EMBEDDING
+    view: View = View()
+    encoder: int = 0  # which of a model's encoders; only a fine-tuned ensemble has several
+
+    @property
+    def name(self) -> str:
+        block = f"-block{self.block}" * bool(self.block)
+        return f"{self.view.name}{block}-{self.form}" + f"-{self.encoder}" * bool(self.encoder)
+
+    @property
+    def needs_encoder(self) -> bool:
+        return self.form not in ("pixels", "thumbnail")
+
+    @property
+    def is_pooled(self) -> bool:
+        """Small enough to hold for every case, and to fit a Gaussian to."""
+        return self.form not in ("tokens", "pixels")
+
+
+FINAL = Tap()
+
+
+def summarise_tokens(tokens: Tensor, prefix_tokens: int) -> Tensor:
+    """The class token, if any, with the mean and deviation of the patch tokens."""
+    patches = tokens[:, prefix_tokens:]
+    mean = patches.mean(1)
+    deviation = _root((patches - mean[:, None]).square().mean(1))
+    return torch.cat([*tokens[:, : min(prefix_tokens, 1)].unbind(1), mean, deviation], 1)
+
+
+def describe_thumbnail(pixels: Tensor) -> Tensor:
+    """A thumbnail's colours, in place and as quantiles, with their spread and roughness."""
+    planes = torch.einsum("oc,nchw->nohw", pixels.new_tensor(_OPPONENT_COLOURS), pixels)
+    values = planes.flatten(2)
+    quantiles = F.adaptive_avg_pool1d(values.sort(-1).values, _QUANTILES)
+    spread = _root(values.var(-1, correction=0))
+    steps = planes.diff(dim=2).square().mean((2, 3)) + planes.diff(dim=3).square().mean((2, 3))
+    return torch.cat([values.flatten(1), quantiles.flatten(1), spread, _root(steps)], 1)
+
+
+def _resize(pixels: Tensor, side: int) -> Tensor:
+    if side == pixels.shape[-1]:
+        return pixels
+    return F.interpolate(pixels, (side, side), mode="bilinear", antialias=side < pixels.shape[-1])
+
+
+def _root(variance: Tensor) -> Tensor:
+    return (variance + 1e-12).sqrt()  # a blank image would otherwise have no gradient

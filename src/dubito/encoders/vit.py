@@ -1,0 +1,131 @@
+"""A lean forward pass for DINOv2 and ViT checkpoints in the transformers layout.
+
+Importing transformers takes longer than predicting a hundred images, so the two commonest
+architectures run without it. The tests hold this module to that library's output.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dubito.encoders.base import EMBEDDING, Encoder, EncoderSpec
+
+
+class Block(nn.Module):
+    def __init__(self, width: int, hidden: int, heads: int, eps: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm1 = nn.LayerNorm(width, eps)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.project = nn.Linear(width, width)
+        self.scale1 = nn.Parameter(torch.ones(width))
+        self.norm2 = nn.LayerNorm(width, eps)
+        self.expand = nn.Linear(width, hidden)
+        self.contract = nn.Linear(hidden, width)
+        self.scale2 = nn.Parameter(torch.ones(width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        q, k, v = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        x = torch.addcmul(x, self.project(attended), self.scale1)
+        return torch.addcmul(x, self.contract(F.gelu(self.expand(self.norm2(x)))), self.scale2)
+
+
+class VitEncoder(Encoder):
+    prefix_tokens = 1
+    patch: int
+
+    def __init__(self, spec: EncoderSpec, weights: Mapping[str, Tensor]) -> None:
+        super().__init__(spec)
+        config = spec.config
+        width, eps = config["hidden_size"], config["layer_norm_eps"]
+        self.depth, self.patch = config["num_hidden_layers"], config["patch_size"]
+        hidden = len(weights["blocks.0.expand.bias"])
+        with torch.device("meta"):  # the weights are about to be replaced, so skip drawing them
+            self.embed = nn.Conv2d(3, width, self.patch, self.patch)
+            self.class_token = nn.Parameter(torch.empty(1, 1, width))
+            self.positions = nn.Parameter(torch.empty(weights["positions"].shape))
+            self.blocks = nn.ModuleList(
+                Block(width, hidden, config["num_attention_heads"], eps) for _ in range(self.depth)
+            )
+            self.norm = nn.LayerNorm(width, eps)
+        self.load_state_dict({"mean": self.mean, "std": self.std, **weights}, assign=True)
+
+    def encode(self, normalised: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
+        patches = self.embed(normalised)
+        x = patches.flatten(2).mT
+        x = torch.cat([self.class_token.expand(len(x), -1, -1), x], 1)
+        x = x + self._positions(patches.shape[-1])
+        deepest = self.depth if EMBEDDING in blocks else max(blocks)
+        outputs = {}
+        for number, block in enumerate(self.blocks[:deepest], 1):
+            x = block(x)
+            if number in blocks:
+                outputs[number] = x
+        if EMBEDDING in blocks:
+            outputs[EMBEDDING] = self.norm(x[:, 0])
+        return outputs
+
+    def _positions(self, side: int) -> Tensor:
+        first, grid = self.positions[:, :1], self.positions[:, 1:]
+        trained = math.isqrt(grid.shape[1])
+        if side == trained:
+            return self.positions
+        grid = grid.unflatten(1, (trained, trained)).permute(0, 3, 1, 2)
+        grid = F.interpolate(grid, (side, side), mode="bicubic")
+        return torch.cat([first, grid.flatten(2).mT], 1)
+
+
+def supports(config: Mapping[str, Any]) -> bool:
+    return (
+        config.get("model_type") in ("dinov2", "vit")
+        and config.get("hidden_act") == "gelu"
+        and config.get("num_channels", 3) == 3
+        and config.get("qkv_bias", True)
+        and not config.get("use_swiglu_ffn")
+        and isinstance(config.get("patch_size"), int)
+        and "layer_norm_eps" in config
+    )
+
+
+def rename(checkpoint: Mapping[str, Tensor], config: Mapping[str, Any]) -> dict[str, Tensor]:
+    """A transformers checkpoint under this module's names. KeyError if it has another layout."""
+    family = config["model_type"]
+    source = {key.removeprefix(f"{family}."): value.float() for key, value in checkpoint.items()}
+    dino = family == "dinov2"
+    layers = {
+        "norm1": "norm1" if dino else "layernorm_before",
+        "norm2": "norm2" if dino else "layernorm_after",
+        "project": "attention.output.dense",
+        "expand": "mlp.fc1" if dino else "intermediate.dense",
+        "contract": "mlp.fc2" if dino else "output.dense",
+    }
+    weights = {
+        "class_token": source["embeddings.cls_token"],
+        "positions": source["embeddings.position_embeddings"],
+    }
+    for part in ("weight", "bias"):
+        weights[f"embed.{part}"] = source[f"embeddings.patch_embeddings.projection.{part}"]
+        weights[f"norm.{part}"] = source[f"layernorm.{part}"]
+    for index in range(config["num_hidden_layers"]):
+        ours, theirs = f"blocks.{index}", f"encoder.layer.{index}"
+        for part in ("weight", "bias"):
+            for our_layer, their_layer in layers.items():
+                weights[f"{ours}.{our_layer}.{part}"] = source[f"{theirs}.{their_layer}.{part}"]
+            weights[f"{ours}.qkv.{part}"] = torch.cat(
+                [
+                    source[f"{theirs}.attention.attention.{x}.{part}"]
+                    for x in ("query", "key", "value")
+                ]
+            )
+        for n in (1, 2):
+            weights[f"{ours}.scale{n}"] = (
+                source[f"{theirs}.layer_scale{n}.lambda1"]
+                if dino
+                else torch.ones(config["hidden_size"])
+            )
+    return weights

@@ -1,0 +1,85 @@
+"""A head that predicts the noise in its own logits (Kendall and Gal 2017)."""
+
+import math
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor
+
+from dubito.encoders.features import Features
+from dubito.encoders.taps import FINAL
+from dubito.methods.base import Blueprint, Method
+from dubito.methods.fitting import Examples, Lesson, Recipe, optimise
+from dubito.methods.mc_dropout import DenseHead, Rate
+from dubito.methods.noise import even_normal
+from dubito.support.frozen import Frozen
+from dubito.uncertainty.samples import Samples, equal_weights
+
+_LOG_VARIANCE_LIMIT = 20.0
+
+
+def corrupt(logits: Tensor, log_variance: Tensor, noise: Tensor) -> Tensor:
+    """c + sigma * eps: from logits (..., C) and a log variance (...) to (..., M, C)."""
+    sigma = (log_variance.clamp(-_LOG_VARIANCE_LIMIT, _LOG_VARIANCE_LIMIT) / 2).exp()
+    return logits.unsqueeze(-2) + sigma[..., None, None] * noise
+
+
+def aleatoric_loss(noisy_logits: Tensor, labels: Tensor) -> Tensor:
+    """-log of the true class's mean probability over draws (N, M, C), computed in log space."""
+    log_mean = noisy_logits.log_softmax(-1).logsumexp(1) - math.log(noisy_logits.shape[1])
+    return -log_mean.gather(1, labels.unsqueeze(1)).mean()
+
+
+class Aleatoric(Method):
+    class Options(Frozen):
+        dropout: Rate = 0.0  # above zero, dropout passes become members
+        passes: PositiveInt = 50
+        draws: PositiveInt = 64
+        hidden: tuple[PositiveInt, PositiveInt] = (256, 128)
+        recipe: Recipe = Recipe()
+
+    noise: Tensor
+
+    def __init__(self, blueprint: Blueprint, options: Options) -> None:
+        super().__init__(blueprint, options)
+        outputs = blueprint.classes + 1  # the last is the log variance
+        self.head = DenseHead(
+            blueprint.width(FINAL), options.hidden, outputs, options.dropout, options.passes
+        )
+        # Passes share their noise, so that it adds nothing to their disagreement.
+        self.register_buffer("noise", even_normal(1, options.draws, blueprint.classes)[0])
+
+    def learn(self, lesson: Lesson) -> None:
+        def loss(examples: Examples, rows: Tensor) -> Tensor:
+            output = self.head(examples.take(FINAL.name, rows))
+            noise = torch.randn_like(self.noise) if self.head.training else self.noise
+            noisy = corrupt(output[..., :-1], output[..., -1], noise)
+            return aleatoric_loss(noisy.flatten(1, 2), examples.truth(rows))
+
+        fit, tune = lesson.fit, lesson.tune
+        self.head.standardise.fit(fit.take(FINAL.name))
+        curve = optimise(
+            "aleatoric head",
+            self.head,
+            self.options.recipe,
+            lambda rows: loss(fit, rows),
+            len(fit),
+            lambda: loss(tune, torch.arange(len(tune))),
+        )
+        lesson.curves.append(curve)
+
+    def sample(self, features: Features) -> Samples:
+        output = self.head(features[FINAL.name])
+        noisy = corrupt(output[..., :-1], output[..., -1], self.noise)
+        variance = output[..., -1].clamp_max(_LOG_VARIANCE_LIMIT).exp().mean(1)
+        return Samples(
+            noisy, noisy.softmax(-1).mean(2), output[..., :-1], equal_weights(output), variance
+        )
+
+    def temper(self, samples: Samples, temperature: float | Tensor) -> Samples:
+        """`sample` leaves noisy logits in `draws`; here they become probabilities."""
+        assert samples.logit_variance is not None
+        log_draws = (samples.draws / temperature).log_softmax(-1)
+        logits = log_draws.logsumexp(2)
+        variance = samples.logit_variance / temperature**2
+        return Samples(log_draws.exp(), logits.softmax(-1), logits, samples.weights, variance)

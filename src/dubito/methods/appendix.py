@@ -1,0 +1,144 @@
+"""The full-size networks of the LaDiNE paper's Appendix II."""
+
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+from pydantic import PositiveInt
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+from dubito.encoders.features import Features
+from dubito.methods import diffusion
+from dubito.methods.fitting import Curve, Examples, Lesson, Recipe, optimise
+from dubito.support.files import replacing
+from dubito.support.frozen import Frozen
+
+
+class AppendixOptions(Frozen):
+    mapping_hidden: tuple[PositiveInt, ...] = (4096, 2048, 128)
+    code_hidden: tuple[PositiveInt, ...] = (300, 100)
+    width: PositiveInt = 4096
+    mapping_recipe: Recipe = Recipe(
+        learning_rate=1e-5, weight_decay=0, epochs=15, batch_size=64, least_batches=1, patience=3
+    )
+    denoiser_recipe: Recipe = Recipe(
+        weight_decay=0, epochs=100, batch_size=64, least_batches=1, patience=0
+    )
+
+
+class WideMapping(nn.Module):
+    """Appendix II-B: an MLP on all of a block's patch tokens.
+
+    With ViT-B it has 625 million parameters, so it holds no memory until it is trained, and lives
+    in a memory-mapped file afterwards.
+    """
+
+    def __init__(self, feature: str, width: int, classes: int, options: AppendixOptions) -> None:
+        super().__init__()
+        self.feature, self.recipe = feature, options.mapping_recipe
+        self.widths = [width, *options.mapping_hidden, classes]
+        with torch.device("meta"):
+            self.network = _mlp(self.widths)
+
+    def forward(self, features: Features) -> Tensor:
+        return self.network(features[self.feature])
+
+    def fit(self, lesson: Lesson) -> Tensor:
+        """Train, unless an interrupted run already has, and return the training cases' logits."""
+        weights = lesson.workspace / f"{self.feature}.safetensors"
+        curve = weights.with_suffix(".json")
+        seed = int(torch.randint(2**31, ()))
+        if not weights.exists():
+            with torch.random.fork_rng(devices=[]):  # so a resumed run draws the same from here on
+                torch.default_generator.manual_seed(seed)
+                self._train(lesson, weights, curve)
+        lesson.curves.append(Curve.model_validate_json(curve.read_text()))
+        self.network.load_state_dict(load_file(weights), assign=True)
+        self.to(lesson.fit.device)
+        return lesson.fit.map(self)
+
+    def _train(self, lesson: Lesson, weights_file: Path, curve_file: Path) -> None:
+        fit, tune = lesson.fit, lesson.tune
+        network = _mlp(self.widths).to(fit.device)
+        curve = optimise(
+            f"mapping on {self.feature}",
+            network,
+            self.recipe,
+            lambda rows: F.cross_entropy(network(fit.take(self.feature, rows)), fit.truth(rows)),
+            len(fit),
+            lambda: F.cross_entropy(tune.map(lambda x: network(x[self.feature])), tune.truth()),
+        )
+        with replacing(curve_file) as scratch:
+            scratch.write_text(curve.model_dump_json())
+        with replacing(weights_file) as scratch:
+            save_file(network.state_dict(), scratch)
+
+
+class NoisePredictor(nn.Module):
+    """Appendix II-C: predicts the noise in y_t from y_t, z, t and a code of the raw pixels."""
+
+    def __init__(
+        self, feature: str, width: int, classes: int, options: AppendixOptions, project_code: bool
+    ) -> None:
+        super().__init__()
+        self.feature, self.recipe = feature, options.denoiser_recipe
+        self.code = _mlp([width, *options.code_hidden, options.width], batch_norm=True)
+        self.projection = nn.Linear(options.width, classes) if project_code else None
+        self.lift = nn.Linear(2 * classes, options.width)
+        self.times = nn.Parameter(torch.rand(diffusion.T + 1, options.width))
+        self.norm = nn.BatchNorm1d(options.width)
+        self.output = nn.Linear(options.width, classes)
+
+    def forward(self, y_t: Tensor, z: Tensor, code: Tensor, t: int | Tensor) -> Tensor:
+        """The noise (..., C). `z` and `code` broadcast against `y_t`."""
+        x = self.lift(torch.cat([y_t, z.expand_as(y_t)], -1)) * (self.times[t] * code)
+        return self.output(F.softplus(self.norm(x.flatten(0, -2)))).view_as(y_t)
+
+    def prior_mean(self, z: Tensor, code: Tensor) -> Tensor:
+        return z if self.projection is None else z + self.projection(code)
+
+    def condition(self, z_logits: Tensor, features: Features) -> tuple[diffusion.Denoiser, Tensor]:
+        """A denoiser of draws (N, M, C) and their prior mean (N, 1, C). e(x) is computed once."""
+        z, code = z_logits.softmax(-1).unsqueeze(1), self.code(features[self.feature]).unsqueeze(1)
+        m = self.prior_mean(z, code)
+
+        def denoise(y_t: Tensor, t: int) -> Tensor:
+            if code.requires_grad:  # a thousand steps' activations would not fit in memory
+                noise = checkpoint(self, y_t, z, code, t, use_reentrant=False)
+            else:
+                noise = self(y_t, z, code, t)
+            return diffusion.y_0_from_noise(y_t, m, diffusion.alpha_bar(t), noise)
+
+        return denoise, m
+
+    def fit(self, name: str, fit_logits: Tensor, tune_logits: Tensor, lesson: Lesson) -> None:
+        fit, tune = lesson.fit, lesson.tune
+        curve = optimise(
+            name,
+            self,
+            self.recipe,
+            lambda rows: self._loss(fit_logits, fit, rows),
+            len(fit),
+            lambda: self._loss(tune_logits, tune, torch.arange(len(tune))),
+        )
+        lesson.curves.append(curve)
+
+    def _loss(self, z_logits: Tensor, examples: Examples, rows: Tensor) -> Tensor:
+        """Eq. 29."""
+        z, code = z_logits[rows].softmax(-1), self.code(examples.take(self.feature, rows))
+        y_0 = F.one_hot(examples.truth(rows), z.shape[1]).to(z)
+        t, noise = torch.randint(1, diffusion.T + 1, (len(z),)), torch.randn(z.shape).to(z)
+        abar = diffusion.ALPHA_BARS[t, None].to(z)
+        y_t = diffusion.marginal(y_0, self.prior_mean(z, code), abar, noise)
+        return F.mse_loss(self(y_t, z, code, t), noise)
+
+
+def _mlp(widths: list[int], batch_norm: bool = False) -> nn.Sequential:
+    layers: list[nn.Module] = [nn.Linear(*widths[:2])]
+    for inputs, outputs in pairwise(widths[1:]):
+        layers += [nn.BatchNorm1d(inputs)] if batch_norm else []
+        layers += [nn.ReLU(), nn.Linear(inputs, outputs)]
+    return nn.Sequential(*layers)

@@ -1,0 +1,97 @@
+"""What a method is: a head from named features to `Samples`."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from dubito.encoders.base import Encoder
+from dubito.encoders.features import Features
+from dubito.encoders.taps import FINAL, Tap
+from dubito.methods.fitting import Lesson
+from dubito.methods.layers import ParallelHeads
+from dubito.methods.typicality import Typicality
+from dubito.support.errors import DubitoError
+from dubito.support.frozen import Frozen
+from dubito.uncertainty.calibration import fit_temperature
+from dubito.uncertainty.samples import Samples
+
+
+class Blueprint(Frozen):
+    """The sizes that a method is built to. It is saved, so a model outlives a change of plan."""
+
+    classes: int
+    taps: tuple[Tap, ...]
+    widths: dict[str, int]  # by tap name, `FINAL` included
+
+    def width(self, tap: Tap) -> int:
+        return self.widths[tap.name]
+
+
+class Method(nn.Module, ABC):
+    """Subclasses say which features they need, learn from them, and sample.
+
+    The base holds what all methods have: a temperature, a model of typical features, and the
+    backbone's own linear head, which is fitted before `learn` is called.
+    """
+
+    Options: ClassVar[type[Frozen]]
+    usual_temperature: ClassVar[float] = 1.0
+    temperature: Tensor
+
+    def __init__(self, blueprint: Blueprint, options: Any) -> None:
+        super().__init__()
+        self.blueprint, self.options = blueprint, options
+        self.backbone = ParallelHeads(1, [blueprint.width(FINAL), blueprint.classes])
+        self.typicality = Typicality(
+            {t.name: blueprint.width(t) for t in blueprint.taps if t.is_pooled}
+        )
+        self.register_buffer("temperature", torch.full((), self.usual_temperature))
+
+    @classmethod
+    def plan(cls, encoder: Encoder, options: Any, finetuned: bool) -> list[Tap]:
+        """The features to compute. Raises `DubitoError` for an encoder that cannot serve."""
+        return [FINAL]
+
+    @abstractmethod
+    def learn(self, lesson: Lesson) -> None: ...
+
+    @abstractmethod
+    def sample(self, features: Features) -> Samples:
+        """Samples before calibration. Differentiable, and the same for a case in any batch."""
+
+    def temper(self, samples: Samples, temperature: float | Tensor) -> Samples:
+        return Samples.from_logits(samples.logits / temperature)
+
+    def label(self, samples: Samples) -> Tensor:
+        return samples.mixture.argmax(-1)
+
+    def forward(self, features: Features) -> Samples:
+        return self.temper(self.sample(features), self.temperature)
+
+    def fit(self, lesson: Lesson) -> None:
+        self.typicality.fit(lesson)
+        self.learn(lesson)
+        self.eval().requires_grad_(False)
+        self.calibrate(lesson)
+
+    def calibrate(self, lesson: Lesson) -> None:
+        samples = Samples.concatenate([self.sample(batch) for batch in lesson.tune.batches()])
+        labels = lesson.tune.truth()
+        self.temperature.fill_(
+            fit_temperature(
+                lambda t: self.temper(samples, t).mixture, labels, self.usual_temperature
+            )
+        )
+
+
+def shallow_blocks(encoder: Encoder, count: int, method: str) -> range:
+    """The first `count` blocks, or all of them in a smaller encoder."""
+    if not encoder.depth:
+        raise DubitoError(
+            f"{method} reads the tokens of a vision transformer's blocks, and {encoder.spec.name} "
+            "has none. Choose a ViT such as facebook/dinov2-small, or another method such as "
+            "multiscale or mc-dropout."
+        )
+    return range(1, min(count, encoder.depth) + 1)

@@ -1,0 +1,143 @@
+"""The one training loop that every head shares."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from dubito.encoders.features import Features
+from dubito.support.errors import DubitoError
+from dubito.support.frozen import Frozen
+
+Loss = Callable[[Tensor], Tensor]  # from the indices of a batch of cases to their mean loss
+
+
+class Recipe(Frozen):
+    """How one network is optimised."""
+
+    optimiser: Literal["adamw", "rmsprop"] = "adamw"
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 0.05
+    epochs: PositiveInt = 30
+    batch_size: PositiveInt = 128
+    least_batches: PositiveInt = 8  # in an epoch, so that small data sets get enough updates
+    patience: NonNegativeInt = 5  # epochs without a better held-out loss; 0 never stops early
+
+
+class Curve(Frozen):
+    """Losses by epoch for one network."""
+
+    name: str
+    train: list[float]
+    held_out: list[float]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Labelled features. They stay on the CPU, perhaps on disk, until a batch is taken."""
+
+    features: Features
+    labels: Tensor
+    units: Tensor  # cases of one patient share a unit
+    device: torch.device
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, name: str, rows: Tensor | slice = slice(None)) -> Tensor:
+        return self.features[name][rows].to(self.device)
+
+    def truth(self, rows: Tensor | slice = slice(None)) -> Tensor:
+        return self.labels[rows].to(self.device)
+
+    def batches(self, size: int = 64) -> list[Features]:
+        return [_Batch(self, rows) for rows in torch.arange(len(self)).split(size)]
+
+    @torch.no_grad()
+    def map(self, function: Callable[[Features], Tensor]) -> Tensor:
+        return torch.cat([function(batch) for batch in self.batches()])
+
+
+class _Batch(dict[str, Tensor]):
+    """Loads a feature when it is first asked for, since most functions read few of them."""
+
+    def __init__(self, examples: Examples, rows: Tensor) -> None:
+        self.examples, self.rows = examples, rows
+
+    def __missing__(self, name: str) -> Tensor:
+        return self.examples.take(name, self.rows)
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a method is given to learn from, and where it records how that went."""
+
+    fit: Examples
+    tune: Examples  # for early stopping, weights and temperatures
+    workspace: Path  # outlives an interrupted run, for what is too large to hold or redo
+    curves: list[Curve] = field(default_factory=list)
+
+
+def optimise(
+    name: str,
+    network: nn.Module,
+    recipe: Recipe,
+    loss: Loss,
+    count: int,
+    held_out_loss: Callable[[], Tensor],
+) -> Curve:
+    """Minimise `loss` over `count` cases, and leave `network` at its best held-out epoch."""
+    optimiser = _optimiser(network.parameters(), recipe)
+    batches = max(math.ceil(count / recipe.batch_size), recipe.least_batches)
+    batches = min(batches, max(count // 2, 1))  # batch norm needs two cases
+    train: list[float] = []
+    held_out: list[float] = []
+    best, best_epoch, best_state = _measure(network, held_out_loss), -1, _state(network)
+    for epoch in range(recipe.epochs):
+        network.train()
+        for group in optimiser.param_groups:
+            group["lr"] = recipe.learning_rate * (1 + math.cos(math.pi * epoch / recipe.epochs)) / 2
+        total = 0.0
+        for rows in torch.randperm(count).tensor_split(batches):
+            value = loss(rows)
+            value.backward()
+            optimiser.step()
+            optimiser.zero_grad()
+            total += value.item() / batches
+        if not math.isfinite(total):
+            raise DubitoError(f"Training the {name} diverged. Lower its learning_rate.")
+        train.append(total)
+        held_out.append(_measure(network, held_out_loss))
+        if held_out[-1] < best or not recipe.patience:
+            best, best_epoch = held_out[-1], epoch
+            for key, tensor in network.state_dict().items():
+                best_state[key].copy_(tensor)
+        elif epoch - best_epoch >= recipe.patience:
+            break
+    network.load_state_dict(best_state)
+    return Curve(name=name, train=train, held_out=held_out)
+
+
+def _optimiser(parameters: Iterable[nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
+    rate, decay = recipe.learning_rate, recipe.weight_decay
+    if recipe.optimiser == "rmsprop":
+        return torch.optim.RMSprop(parameters, rate, alpha=0.9, weight_decay=decay)
+    return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
+
+
+@torch.no_grad()
+def _measure(network: nn.Module, held_out_loss: Callable[[], Tensor]) -> float:
+    """Every epoch is measured on the same noise, so that a change in the loss is a real one."""
+    network.eval()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return held_out_loss().item()
+
+
+def _state(network: nn.Module) -> dict[str, Tensor]:
+    return {key: tensor.clone() for key, tensor in network.state_dict().items()}

@@ -1,0 +1,108 @@
+"""LaDiNE: a mapping and a corrective diffusion on each shallow block, in a nested ensemble."""
+
+from dataclasses import replace
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from dubito.encoders.base import Encoder
+from dubito.encoders.features import Features
+from dubito.encoders.taps import Tap, View
+from dubito.methods import nested
+from dubito.methods.appendix import AppendixOptions, NoisePredictor, WideMapping
+from dubito.methods.base import Blueprint, Method, shallow_blocks
+from dubito.methods.corrector import Corrector, CorrectorOptions
+from dubito.methods.fitting import Lesson
+from dubito.methods.mappings import Mapping, MappingOptions
+from dubito.methods.sampler import Sampler, SamplerOptions
+from dubito.support.frozen import Frozen
+from dubito.support.progress import progress
+from dubito.uncertainty.samples import Samples, equal_weights
+
+_CODE_THUMBNAIL = 14
+
+
+class Ladine(Method):
+    class Options(Frozen):
+        blocks: PositiveInt = 5
+        project_code: bool = False  # diffuse toward z plus a projection of e(x), as Eq. 11 reads
+        mapping: MappingOptions = MappingOptions()
+        denoiser: CorrectorOptions = CorrectorOptions()
+        sampler: SamplerOptions = SamplerOptions()
+        appendix: AppendixOptions | None = None  # the paper's networks, in place of the two above
+
+    usual_temperature = nested.USUAL_IOTA
+
+    @classmethod
+    def plan(cls, encoder: Encoder, options: Options, finetuned: bool) -> list[Tap]:
+        """Each block's tokens, and last the input of the image code e(x)."""
+        blocks = shallow_blocks(encoder, options.blocks, "ladine")
+        summaries = [Tap(form="summary", block=block) for block in blocks]
+        if options.appendix is None:
+            return [*summaries, Tap(form="thumbnail", view=View(scale=_CODE_THUMBNAIL))]
+        # The summaries then serve only to score typicality.
+        return [*summaries, *(Tap(form="tokens", block=b) for b in blocks), Tap(form="pixels")]
+
+    def __init__(self, blueprint: Blueprint, options: Options) -> None:
+        super().__init__(blueprint, options)
+        self.mappings, self.denoisers = nn.ModuleList(), nn.ModuleList()
+        classes, code, appendix = blueprint.classes, blueprint.taps[-1], options.appendix
+        for tap in blueprint.taps:
+            shape = (tap.name, blueprint.width(tap), classes)
+            if appendix is None and tap.form == "summary":
+                inputs = {code.name: blueprint.width(code)}
+                self.mappings.append(Mapping(*shape, options.mapping))
+                self.denoisers.append(
+                    Corrector(inputs, classes, options.denoiser, options.project_code)
+                )
+            elif appendix is not None and tap.form == "tokens":
+                self.mappings.append(WideMapping(*shape, appendix))
+                self.denoisers.append(
+                    NoisePredictor(
+                        code.name, blueprint.width(code), classes, appendix, options.project_code
+                    )
+                )
+        self.sampler = Sampler(len(self.mappings), classes, options.sampler)
+
+    def learn(self, lesson: Lesson) -> None:
+        with progress("Fitting members", len(self.mappings), "member") as bar:
+            for block, (mapping, denoiser) in enumerate(self._members(), 1):
+                z_logits = mapping.fit(lesson)
+                denoiser.fit(f"denoiser {block}", z_logits, lesson.tune.map(mapping), lesson)
+                bar.update()
+
+    def sample(self, features: Features) -> Samples:
+        if self.options.appendix is None:
+            corrected = [d(mapping(features), features) for mapping, d in self._members()]
+            logits, m = (torch.stack(part, 1) for part in zip(*corrected, strict=True))
+            draws = self.sampler.exactly(logits, m)
+        else:
+            logits = self.mapping_logits(features)
+            draws = self._sample_predicting_noise(logits, features)
+        return Samples(draws, draws.mean(2), logits, equal_weights(logits))
+
+    def mapping_logits(self, features: Features) -> Tensor:
+        """What the mappings say before any diffusion (N, K, C)."""
+        return torch.stack([mapping(features) for mapping in self.mappings], 1)
+
+    def temper(self, samples: Samples, temperature: float | Tensor) -> Samples:
+        probabilities = nested.member_probabilities(samples.draws, temperature)
+        return replace(samples, probabilities=probabilities)
+
+    def label(self, samples: Samples) -> Tensor:
+        if self.options.appendix is None:
+            return super().label(samples)
+        return nested.nested_ensemble(samples.draws, nested.count_votes, nested.majority)
+
+    def _members(self) -> zip:
+        return zip(self.mappings, self.denoisers, strict=True)
+
+    def _sample_predicting_noise(self, logits: Tensor, features: Features) -> Tensor:
+        conditioned = [d.condition(logits[:, k], features) for k, d in enumerate(self.denoisers)]
+        denoisers, means = zip(*conditioned, strict=True)
+
+        def denoise(y_t: Tensor, t: int) -> Tensor:
+            return torch.stack([each(y_t[:, k], t) for k, each in enumerate(denoisers)], 1)
+
+        return self.sampler(denoise, torch.stack(means, 1))

@@ -1,0 +1,84 @@
+"""MC-dropout (Gal and Ghahramani 2016): encode once, then many passes of a stochastic head."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dubito.encoders.features import Features
+from dubito.encoders.taps import FINAL
+from dubito.methods.base import Blueprint, Method
+from dubito.methods.fitting import Lesson, Recipe, optimise
+from dubito.methods.layers import Standardise, losses
+from dubito.methods.noise import dropout_masks
+from dubito.support.frozen import Frozen
+from dubito.uncertainty.samples import Samples
+
+Rate = Annotated[float, Field(ge=0, lt=1)]
+
+
+class DenseHead(nn.Module):
+    """Three dense layers with dropout between them, from (N, I) to (N, passes, O).
+
+    Training takes one pass with fresh masks. Prediction takes all passes with the saved masks, and
+    computes the first layer once, since no dropout comes before it.
+    """
+
+    first_masks: Tensor
+    second_masks: Tensor
+
+    def __init__(
+        self, inputs: int, hidden: tuple[int, int], outputs: int, rate: float, passes: int
+    ) -> None:
+        super().__init__()
+        self.rate = rate
+        self.standardise = Standardise(inputs)
+        self.first = nn.Linear(inputs, hidden[0])
+        self.second = nn.Linear(*hidden)
+        self.third = nn.Linear(hidden[1], outputs)
+        passes = passes if rate else 1
+        self.register_buffer("first_masks", dropout_masks(passes, hidden[0], rate))
+        self.register_buffer("second_masks", dropout_masks(passes, hidden[1], rate))
+
+    def forward(self, features: Tensor) -> Tensor:
+        x = self.first(self.standardise(features)).relu().unsqueeze(1)
+        x = self.second(self._drop(x, self.first_masks)).relu()
+        return self.third(self._drop(x, self.second_masks))
+
+    def _drop(self, x: Tensor, masks: Tensor) -> Tensor:
+        return F.dropout(x, self.rate) if self.training else x * masks
+
+
+class McDropout(Method):
+    class Options(Frozen):
+        dropout: Rate = 0.5
+        passes: PositiveInt = 100
+        hidden: tuple[PositiveInt, PositiveInt] = (256, 128)
+        recipe: Recipe = Recipe()
+
+    def __init__(self, blueprint: Blueprint, options: Options) -> None:
+        super().__init__(blueprint, options)
+        self.head = DenseHead(
+            blueprint.width(FINAL),
+            options.hidden,
+            blueprint.classes,
+            options.dropout,
+            options.passes,
+        )
+
+    def learn(self, lesson: Lesson) -> None:
+        fit, tune = lesson.fit, lesson.tune
+        self.head.standardise.fit(fit.take(FINAL.name))
+        curve = optimise(
+            "dropout head",
+            self.head,
+            self.options.recipe,
+            lambda rows: losses(self.head(fit.take(FINAL.name, rows)), fit.truth(rows)).mean(),
+            len(fit),
+            lambda: F.nll_loss(tune.map(lambda x: self.sample(x).smooth_log_mixture), tune.truth()),
+        )
+        lesson.curves.append(curve)
+
+    def sample(self, features: Features) -> Samples:
+        return Samples.from_logits(self.head(features[FINAL.name]))

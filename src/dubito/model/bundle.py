@@ -1,0 +1,152 @@
+"""A model's folder: checksummed safetensors files and the JSON that lists them.
+
+Tensor files are named by their content and `model.json` is replaced last, in one step. A reader
+therefore sees the old model or the new one, whenever the writer is stopped.
+"""
+
+import hashlib
+import json
+import re
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from dubito.support.errors import DubitoError, ModelFileError
+from dubito.support.files import flush_to_disk, write_text
+
+FORMAT_VERSION = 1
+MANIFEST = "model.json"
+
+_SHARD_BYTES = 2**30
+_SHARD_NAME = re.compile(r"tensors-[0-9a-f]{16}\.safetensors")
+
+Value = TypeVar("Value")
+
+
+def check_destination(folder: Path, force: bool) -> None:
+    """Refuse a place where saving would lose something, or could not work."""
+    if (folder / MANIFEST).exists():
+        if not force:
+            raise DubitoError(f"{folder} already holds a model. Replace it with --force.")
+    elif folder.is_dir():
+        if any(not _is_ours(file) and file.name[0] != "." for file in folder.iterdir()):
+            raise DubitoError(f"{folder} holds other files. Save the model to a new folder.")
+    elif not (
+        nearest := next(p for p in [folder, *folder.absolute().parents] if p.exists())
+    ).is_dir():
+        raise DubitoError(f"{nearest} is a file, and a model is a folder. Choose another place.")
+
+
+def write_bundle(folder: Path, record: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
+    is_new = not folder.exists()
+    target = (
+        folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.partial") if is_new else folder
+    )
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        files = dict(_write_shard(target, shard) for shard in _shards(tensors))
+        manifest = {"format_version": FORMAT_VERSION, **record, "files": files}
+        manifest["checksum"] = _checksum(manifest)
+        write_text(target / MANIFEST, json.dumps(manifest, indent=1) + "\n")
+        if is_new:
+            target.rename(folder)
+    except (OSError, SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise DubitoError(f"Cannot save the model to {folder}: {cause}.") from None
+    finally:
+        if is_new:
+            shutil.rmtree(target, ignore_errors=True)
+        else:
+            _remove_unlisted(folder)
+
+
+def read_bundle(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The record, and tensors that are mapped from disk."""
+    manifest = _read_manifest(folder)
+    tensors: dict[str, Tensor] = {}
+    for name, checksum in manifest.pop("files").items():
+        if not _SHARD_NAME.fullmatch(name) or not (folder / name).is_file():
+            raise damaged(folder, f"{name} is missing")
+        if _file_checksum(folder / name) != checksum:
+            raise damaged(folder, f"{name} does not match its checksum")
+        tensors |= load_file(folder / name)
+    del manifest["format_version"]
+    return manifest, tensors
+
+
+def damaged(folder: Path, cause: str) -> ModelFileError:
+    return ModelFileError(f"The model {folder} is damaged: {cause}. Copy or train it again.")
+
+
+def under(prefix: str, named: Mapping[str, Value]) -> dict[str, Value]:
+    return {key.removeprefix(prefix): x for key, x in named.items() if key.startswith(prefix)}
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    if not (folder / MANIFEST).is_file():
+        cause = f"it has no {MANIFEST}" if folder.exists() else "there is no such folder"
+        raise ModelFileError(f"{folder} is not a model: {cause}. Give what `dubito train` saved.")
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        version = int(manifest["format_version"])
+    except (ValueError, KeyError, TypeError):
+        raise damaged(folder, f"{MANIFEST} is not a model's JSON") from None
+    if version > FORMAT_VERSION:
+        raise ModelFileError(
+            f"The model {folder} has format version {version}, which is newer than this Dubito "
+            f"reads ({FORMAT_VERSION}). Upgrade Dubito."
+        )
+    if manifest.pop("checksum", None) != _checksum(manifest):
+        raise damaged(folder, f"{MANIFEST} has changed since it was saved")
+    return manifest
+
+
+def _shards(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
+    shard: dict[str, Tensor] = {}
+    for name, tensor in tensors.items():
+        if shard and sum(each.nbytes for each in shard.values()) + tensor.nbytes > _SHARD_BYTES:
+            yield shard
+            shard = {}
+        # safetensors refuses tensors that share memory, which no huge one does.
+        copy = tensor.nbytes < _SHARD_BYTES
+        shard[name] = tensor.detach().to("cpu", copy=copy).contiguous()
+    yield shard
+
+
+def _write_shard(folder: Path, tensors: dict[str, Tensor]) -> tuple[str, str]:
+    scratch = folder / f"tensors-{secrets.token_hex(8)}.safetensors"
+    scratch.touch()
+    mode = scratch.stat().st_mode  # safetensors would leave the file readable by its owner alone
+    save_file(tensors, scratch)
+    scratch.chmod(mode)
+    flush_to_disk(scratch)
+    checksum = _file_checksum(scratch)
+    return scratch.replace(folder / f"tensors-{checksum[:16]}.safetensors").name, checksum
+
+
+def _remove_unlisted(folder: Path) -> None:
+    with suppress(OSError, ModelFileError):
+        listed = _read_manifest(folder)["files"] if (folder / MANIFEST).exists() else {}
+        for file in folder.iterdir():
+            if _is_ours(file) and file.name not in listed:
+                file.unlink()
+
+
+def _is_ours(file: Path) -> bool:
+    return bool(_SHARD_NAME.fullmatch(file.name))
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
+
+
+def _file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

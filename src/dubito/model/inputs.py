@@ -1,0 +1,55 @@
+"""From whatever a caller has, to named sources, to batches of pixels."""
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dubito.data.files import find_inputs
+from dubito.data.images import ImageSource, load_pixels
+from dubito.support.errors import DubitoError, UnreadableImageError
+
+Inputs = ImageSource | Iterable[ImageSource]
+
+
+def list_inputs(inputs: Inputs) -> tuple[list[str], list[Any]]:
+    """Names and sources in input order, with folders expanded. An array is named by its place."""
+    is_one_array = isinstance(inputs, np.ndarray) and inputs.ndim < 4
+    is_one = is_one_array or isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
+    names: list[str] = []
+    sources: list[Any] = []
+    for item in [inputs] if is_one else inputs:  # type: ignore[union-attr]
+        if isinstance(item, str | os.PathLike):
+            paths = [str(path) for path in find_inputs([item])]
+            names += paths
+            sources += paths
+        else:
+            names.append(f"image {len(names)}")
+            sources.append(item)
+    if not sources:
+        raise DubitoError("There are no images among the inputs. Give image files or their folder.")
+    return names, sources
+
+
+def load_batch(sources: Sequence[ImageSource], size: int) -> tuple[Tensor, list[str | None]]:
+    """Pixels (N, 3, size, size), and the cause for each that is unreadable and left black."""
+    pixels = torch.zeros(len(sources), 3, size, size)
+    causes: list[str | None] = [None] * len(sources)
+    for row, source in enumerate(sources):
+        try:
+            pixels[row] = torch.from_numpy(load_pixels(source, size)).permute(2, 0, 1)
+        except UnreadableImageError as error:
+            causes[row] = error.cause
+    return pixels, causes
+
+
+def load_checked(sources: Sequence[ImageSource], size: int) -> Tensor:
+    """Pixels of sources that were readable a moment ago, and that training depends on."""
+    pixels, causes = load_batch(sources, size)
+    for source, cause in zip(sources, causes, strict=True):
+        if cause is not None:
+            raise DubitoError(f"{source!s} changed during training: {cause}. Run it again.")
+    return pixels

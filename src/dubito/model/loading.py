@@ -1,0 +1,53 @@
+"""Opening a saved model, with no download and no code from the file."""
+
+import os
+from pathlib import Path
+
+import torch
+from pydantic import ValidationError
+from torch import nn
+
+from dubito.encoders.features import Extractor
+from dubito.encoders.loading import rebuild_encoder
+from dubito.methods.registry import method_named
+from dubito.model.bundle import read_bundle, under
+from dubito.model.memory import Memory
+from dubito.model.model import Model
+from dubito.model.predictor import Predictor
+from dubito.model.record import Record
+from dubito.support.devices import pick_device
+from dubito.support.errors import ModelFileError
+
+
+def load(
+    path: str | os.PathLike,
+    *,
+    device: str | torch.device | None = None,
+    encoder: nn.Module | None = None,
+) -> Model:
+    """Open a model's folder. One trained on your own module needs that `encoder` again."""
+    folder, where = Path(path).expanduser(), pick_device(device)
+    manifest, tensors = read_bundle(folder)
+    try:
+        record = Record.model_validate(manifest)
+        with torch.random.fork_rng(devices=[]):  # building a network draws from the caller's stream
+            encoders = [
+                rebuild_encoder(spec, under(f"encoder.{index}.", tensors), encoder)
+                for index, spec in enumerate(record.encoders)
+            ]
+            settings = record.settings
+            method = method_named(settings.method)(record.blueprint, settings.method_options())
+        method.load_state_dict(under("method.", tensors), assign=True)
+    except (ValidationError, RuntimeError, KeyError) as error:
+        cause = " ".join(str(error).split())[:300]
+        remedy = "the module that it was trained with" if encoder else "the versions in model.json"
+        raise ModelFileError(
+            f"The model {folder} cannot be rebuilt: {cause}. Use {remedy}."
+        ) from error
+    predictor = Predictor(Extractor(encoders), method).eval().requires_grad_(False).to(where)
+    memory = Memory.from_arrays({k: x.numpy().copy() for k, x in under("memory.", tensors).items()})
+    if record.settings.tiling is not None:
+        from dubito.model.slides.model import SlideModel
+
+        return SlideModel(predictor, record, memory)
+    return Model(predictor, record, memory)

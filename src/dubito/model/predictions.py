@@ -1,0 +1,124 @@
+"""A model's answers, one for each input, and the table that they make."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from dubito.decision.evidence import Evidence
+from dubito.model.predictor import Assessment
+from dubito.uncertainty import measures
+from dubito.uncertainty.samples import Samples
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+UNREADABLE = "unreadable"
+SET_SEPARATOR = "|"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Predictions:
+    """In input order. An input with no score keeps its place, with NaN for every number."""
+
+    classes: tuple[str, ...]
+    paths: list[str]
+    assessment: Assessment
+    accepted: np.ndarray  # (N,) bool
+    reasons: list[str]  # empty where accepted
+    sets: np.ndarray  # (N, C) bool
+    extra: dict[str, list[Any]] = field(default_factory=dict)  # further columns, such as `tiles`
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Predictions"]) -> "Predictions":
+        return cls(
+            parts[0].classes,
+            list(chain.from_iterable(part.paths for part in parts)),
+            Assessment.concatenate([part.assessment for part in parts]),
+            np.concatenate([part.accepted for part in parts]),
+            list(chain.from_iterable(part.reasons for part in parts)),
+            np.concatenate([part.sets for part in parts]),
+            {name: [x for part in parts for x in part.extra[name]] for name in parts[0].extra},
+        )
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __repr__(self) -> str:
+        return f"<Predictions: {len(self):,} cases, {self.accepted.sum():,} accepted>"
+
+    @property
+    def samples(self) -> Samples:
+        return self.assessment.samples
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """(N, C), in the order of `classes`."""
+        return self.evidence.probabilities
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return self.assessment.evidence()
+
+    @property
+    def unreadable(self) -> np.ndarray:
+        return np.array([reason.startswith(UNREADABLE) for reason in self.reasons])
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One dictionary for each input, ready for JSON: what is not known is None."""
+        columns = self._columns()
+        return [
+            {name: _none_for_nan(value) for name, value in zip(columns, row, strict=True)}
+            for row in zip(*columns.values(), strict=True)
+        ]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self._columns())
+
+    def _columns(self) -> dict[str, list[Any]]:
+        predicted, probabilities = self.evidence.predicted, self.probabilities
+        members = [
+            [c for c, held in zip(self.classes, row, strict=True) if held] for row in self.sets
+        ]
+        return {
+            "path": self.paths,
+            "status": ["error" if failed else "ok" for failed in self.unreadable],
+            "prediction": [self.classes[index] if index >= 0 else None for index in predicted],
+            "confidence": probabilities[np.arange(len(self)), predicted].tolist(),
+            **{f"p_{c}": probabilities[:, i].tolist() for i, c in enumerate(self.classes)},
+            **self._uncertainty(),
+            "decision": ["accept" if accepted else "refer" for accepted in self.accepted],
+            "reason": self.reasons,
+            "prediction_set": [SET_SEPARATOR.join(names) or None for names in members],
+            **self.extra,
+        }
+
+    def _uncertainty(self) -> dict[str, list[float]]:
+        samples, predicted = self.samples.map(Tensor.double), self.assessment.predicted
+        _, members, draws, _ = samples.draws.shape
+        several, chosen = members * draws > 1, predicted.clamp_min(0)[:, None]
+        values = {
+            "entropy": measures.predictive_entropy(samples),
+            "mutual_information": measures.mutual_information(samples) if members > 1 else None,
+            "variation_ratio": measures.variation_ratio(samples) if several else None,
+            "aleatoric": measures.aleatoric(samples),
+            "piw": measures.prediction_interval_width(samples).gather(1, chosen)
+            if several
+            else None,
+            "pv": measures.prediction_variance(samples).gather(1, chosen) if several else None,
+        }
+        if samples.logit_variance is not None:
+            values["logit_variance"] = samples.logit_variance
+        empty = [math.nan] * len(self)
+        return {name: empty if x is None else x.flatten().tolist() for name, x in values.items()}
+
+
+def _none_for_nan(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

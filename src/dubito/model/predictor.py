@@ -1,0 +1,94 @@
+"""The network as deployed: pixels to features, and features to `Samples`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dubito.decision.evidence import Evidence
+from dubito.encoders.cache import FeatureCache
+from dubito.encoders.features import Extractor, Features
+from dubito.encoders.taps import FINAL
+from dubito.methods.base import Method
+from dubito.uncertainty.samples import Samples
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What a predictor makes of N cases, on the CPU. A case with no score is NaN throughout."""
+
+    samples: Samples
+    predicted: Tensor  # (N,) class indices, -1 where there is no score
+    atypicality: Tensor  # (N,)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Assessment"]) -> "Assessment":
+        return cls(
+            Samples.concatenate([part.samples for part in parts]),
+            torch.cat([part.predicted for part in parts]),
+            torch.cat([part.atypicality for part in parts]),
+        )
+
+    def __getitem__(self, cases: slice | Tensor | list[int]) -> "Assessment":
+        return Assessment(self.samples[cases], self.predicted[cases], self.atypicality[cases])
+
+    def without(self, cases: Tensor) -> "Assessment":
+        """The same, less the scores of the cases in a mask."""
+
+        def blank(values: Tensor) -> Tensor:
+            return values.masked_fill(cases.view(-1, *[1] * (values.ndim - 1)), torch.nan)
+
+        predicted = self.predicted.masked_fill(cases, -1)
+        return Assessment(self.samples.map(blank), predicted, blank(self.atypicality))
+
+    def evidence(self) -> Evidence:
+        samples = self.samples.map(Tensor.double)
+        smooth = samples.smooth_log_mixture.exp()
+        # Summing the other classes keeps doubts that one minus a confidence would round to zero.
+        others = 1 - F.one_hot(self.predicted.clamp_min(0), smooth.shape[1])
+        return Evidence(
+            probabilities=F.normalize(samples.mixture, p=1).numpy(),
+            predicted=self.predicted.numpy(),
+            doubt=(smooth * others).sum(1).numpy(),
+            atypicality=self.atypicality.double().numpy(),
+        )
+
+
+class Predictor(nn.Module):
+    """Differentiable in its 0..1 pixels (N, 3, size, size), so attacks meet what is deployed."""
+
+    def __init__(self, extractor: Extractor, method: Method) -> None:
+        super().__init__()
+        self.extractor, self.method = extractor, method
+
+    @property
+    def size(self) -> int:
+        return self.extractor.size
+
+    @property
+    def device(self) -> torch.device:
+        return self.extractor.device
+
+    def features(self, pixels: Tensor, cache: FeatureCache | None = None) -> Features:
+        taps = self.method.blueprint.taps
+        if cache is None:
+            return self.extractor(pixels.to(self.device), taps)
+        return self.extractor.cached(pixels.cpu(), taps, cache)
+
+    def forward(self, pixels: Tensor) -> Samples:
+        return self.method(self.features(pixels))
+
+    def backbone_logits(self, pixels: Tensor) -> Tensor:
+        """The encoder's own linear head (N, C), which the transfer threat attacks."""
+        embedding = self.extractor(pixels.to(self.device), [FINAL])[FINAL.name]
+        return self.method.backbone(embedding)[:, 0]
+
+    @torch.no_grad()
+    def assess(self, pixels: Tensor, cache: FeatureCache | None = None) -> Assessment:
+        features = self.features(pixels, cache)
+        samples = self.method(features).map(Tensor.cpu)
+        return Assessment(
+            samples, self.method.label(samples), self.method.typicality(features).cpu()
+        )

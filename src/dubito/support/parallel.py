@@ -1,0 +1,97 @@
+"""Spreading batches over threads, processes and machines, with results in their first order."""
+
+import atexit
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from dubito.support.launch import process_count, process_rank
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 8
+
+
+def spread(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+    """Map `work` over `jobs`. Under a launcher, each process does a share and sees all results."""
+    count = process_count()
+    if count == 1:
+        yield from threaded(work, jobs)
+        return
+    mine = threaded(work, jobs[process_rank() :: count])
+    for start in range(0, len(jobs), count):
+        yield from gather(next(mine, None))[: len(jobs) - start]
+
+
+def threaded(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+    """Map on this process's cores, a few jobs ahead of the consumer.
+
+    One batch to a core is faster than all cores on one batch: no core waits for another at each
+    small operation, and decoding overlaps encoding.
+    """
+    cores = torch.get_num_threads()
+    workers = min(cores, _MOST_THREADS, len(jobs))
+    if workers <= 1:
+        yield from map(work, jobs)
+        return
+    pool = ThreadPoolExecutor(workers, initializer=_use_cores, initargs=(cores // workers,))
+    pending: deque[Future[Result]] = deque()
+    try:
+        for job in jobs:
+            pending.append(pool.submit(work, job))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)  # new threads inherit the last value set by any thread
+
+
+def batches(count: int, size: int) -> list[range]:
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def gather(value: Any) -> list[Any]:
+    """Every process's value, by rank. It also makes the processes wait for one another."""
+    if process_count() == 1:
+        return [value]
+    join_processes()
+    values = [None] * process_count()
+    distributed.all_gather_object(values, value)
+    return values
+
+
+def share(value: Result) -> Result:
+    """The main process's value, in every process."""
+    box = [value]
+    if process_count() > 1:
+        join_processes()
+        distributed.broadcast_object_list(box, device=torch.device("cpu"))
+    return box[0]
+
+
+def share_weights(module: torch.nn.Module) -> None:
+    """Give every process the main one's weights, without a second copy of them."""
+    if process_count() > 1:
+        join_processes()
+        for tensor in module.state_dict().values():
+            distributed.broadcast(tensor, 0)
+
+
+def join_processes() -> None:
+    if not distributed.is_initialized():
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        distributed.init_process_group(backend, timeout=timedelta(hours=6))
+        atexit.register(distributed.destroy_process_group)
+
+
+def _use_cores(count: int) -> None:
+    torch.get_num_threads()  # torch sets a thread's default on first use, over any earlier choice
+    torch.set_num_threads(count)
