@@ -80,10 +80,13 @@ def _print_counts(inspection: "Inspection") -> None:
     dataset = inspection.dataset
     _say(
         f"{dataset.root}: {len(dataset.cases):,} images; {len(dataset.unreadable):,} unreadable; "
-        f"{len(dataset.skipped):,} other files skipped"
+        f"{len(dataset.skipped):,} skipped as not images"
     )
     if dataset.cases:
-        Console(markup=False, emoji=False, highlight=False).print(_count_table(inspection))
+        console = Console(markup=False, emoji=False, highlight=False)
+        with console.capture() as capture:
+            console.print(_count_table(inspection))
+        _echo(capture.get().rstrip() + "\n")
 
 
 def _count_table(inspection: "Inspection") -> "Table":
@@ -126,4 +129,9 @@ def _print_problems(inspection: "Inspection") -> None:
 
 
 def _say(line: str, err: bool = False) -> None:
-    typer.echo(printable(line).replace("\n", "\\n"), err=err)
+    _echo(printable(line).replace("\n", "\\n"), err)
+
+
+def _echo(text: str, err: bool = False) -> None:
+    encoding = sys.stdout.encoding or "utf-8"  # which may lack the script of a class's name
+    typer.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)

@@ -60,6 +60,10 @@ class Columns:
     label_guessed: bool
 
     @property
+    def has_labels(self) -> bool:
+        return self.label is not None or bool(self.one_hot)
+
+    @property
     def others(self) -> list[int]:
         taken = {self.image, self.label, self.group, self.split, *self.one_hot}
         return [i for i, name in enumerate(self.names) if name and i not in taken]
@@ -120,7 +124,7 @@ def find_columns(
     spare = [i for i in spare if names[i]]
     if label is None and spare and not (one_hot := _one_hot(names, rows, spare)):
         label = _only(names, spare, "label")
-    guessed = label is not None and "label" not in chosen
+    guessed = "label" not in chosen and not one_hot
     return Columns(
         names, chosen["image"], label, one_hot, chosen.get("group"), chosen.get("split"), guessed
     )

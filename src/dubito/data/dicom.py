@@ -10,7 +10,7 @@ from pydicom import uid
 from pydicom.pixels import apply_color_lut, pixel_array
 
 from dubito.data import formats
-from dubito.data.dicom_greyscale import render_greyscale
+from dubito.data.dicom_greyscale import look_up, render_greyscale
 from dubito.data.isolated import decode_in_child
 
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
@@ -55,7 +55,9 @@ def _check_header(header: pydicom.Dataset) -> None:
     if not header.get("Rows") or not header.get("Columns"):
         kind = getattr(sop_class, "name", "no known class")
         raise formats.Refusal(f"DICOM with no pixel data ({kind}): not an image, or truncated")
-    frames = int(header.get("NumberOfFrames") or 1)
+    frames = header.get("NumberOfFrames") or 1
+    if not isinstance(frames, int):
+        raise formats.Refusal(f"damaged: its number of frames is '{frames}'")
     if frames > 1:
         raise formats.multi_frame(frames)
     formats.check_size(header.Columns, header.Rows)
@@ -72,6 +74,8 @@ def _stored_values(dataset: pydicom.FileDataset, file: BinaryIO) -> np.ndarray:
         return pixel_array(dataset)
     if syntax in _SAFE_PLUGINS:
         return pixel_array(dataset, decoding_plugin=_SAFE_PLUGINS[syntax])
+    if syntax in uid.JPEGLSTransferSyntaxes:  # its decoder takes ten seconds to find this out
+        formats.check_jpeg_ends(dataset.PixelData)
     plugin = _native_plugin(syntax, dataset)
     file.seek(0)
     return decode_in_child(file.read(), plugin)
@@ -93,7 +97,14 @@ def _native_plugin(syntax: uid.UID, dataset: pydicom.Dataset) -> str:
 
 
 def _render_palette(stored: np.ndarray, dataset: pydicom.Dataset) -> np.ndarray:
-    colours = apply_color_lut(stored, dataset)[..., :3]
-    # Some writers put 8-bit entries in 16-bit words.
-    eight_bit = dataset.RedPaletteColorLookupTableDescriptor[2] == 8 and colours.max() <= 255
+    descriptor = dataset.RedPaletteColorLookupTableDescriptor
+    if "RedPaletteColorLookupTableData" in dataset:  # pydicom takes big-endian ones for little
+        tables = (
+            dataset[f"{c}PaletteColorLookupTableData"].value for c in ("Red", "Green", "Blue")
+        )
+        colours = np.dstack([look_up(stored, descriptor, table, dataset) for table in tables])
+    else:  # a segmented palette
+        colours = apply_color_lut(stored, dataset)[..., :3]
+    # Some writers declare 8-bit entries and fill 16 bits.
+    eight_bit = descriptor[2] == 8 and colours.max() <= 255
     return np.divide(colours, 255 if eight_bit else 65535, dtype=np.float32)

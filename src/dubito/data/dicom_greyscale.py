@@ -34,6 +34,26 @@ def window(values: np.ndarray, centre: float, width: float, function: str) -> np
     return ((values - centre) / width + 0.5).clip(0, 1)
 
 
+def look_up(
+    values: np.ndarray, descriptor: Sequence[int], data: bytes | Sequence[int], dataset: Dataset
+) -> np.ndarray:
+    """A lookup table's entries for `values`, held at both ends."""
+    count, first = descriptor[0] % 65536 or 65536, descriptor[1]
+    if first >= 32768 and (dataset.get("PixelRepresentation") == 1 or values.min() < 0):
+        first -= 65536
+    entries = _entries(data, count, dataset)
+    if len(entries) < count:
+        raise Refusal("DICOM whose lookup table is shorter than it declares")
+    return entries[(np.rint(values.astype(np.float64)) - first).clip(0, count - 1).astype(np.intp)]
+
+
+def _entries(data: bytes | Sequence[int], count: int, dataset: Dataset) -> np.ndarray:
+    if not isinstance(data, bytes):
+        return np.atleast_1d(np.asarray(data, np.float64))
+    word = ">u2" if dataset.original_encoding[1] is False else "<u2"
+    return np.frombuffer(data, word if len(data) >= 2 * count else "u1").astype(np.float64)
+
+
 def _padding(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
     ends = [dataset.get("PixelPaddingValue"), dataset.get("PixelPaddingRangeLimit")]
     if ends[0] is None:
@@ -52,7 +72,7 @@ def _sixteen_bit(value: int | bytes, signed: bool) -> int:
 def _modality_values(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
     source = _functional_group(dataset, "PixelValueTransformationSequence")
     if tables := source.get("ModalityLUTSequence"):
-        return _look_up(stored, tables[0], dataset)[0]
+        return look_up(stored, tables[0].LUTDescriptor, tables[0].LUTData, dataset)
     slope = _number(source, "RescaleSlope") or 1.0
     return stored.astype(np.float64) * slope + (_number(source, "RescaleIntercept") or 0.0)
 
@@ -60,8 +80,11 @@ def _modality_values(stored: np.ndarray, dataset: Dataset) -> np.ndarray:
 def _values_of_interest(values: np.ndarray, padding: np.ndarray, dataset: Dataset) -> np.ndarray:
     source = _functional_group(dataset, "FrameVOILUTSequence")
     if tables := source.get("VOILUTSequence"):
-        shown, white = _look_up(values, tables[0], dataset)
-        return shown / white
+        descriptor, data = tables[0].LUTDescriptor, tables[0].LUTData
+        # Some tables hold more bits than they declare.
+        brightest = int(_entries(data, descriptor[0] % 65536 or 65536, dataset).max())
+        white = 2 ** max(descriptor[2], brightest.bit_length()) - 1
+        return look_up(values, descriptor, data, dataset) / white
     centre, width = _number(source, "WindowCenter"), _number(source, "WindowWidth")
     if centre is not None and width is not None and width > 0:
         return window(values, centre, width, source.get("VOILUTFunction") or "LINEAR")
@@ -70,23 +93,6 @@ def _values_of_interest(values: np.ndarray, padding: np.ndarray, dataset: Datase
     if dataset.get("BitsStored") == 8 and low >= 0 and high <= 255:
         low, high = 0, 255  # already made for display, and equal to its export as PNG
     return intensity.stretch(values, low, high)
-
-
-def _look_up(values: np.ndarray, table: Dataset, dataset: Dataset) -> tuple[np.ndarray, int]:
-    """The table's entries for `values`, held at both ends, and the entry that means white."""
-    count, first, bits = table.LUTDescriptor
-    count = count % 65536 or 65536
-    if first >= 32768 and (dataset.get("PixelRepresentation") == 1 or values.min() < 0):
-        first -= 65536
-    data = table.LUTData
-    if isinstance(data, bytes):
-        word = ">u2" if dataset.original_encoding[1] is False else "<u2"
-        data = np.frombuffer(data, word if len(data) >= 2 * count else "u1")
-    entries = np.atleast_1d(np.asarray(data, np.float64))[:count]
-    if len(entries) < count:
-        raise Refusal("DICOM whose lookup table is shorter than it declares")
-    indices = (np.rint(values.astype(np.float64)) - first).clip(0, count - 1).astype(np.intp)
-    return entries[indices], 2 ** max(bits, int(entries.max()).bit_length()) - 1
 
 
 def _functional_group(dataset: Dataset, name: str) -> Dataset:

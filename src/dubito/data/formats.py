@@ -44,6 +44,11 @@ def check_size(width: int, height: int) -> None:
         raise Refusal("the image has no pixels")
 
 
+def check_jpeg_ends(scans: bytes) -> None:
+    if b"\xff\xd9" not in scans:
+        raise Refusal("truncated: its JPEG data has no end marker")
+
+
 def too_large(size: str) -> Refusal:
     return Refusal(
         f"too large: {size}, over the limit of {MAX_PIXELS:,} pixels; "

@@ -77,8 +77,9 @@ def _guesses(path: Path, columns: Columns, encoding: str | None) -> Iterator[Pro
     if encoding:
         message = f"not UTF-8, so read as {encoding}; if names look wrong, save it as UTF-8"
         yield Problem(path.name, "guessed-encoding", message)
-    if columns.label_guessed and columns.label is not None:
-        message = f"labels were taken from '{columns.names[columns.label]}'; see --label-column"
+    if columns.label_guessed:
+        source = "the folders" if columns.label is None else f"'{columns.names[columns.label]}'"
+        message = f"labels were taken from {source}; --label-column NAME chooses for certain"
         yield Problem(path.name, "guessed-column", message)
 
 
@@ -116,7 +117,8 @@ class _RowReader:
             return self._leave_out(path, row, "excluded", f"its split is '{NO_ROLE}'")
         labels = self._labels(row, path)
         if not labels:
-            return self._leave_out(path, row, "no-label", f"its label is blank; {_PICK_ONE}")
+            cause = "its label is blank" if self._columns.has_labels else "there is no label column"
+            return self._leave_out(path, row, "no-label", f"{cause}; {_PICK_ONE}")
         if len(labels) > 1:
             cause = f"it has several findings, {listing(labels)}; {_PICK_ONE}"
             return self._leave_out(path, row, "several-findings", cause)
@@ -149,12 +151,11 @@ class _RowReader:
         cell = row.cells[columns.label]
         if cell and self._saved_by_dubito:  # its labels may be folder names, which hold anything
             return [cell]
-        findings = [part.strip() for part in cell.split(",")]
+        findings = _parts(cell, "[|;,]")
         # A comma can belong to a name, as in "normal, benign", unless its parts are labels too.
         if not self._label_cells.issuperset(findings):
-            findings = [cell]
-        parts = (part.strip() for finding in findings for part in re.split("[|;]", finding))
-        return list(filter(None, parts))
+            findings = _parts(cell, "[|;]")
+        return [cell] if len(findings) == 1 else findings
 
     def _case(self, row: Row, path: str, label: str) -> Case:
         columns = self._columns
@@ -176,6 +177,10 @@ class _RowReader:
 
     def _leave_out(self, path: str, row: Row, kind: str, cause: str) -> None:
         self.problems.append(Problem(path, kind, f"row {row.number} is left out: {cause}"))
+
+
+def _parts(cell: str, separators: str) -> list[str]:
+    return [part.strip() for part in re.split(separators, cell) if part.strip()]
 
 
 def _cell(row: Row, column: int | None) -> str:

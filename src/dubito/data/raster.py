@@ -17,6 +17,8 @@ _SIXTEEN_BIT_COLOUR = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 
 def read_raster(file: BinaryIO) -> np.ndarray:
     image = _open(file)
+    if image.format == "JPEG":  # a failed copy can end in zeros, which decode without complaint
+        formats.check_jpeg_ends(file.read())  # opening stops where the scans begin
     if not (deep := _SIXTEEN_BIT_COLOUR.fullmatch(_raw_mode(image))):
         return from_pillow(image)
     return intensity.from_channels(_both_bytes(file, *deep.groups()))

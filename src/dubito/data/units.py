@@ -64,7 +64,7 @@ def _duplicate_problems(twins: list[Case]) -> Iterator[Problem]:
     for case in twins[1:]:
         original = originals.setdefault(case.digest, case)
         if original is case:
-            yield Problem(case.path, "duplicate", f"a re-encoded copy of {first.path}")
+            yield Problem(case.path, "duplicate", f"a near copy of {first.path}")
         else:
             yield Problem(case.path, "duplicate", f"the same pixels as {original.path}")
         if case.label != first.label:

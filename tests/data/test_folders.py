@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from dubito.data.dataset import open_dataset
+from dubito.data.files import find_inputs
+from dubito.support.errors import DubitoError
+
+
+def places(dataset):
+    return {case.path: (case.split, case.label) for case in dataset.cases}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("train", "val", "test"), ("Training", "VALID", "Testing"), ("TRAIN", "Validation", "Test")],
+)
+@pytest.mark.parametrize("layout", ["{}/a/1.png", "archive/{}/a/1.png", "a/{}/1.png"])
+def test_split_folders_go_by_any_usual_name(make_folder, names, layout):
+    paths = [layout.format(name) for name in names]
+    expected = [("train", "a"), ("val", "a"), ("test", "a")]
+    assert places(open_dataset(make_folder(paths))) == dict(zip(paths, expected, strict=True))
+
+
+def test_junk_is_skipped_counted_and_never_a_class(make_folder):
+    junk = ["__MACOSX/a/1.png", ".ipynb_checkpoints/1.png", "a/._1.png", "a/Thumbs.db", ".DS_Store"]
+    root = make_folder(["a/1.png", "b/patient/2.png", *junk])
+    (root / "notes").mkdir()
+    (root / "notes" / "readme.txt").write_text("BMI was not recorded")
+    dataset = open_dataset(root)
+    assert places(dataset) == {"a/1.png": (None, "a"), "b/patient/2.png": (None, "b")}
+    assert (len(dataset.skipped), dataset.problems) == (6, ())
+
+
+def test_classes_stay_text_in_natural_order(make_folder):
+    classes = ("0", "1+", "2+", "10", "bénin", "NA", "None", "рак", "良性")
+    assert open_dataset(make_folder(f"{name}/1.png" for name in classes)).classes == classes
+
+
+def test_classes_are_matched_across_splits_by_name(make_folder):
+    paths = ["train/a/1.png", "train/b\u00e9/1.png", "test/be\u0301/1.png"]
+    dataset = open_dataset(make_folder(paths))
+    assert dataset.classes == ("a", "bé")
+    assert [case.label for case in dataset.cases if case.split == "test"] == ["bé"]
+
+
+def test_stray_images_and_lookalike_classes_are_reported(make_folder):
+    root = make_folder(["train/a/1.png", "test/A/1.png", "test/2.png", "extra/3.png"])
+    assert {(problem.kind, problem.path) for problem in open_dataset(root).problems} == {
+        ("no-label", "test/2.png"),
+        ("no-split", "extra/3.png"),
+        ("similar-classes", ""),
+    }
+
+
+def test_a_flat_folder_points_to_its_table(make_folder):
+    root = make_folder(["1.png", "2.png"])
+    (root / "truth.csv").write_text("image,label")
+    with pytest.raises(DubitoError, match=r"2 images but no class folders.*--labels .*truth\.csv"):
+        open_dataset(root)
+
+
+def test_inputs_keep_their_order_and_folders_open_naturally(make_folder, make_dicom):
+    root = make_folder(["10.png", "2.PNG"])
+    make_dicom(np.ones((2, 2), np.uint8), name="images/IM1")
+    found = find_inputs([root / "missing.png", root])
+    assert [path.name for path in found] == ["missing.png", "2.PNG", "10.png", "IM1"]

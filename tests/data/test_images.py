@@ -1,0 +1,201 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image, ImageOps
+
+from dubito.data.images import WholeSlideError, decode, load_pixels, pixel_digest, read_image
+from dubito.support.errors import UnreadableImageError
+
+COLOURS = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
+
+
+def saved(image, format, **options):
+    image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+    image.save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def tiff(values, **options):
+    tifffile.imwrite(file := io.BytesIO(), values, **options)
+    return file.getvalue()
+
+
+def png(width, height, colour_type, rows):
+    """A 16-bit PNG from its specification, since Pillow cannot write deep colour."""
+    header = struct.pack(">IIBBBBB", width, height, 16, colour_type, 0, 0, 0)
+    body = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in rows))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        for kind, data in [(b"IHDR", header), (b"IDAT", body), (b"IEND", b"")]
+    )
+
+
+@pytest.mark.parametrize("white", [255, 1023, 4095, 16383, 65535])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda values: saved(values, "PNG"),
+        lambda values: saved(values, "TIFF", compression="tiff_lzw"),
+        lambda values: tiff(values, byteorder=">"),
+        lambda values: tiff(values.astype(np.float32)),
+    ],
+)
+def test_deep_greyscale_is_divided_by_the_white_of_its_depth(write, white):
+    values = np.array([[3, white // 2, white - 9]], np.uint16)
+    pixels = read_image(write(values))
+    assert (pixels.dtype, pixels.shape) == (np.float32, (1, 3, 3))
+    assert_allclose(pixels, np.dstack([values / white] * 3), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda values: png(2, 1, 2, values),
+        lambda values: tiff(values, photometric="rgb"),
+        lambda values: tiff(np.moveaxis(values, 2, 0), photometric="rgb", planarconfig="separate"),
+    ],
+)
+def test_twelve_bit_colour_keeps_its_low_byte(write):
+    values = np.array([[[4095, 1, 2048], [0, 300, 77]]], np.uint16)
+    assert_allclose(read_image(write(values)), values / 4095, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (np.float32([0.1, 0.25, 0.9]), [0.1, 0.25, 0.9]),
+        (np.float64([0.001, 0.002, 0.005]), [0, 0.25, 1]),
+        (np.float32([10.5, 110.5, 410.5]), [0, 0.25, 1]),
+        (np.int16([-1000, 0, 3000]), [0, 0.25, 1]),
+    ],
+)
+def test_fractions_are_kept_and_other_scales_stretched(values, expected):
+    assert_allclose(read_image(tiff(values[None]))[0, :, 0], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_a_tiff_whose_zero_is_white_is_inverted(dtype):
+    values = np.array([[0, np.iinfo(dtype).max]], dtype)
+    assert_array_equal(read_image(tiff(values, photometric="miniswhite"))[0, :, 0], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "format", "expected"),
+    [
+        ("1", 1, "PNG", (1, 1, 1)),
+        ("L", 51, "BMP", (0.2, 0.2, 0.2)),
+        ("P", (255, 0, 51), "GIF", (1, 0, 0.2)),
+        ("LA", (0, 51), "PNG", (0.8, 0.8, 0.8)),
+        ("RGBA", (255, 0, 51, 255), "PNG", (1, 0, 0.2)),
+        ("RGBA", (255, 0, 0, 51), "TIFF", (1, 0.8, 0.8)),
+        ("RGBA", (9, 9, 9, 0), "PNG", (1, 1, 1)),
+        ("CMYK", (0, 255, 204, 0), "TIFF", (1, 0, 0.2)),
+        ("YCbCr", (51, 128, 128), "JPEG", (0.2, 0.2, 0.2)),
+        ("HSV", (0, 255, 255), None, (1, 0, 0)),
+        ("RGBX", (255, 0, 51, 0), None, (1, 0, 0.2)),
+        ("RGBa", (51, 0, 0, 51), None, (1, 0.8, 0.8)),
+        ("I", 819, None, (819 / 1023,) * 3),
+    ],
+)
+def test_pillow_modes_become_rgb_over_white(mode, colour, format, expected):
+    image = Image.new(mode, (8, 8), colour)
+    pixels = read_image(saved(image, format) if format else image)
+    assert_allclose(pixels, np.broadcast_to(expected, (8, 8, 3)), atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", Image.MODES)
+def test_no_pillow_mode_is_refused(mode):
+    assert read_image(Image.new(mode, (3, 2))).shape == (2, 3, 3)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_orientation_is_applied_once(orientation):
+    (exif := Image.Exif())[274] = orientation
+    content = saved(COLOURS, "PNG", exif=exif)
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(content)))) / 255
+    tag = [(274, "H", 1, orientation)]
+    deep = tiff(COLOURS * np.uint16(257), extratags=tag)
+    for file in (content, tiff(COLOURS, extratags=tag), deep):
+        assert_allclose(read_image(file), expected, atol=1e-7)
+    assert read_image(saved(COLOURS, "JPEG", exif=exif)).shape == expected.shape
+
+
+@pytest.mark.parametrize("name", ["scan", "scan.JPG", "scan.dcm"])
+def test_content_decides_the_format(tmp_path, name):
+    (tmp_path / name).write_bytes(saved(COLOURS, "PNG"))
+    assert_array_equal(read_image(tmp_path / name), COLOURS / np.float32(255))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "JPEG2000"])
+@pytest.mark.parametrize("kept", [0.01, 0.5, 0.9])
+@pytest.mark.filterwarnings("ignore")
+def test_a_truncated_file_is_named_and_never_padded(tmp_path, format, kept):
+    content = saved(COLOURS, format)
+    (tmp_path / "cut").write_bytes(content[: int(kept * len(content))])
+    with pytest.raises(UnreadableImageError, match=r"cut: .*(truncated|damaged)"):
+        read_image(tmp_path / "cut")
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        (b"", "empty"),
+        (b"just a note", "not a readable image"),
+        ("no/such/file.png", "No such file"),
+        (tiff(np.zeros((5, 8, 8), np.uint8)), r"multi-frame \(5 frames"),
+        (
+            saved(COLOURS, "PNG", save_all=True, append_images=[Image.new("RGB", (32, 24))]),
+            r"multi-frame \(2 frames",
+        ),
+        (tiff(np.float32([[0, np.nan]])), "NaN"),
+        (np.zeros((3, 8, 8), np.uint8), r"shape \(3, 8, 8\)"),
+        (COLOURS.astype(np.float32), "scale 0 to 1"),
+        # These headers have no pixels behind them, so decoding would say "truncated".
+        (png(9000, 8000, 0, []), "9,000 x 8,000 pixels, over the limit of 64,000,000"),
+        (png(10**6, 10**6, 0, []), "too large"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals_name_their_cause(source, cause):
+    with pytest.raises(UnreadableImageError, match=cause):
+        read_image(source)
+
+
+def test_a_jpeg_that_ends_in_zeros_is_truncated():
+    content = saved(COLOURS, "JPEG", exif=b"Exif\0\0 a thumbnail's end: \xff\xd9")
+    with pytest.raises(UnreadableImageError, match="truncated"):
+        read_image(content[:-200] + bytes(5000))
+
+
+def test_volumes_and_slides_are_refused_by_name(tmp_path):
+    (tmp_path / "brain.nii.gz").write_bytes(b"\x1f\x8b")
+    with pytest.raises(UnreadableImageError, match="a volume"):
+        read_image(tmp_path / "brain.nii.gz")
+    with pytest.raises(WholeSlideError):
+        read_image(tiff(COLOURS, tile=(16, 16), description="Aperio Image Library"))
+
+
+def test_unclipped_noise_passes_through_an_array_unchanged():
+    noisy = np.random.default_rng(0).normal(0.5, 1, (64, 64, 3)).astype(np.float32)
+    assert_array_equal(read_image(noisy), noisy)
+
+
+def test_a_model_sees_the_same_antialiased_pixels_from_a_file_and_its_array():
+    stripes = np.tile(np.uint8([0, 255]), (64, 32))
+    pixels = load_pixels(saved(stripes, "PNG"), 16)
+    assert_allclose(pixels[:, 1:-1], 0.5, atol=1e-6)
+    assert_array_equal(pixels, load_pixels(read_image(stripes), 16))
+
+
+def test_the_digest_depends_on_pixels_alone():
+    grey = COLOURS[..., 0]
+    twins = [saved(grey, "PNG"), saved(np.dstack([grey] * 3), "BMP"), tiff(grey * np.uint16(257))]
+    digests = {pixel_digest(read(twin)) for twin in twins for read in (read_image, decode)}
+    assert len(digests) == 1
+    others = [read_image(grey) + np.float32(1e-4), grey.reshape(32, 24), COLOURS]
+    assert len(digests | set(map(pixel_digest, others))) == 4
