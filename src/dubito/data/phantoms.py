@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 CLASSES = ("clear", "lesion")
+_PREFIX = "synthetic-phantom-"
 _SIDE = 224
 _Y, _X = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j].astype(np.float32)
 
@@ -15,10 +16,15 @@ def write_phantoms(folder: Path, counts: dict[str, int], seed: int = 0) -> None:
     random = np.random.default_rng(seed)
     for split, count in counts.items():
         for number in range(count):
-            path = folder / split / CLASSES[number % 2] / f"synthetic-{split}-{number:04}.png"
+            path = folder / split / CLASSES[number % 2] / f"{_PREFIX}{split}-{number:04}.png"
             path.parent.mkdir(parents=True, exist_ok=True)
             pixels = draw_phantom(random, has_lesion=number % 2 == 1)
             Image.fromarray((pixels * 255).round().astype(np.uint8)).save(path, compress_level=1)
+
+
+def is_phantom(path: str) -> bool:
+    """The name travels with the file, so every report on phantoms can call them synthetic."""
+    return Path(path).name.startswith(_PREFIX)
 
 
 def draw_phantom(random: np.random.Generator, has_lesion: bool) -> np.ndarray:

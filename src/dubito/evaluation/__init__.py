@@ -1,0 +1,1 @@
+"""Judging a model: metrics, shifts, attacks, and running them."""

@@ -1,0 +1,1 @@
+"""The files of an evaluation: its report, its table and its figures."""

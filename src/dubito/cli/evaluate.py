@@ -1,0 +1,101 @@
+"""`dubito evaluate`."""
+
+import logging
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dubito.cli import data_options as data_option
+from dubito.cli import options
+from dubito.cli.terminal import say
+from dubito.support.errors import DubitoError
+
+logger = logging.getLogger(__name__)
+
+_SHIFTS = (
+    "Degrade the images, such as noise=0.5. Also lowres, contrast, clipped-noise, blur, jpeg, "
+    "brightness, gamma, occlusion, impulse and stain. May be repeated."
+)
+_ATTACKS = "Attack the images, such as pgd=0.03. Also fgsm and apgd. May be repeated."
+_THREATS = (
+    "adaptive (default) attacks the deployed model; transfer attacks only the encoder's own head. "
+    "May be repeated."
+)
+_POSITIVE = "The class that sensitivity is for. Of two, by default the one that sounds ill."
+
+
+def _option(panel: str, metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
+
+
+def evaluate(
+    model: options.ModelFolder,
+    data: options.Data,
+    out: Annotated[
+        Path,
+        typer.Option(metavar="DIR", help="For report.html, predictions.csv and metrics.json."),
+    ],
+    device: options.Device = None,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Seeds the sample, the conditions and the intervals.")
+    ] = 0,
+    labels: data_option.Labels = None,
+    image_column: data_option.ImageColumn = None,
+    label_column: data_option.LabelColumn = None,
+    group_column: data_option.GroupColumn = None,
+    split_column: data_option.SplitColumn = None,
+    limit: Annotated[
+        int | None, _option("Data", "N", "Use a stratified sample of this many cases.")
+    ] = None,
+    shift: Annotated[list[str] | None, _option("Conditions", "NAME=LEVEL", _SHIFTS)] = None,
+    attack: Annotated[list[str] | None, _option("Conditions", "NAME=EPSILON", _ATTACKS)] = None,
+    threat: Annotated[list[str] | None, _option("Conditions", "NAME", _THREATS)] = None,
+    positive: Annotated[str | None, _option("Report", "CLASS", _POSITIVE)] = None,
+    prevalence: Annotated[
+        float | None, _option("Report", "RATE", "Give predictive values at this prevalence.")
+    ] = None,
+    anonymous: Annotated[
+        bool, _option("Report", "", "Leave out every image and identifier.", "--anonymous")
+    ] = False,
+) -> None:
+    """Judge a model on labelled images, and write a report."""
+    if threat and not attack:
+        raise DubitoError("--threat says how to attack. Add an attack, such as --attack pgd=0.03.")
+    _check_writable(out)
+    import dubito
+    from dubito.report.wording import conditions_table
+
+    evaluation = dubito.evaluate(
+        dubito.load(model, device=device),
+        data,
+        labels=labels,
+        table=options.table_columns(image_column, label_column, group_column, split_column),
+        shifts=shift or (),
+        attacks=attack or (),
+        threat=threat or "adaptive",
+        limit=limit,
+        seed=seed,
+        prevalence=prevalence,
+        positive=positive,
+    )
+    say(conditions_table(evaluation.metrics))
+    evaluation.save(out, anonymous)
+    logger.info("Wrote %s, with predictions.csv and metrics.json beside it.", out / "report.html")
+    unreadable = (each.unreadable.any() for each in evaluation.predictions.values())
+    if evaluation.selection.unplaced or any(unreadable):
+        raise typer.Exit(1)
+
+
+def _check_writable(folder: Path) -> None:
+    """Before the long part, and without making the folder."""
+    nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+    if not nearest.is_dir():
+        raise DubitoError(f"{nearest} is a file, and --out is a folder. Choose another place.")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise DubitoError(
+            f"Cannot write in {nearest}: {error.strerror}. Choose another place for --out."
+        ) from None

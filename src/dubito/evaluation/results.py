@@ -1,0 +1,135 @@
+"""Running an evaluation: choose the cases, score them under each condition, and measure."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dubito.data.columns import TableOptions
+from dubito.data.phantoms import is_phantom
+from dubito.data.splits import warn_of
+from dubito.decision.policy import UNFAMILIAR
+from dubito.evaluation import diagnostics
+from dubito.evaluation.conditions import CLEAN, Texts, plan_conditions
+from dubito.evaluation.metrics import Outcomes, measure, positive_class
+from dubito.evaluation.selection import Selection, select_cases
+from dubito.evaluation.subgroups import find_subgroups
+from dubito.model.model import Model
+from dubito.model.predictions import Predictions
+from dubito.model.scoring import label_indices, unit_indices
+from dubito.support.errors import DubitoError
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Results:
+    model: Model
+    selection: Selection
+    labels: np.ndarray  # (N,) indices into the model's classes
+    predictions: dict[str, Predictions]  # by condition
+    metrics: dict[str, Any]
+
+
+def run_evaluation(
+    model: Model,
+    data: str | os.PathLike,
+    *,
+    labels: str | os.PathLike | None = None,
+    table: Mapping[str, str | None] | None = None,
+    shifts: Texts = (),
+    attacks: Texts = (),
+    threat: Texts = "adaptive",
+    limit: int | None = None,
+    seed: int = 0,
+    prevalence: float | None = None,
+    positive: str | None = None,
+) -> Results:
+    _check(limit, seed, prevalence)
+    classes, positive = model.classes, positive_class(model.classes, positive)
+    conditions = plan_conditions(model, shifts, attacks, threat, seed)
+    dataset = model.open(data, labels, TableOptions.parse(table or {}))
+    warn_of(dataset.problems)
+    selection = select_cases(model, dataset, limit, seed)
+    cases = selection.cases
+    truth, units = label_indices(cases, classes), unit_indices(cases)
+    logger.info("Evaluating %s cases. %s", f"{len(cases):,}", selection.description)
+    for warning in selection.warnings:
+        logger.warning("%s", warning)
+
+    predictions, figures = {}, {}
+    for condition in conditions:
+        predictions[condition.name] = scored = condition.score(model, cases, truth)
+        outcomes = _outcomes(scored, truth, units)
+        scores = diagnostics.uncertainty_scores(scored)
+        figures[condition.name] = {
+            "kind": condition.kind,
+            **measure(outcomes, classes, prevalence, positive, seed),
+            "referrals": dict(Counter(r.partition(":")[0] for r in scored.reasons if r)),
+            "set_coverage": float(scored.sets[np.arange(len(cases)), truth].mean()),
+            "set_size": float(scored.sets.sum(1).mean()),
+            "error_detection": diagnostics.error_detection(scores, outcomes, seed),
+            "uncertainty": diagnostics.uncertainty_by_outcome(scores, outcomes, classes),
+            "drift": model.record.policy.drift(scored.evidence.atypicality, scored.evidence.doubt),
+        }
+        if condition.name == CLEAN and (drift := figures[CLEAN]["drift"]):
+            logger.warning("%s", drift)
+
+    clean = _outcomes(predictions[CLEAN], truth, units)
+    subgroups = {
+        column: {
+            value: measure(clean.take(mask), classes, prevalence, positive, seed)
+            for value, mask in masks.items()
+        }
+        for column, masks in find_subgroups(cases).items()
+    }
+    metrics = {"conditions": figures, "subgroups": subgroups, **_context(model, selection, seed)}
+    return Results(model, selection, truth, predictions, metrics)
+
+
+def _check(limit: int | None, seed: int, prevalence: float | None) -> None:
+    """Refuse now what would otherwise fail after the long part."""
+    if limit is not None and limit < 1:
+        raise DubitoError(f"The limit is a number of cases, at least 1, not {limit}.")
+    if seed < 0:
+        raise DubitoError(f"The seed must be 0 or more, not {seed}.")
+    if prevalence is not None and not 0 < prevalence < 1:
+        raise DubitoError(f"A prevalence lies between 0 and 1, such as 0.05, not {prevalence:g}.")
+
+
+def _outcomes(predictions: Predictions, labels: np.ndarray, units: np.ndarray) -> Outcomes:
+    return Outcomes(
+        labels=labels,
+        predicted=predictions.evidence.predicted,
+        probabilities=predictions.probabilities,
+        accepted=predictions.accepted,
+        unfamiliar=np.array(predictions.reasons) == UNFAMILIAR,
+        units=units,
+    )
+
+
+def _context(model: Model, selection: Selection, seed: int) -> dict[str, Any]:
+    policy = model.record.policy
+    return {
+        "classes": list(model.classes),
+        "cases": {
+            "basis": selection.basis,
+            "description": selection.description,
+            "seen": selection.seen,
+            "warnings": selection.warnings,
+            "synthetic": any(is_phantom(case.path) for case in selection.cases),
+        },
+        "model": {
+            "method": model.settings.method,
+            "encoder": model.settings.encoder,
+            "certified": policy.certified,
+            "targets": policy.targets.model_dump(mode="json"),
+            "guarantee": model.guarantee,
+            "versions": model.record.versions,
+        },
+        "seed": seed,
+    }

@@ -1,0 +1,27 @@
+"""Results without anything that could name a patient, for sharing."""
+
+from dataclasses import replace
+
+from dubito.evaluation.results import Results
+from dubito.model.predictions import Predictions
+
+
+def anonymised(results: Results) -> Results:
+    """Cases and subgroups get numbers. No rule can tell a site's name from a patient's."""
+    subgroups = {
+        column: {f"group {number}": each for number, each in enumerate(groups.values(), 1)}
+        for column, groups in results.metrics["subgroups"].items()
+    }
+    return replace(
+        results,
+        predictions={name: _numbered(each) for name, each in results.predictions.items()},
+        metrics=results.metrics | {"subgroups": subgroups},
+    )
+
+
+def _numbered(predictions: Predictions) -> Predictions:
+    return replace(
+        predictions,
+        paths=[f"case {number + 1}" for number in range(len(predictions))],
+        reasons=[reason.partition(":")[0] for reason in predictions.reasons],  # causes quote files
+    )

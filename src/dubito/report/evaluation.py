@@ -1,0 +1,102 @@
+"""`dubito.evaluate`, and the three files that an evaluation saves."""
+
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dubito.evaluation.results import Results, run_evaluation
+from dubito.model.loading import load
+from dubito.model.model import Model
+from dubito.report.anonymity import anonymised
+from dubito.support.files import write_text
+from dubito.support.launch import is_main_process
+from dubito.support.text import CsvWriter
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Evaluation(Results):
+    """Made by `dubito.evaluate`.
+
+    `metrics` is what metrics.json holds, `predictions` has the `Predictions` of each condition,
+    and `labels` the true class indices.
+    """
+
+    def __repr__(self) -> str:
+        return f"<Evaluation: {len(self.labels):,} cases, {list(self.predictions)}>"
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each case under each condition."""
+        import pandas as pd
+
+        names = [self.model.classes[label] for label in self.labels]
+        frames = [
+            predictions.to_pandas().assign(label=names, condition=condition)
+            for condition, predictions in self.predictions.items()
+        ]
+        return pd.concat(frames, ignore_index=True)
+
+    def save(self, folder: str | os.PathLike, anonymous: bool = False) -> None:
+        """Write report.html, predictions.csv and metrics.json, each whole or not at all.
+
+        `anonymous` leaves out every image and identifier, for sharing.
+        """
+        if not is_main_process():
+            return
+        shown, folder = anonymised(self) if anonymous else self, Path(folder).expanduser()
+        write_text(folder / "metrics.json", json.dumps(shown.metrics, indent=1) + "\n")
+        write_text(folder / "predictions.csv", _as_csv(list(_rows(shown))))
+
+
+def evaluate(
+    model: Model | str | os.PathLike,
+    data: str | os.PathLike,
+    *,
+    labels: str | os.PathLike | None = None,
+    table: Mapping[str, str | None] | None = None,
+    shifts: str | Sequence[str] = (),
+    attacks: str | Sequence[str] = (),
+    threat: str | Sequence[str] = "adaptive",
+    limit: int | None = None,
+    seed: int = 0,
+    prevalence: float | None = None,
+    positive: str | None = None,
+) -> Evaluation:
+    """Judge a model on labelled images: clean, and under each shift and attack.
+
+    The cases are the data's test split, else those that training set aside, else all. `limit`
+    draws a stratified sample of them. Sensitivity and its kin are those of the `positive` class,
+    and predictive values assume `prevalence`, if it is given.
+    """
+    results = run_evaluation(
+        model if isinstance(model, Model) else load(model),
+        data,
+        labels=labels,
+        table=table,
+        shifts=shifts,
+        attacks=attacks,
+        threat=threat,
+        limit=limit,
+        seed=seed,
+        prevalence=prevalence,
+        positive=positive,
+    )
+    return Evaluation(**vars(results))
+
+
+def _rows(results: Results) -> Iterator[dict[str, Any]]:
+    for condition, predictions in results.predictions.items():
+        for row, label in zip(predictions.rows(), results.labels, strict=True):
+            yield row | {"label": results.model.classes[label], "condition": condition}
+
+
+def _as_csv(rows: list[dict[str, Any]]) -> str:
+    text = io.StringIO()
+    CsvWriter(text, list(rows[0])).write(rows)
+    return text.getvalue()
