@@ -1,0 +1,117 @@
+"""An attack as the user names it, and applying it to a batch."""
+
+import hashlib
+import math
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dubito.encoders.cache import FeatureCache, cache_key
+from dubito.evaluation.attacks import searches, threats
+from dubito.evaluation.attacks.identity import identify
+from dubito.evaluation.attacks.worst_case import WorstCases
+from dubito.model.predictor import Predictor
+from dubito.support.errors import DubitoError
+
+_VERSION = "attack 1"  # raise it when a search or a loss changes, to leave old entries behind
+
+
+@dataclass(frozen=True)
+class _Kind:
+    search: searches.Search
+    steps: int
+    gradients: bool = True
+
+
+_KINDS = {
+    "fgsm": _Kind(searches.fgsm, 1),
+    "pgd": _Kind(searches.pgd, 20),
+    "apgd": _Kind(searches.apgd, 100),
+    "square": _Kind(searches.square, 1000, gradients=False),
+}
+_THREATS = {"adaptive": threats.deployed, "transfer": threats.backbone}
+
+
+@dataclass(frozen=True)
+class Attack:
+    name: str
+    epsilon: float
+    steps: int
+    threat: str
+    text: str  # as the user typed it, then the threat: this names the condition in every output
+    _cache: FeatureCache = field(default_factory=FeatureCache, compare=False, repr=False)
+
+    def apply(self, predictor: Predictor, pixels: Tensor, labels: Tensor, seed: int = 0) -> Tensor:
+        """Attack 0..1 pixels (N, 3, H, W). An image's neighbours have no say in its result."""
+        pixels = pixels.detach().cpu().float().contiguous()
+        labels = torch.as_tensor(labels).long()
+        cases = [f"{seed} {hashlib.sha256(image.numpy()).hexdigest()}" for image in pixels]
+        recipe = f"{self.name} {self.epsilon} {self.steps} {identify(predictor, self.threat)}"
+        keys = [
+            cache_key(_VERSION, recipe, case, str(label))
+            for case, label in zip(cases, labels.tolist(), strict=True)
+        ]
+        entries = self._cache.read(keys)
+        if rows := [row for row, key in enumerate(keys) if key not in entries]:
+            found = self._search(predictor, pixels[rows], labels[rows], [cases[r] for r in rows])
+            # Only the change is stored: it compresses, and it is not a copy of the image.
+            changes = (zlib.compress(change.numpy(), 1) for change in found - pixels[rows])
+            new = {keys[row]: change for row, change in zip(rows, changes, strict=True)}
+            self._cache.write(new)
+            entries |= new
+        stored = np.stack([np.frombuffer(zlib.decompress(entries[k]), np.float32) for k in keys])
+        return (pixels + torch.from_numpy(stored).view_as(pixels)).clamp(0, 1)
+
+    def _search(
+        self, predictor: Predictor, pixels: Tensor, labels: Tensor, cases: Sequence[str]
+    ) -> Tensor:
+        kind, judge = _KINDS[self.name], _THREATS[self.threat]
+        worst = WorstCases(predictor, judge, pixels, labels)
+        randoms = [torch.Generator().manual_seed(int.from_bytes(cache_key(c)[:8])) for c in cases]
+
+        def begin(rows: Iterable[int]) -> dict[int, searches.Candidates]:
+            balls = {row: searches.Ball(pixels[row], self.epsilon) for row in rows}
+            return {row: kind.search(ball, self.steps, randoms[row]) for row, ball in balls.items()}
+
+        worst.pursue(judge, begin(range(len(pixels))), self.steps, kind.gradients)
+        if kind.gradients:  # a sampler's gradients can mislead as well as vanish
+            survivors = [r for r in range(len(pixels)) if worst.masked[r] and not worst.wrong[r]]
+            worst.pursue(threats.members, begin(survivors), self.steps, gradients=True)
+        return worst.pixels
+
+
+def parse_attack(text: str, threat: str = "adaptive") -> Attack:
+    """Read NAME=EPSILON or NAME=EPSILON:STEPS, such as `pgd=0.03`, `pgd=8/255` or `pgd=0.03:10`."""
+    if threat not in _THREATS:
+        raise DubitoError(f"Unknown threat {threat!r}. Choose one of: {', '.join(_THREATS)}.")
+    typed_name, _, level = text.partition("=")
+    name = typed_name.strip().lower()
+    if name not in _KINDS:
+        raise DubitoError(
+            f"Unknown attack {text!r}. Write NAME=EPSILON, such as pgd=0.03, where NAME is one "
+            f"of: {', '.join(_KINDS)}."
+        )
+    typed_epsilon, colon, typed_steps = level.partition(":")
+    try:
+        epsilon = float(Fraction(typed_epsilon) if "/" in typed_epsilon else typed_epsilon)
+    except (ValueError, ArithmeticError):
+        epsilon = math.nan
+    if not 0 <= epsilon <= 1:
+        raise DubitoError(
+            f"The attack {text!r} needs an epsilon from 0 to 1, which is the largest change of a "
+            f"0..1 pixel. For example: {name}=0.03 or {name}=8/255."
+        )
+    if colon and not (typed_steps.strip().isdecimal() and int(typed_steps) > 0):
+        raise DubitoError(
+            f"The attack {text!r} needs a whole number of steps after its colon, at least 1. "
+            "For example: pgd=0.03:10."
+        )
+    steps = int(typed_steps) if colon else _KINDS[name].steps
+    if name == "fgsm" and steps != 1:
+        raise DubitoError(f"FGSM takes one step. For more, write pgd={level}.")
+    return Attack(name, epsilon, steps, threat, f"{text}/{threat}")

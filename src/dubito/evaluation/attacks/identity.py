@@ -1,0 +1,33 @@
+"""Digests of whatever decides an attack's result, so that it can be cached."""
+
+import hashlib
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import nn
+
+from dubito.encoders.features import fingerprint
+from dubito.model.predictor import Predictor
+
+_known: WeakKeyDictionary[Predictor, dict[str, str]] = WeakKeyDictionary()
+
+
+def identify(predictor: Predictor, threat: str) -> str:
+    """The part of a predictor that a threat sees. Models with one backbone share `transfer`."""
+    digests = _known.setdefault(predictor, {})
+    if threat not in digests:
+        method, encoders = predictor.method, predictor.extractor.encoders
+        if threat == "transfer":
+            parts = [fingerprint(encoders[0]), _weights(method.backbone)]
+        else:
+            design = (type(method).__name__, method.blueprint, method.options)
+            parts = [*map(fingerprint, encoders), _weights(method), repr(design)]
+        digests[threat] = " ".join([threat, *parts])
+    return digests[threat]
+
+
+def _weights(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for tensor in module.state_dict().values():
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()
