@@ -69,11 +69,11 @@ def reference(path: Path) -> tuple[str, np.ndarray | None]:
         plain = Path(folder, "plain.dcm")
         if subprocess.run(["dcmdjpls", path, plain], capture_output=True).returncode == 0:
             return "DCMTK", dcmtk(plain, dataset)
-        dataset.decompress(decoding_plugin="gdcm")
-        if dataset.PhotometricInterpretation in ("YBR_RCT", "YBR_ICT"):  # undone by the decoder
-            dataset.PhotometricInterpretation = "RGB"
+        stored = pydicom.pixels.pixel_array(dataset, decoding_plugin="gdcm")
         copy = pydicom.Dataset({element.tag: element for element in dataset})
-        copy.file_meta = dataset.file_meta
+        del copy.PixelData
+        photometric = "RGB" if stored.ndim == 3 else dataset.PhotometricInterpretation
+        copy.set_pixel_data(stored, photometric, dataset.BitsStored)
         copy.save_as(plain, enforce_file_format=True)
         return "DCMTK after GDCM's decoder", dcmtk(plain, dataset)
 

@@ -72,7 +72,7 @@ def test_supplied_splits_are_honoured_and_a_small_val_split_is_topped_up():
         "val": {"tune", "calibration"},
         "test": {"test"},
     }
-    assert Counter(roles(dataset)) == {"fit": 5700, "tune": 800, "calibration": 1500, "test": 1000}
+    assert Counter(roles(dataset)) == {"fit": 5600, "tune": 800, "calibration": 1600, "test": 1000}
 
 
 def test_a_large_val_split_leaves_train_whole():

@@ -71,8 +71,8 @@ def test_a_table_gives_the_same_cases_however_it_was_saved(read, variant):
     ],
 )
 def test_other_scripts_are_read_in_their_legacy_encodings(read, encoding, names):
-    text = "image,label\n007,{}\n008,{}\n009,{}\n".format(*names)
-    assert labels(read(text.encode(encoding))) == names
+    text = "image,label\n" + "".join(f"{i},{names[i % 3]}\n" for i in range(30))
+    assert labels(read(text.encode(encoding), [f"{i}.png" for i in range(30)])) == names * 10
 
 
 def test_a_workbook_is_read_as_excel_shows_it(read):

@@ -79,7 +79,7 @@ def _print_counts(inspection: "Inspection") -> None:
 
     dataset = inspection.dataset
     _say(
-        f"{dataset.root}: {len(dataset.cases):,} images; {len(dataset.unreadable):,} unreadable; "
+        f"{dataset.root}: {len(dataset.cases):,} readable; {len(dataset.unreadable):,} unreadable; "
         f"{len(dataset.skipped):,} skipped as not images"
     )
     if dataset.cases:

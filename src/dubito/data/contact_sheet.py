@@ -32,7 +32,7 @@ def write_contact_sheet(dataset: Dataset, path: Path) -> None:
 
     for row, name in enumerate(shown):
         cases, top = rows[name], row * row_height + HEADING
-        heading = f"{name} ({len(cases):,} images; class {row + 1} of {len(rows)})"
+        heading = f"{row + 1}/{len(rows)}  {name} (n = {len(cases):,})"
         draw.text((GAP, top - GAP), _one_line(heading), _INK, large, anchor="ls")
         picks = np.linspace(0, len(cases) - 1, min(len(cases), _PER_CLASS)).round().astype(int)
         for column, case in enumerate(cases[pick] for pick in picks):

@@ -65,7 +65,7 @@ def find_copies(prints: np.ndarray) -> Iterator[tuple[int, int]]:
     points = prints["index"][detailed]
     # An approximate search stays near-linear, and a copy is far nearer than anything else.
     _, nearest = KDTree(points).query(
-        points, k=_NEIGHBOURS + 1, eps=3, distance_upper_bound=4 * _INDEX_RADIUS
+        points, k=_NEIGHBOURS + 1, eps=10, distance_upper_bound=4 * _INDEX_RADIUS
     )
     rows, ranks = np.nonzero(nearest < len(points))
     pairs = np.sort(detailed[np.stack([rows, nearest[rows, ranks]], axis=1)], axis=1)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
-from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Case, Dataset, Problem, listing
+from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Dataset, Problem, listing
 from dubito.data.columns import plain
 from dubito.data.holdout import hold_out
 from dubito.data.stratify import deal
@@ -24,7 +24,7 @@ _FEWEST_TO_HOLD_OUT = 20  # below this, every case is needed for fitting
 _FEWEST_TO_TEST = 40
 _FEWEST_UNITS_TO_TEST = 5
 _ENOUGH_TO_TUNE = 40  # for a temperature; a small set gives up to twice its share to reach it
-_MOST_UNITS = {"tune": 1000, "calibration": 1500}
+_MOST_UNITS = {"tune": 1000, "calibration": 3000}
 _PRECEDENCE = (None, "train", "fit", "tune", "calibration", "val", "test")
 _SHOWN_OF_A_KIND = 3
 

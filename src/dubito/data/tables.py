@@ -63,7 +63,8 @@ def _check_limit(path: Path, amount: int, limit: int, unit: str) -> None:
 
 
 def _tidy(path: Path, rows: Iterable[Row]) -> list[Row]:
-    kept, size = [], 0
+    kept: list[Row] = []
+    size = 0
     for number, cells in rows:
         size += len(cells)
         _check_limit(path, size, MAX_CELLS, "cells")
