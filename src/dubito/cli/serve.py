@@ -1,0 +1,105 @@
+"""`dubito serve`."""
+
+import logging
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dubito.cli import options
+from dubito.cli.terminal import say
+from dubito.support.errors import DubitoError
+
+logger = logging.getLogger(__name__)
+
+
+def _review(*names: str, **details: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Review", **details)
+
+
+def _network(*names: str, **details: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Network", **details)
+
+
+def serve(
+    model: Annotated[
+        Path | None,
+        typer.Argument(metavar="MODEL", help="A folder that `train` saved. --export needs none."),
+    ] = None,
+    cases: Annotated[
+        Path | None,
+        _review(metavar="PREDICTIONS", help="Review what `predict` or `evaluate` referred."),
+    ] = None,
+    images: Annotated[
+        Path | None, _review(metavar="DIR", help="Where that table's relative paths start.")
+    ] = None,
+    reviews: Annotated[
+        Path | None,
+        _review(metavar="FILE", help="The review database. By default, beside PREDICTIONS."),
+    ] = None,
+    blind: Annotated[
+        bool, _review("--blind", help="Never send a prediction or a file's name.")
+    ] = False,
+    everything: Annotated[
+        bool, _review("--all", help="Accepted cases too, shuffled, as calibration needs.")
+    ] = False,
+    export: Annotated[
+        Path | None,
+        _review(metavar="FILE.csv", help="Write the reviews as a label table, and do not serve."),
+    ] = None,
+    host: Annotated[
+        str, _network(metavar="ADDRESS", help="Any but loopback needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, _network(metavar="N", min=0, max=65535, help="0 picks one.")] = 8000,
+    allow_host: Annotated[
+        list[str] | None,
+        _network(metavar="NAME", help="Another name that clients or a proxy call this server."),
+    ] = None,
+    max_upload: Annotated[int, _network(metavar="MB", min=1, help="The largest upload.")] = 100,
+    device: options.Device = None,
+) -> None:
+    """Serve predictions over HTTP, and a page on which to review referred cases."""
+    database = reviews or (cases and cases.parent / f"{cases.stem}.reviews.sqlite")
+    if export:
+        return _export(database, export)
+    if model is None:
+        raise DubitoError("Give the MODEL to serve: a folder that `train` saved.")
+    if cases is None and (images or reviews or blind or everything):
+        raise DubitoError("--images, --reviews, --blind and --all need --cases PREDICTIONS.")
+    if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
+        raise DubitoError("Serving needs an extra. Install it with: pip install 'dubito[serve]'")
+    from dubito.server import listening
+    from dubito.server.access import Access
+
+    with listening.listen(host, port) as listener:  # first, since the model is slow to load
+        address = listener.getsockname()[0]
+        access = Access.for_address(address, allow_host or [], os.environ.get("DUBITO_TOKEN"))
+        import dubito
+        from dubito.server.app import create_app
+        from dubito.server.reviewing import Reading
+        from dubito.server.reviews import ReviewDatabase
+        from dubito.server.worklist import read_worklist
+
+        loaded, reading = dubito.load(model, device=device), None
+        if cases and database:
+            worklist = read_worklist(cases, loaded.classes, images, everything)
+            reading = Reading(worklist, ReviewDatabase(database, create=True), blind)
+            logger.info(f"Cases to review: {len(worklist):,}. Reviews are kept in {database}.")
+        if access.exposed:
+            logger.warning("HTTP is not encrypted. Beyond a trusted network, use TLS or SSH.")
+        app = create_app(loaded, access, max_upload, reading)
+        say(f"Serving at {listening.link(listener, access.token)}")
+        logger.info("Press Ctrl+C to stop.")
+        return listening.run(app, listener)
+
+
+def _export(database: Path | None, table: Path) -> None:
+    from dubito.server.export import export_labels
+    from dubito.server.reviews import ReviewDatabase
+
+    if database is None:
+        raise DubitoError("--export needs the reviews. Give --cases as when serving, or --reviews.")
+    count = export_labels(ReviewDatabase(database), table)
+    say(f"Saved {count:,} label{'s' * (count != 1)} to {table}.")

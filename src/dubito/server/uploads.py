@@ -1,0 +1,77 @@
+"""Predicting uploaded files, for other software and for the page."""
+
+import asyncio
+import base64
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Response, UploadFile
+
+from dubito.data.files import content_kind
+from dubito.model.model import Model
+from dubito.server.answers import AsciiJson, Prediction, Refusal
+from dubito.server.pictures import as_png
+from dubito.support.errors import DubitoError
+
+_SUFFIX = re.compile(r"(\.[A-Za-z0-9]{1,8}){1,2}\Z")
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Refusal, "description": description}
+    for status, description in {
+        400: "A malformed request, or a Host that is not this server",
+        401: "The server needs a token, and it is missing or wrong",
+        403: "The request came from another site's page, or the server is blind",
+        413: "The upload is over the limit",
+        422: "No `file` field, or an unreadable file, whose row comes with the cause",
+    }.items()
+}
+
+
+def upload_routes(model: Model, blind: bool) -> APIRouter:
+    router = APIRouter()
+    # One at a time, always on the same thread: waiting uploads cost no decoded pixels.
+    worker = ThreadPoolExecutor(1, thread_name_prefix="predict")
+
+    async def answer(upload: UploadFile, illustrated: bool) -> Response:
+        if blind:
+            raise HTTPException(403, "A server started with --blind gives no predictions.")
+        row = await asyncio.wrap_future(worker.submit(_predict, model, upload, illustrated))
+        if row["status"] == "error":
+            return AsciiJson({"detail": f"{row['path']}: {row['reason']}", **row}, 422)
+        return AsciiJson(row)
+
+    @router.post("/predict", response_model=Prediction, responses=_REFUSALS, operation_id="predict")
+    async def predict(file: UploadFile) -> Response:
+        """Predict one image, with its uncertainty and a decision to accept or refer."""
+        return await answer(file, illustrated=False)
+
+    @router.post("/page/upload", include_in_schema=False)
+    async def case_card(file: UploadFile) -> Response:
+        return await answer(file, illustrated=True)
+
+    return router
+
+
+def _predict(model: Model, upload: UploadFile, illustrated: bool) -> dict[str, Any]:
+    name = upload.filename or "upload"
+    suffix = _SUFFIX.search(name)
+    # As a file with its suffix, it takes the very path that it would on the command line.
+    with TemporaryDirectory(prefix="dubito-") as folder:
+        file = Path(folder, "upload" + (suffix.group() if suffix else ""))
+        with file.open("wb") as copy:
+            shutil.copyfileobj(upload.file, copy)
+        if model.settings.tiling is not None and content_kind(file) is None:
+            # Some slide formats are an index that names other files, here this machine's.
+            raise HTTPException(422, f"{name}: unreadable: not an image or a single-file slide")
+        try:
+            result = model.predict(file)
+            (row,) = result.rows()
+            if illustrated and row["status"] == "ok":
+                row["image"] = base64.b64encode(as_png(model, file)).decode()
+                row["members"] = result.samples.probabilities[0].nan_to_num().T.tolist()
+        except DubitoError as error:
+            raise HTTPException(422, str(error).replace(str(file), name)) from None
+    return row | {"path": name, "reason": row["reason"].replace(str(file), name)}
