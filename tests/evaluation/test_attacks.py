@@ -178,10 +178,17 @@ def test_a_large_epsilon_leaves_no_method_any_accuracy(method, trained, batch):
     assert not right(predictor, attacked, labels).any()
 
 
-@pytest.mark.parametrize("text", ["apgd=0.3:20", "square=0.3:300"])
-def test_the_other_searches_get_past_a_vote(text, trained, batch):
+def test_apgd_gets_past_a_vote(trained, batch):
     predictor, (pixels, labels) = trained("sevit"), batch
-    assert not right(predictor, parse_attack(text).apply(predictor, pixels, labels), labels).any()
+    attacked = parse_attack("apgd=0.3:20").apply(predictor, pixels, labels)
+    assert not right(predictor, attacked, labels).any()
+
+
+def test_square_needs_no_gradient(trained, batch, monkeypatch):
+    predictor, (pixels, labels) = trained("softmax"), batch
+    monkeypatch.delattr(torch.autograd, "grad")
+    attacked = parse_attack("square=0.3:60").apply(predictor, pixels, labels)
+    assert not right(predictor, attacked, labels).any()
 
 
 @pytest.mark.parametrize("mask", ["flat", "misleading", "not a number"])

@@ -1,0 +1,1 @@
+"""Experiments from a plan: variants by data sets by conditions by seeds, run once and tabulated."""

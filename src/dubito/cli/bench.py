@@ -1,0 +1,66 @@
+"""`dubito bench`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dubito.cli import data_options as data_option
+from dubito.cli import options
+from dubito.cli.terminal import say
+from dubito.support.errors import DubitoError
+from dubito.support.launch import process_count
+
+logger = logging.getLogger(__name__)
+
+_STORE = "store"
+_DATA = "Run on these images, in place of the plan's data sets."
+
+
+def bench(
+    plans: Annotated[list[Path], typer.Argument(metavar="PLAN.toml...", help="What to run.")],
+    out: Annotated[
+        Path,
+        typer.Option(metavar="DIR", help="For tables, plots and models. Reuse it to resume."),
+    ],
+    device: options.Device = None,
+    data: Annotated[
+        str | None, typer.Option("--data", metavar="DATA", help=_DATA, rich_help_panel="Data")
+    ] = None,
+    labels: data_option.Labels = None,
+    image_column: data_option.ImageColumn = None,
+    label_column: data_option.LabelColumn = None,
+    group_column: data_option.GroupColumn = None,
+    split_column: data_option.SplitColumn = None,
+    holdout: data_option.Holdout = None,
+) -> None:
+    """Compare methods, encoders, conditions and seeds, as a plan lays them out."""
+    table = options.table_columns(image_column, label_column, group_column, split_column)
+    if data is None and any([labels, holdout, *table.values()]):
+        raise DubitoError("Labels, columns and --holdout describe your own images. Add --data.")
+    if process_count() > 1:
+        raise DubitoError("bench runs in one process. Start one for each plan, with one --out.")
+    if len({_STORE, *(path.stem for path in plans)}) <= len(plans):
+        raise DubitoError(
+            f"A plan's results go in a folder of its name. Give each its own, and not {_STORE}."
+        )
+    from dubito.bench.output import run_into
+    from dubito.bench.plan import Source, read_plan
+    from dubito.bench.running import Bench
+    from dubito.bench.store import Store
+    from dubito.support.devices import pick_device
+
+    own = {"path": data, "labels": labels and str(labels), "table": table}
+    source = None if data is None else Source.parse(own | {"splits": {"holdout": holdout}})
+    checked = {path: read_plan(path, source) for path in plans}
+    store, where = Store(out.expanduser() / _STORE), pick_device(device)
+    benches = {}
+    for path, plan in checked.items():  # a fault in the last plan is found before the first runs
+        try:
+            benches[store.folder.with_name(path.stem)] = Bench(plan, store, where)
+        except DubitoError as error:
+            raise DubitoError(f"{path}: {error}") from None
+    for folder, each in benches.items():
+        say(run_into(each, folder))
+        logger.info("Wrote the tables and plots to %s.", folder)

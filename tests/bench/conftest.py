@@ -1,0 +1,53 @@
+import csv
+import json
+
+import pytest
+
+from dubito.bench import judging, running
+
+
+@pytest.fixture(scope="session")
+def few_images(make_images):
+    return make_images(40, overlap=0.08)
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """What is trained and judged from here on: (method, seed) pairs, and condition names."""
+    done = {"trained": [], "judged": []}
+    train, evaluate = running.train, judging.evaluate
+
+    def counted_train(*arguments, config, **options):
+        done["trained"].append((config["method"], config["seed"]))
+        return train(*arguments, config=config, **options)
+
+    def counted_evaluate(*arguments, **options):
+        done["judged"] += options["shifts"] + options["attacks"] or ["clean"]
+        return evaluate(*arguments, **options)
+
+    monkeypatch.setattr(running, "train", counted_train)
+    monkeypatch.setattr(judging, "evaluate", counted_evaluate)
+    return done
+
+
+@pytest.fixture(scope="session")
+def write_plan():
+    def toml(value):
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{json.dumps(k)} = {toml(v)}" for k, v in value.items()) + "}"
+        return json.dumps(value, default=str)
+
+    def write(path, **values):
+        path.write_text("".join(f"{key} = {toml(value)}\n" for key, value in values.items()))
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def read_rows():
+    def read(path, **wanted):
+        rows = csv.DictReader(path.read_text().splitlines())
+        return [row for row in rows if wanted.items() <= row.items()]
+
+    return read

@@ -1,0 +1,58 @@
+"""Every plan in benchmarks/plans, at toy size."""
+
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from dubito.bench.measures import TOPICS
+from dubito.bench.plan import read_plan
+from dubito.bench.variants import plan_runs
+
+PLANS = sorted((Path(__file__).parents[2] / "benchmarks" / "plans").glob("*.toml"))
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("shipped")
+
+
+@pytest.mark.parametrize("path", PLANS, ids=lambda path: path.stem)
+def test_a_shipped_plan_fills_its_tables(
+    path, out, few_images, tiny_vit, write_plan, read_rows, run
+):
+    plan = read_plan(path)
+    assert plan_runs(plan)  # its own settings are valid, at full size too
+    shrunk = {name: {"encoder": tiny_vit, "finetune": 1} for name in plan.variants if "Res" in name}
+    toy = write_plan(
+        out / path.name,
+        extends=path,
+        encoders=[tiny_vit],
+        variants=shrunk,
+        seeds=[0],
+        attacks=[text.split(":")[0] + ":1" for text in plan.attacks],
+        limits={**dict.fromkeys(plan.limits, 4), "fit": 16, "tune": 8, "calibration": 4, "test": 6},
+    )
+    finished = run("bench", toy, "--out", out, "--data", few_images)
+    assert finished.code == 0, finished.err
+    assert plan.title in finished.out and "Unfinished" not in finished.out
+    variants = {run.variant for run in plan_runs(plan)}
+    conditions = {trial.name for trial in read_plan(toy).trials()}
+    for topic in plan.report:
+        rows = read_rows(out / path.stem / "summary.csv", measure=TOPICS[topic][0])
+        expected = conditions - {"clean"} if topic == "drift" else conditions
+        filled = {(row["variant"], row["condition"]) for row in rows if row["mean"]}
+        assert filled == {(variant, name) for variant in variants for name in expected}
+        with Image.open(out / path.stem / f"{topic}.png") as plot:
+            assert plot.width > 500
+
+
+def test_the_papers_tables_and_figures_all_have_a_plan():
+    wanted = {*(f"table-{number}" for number in range(1, 8)), "figure-2", "figure-6"}
+    assert wanted <= {path.stem for path in PLANS}
+
+
+def test_a_plan_inherits_and_may_drop_what_it_inherits():
+    base, derived = (read_plan(PLANS[0].with_name(f"table-{number}.toml")) for number in (1, 3))
+    assert derived.limits == base.limits | {"test": 16} and derived.methods == base.methods
+    assert list(base.data) == ["pneumonia", "melanoma"] and list(derived.data) == ["melanoma"]
