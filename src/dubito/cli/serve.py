@@ -75,7 +75,8 @@ def serve(
 
     with listening.listen(host, port) as listener:  # first, since the model is slow to load
         address = listener.getsockname()[0]
-        access = Access.for_address(address, allow_host or [], os.environ.get("DUBITO_TOKEN"))
+        names = {host, *(allow_host or [])} - {address, "localhost"}
+        access = Access.for_address(address, names, os.environ.get("DUBITO_TOKEN"))
         import dubito
         from dubito.server.app import create_app
         from dubito.server.reviewing import Reading

@@ -3,7 +3,7 @@
 import ipaddress
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import urlsplit
@@ -34,7 +34,9 @@ class Access:
     token: str | None = None
 
     @classmethod
-    def for_address(cls, address: str, names: Sequence[str] = (), token: str | None = None) -> Self:
+    def for_address(
+        cls, address: str, names: Collection[str] = (), token: str | None = None
+    ) -> Self:
         """The rules for a server bound to an IP address. A further name implies a proxy."""
         if token and not (len(token) >= _SHORTEST_TOKEN and _is_plain(token)):
             raise DubitoError(

@@ -31,7 +31,7 @@ def create_app(
     app = FastAPI(
         title="Dubito",
         version=version("dubito"),
-        description=f"Research software, not a medical device. Uploads: {max_upload_mb} MB at most.",
+        description=f"Research software, not a medical device. Upload limit: {max_upload_mb} MB.",
         docs_url=None,  # both viewers load their scripts from a CDN
         redoc_url=None,
         default_response_class=AsciiJson,

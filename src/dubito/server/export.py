@@ -12,9 +12,9 @@ from dubito.support.files import write_text
 from dubito.support.text import CsvWriter
 
 BIAS_WARNING = (
-    "Referred cases alone are a biased sample. They are fine to add to training data, but "
-    "calibrating on them voids the guarantee: that needs all of a site's cases or a random "
-    "sample, as `dubito serve --all` gives."
+    "Referred cases alone are a biased sample. A model can learn from them, but a guarantee "
+    "calibrated on them does not hold. That needs all of a site's cases or a random sample: "
+    "serve with --all to review one."
 )
 _COLUMNS = ("image", "label", "blind", "note", "reviewed_at", "model_prediction", "model_decision")
 

@@ -21,7 +21,9 @@ function banner(kind, heading, text) {
 }
 
 function decision(row) {
-  if (row.decision === "accept") return banner("accept", "Accepted", row.prediction);
+  if (row.decision === "accept") {
+    return banner("accept", `Accepted: ${row.prediction}`, "Within the certified rule");
+  }
   const [cause, ...detail] = (row.reason ?? "").split(": ");
   return banner("refer", cause ? `Referred: ${cause}` : "Referred", detail.join(": "));
 }

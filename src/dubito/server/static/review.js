@@ -94,13 +94,15 @@ export class Review {
   }
 
   #move(task) {
-    this.#moves += 1;
-    document.body.ariaBusy = "true";
+    this.#countMoves(+1);
     showError(null);
-    return this.#queue(task).then(() => {
-      this.#moves -= 1;
-      document.body.ariaBusy = String(this.#moves > 0);
-    });
+    return this.#queue(task).then(() => this.#countMoves(-1));
+  }
+
+  #countMoves(change) {
+    this.#moves += change;
+    $("note").readOnly = this.#moves > 0;
+    document.body.ariaBusy = String(this.#moves > 0);
   }
 
   #step(by) {

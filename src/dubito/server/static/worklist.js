@@ -22,7 +22,7 @@ export class Worklist {
     });
     this.cases.forEach((_, index) => this.#drawCase(index));
     this.#drawProgress();
-    $("bias").textContent = reading.bias_warning.replaceAll("`", "");
+    $("bias").textContent = reading.bias_warning;
     $("export").hidden = reading.blind;
     $("export").onclick = () => $("export-dialog").showModal();
     $("download").onclick = () => download().catch(showError);

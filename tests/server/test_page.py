@@ -1,0 +1,150 @@
+"""The page, in Chromium."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from pydicom.data import get_testdata_file
+
+from dubito.server.access import Access
+
+MARKUP = "<img src=x onerror=alert(1)>"
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    found = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
+    if not (executable := next(found, None)):
+        pytest.skip("Chromium is not on the path")
+    flags = ["--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=executable, args=flags)
+
+
+@pytest.fixture
+def page(browser, host):
+    """A tab that must raise no error, and ask nothing of any other host."""
+    page, faults, requests = browser.new_page(), [], []
+    page.on("pageerror", lambda error: faults.append(str(error)))
+    page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
+    page.on("request", lambda request: requests.append(request.url.removeprefix("blob:")))
+    yield page
+    page.close()
+    assert faults == []
+    assert all(url.startswith("http://127.0.0.1:") for url in requests)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.wait_for_selector("body[aria-busy=false]")
+        page.keyboard.press(key)
+    page.wait_for_selector("body[aria-busy=false]")
+
+
+def labels(database):
+    return {Path(path).name: review.label for path, review in database.standing().items()}
+
+
+def test_a_reader_labels_undoes_resumes_and_exports(page, host, database):
+    page.goto(host(Access(token="sixteen-letters-or-more")))
+    expect(page.locator("#card")).to_contain_text("Referred: uncertain")
+    expect(page.locator("#card")).to_contain_text("55.0%")
+    assert "token" not in page.url
+
+    press(page, "n")
+    page.keyboard.type(f"12 {MARKUP}")  # keys that would label, outside the note
+    press(page, "Enter", "2", "2", "u")
+    expect(page.locator("#title")).to_have_text("Case 2 of 4")
+    assert labels(database) == {"2.png": "malignant", "0.png": None}
+    press(page, "1")
+    page.reload()
+    expect(page.locator("#title")).to_have_text("Case 3 of 4")
+    expect(page.locator("#count")).to_have_text("2 of 4 reviewed")
+
+    press(page, "x")
+    expect(page.locator("#message")).to_contain_text("cannot be read")
+    press(page, "x")
+    expect(page.locator("#status")).to_contain_text("Every case is reviewed")
+    press(page, "ArrowLeft", "ArrowLeft")
+    expect(page.locator("#history li > span")).to_have_text(["benign", "open", "malignant"])
+    press(page, "ArrowLeft")
+    expect(page.locator("#history")).to_contain_text(MARKUP)
+
+    page.click("#export")
+    expect(page.locator("#bias")).to_contain_text("biased sample")
+    with page.expect_download() as download:
+        page.click("#download")
+    rows = csv.DictReader(download.value.path().read_text().splitlines())
+    assert [(Path(row["image"]).name, row["label"], row["note"]) for row in rows] == [
+        ("0.png", "benign", ""),
+        ("2.png", "malignant", f"12 {MARKUP}"),
+    ]
+
+
+def test_the_blind_switch_fetches_no_prediction(page, host, database):
+    page.goto(host())
+    press(page, "b")
+    expect(page.locator("#card")).to_contain_text("shown before")
+    answers = []
+    page.on("response", lambda answer: answers.append(answer))
+    press(page, "1", "1")
+    cards = [answer.json() for answer in answers if "disclose" in answer.url]
+    assert len(cards) == 2
+    assert not any("row" in card for card in cards)
+    page.reload()
+    expect(page.locator("#card")).to_contain_text("Blind read")
+    assert ".png" not in page.content()
+    assert [review.blind for review in database.standing().values()] == [False, True]
+
+
+def test_no_label_goes_unseen_or_unsaved(page, host, database, tmp_path):
+    page.goto(host(blind=True))
+    press(page)
+    page.evaluate("for (const key of '22') dispatchEvent(new KeyboardEvent('keydown', {key}))")
+    press(page)
+    page.evaluate("dispatchEvent(new KeyboardEvent('keydown', {key: '2', repeat: true}))")
+    press(page)
+    assert labels(database) == {"2.png": "malignant"}
+
+    database.path.rename(tmp_path / "away")
+    press(page, "1")
+    expect(page.locator("#error")).to_contain_text("Not saved")
+    expect(page.locator("#title")).to_have_text("Case 2 of 4")
+    (tmp_path / "away").rename(database.path)
+    press(page, "1")
+    assert labels(database) == {"2.png": "malignant", "0.png": "benign"}
+
+
+def test_a_dropped_dicom_file_gets_a_card_and_zooms(page, host, model):
+    page.goto(host())
+    press(page)
+    file = Path(get_testdata_file("CT_small.dcm", download=False))
+    drop = """([name, bytes]) => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+        dispatchEvent(new DragEvent("drop", {dataTransfer}));
+    }"""
+    page.evaluate(drop, ["notes.txt", [1, 2, 3]])
+    expect(page.locator("#error")).to_contain_text("notes.txt: unreadable")
+    page.set_input_files("#file", {"name": MARKUP, "mimeType": "", "buffer": file.read_bytes()})
+    image = page.locator("#image")
+    expect(image).to_be_visible()
+    expect(page.locator("#name")).to_have_text(MARKUP)
+    expect(page.locator(".predicted")).to_contain_text(model.predict(file).rows()[0]["prediction"])
+
+    fitted = image.bounding_box()
+    x, y = fitted["x"] + fitted["width"] / 2, fitted["y"] + fitted["height"] / 2
+    press(page, "+", "+")
+    zoomed = image.bounding_box()
+    assert zoomed["width"] == pytest.approx(fitted["width"] * 1.4**2, abs=1)
+    assert zoomed["x"] + zoomed["width"] / 2 == pytest.approx(x, abs=1)
+    page.mouse.move(x, y)
+    page.mouse.down()
+    page.mouse.move(x + 40, y)
+    page.mouse.up()
+    assert image.bounding_box()["x"] == pytest.approx(zoomed["x"] + 40, abs=1)
+    press(page, "f")
+    assert image.bounding_box() == pytest.approx(fitted, abs=1)
