@@ -1,14 +1,23 @@
 """`dubito predict`."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dubito.cli import options
+from dubito.support.errors import DubitoError
+
+if TYPE_CHECKING:
+    from dubito.model.predictions import Predictions
 
 logger = logging.getLogger(__name__)
+
+
+def _for_slides(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, rich_help_panel="Slides")
 
 
 def predict(
@@ -26,13 +35,37 @@ def predict(
         int | None, typer.Option(metavar="N", min=1, help="Images at a time. It changes no result.")
     ] = None,
     device: options.Device = None,
+    maps: Annotated[
+        Path | None,
+        _for_slides("--maps", "DIR", "Write each slide's heat maps, tile table and GeoJSON here."),
+    ] = None,
+    mpp: Annotated[
+        float | None,
+        _for_slides("--mpp", "MICRONS", "The slides' true microns per pixel, whatever they state."),
+    ] = None,
+    patches: Annotated[
+        bool, _for_slides("--patches", "", "The inputs are patches, and each folder is a slide.")
+    ] = False,
+    slides: Annotated[
+        Path | None,
+        _for_slides("--slides", "TABLE", "The inputs are patches, and this names their slides."),
+    ] = None,
 ) -> None:
     """Predict images, each with its uncertainty and a decision to accept or refer."""
     import dubito
     from dubito.model.export import check_table_name, row_writer
 
     check_table_name(out)
-    batches = dubito.load(model, device=device).stream(inputs, batch_size)
+    loaded = dubito.load(model, device=device)
+    if loaded.settings.tiling is not None:
+        batches = _score_slides(loaded, inputs, batch_size, maps, mpp, patches, slides)
+    elif maps or mpp is not None or patches or slides:
+        raise DubitoError(
+            f"--maps, --mpp, --patches and --slides are for slides, and {model} scores single "
+            "images. Leave them out, or train with --tile PIXELS."
+        )
+    else:
+        batches = loaded.stream(inputs, batch_size)
     total = accepted = unreadable = 0
     with row_writer(out) as write:
         for batch in batches:
@@ -46,3 +79,29 @@ def predict(
     logger.info(f"{accepted:,} of {total:,} accepted; {total - accepted:,} referred{of_which}.")
     if unreadable:
         raise typer.Exit(1)
+
+
+def _score_slides(
+    model: Any,
+    inputs: list[Path],
+    batch_size: int | None,
+    maps: Path | None,
+    mpp: float | None,
+    patches: bool,
+    table: Path | None,
+) -> Iterator["Predictions"]:
+    from dubito.data.slides.grouping import patches_by_folder, patches_by_table
+
+    slides: Any = inputs
+    if table is not None:
+        if len(inputs) > 1:
+            raise DubitoError("--slides describes one folder of patches. Give only that folder.")
+        slides = patches_by_table(inputs[0], table, model.tiling.slide_column)
+    elif patches:
+        slides = patches_by_folder(inputs)
+    if maps is None:
+        return model.stream(slides, batch_size, mpp=mpp)
+
+    from dubito.report.slide_maps import MapFolder
+
+    return model.stream(slides, batch_size, mpp=mpp, on_slide=MapFolder(maps, model).add)

@@ -1,14 +1,37 @@
 """How slides are cut into tiles, and how tiles make a slide's score."""
 
-from pydantic import PositiveFloat, PositiveInt
+from typing import Annotated
 
+from pydantic import Field, PositiveInt
+
+from dubito.decision.aggregation import Aggregation, RuleName
+from dubito.decision.aggregation_gate import TileGate
 from dubito.support.frozen import Frozen
+
+Microns = Annotated[float, Field(gt=0, le=100)]  # per pixel
 
 
 class Tiling(Frozen):
-    tile: PositiveInt  # pixels a side
-    mpp: PositiveFloat | None = None  # microns per pixel; None keeps each slide's own
+    tile: int = Field(ge=8, le=4096)  # pixels a side
+    mpp: Microns | None = None  # None keeps each slide's own
+    assumed_mpp: Microns | None = None  # for slides that state none, or an implausible one
+    slide_column: str | None = None  # for patches; None looks for the usual names
+
+    min_tissue: float = Field(0.25, ge=0, le=1)  # the share of a tile
+    min_tiles: PositiveInt = 3  # usable ones, below which a slide gets no score
+
+    rule: RuleName | None = None  # None is `share` for ordered classes, and `mean` for others
+    order: tuple[str | int, ...] | None = None  # lowest first; None reads names such as 0, 1+, 2+
+    share: float = Field(0.1, gt=0, lt=1)
+    leave_out: float = Field(0.2, ge=0, lt=1)  # the most uncertain share of held-out tiles
+
+    training_tiles: PositiveInt = 200  # the most that one slide gives
+    correct_labels: bool = True
 
 
 class SlideCalibration(Frozen):
     """What training fits at the level of slides."""
+
+    aggregation: Aggregation
+    gate: TileGate
+    temperature: float = 1.0

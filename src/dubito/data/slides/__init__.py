@@ -1,0 +1,1 @@
+"""Slides: opening them, finding their tissue and cutting it into tiles."""

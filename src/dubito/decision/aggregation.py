@@ -1,0 +1,98 @@
+"""From the probabilities of a slide's tiles to those of the slide."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from dubito.support.errors import DubitoError
+from dubito.support.frozen import Frozen
+from dubito.uncertainty.samples import Samples
+
+RuleName = Literal["mean", "vote", "share"]
+
+_SCORE = re.compile(r"(?:(?:grade|score|stage|level)[ _-]?)?(\d+)\+?", re.IGNORECASE)
+_TILTS = 100
+
+
+class Aggregation(Frozen):
+    rule: RuleName
+    order: tuple[int, ...]  # class indices, from the lowest score to the highest
+    share: float
+
+    def logits(self, tiles: Tensor) -> Tensor:
+        """From probabilities (T, ..., C) to logits (..., C), whose largest is the rule's answer."""
+        mean = tiles.mean(0)
+        if self.rule == "mean":
+            return mean.clamp_min(1e-12).log()
+        counts = F.one_hot(tiles.argmax(-1), tiles.shape[-1]).sum(0).to(tiles.dtype)
+        if self.rule == "vote":
+            return (counts + 0.25 + mean / 2).log()  # under one vote, so it only settles ties
+        order = torch.tensor(self.order)
+        return _share_margins(counts[..., order], len(tiles), self.share)[..., order.argsort()]
+
+    def samples(self, members: Tensor, weights: Tensor, temperature: float = 1.0) -> Samples:
+        """One slide, from its tiles' probabilities (T, K, C) and weights (T, K) by member.
+
+        Each member scores the slide alone, so their disagreement is the slide's epistemic
+        uncertainty. They are then tilted together until their mixture is what the rule makes of
+        the tiles' own mixtures, which is the answer that a reader of the tile table can check.
+        """
+        members, weights = members.double(), weights.double()
+        mixtures = (weights.unsqueeze(-1) * members).sum(1)
+        target = (self.logits(mixtures) / temperature).log_softmax(-1)
+        logits, weights = (self.logits(members) / temperature).log_softmax(-1), weights.mean(0)
+        log_weights = weights.clamp_min(1e-30).log().unsqueeze(-1)
+        for _ in range(_TILTS):
+            logits = (logits + target - (log_weights + logits).logsumexp(0)).log_softmax(-1)
+        probabilities = logits.exp()[None]
+        slide = Samples(probabilities.unsqueeze(2), probabilities, logits[None], weights[None])
+        return slide.map(Tensor.float)
+
+    def label(self, tiles: Sequence[int]) -> int:
+        """The class of a slide whose tiles have these classes."""
+        return int(self.logits(F.one_hot(torch.tensor(tiles), len(self.order)).double()).argmax())
+
+
+def choose_aggregation(
+    classes: Sequence[str], rule: RuleName | None, order: Sequence[str | int] | None, share: float
+) -> Aggregation:
+    named = ", ".join(map(repr, classes))
+    if order is not None and sorted(map(str, order)) != sorted(classes):
+        raise DubitoError(f"tiling.order must name each class once, lowest first: {named}.")
+    indices = [classes.index(str(name)) for name in order] if order else _by_score(classes)
+    if rule == "share" and indices is None:
+        raise DubitoError(
+            f"The share rule needs ordered classes, and {named} are not scores. List them from "
+            """lowest to highest, as in --set 'tiling.order=["normal","tumour"]'."""
+        )
+    return Aggregation(
+        rule=rule or ("share" if indices else "mean"),
+        order=tuple(indices or range(len(classes))),
+        share=share,
+    )
+
+
+def _by_score(classes: Sequence[str]) -> list[int] | None:
+    scores = [int(match[1]) for name in classes if (match := _SCORE.fullmatch(name.strip()))]
+    if not len(set(scores)) == len(classes) > 2:
+        return None
+    return sorted(range(len(classes)), key=scores.__getitem__)
+
+
+def _share_margins(counts: Tensor, tiles: int, share: float) -> Tensor:
+    """For counts (..., C) by rising score, how safely each is the highest that `share` exceed.
+
+    A score must be reached by enough tiles, and the next by too few. Its margin, in log odds, is
+    the narrower of the two, so exactly one margin is positive.
+    """
+    bar = (math.floor(round(share * tiles, 9)) + 0.5) / tiles  # between two counts: never a tie
+    reaching = counts.flip(-1).cumsum(-1).flip(-1)[..., 1:]
+    excess = ((reaching + bar) / (tiles + 1)).logit() - math.log(bar / (1 - bar))
+    return torch.minimum(
+        F.pad(excess, (1, 0), value=math.inf), F.pad(-excess, (0, 1), value=math.inf)
+    )

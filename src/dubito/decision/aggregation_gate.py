@@ -1,0 +1,45 @@
+"""Which tiles are too uncertain or too unfamiliar to count towards their slide's score."""
+
+import math
+
+import numpy as np
+
+from dubito.decision.evidence import Evidence
+from dubito.decision.familiarity import familiar, unfamiliar_threshold
+from dubito.support.frozen import Frozen
+
+USED, UNCERTAIN, UNFAMILIAR = "used", "uncertain", "unfamiliar"
+
+_NEVER_UNCERTAIN = 0.1  # a doubt this small is kept, however easy the held-out tiles were
+_FEWEST_OF_A_CLASS = 20
+
+
+class TileGate(Frozen):
+    max_doubt: tuple[float, ...]  # by predicted class
+    unfamiliar_above: float
+
+    def verdicts(self, tiles: Evidence) -> np.ndarray:
+        """`USED`, `UNCERTAIN` or `UNFAMILIAR` for each tile."""
+        sure = tiles.doubt <= np.array(self.max_doubt)[tiles.predicted]
+        known = familiar(tiles, self.unfamiliar_above)
+        return np.select([~known, ~sure], [UNFAMILIAR, UNCERTAIN], USED)
+
+
+def fit_gate(tiles: Evidence, leave_out: float, of_new_slides: bool) -> TileGate:
+    """Leave out the most doubtful share of held-out tiles, within each predicted class.
+
+    One bar for all would silence the hardest class, and so bias every slide against it. Tiles of
+    the training slides look too typical to say what is unfamiliar, so they set no such bar.
+    """
+
+    def bar(index: int) -> float:
+        own = tiles.doubt[tiles.predicted == index]
+        doubts = own if len(own) >= _FEWEST_OF_A_CLASS else tiles.doubt
+        if not leave_out:
+            return math.inf
+        return max(float(np.quantile(doubts, 1 - leave_out)), _NEVER_UNCERTAIN)
+
+    return TileGate(
+        max_doubt=tuple(map(bar, range(tiles.probabilities.shape[1]))),
+        unfamiliar_above=unfamiliar_threshold(tiles.atypicality if of_new_slides else np.zeros(0)),
+    )

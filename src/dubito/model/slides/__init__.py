@@ -1,0 +1,1 @@
+"""Models that score a slide by its tiles."""

@@ -1,0 +1,49 @@
+"""Fitting a slide model's temperature and referral rule, on whole slides only."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from dubito.data.cases import Case
+from dubito.decision.aggregation_gate import USED
+from dubito.decision.evidence import Evidence, LabelledEvidence
+from dubito.encoders.cache import FeatureCache
+from dubito.model.predictions import Predictions
+from dubito.model.scoring import label_indices, unit_indices
+from dubito.model.slides.model import SlideModel
+from dubito.uncertainty.calibration import fit_temperature
+
+
+def with_temperature(model: SlideModel, tune: Sequence[Case]) -> SlideModel:
+    sources, logits, labels = [case.source for case in tune], [], []
+    examined = model.examinations(sources, cache=FeatureCache(), description="Tuning")
+    for label, found in zip(label_indices(tune, model.classes), examined, strict=True):
+        if found.scores and not found.failure:
+            used = found.scores.evidence.probabilities[found.verdicts == USED]
+            logits.append(model.slides.aggregation.logits(torch.from_numpy(used)))
+            labels.append(label)
+    if not logits:
+        return model
+    table = torch.stack(logits)
+    temperature = fit_temperature(lambda t: (table / t).softmax(-1), torch.tensor(labels))
+    slides = model.slides.model_copy(update={"temperature": temperature})
+    return replace(model, record=model.record.model_copy(update={"slides": slides}))
+
+
+def slide_evidence(model: SlideModel, slides: Sequence[Case]) -> LabelledEvidence:
+    """Of the slides that get a score. The others are referred whatever the rule."""
+    if not slides:
+        return no_evidence(len(model.classes))
+    names, sources = [case.path for case in slides], [case.source for case in slides]
+    rows = model.score(names, sources, cache=FeatureCache(), description="Calibrating")
+    evidence = Predictions.concatenate(list(rows)).evidence
+    labels, units = label_indices(slides, model.classes), unit_indices(slides)
+    return LabelledEvidence(evidence, labels, units).take(evidence.predicted >= 0)
+
+
+def no_evidence(classes: int) -> LabelledEvidence:
+    scores, indices = np.zeros(0), np.zeros(0, np.int64)
+    evidence = Evidence(np.zeros((0, classes)), indices, scores, scores)
+    return LabelledEvidence(evidence, indices, indices)

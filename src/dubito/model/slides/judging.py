@@ -1,0 +1,39 @@
+"""From a slide's scored tiles to its own assessment, or to the reason why it has none."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from dubito.decision.aggregation_gate import UNFAMILIAR, USED
+from dubito.model.predictor import Assessment
+from dubito.model.slides.tile_scores import TileScores
+from dubito.model.tiling import SlideCalibration
+
+NO_TISSUE = "no tissue"
+
+
+def why_no_score(verdicts: np.ndarray, min_tiles: int) -> str | None:
+    tiles, used = len(verdicts), np.sum(verdicts == USED)
+    if used >= min_tiles:
+        return None
+    if tiles < min_tiles:
+        return f"{NO_TISSUE}: a score takes {min_tiles} tiles of tissue, and the slide has {tiles}"
+    if 2 * (unfamiliar := np.sum(verdicts == UNFAMILIAR)) > tiles:
+        return (
+            f"unfamiliar: {unfamiliar:,} of {tiles:,} tiles are unlike those that the model knows"
+        )
+    return f"{NO_TISSUE}: a score takes {min_tiles} usable tiles, and {tiles:,} tiles gave {used}"
+
+
+def assess_slide(scores: TileScores, calibration: SlideCalibration) -> Assessment:
+    """The slide is as atypical as its median tile, counting those that were left out."""
+    used = torch.from_numpy(calibration.gate.verdicts(scores.evidence) == USED)
+    tiles = scores.assessment.samples[used]
+    samples = calibration.aggregation.samples(
+        tiles.probabilities, tiles.weights, calibration.temperature
+    )
+    if tiles.logit_variance is not None:
+        samples = replace(samples, logit_variance=tiles.logit_variance.mean(0, keepdim=True))
+    atypicality = scores.assessment.atypicality.nan_to_num(torch.inf).median()
+    return Assessment(samples, samples.mixture.argmax(-1), atypicality[None])

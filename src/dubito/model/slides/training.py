@@ -1,0 +1,135 @@
+"""`dubito.train` with `tile`: the method learns from tiles, and all else is fitted on slides."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from dubito.data.cases import Case, Dataset, listing
+from dubito.data.slides.grouping import ungroup_patches
+from dubito.data.splits import TooFewCasesError, assign_roles, warn_of
+from dubito.decision.aggregation import Aggregation, choose_aggregation
+from dubito.decision.aggregation_gate import TileGate, fit_gate
+from dubito.decision.policy import fit_policy
+from dubito.encoders.base import Encoder
+from dubito.encoders.cache import FeatureCache
+from dubito.model.describing import cases_by_role, describe
+from dubito.model.learning import Learned, learn_predictor
+from dubito.model.memory import Memory, Roster
+from dubito.model.model import Model
+from dubito.model.predictor import Assessment
+from dubito.model.scoring import assess_sources
+from dubito.model.settings import Settings
+from dubito.model.slides.calibration import no_evidence, slide_evidence, with_temperature
+from dubito.model.slides.cutting import has_patch_labels, survey_slides
+from dubito.model.slides.model import SlideModel
+from dubito.model.slides.relabelling import correct_labels
+from dubito.model.slides.training_tiles import sampled_tiles
+from dubito.model.tiling import SlideCalibration, Tiling
+
+logger = logging.getLogger(__name__)
+
+_FEWEST_TILES = 8
+_BORROWED = 5  # with no tuning slides, one training tile in this many stands in
+
+
+def train_on_slides(
+    dataset: Dataset, encoder: Encoder, settings: Settings, device: torch.device
+) -> Model:
+    tiling, classes = settings.tiling, dataset.classes
+    assert tiling is not None
+    aggregation = choose_aggregation(classes, tiling.rule, tiling.order, tiling.share)
+    dataset = _with_roles(survey_slides(dataset, tiling, classes, aggregation), classes, settings)
+    warn_of(dataset.problems)
+    slides = cases_by_role(dataset)
+    logger.info("Slides: " + ", ".join(f"{len(part):,} {role}" for role, part in slides.items()))
+    _warn_of_few(slides["fit"], slides["tune"])
+    learned, gate = _learn_from_tiles(dataset, tiling, aggregation, encoder, settings, device)
+
+    # Slides are scored exactly as new ones will be: by a model, whose policy comes last.
+    nothing = no_evidence(len(classes))
+    policy = fit_policy(classes, nothing, nothing, settings.targets, settings.seed)
+    unfitted = SlideCalibration(aggregation=aggregation, gate=gate)
+    record = describe(learned, dataset, settings, policy).model_copy(update={"slides": unfitted})
+    memory = Memory(Roster.of(dataset.cases), nothing, nothing)
+    model = SlideModel(
+        learned.predictor, record, memory, ungroup_patches(dataset), learned.workspace
+    )
+    model = with_temperature(model, slides["tune"])
+    tune, calibration = (slide_evidence(model, slides[role]) for role in ("tune", "calibration"))
+    policy = fit_policy(classes, tune, calibration, settings.targets, settings.seed)
+    return replace(
+        model,
+        record=model.record.model_copy(update={"policy": policy}),
+        memory=Memory(memory.roster, tune, calibration),
+    )
+
+
+def _with_roles(dataset: Dataset, classes: tuple[str, ...], settings: Settings) -> Dataset:
+    dataset = replace(dataset, classes=classes)
+    try:
+        if not has_patch_labels(dataset):
+            return assign_roles(dataset, settings.splits, settings.seed)
+        # Some classes may be no slide's label, so it is the patches that are stratified.
+        patches = assign_roles(ungroup_patches(dataset), settings.splits, settings.seed)
+    except TooFewCasesError:
+        warn_of(dataset.problems)  # unreadable slides may be the reason
+        raise
+    roles = {(patch.unit, patch.digest, patch.split): patch.role for patch in patches.cases}
+    slides = (replace(s, role=roles[s.unit, s.digest, s.split]) for s in dataset.cases)
+    return replace(patches, cases=tuple(slides))
+
+
+def _learn_from_tiles(
+    dataset: Dataset,
+    tiling: Tiling,
+    aggregation: Aggregation,
+    encoder: Encoder,
+    settings: Settings,
+    device: torch.device,
+) -> tuple[Learned, TileGate]:
+    classes = dataset.classes
+    slides = [case for case in dataset.cases if case.role in ("fit", "tune")]
+    with sampled_tiles(slides, tiling, encoder.spec.size, settings.seed) as tiles:
+        _check_enough([tile for tile in tiles if tile.role == "fit"], dataset)
+        if tiling.correct_labels and not has_patch_labels(dataset):
+            tiles = correct_labels(tiles, classes, aggregation, encoder, settings, device)
+        fit, tune = ([tile for tile in tiles if tile.role == role] for role in ("fit", "tune"))
+        of_new_slides = bool(tune)
+        if not of_new_slides:
+            tune = fit[_BORROWED - 1 :: _BORROWED] or fit
+            fit = [tile for number, tile in enumerate(fit, 1) if number % _BORROWED]
+        learned = learn_predictor(encoder, settings, classes, fit, tune, device)
+        scored = assess_sources(
+            learned.predictor,
+            [tile.source for tile in tune],
+            cache=FeatureCache(),
+            description="Tuning on tiles",
+        )
+        evidence = Assessment.concatenate([part for _, part, _ in scored]).evidence()
+    return learned, fit_gate(evidence, tiling.leave_out, of_new_slides)
+
+
+def _check_enough(tiles: Sequence[Case], dataset: Dataset) -> None:
+    missing = sorted(set(dataset.classes) - {tile.label for tile in tiles})
+    if missing or len(tiles) < _FEWEST_TILES:
+        lack = f"none of {listing(missing)}" if missing else f"and it takes {_FEWEST_TILES}"
+        raise TooFewCasesError(
+            f"The training slides in {dataset.root} gave {len(tiles):,} tiles of tissue, {lack}. "
+            "Use a smaller --tile, or keep barer tiles with --set tiling.min_tissue=0."
+        )
+
+
+def _warn_of_few(fit: Sequence[Case], tune: Sequence[Case]) -> None:
+    if lone := [name for name, count in Counter(case.label for case in fit).items() if count == 1]:
+        logger.warning(
+            f"Only one training slide is labelled {listing(lone)}, so the model cannot tell that "
+            "class from that slide's own quirks. Add slides before relying on it."
+        )
+    if not tune:
+        logger.warning(
+            f"None of the {len(fit):,} slides is set aside for tuning, so slide probabilities "
+            "are not calibrated."
+        )
