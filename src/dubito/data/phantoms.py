@@ -1,25 +1,36 @@
 """Synthetic chest phantoms for the demo. They are drawings, and say nothing about real X-rays."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-CLASSES = ("clear", "lesion")
+from dubito.support.progress import progress
+
+CLASSES = ("normal", "opacity")
 _PREFIX = "synthetic-phantom-"
 _SIDE = 224
 _Y, _X = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j].astype(np.float32)
 
+# How dense a shadow on the lung is. The classes overlap, so that some cases are truly doubtful.
+_HARMLESS_SHADOW, _OPACITY = (-0.25, 0.12), (0.05, 0.42)
 
-def write_phantoms(folder: Path, counts: dict[str, int], seed: int = 0) -> None:
-    """Fill `folder/SPLIT/CLASS` with `counts[SPLIT]` images in all."""
+
+def write_phantoms(folder: Path, counts: Mapping[str, int], seed: int = 0) -> None:
+    """Fill `folder/SPLIT/CLASS` with `counts[SPLIT]` images in all, in place of older phantoms."""
+    for old in folder.glob(f"*/*/{_PREFIX}*.png"):
+        old.unlink()
     random = np.random.default_rng(seed)
-    for split, count in counts.items():
-        for number in range(count):
-            path = folder / split / CLASSES[number % 2] / f"{_PREFIX}{split}-{number:04}.png"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            pixels = draw_phantom(random, has_lesion=number % 2 == 1)
-            Image.fromarray((pixels * 255).round().astype(np.uint8)).save(path, compress_level=1)
+    with progress("Drawing synthetic phantoms", sum(counts.values())) as bar:
+        for split, count in counts.items():
+            for number in range(count):
+                path = folder / split / CLASSES[number % 2] / f"{_PREFIX}{split}-{number:03}.png"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                density = random.uniform(*(_OPACITY if number % 2 else _HARMLESS_SHADOW))
+                levels = (draw_phantom(random, max(density, 0)) * 255).round().astype(np.uint8)
+                Image.fromarray(levels).save(path, compress_level=1)
+                bar.update()
 
 
 def is_phantom(path: str) -> bool:
@@ -27,34 +38,51 @@ def is_phantom(path: str) -> bool:
     return Path(path).name.startswith(_PREFIX)
 
 
-def draw_phantom(random: np.random.Generator, has_lesion: bool) -> np.ndarray:
-    """A grey image in 0..1. Some lesions are too faint to see, so that some cases are doubtful."""
-    x = _X * random.uniform(0.94, 1.08) + random.normal(0, 0.03) + _Y * random.normal(0, 0.025)
-    y = _Y * random.uniform(0.94, 1.08) + random.normal(0, 0.03)
-    torso = np.maximum(_oval(x, y - 0.45, 0.9, 1.3, 0.04), _oval(x, y + 0.9, 0.2, 0.5, 0.15))
-    heart = _oval(x - 0.12, y - 0.28, random.uniform(0.24, 0.32), 0.27, 0.1)
-    diaphragm = _oval(abs(x) - 0.35, y - 0.95, 0.6, random.uniform(0.38, 0.46), 0.05)
-    lungs = _oval(abs(x) - 0.39, y - 0.15, 0.3, 0.78, 0.06) * (1 - heart) * (1 - diaphragm)
-    rib_phase = random.uniform(17, 20) * (y + 0.45 * abs(x) - 0.9 * x**2) + random.uniform(0, 6)
-    ribs = _oval(abs(x) - 0.4, y - 0.1, 0.38, 0.85, 0.08) * np.sin(rib_phase).clip(0) ** 2
-    spine = np.exp(-((x / 0.07) ** 4)) * (1 + 0.2 * np.sin(38 * y))
-    vessels = lungs * np.exp(-2.5 * abs(x)) * _texture(random, 36)
-    image = 0.05 + torso * (0.55 + 0.12 * spine) - 0.38 * lungs + 0.09 * ribs + 0.07 * vessels
-    image += 0.1 * heart + 0.015 * torso * _texture(random, 8)
-    if has_lesion:
-        centre_x, centre_y = (
-            random.choice([-1, 1]) * random.uniform(0.35, 0.5),
-            random.uniform(-0.3, 0.2),
-        )
-        radius, opacity = random.uniform(0.1, 0.2), random.uniform(0.0, 0.36)
-        patch = _oval(x - centre_x, y - centre_y, radius, radius * random.uniform(0.8, 1.3), 0.22)
-        image += opacity * lungs * patch * (1 + 0.25 * _texture(random, 30))
-    image = image * random.uniform(0.9, 1.15) + random.normal(0, 0.01, image.shape)
-    return image.clip(0, 1)
+def draw_phantom(random: np.random.Generator, density: float) -> np.ndarray:
+    """A grey chest in 0..1, with a shadow of this density somewhere on a lung."""
+    vary = random.uniform
+    x = _X * vary(0.95, 1.06) + _Y * vary(-0.04, 0.04) + vary(-0.04, 0.04)
+    y = _Y * vary(0.95, 1.06) + vary(-0.05, 0.05)
+    side = np.abs(x)
+    body = np.maximum.reduce(
+        [
+            _oval(x, y - 0.4, 0.92, 1.7, 0.03) * _below(y + 0.8, 0.05),
+            _oval(x, y + 0.35, 1.2, 0.52, 0.06),  # shoulders
+            _oval(x, y + 0.9, 0.27, 0.5, 0.12),  # neck
+        ]
+    )
+    heart = _oval(x - 0.11 - 0.25 * (y - 0.3), y - 0.33, vary(0.26, 0.34), 0.34, 0.08)
+    belly = _below(y - vary(0.5, 0.62) - 0.04 * x - 1.5 * (side - 0.36) ** 2, 0.02)
+    lungs = _oval(side - 0.42 - 0.06 * y, y - 0.2, 0.33, 0.95, 0.04) * (1 - heart) * (1 - belly)
+    arch = y - 2.2 * (side - 0.3) ** 2
+    ribs = _below(np.sin(vary(27, 31) * arch + vary(0, 6)) - 0.3, 0.35)
+    ribs *= _oval(x, y - 0.15, 0.84, 1.0, 0.03) * _below(side - 0.1, 0.04) * (1 - 0.7 * belly)
+    clavicles = _oval(side - 0.42, y + 0.5 + vary(0.2, 0.32) * side, 0.36, 0.03, 0.3)
+    spine = _oval(x, y, 0.075, 3, 0.15) * (1 + 0.25 * np.sin(44 * y))
+    hilum = np.hypot(side - 0.1, y + 0.02)
+    fan = 13 * np.arctan2(y + 0.02, side - 0.05) + 2 * _texture(random, 12)
+    vessels = np.exp(-4 * hilum) * (1 + 0.2 * np.sin(fan) + 0.15 * _texture(random, 50))
+
+    radius = vary(0.17, 0.26)
+    across, down = float(random.choice([-1, 1])) * vary(0.4, 0.52), vary(-0.25, 0.2)
+    shadow = _oval(x - across, y - down, radius, radius * vary(0.85, 1.3), 0.16)
+    shadow *= density * (1 + 0.22 * _texture(random, 44))
+
+    soft_tissue = body * (0.3 + 0.27 * np.exp(-(side**2) * 1.3) + 0.012 * _texture(random, 8))
+    image = 0.04 + soft_tissue + 0.1 * np.maximum(heart, belly * body)
+    image += lungs * (0.3 * vessels + shadow - 0.38) + 0.075 * ribs + 0.13 * clavicles
+    image += 0.07 * spine * body
+    grain = 0.008 * random.standard_normal(image.shape, dtype=np.float32)
+    return (image * vary(0.95, 1.12) + grain).clip(0, 1)
+
+
+def _below(depth: np.ndarray, softness: float) -> np.ndarray:
+    """A soft step from 0 to 1, where `depth` turns positive."""
+    return 0.5 + 0.5 * np.tanh(depth / softness)
 
 
 def _oval(x: np.ndarray, y: np.ndarray, width: float, height: float, softness: float) -> np.ndarray:
-    return 0.5 - 0.5 * np.tanh((np.hypot(x / width, y / height) - 1) / (2 * softness))
+    return _below(1 - np.sqrt((x / width) ** 2 + (y / height) ** 2), 2 * softness)
 
 
 def _texture(random: np.random.Generator, grain: int) -> np.ndarray:

@@ -14,6 +14,10 @@ def decimal(value: float | None) -> str:
     return MISSING if value is None else f"{value:.3f}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def conditions_table(metrics: Mapping[str, Any]) -> str:
     """A line for each condition, in plain ASCII."""
     header = "condition, n, accuracy (95% interval), ECE, accepted, error in accepted"

@@ -1,0 +1,85 @@
+"""`dubito demo`."""
+
+import logging
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dubito.cli import options
+from dubito.cli.terminal import say
+from dubito.support.errors import DubitoError
+
+logger = logging.getLogger(__name__)
+
+PHANTOMS = {"train": 640, "test": 120}
+_SHIFTS = ("noise=0.2", "lowres=4", "contrast=0.7")
+_MAX_ERROR = 0.1  # 5% would take more calibration cases than three minutes allow
+_MOST_EVALUATED, _PREDICTED = 200, 8
+_MARKER = ".dubito-demo"
+
+
+def demo(
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="A new folder, or that of an earlier demo.")
+    ] = Path("dubito-demo"),
+    data: Annotated[
+        str | None,
+        typer.Option("--data", metavar="DATA", help="Your own class folders, not the phantoms."),
+    ] = None,
+    device: options.Device = None,
+) -> None:
+    """Train, predict and evaluate on synthetic chest phantoms, in a few minutes."""
+    source = _prepare(out, data)
+    import dubito
+    from dubito.model.export import row_writer
+    from dubito.report.wording import conditions_table
+
+    say("1. Training")
+    model = dubito.train(source, max_error=_MAX_ERROR, device=device)
+    model.save(out / "model", force=True)
+    say(model.guarantee)
+
+    say("\n2. Evaluating on test cases, clean and degraded")
+    evaluation = dubito.evaluate(model, source, shifts=_SHIFTS, limit=_MOST_EVALUATED)
+    say(conditions_table(evaluation.metrics))
+    evaluation.save(out)
+
+    say("\n3. Predicting a few of them")
+    cases = evaluation.selection.cases
+    cases = cases[:: max(len(cases) // _PREDICTED, 1)][:_PREDICTED]
+    rows = model.predict([case.source for case in cases]).rows()
+    with row_writer(out / "examples.csv") as write:
+        write(rows)
+    width = max(len(case.path) for case in cases)
+    for case, row in zip(cases, rows, strict=True):
+        answer = f"{row['prediction']} ({row['confidence']:.0%})" if row["prediction"] else "-"
+        say(f"{case.path:{width}}  {answer:16}  {row['decision']}")
+
+    say(f"\nNext, open {out / 'report.html'} in a browser.")
+    say(f"To try the model: dubito predict {shlex.quote(str(out / 'model'))} IMAGE")
+    if data is None:
+        say("The images are synthetic, so these figures say nothing about real X-rays.")
+        say("To use your own: dubito demo --data FOLDER")
+    if model.skipped_unreadable:
+        raise typer.Exit(1)
+
+
+def _prepare(out: Path, data: str | None) -> str | Path:
+    """Claim the folder, and say where the images are."""
+    is_free = not out.exists() or (out.is_dir() and not any(out.iterdir()))
+    if not (is_free or (out / _MARKER).is_file()):
+        raise DubitoError(f"{out} exists, and no demo made it. Choose a new folder with --out.")
+    from dubito.data.dataset import open_dataset
+    from dubito.data.phantoms import write_phantoms
+
+    if data is not None:
+        open_dataset(data)  # a mistyped path leaves no folder behind
+    out.mkdir(parents=True, exist_ok=True)
+    (out / _MARKER).write_text("`dubito demo` made this folder, and replaces its own files here.\n")
+    if data is not None:
+        return data
+    logger.info("Drawing synthetic chest phantoms in %s.", out / "data")
+    write_phantoms(out / "data", PHANTOMS)
+    return out / "data"

@@ -1,0 +1,94 @@
+"""What the figures mean, in sentences for a reader who is not a statistician."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from dubito.decision import certificate
+from dubito.evaluation.conditions import CLEAN
+from dubito.evaluation.shortcut import SIDE, Shortcut
+from dubito.report.wording import counted, percent
+
+Figures = Mapping[str, Any]
+_FEW_UNITS = 50
+
+
+@dataclass(frozen=True)
+class Finding:
+    tone: Literal["good", "note", "warn"]
+    title: str
+    text: str
+
+
+def findings(metrics: Figures, shortcut: Shortcut | None) -> list[Finding]:
+    """For the summary: how the guarantee fared, and every reason for caution."""
+    clean, model = metrics["conditions"][CLEAN], metrics["model"]
+    found = [Finding("warn", "Not an independent test", w) for w in metrics["cases"]["warnings"]]
+    if model["certified"]:
+        found += _against_targets(clean, model["targets"])
+    else:
+        text = "Calibration could not certify the targets, so the model refers every case."
+        found.append(Finding("warn", "No guarantee", text))
+    if clean["drift"]:
+        text = "These images differ from the calibration cases, so the guarantee may not hold."
+        found.append(Finding("warn", "Possible drift", text))
+    found += _under_stress(metrics["conditions"])
+    if shortcut and shortcut.is_worrying:
+        text = (
+            f"A {SIDE} \N{MULTIPLICATION SIGN} {SIDE} pixel thumbnail alone reaches a balanced "
+            f"accuracy of {percent(shortcut.thumbnail)}, so colour or framing gives away much."
+        )
+        found.append(Finding("warn", "Possible shortcut", text))
+    if clean["unreadable"]:
+        text = f"{counted(clean['unreadable'], 'case')} had no score: referred, and not correct."
+        found.append(Finding("note", "Unreadable cases", text))
+    if clean["units"] < _FEW_UNITS:
+        text = f"With {counted(clean['units'], 'independent case')}, trust only the intervals."
+        found.append(Finding("note", "A small sample", text))
+    return found
+
+
+def _against_targets(clean: Figures, targets: Figures) -> list[Finding]:
+    limit, error = targets["max_error"], clean["accepted_error"]
+    promise = f"The target is at most {certificate.percent(limit)} wrong among accepted cases."
+    if error is None:
+        return [Finding("warn", "Nothing was accepted", f"{promise} Here every case was referred.")]
+    span = clean["intervals"]["accepted_error"]
+    found = [_verdict("Error", promise, error, span, error <= limit, span[0] > limit)]
+    for name, least in targets["sensitivity"].items():
+        figures, key = clean["per_class"][name], "sensitivity_with_referral"
+        if (rate := figures[key]) is not None:
+            span = figures["intervals"][key]
+            promise = f"At least {certificate.percent(least)} of {name} cases should be found or referred."
+            found.append(
+                _verdict("Sensitivity", promise, rate, span, rate >= least, span[1] < least)
+            )
+    return found
+
+
+def _verdict(
+    subject: str, promise: str, rate: float, span: list[float], met: bool, refuted: bool
+) -> Finding:
+    text = f"{promise} Here it was {percent(rate)} ({percent(span[0])} to {percent(span[1])})"
+    if met:
+        return Finding("good", f"{subject} target met", f"{text}.")
+    if refuted:
+        return Finding("warn", f"{subject} target missed", f"{text}, which chance cannot explain.")
+    return Finding("note", f"{subject} target in doubt", f"{text}: a miss, but it may be chance.")
+
+
+def _under_stress(conditions: Figures) -> list[Finding]:
+    found = []
+    for kind, title in (("shift", "On degraded images"), ("attack", "Under attack")):
+        tried = {name: each for name, each in conditions.items() if each["kind"] == kind}
+        if tried:
+            lowest = min(tried, key=lambda name: tried[name]["accuracy"])
+            riskiest = max(tried, key=lambda name: tried[name]["wrong_and_accepted"])
+            risk = tried[riskiest]["wrong_and_accepted"]
+            text = f"Accuracy was as low as {percent(tried[lowest]['accuracy'])} ({lowest}). " + (
+                f"Up to {percent(risk)} of all cases were both wrong and accepted ({riskiest})."
+                if risk
+                else "No wrong answer was accepted."
+            )
+            found.append(Finding("note", title, text))
+    return found

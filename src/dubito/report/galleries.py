@@ -1,0 +1,119 @@
+"""The cases worth a look: the most uncertain and the most confidently wrong, each on a card."""
+
+import base64
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from dubito.evaluation.conditions import CLEAN
+from dubito.evaluation.diagnostics import uncertainty_scores
+from dubito.evaluation.results import Results
+from dubito.report.explanation import can_explain, explain
+from dubito.support.parallel import threaded
+from dubito.support.progress import progress
+from dubito.uncertainty.samples import Samples
+
+_CARDS, _THUMBNAILS = 4, 8  # in each gallery
+_CLASSES_ON_A_CARD, _BINS = 3, 12
+_LARGEST_SIDE = 320
+_FOR, _AGAINST = (1.0, 0.45, 0.05), (0.1, 0.55, 1.0)
+
+
+@dataclass(frozen=True)
+class Belief:
+    name: str
+    probability: float
+    spread: list[float]  # the weighted share of samples in each bin; empty for a single sample
+
+
+@dataclass(frozen=True)
+class Card:
+    row: dict[str, Any]  # as in predictions.csv
+    label: str
+    beliefs: list[Belief]
+    picture: str | None  # data addresses
+    map: str | None
+
+
+@dataclass(frozen=True)
+class Gallery:
+    cards: list[Card]
+    others: list[Card]  # next in line, shown small
+
+
+def build_galleries(results: Results) -> dict[str, Gallery]:
+    """Named epistemic, aleatoric and errors. One that the model cannot fill is absent."""
+    model, predictions = results.model, results.predictions[CLEAN]
+    rankings, rows = _rankings(results), predictions.rows()
+    mapped = {i for order in rankings.values() for i in order[:_CARDS] if can_explain(model)}
+
+    def card(index: int) -> Card:
+        picture = model.picture(results.selection.cases[index].source)
+        overlay = None
+        if picture is not None and index in mapped:
+            predicted = int(predictions.evidence.predicted[index])
+            overlay = _address(_overlay(picture, explain(model.predictor, picture, predicted)))
+        label, probabilities = results.labels[index], predictions.probabilities[index]
+        likeliest = np.argsort(-probabilities)[:_CLASSES_ON_A_CARD]
+        beliefs = [
+            Belief(model.classes[c], probabilities[c], _spread(predictions.samples, index, c))
+            for c in sorted({*likeliest, label})
+        ]
+        address = None if picture is None else _address(picture)
+        return Card(rows[index], model.classes[label], beliefs, address, overlay)
+
+    shown, cards = sorted({index for order in rankings.values() for index in order}), {}
+    with progress("Drawing the report", len(shown), "case") as bar:
+        for index, made in zip(shown, threaded(card, shown), strict=True):
+            cards[index] = made
+            bar.update()
+    return {
+        name: Gallery([cards[i] for i in order[:_CARDS]], [cards[i] for i in order[_CARDS:]])
+        for name, order in rankings.items()
+        if order
+    }
+
+
+def _rankings(results: Results) -> dict[str, list[int]]:
+    predictions = results.predictions[CLEAN]
+    scores, predicted = uncertainty_scores(predictions), predictions.evidence.predicted
+    wrong = (predicted >= 0) & (predicted != results.labels)
+    keys = {
+        "errors": np.where(wrong, -scores["doubt"], np.nan),
+        "epistemic": scores.get("mutual_information"),
+        "aleatoric": scores.get("logit_variance", scores.get("aleatoric")),
+    }
+    return {
+        name: [int(i) for i in np.argsort(-key)[: _CARDS + _THUMBNAILS] if np.isfinite(key[i])]
+        for name, key in keys.items()
+        if key is not None
+    }
+
+
+def _spread(samples: Samples, case: int, column: int) -> list[float]:
+    draws = samples.draws[case, :, :, column]
+    if draws.numel() == 1:
+        return []
+    weights = samples.weights[case, :, None].expand_as(draws) / draws.shape[1]
+    shares, _ = np.histogram(draws.clamp(0, 1).numpy(), _BINS, (0, 1), weights=weights.numpy())
+    return shares.tolist()
+
+
+def _overlay(picture: Tensor, shares: Tensor) -> Tensor:
+    """The picture in dim grey, so that the only colours are the map's."""
+    grey = 0.1 + 0.6 * picture.mean(0, keepdim=True)
+    colour = torch.where(shares > 0, *(torch.tensor(c)[:, None, None] for c in (_FOR, _AGAINST)))
+    return torch.lerp(grey.expand_as(picture), colour, (shares.abs() - 0.15).clamp_min(0))
+
+
+def _address(pixels: Tensor) -> str:
+    image = Image.fromarray((pixels.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy())
+    image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=88)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,78 @@
+"""report.html: one file with no script, which loads nothing from anywhere."""
+
+import base64
+import hashlib
+from importlib import resources
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from dubito.evaluation import shortcut
+from dubito.evaluation.conditions import CLEAN
+from dubito.evaluation.results import Results
+from dubito.report import charts, explanation, wording
+from dubito.report.findings import findings
+from dubito.report.galleries import build_galleries
+from dubito.support.text import printable
+
+
+def render_page(results: Results, with_pictures: bool) -> str:
+    metrics, record = results.metrics, results.model.record
+    thumbnails = shortcut.check_thumbnails(results)
+    style = (resources.files("dubito.report") / "templates" / "report.css").read_text("utf-8")
+    return _template().render(
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+        metrics=metrics,
+        clean=metrics["conditions"][CLEAN],
+        record=record,
+        input_size=results.model.predictor.size,
+        unit_noun=results.selection.unit_noun,
+        findings=findings(metrics, thumbnails),
+        charts=_charts(results),
+        thumbnails=thumbnails,
+        shortcut=shortcut,
+        galleries=build_galleries(results) if with_pictures else None,
+        map_steps=explanation.STEPS if explanation.can_explain(results.model) else None,
+    )
+
+
+def _charts(results: Results) -> dict[str, charts.Chart | None]:
+    clean, labels, record = results.predictions[CLEAN], results.labels, results.model.record
+    scored = np.flatnonzero(clean.evidence.predicted >= 0)
+    evidence, classes = clean.evidence.take(scored), dict(enumerate(record.classes))
+    if len(classes) == 2:  # the other curve would be its mirror image
+        positive = results.metrics["conditions"][CLEAN]["positive"]
+        classes = {record.classes.index(positive): positive}
+    max_error = record.policy.targets.max_error
+    return {
+        "roc": charts.roc_chart(evidence, labels[scored], classes),
+        "reliability": charts.reliability_chart(evidence, labels[scored]),
+        "risk": charts.risk_chart(clean.evidence, labels, clean.accepted, max_error),
+        "training": charts.training_chart(record.curves),
+    }
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dubito.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": wording.percent,
+        "decimal": wording.decimal,
+        "counted": wording.counted,
+        "number": "{:,}".format,
+    }
+    return environment.get_template("report.html")
+
+
+def _as_text(value: Any) -> Any:
+    """Escaping leaves control characters, which could reverse or hide the text around them."""
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
