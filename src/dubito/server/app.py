@@ -67,7 +67,7 @@ def create_app(
     return app
 
 
-def _invalid_request(request: Request, error: RequestValidationError) -> Response:
+async def _invalid_request(request: Request, error: RequestValidationError) -> Response:
     faults = [
         "Send the image as a file, in the multipart field 'file'."
         if fault["loc"][-1] == "file"
@@ -77,7 +77,7 @@ def _invalid_request(request: Request, error: RequestValidationError) -> Respons
     return AsciiJson({"detail": " ".join(faults)}, 422)
 
 
-def _failure(request: Request, error: DubitoError) -> Response:
+async def _failure(request: Request, error: DubitoError) -> Response:
     """The request was sound but the server could not meet it, as when its disk is full."""
     logger.warning("%s", error)
     return AsciiJson({"detail": str(error)}, 503)

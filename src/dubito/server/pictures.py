@@ -7,18 +7,16 @@ import numpy as np
 from PIL import Image
 
 from dubito.data.images import decode
+from dubito.data.slides.pictures import picture_of
 from dubito.model.model import Model
-from dubito.support.errors import UnreadableImageError
+
+_OVERVIEW_PIXELS = 4096  # along a slide's longer side
 
 
 def as_png(model: Model, file: Path) -> bytes:
     """At full resolution, except that a slide becomes an overview."""
-    try:
-        pixels = decode(file)
-    except UnreadableImageError:
-        if model.settings.tiling is None or (overview := model.picture(str(file))) is None:
-            raise
-        pixels = overview.permute(1, 2, 0).numpy()
+    is_slide = model.settings.tiling is not None
+    pixels = np.asarray(picture_of(file, _OVERVIEW_PIXELS)) if is_slide else decode(file)
     if pixels.dtype != np.uint8:
         pixels = np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
     png = io.BytesIO()

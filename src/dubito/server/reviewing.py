@@ -13,7 +13,7 @@ from dubito.server.export import BIAS_WARNING, label_table, labelled_reviews
 from dubito.server.pictures import as_png
 from dubito.server.reviews import Review, ReviewDatabase, Verdict, key
 from dubito.server.worklist import ListedCase
-from dubito.support.errors import UnreadableImageError
+from dubito.support.errors import DubitoError
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def review_routes(model: Model, reading: Reading) -> APIRouter:
     def image(case_id: str) -> Response:
         try:
             return Response(as_png(model, listed(case_id).file), media_type="image/png")
-        except UnreadableImageError:  # a decoder's complaint can hold the file's name
+        except DubitoError:  # a decoder's complaint can hold the file's name
             raise HTTPException(422, "This file is missing or cannot be read.") from None
 
     @router.get("/labels.csv")

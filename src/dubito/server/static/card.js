@@ -60,11 +60,13 @@ function fill(...parts) {
 }
 
 export function showCard(row, classes) {
-  const scored = row.confidence === null ? [] : classes;
+  const scored = row.confidence === null ? [] : [...classes];
+  // A few classes keep their places. Among many, the likeliest must not need scrolling to.
+  if (scored.length > 4) scored.sort((a, b) => row[`p_${b}`] - row[`p_${a}`]);
   const hasSpread = scored.length > 0 && row.members?.[0].length > 1;
   fill(
     decision(row),
-    ...scored.map((name, index) => probability(row, name, row.members?.[index])),
+    ...scored.map((name) => probability(row, name, row.members?.[classes.indexOf(name)])),
     hasSpread && element("small", "quiet", "Each tick is one member of the ensemble."),
     measures(row),
   );
