@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from PIL import Image
 
 import dubito
@@ -14,8 +15,10 @@ from dubito.model.inputs import load_batch
 
 
 @pytest.fixture
-def bench(tmp_path, few_images, tiny_vit, write_plan, run):
+def bench(tmp_path, few_images, tiny_vit, write_plan, run, monkeypatch):
     """Runs a small plan with some changes, always into the same folder."""
+    # Drawing is slow, and the shipped plans' tests do it.
+    monkeypatch.setattr(Figure, "savefig", lambda _, path, **options: path.touch())
 
     def bench(*arguments, name="plan", code=0, **changes):
         usual = {
@@ -114,9 +117,10 @@ def test_a_stopped_run_leaves_tables_and_resumes(bench, work, out, monkeypatch):
 
 def test_the_most_specific_limit_holds_and_samples_nest(bench, samples):
     limits = {"fit": 16, "test": "all", "shift": 8, "attack": 6, "pgd": 4}
-    table = bench(shifts=["blur=1"], attacks=["fgsm=0.1", "pgd=0.1:1"], limits=limits).out
-    for header in ("blur=1 (n = 8)", "fgsm=0.1/adaptive (n = 6)", "pgd=0.1:1/adaptive (n = 4)"):
+    table = bench(shifts=["blur=1"], attacks=["fgsm=1/9", "pgd=0.1:1/transfer"], limits=limits).out
+    for header in ("blur=1 (n = 8)", "fgsm=1/9/adaptive (n = 6)", "pgd=0.1:1/transfer (n = 4)"):
         assert header in table
+    assert "pgd=0.1:1/adaptive" not in table
     four, six, eight, everything = map(set, samples("test"))
     assert four < six < eight < everything
 

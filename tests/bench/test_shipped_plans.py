@@ -1,5 +1,6 @@
 """Every plan in benchmarks/plans, at toy size."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -30,8 +31,8 @@ def test_a_shipped_plan_fills_its_tables(
         encoders=[tiny_vit],
         variants=shrunk,
         seeds=[0],
-        attacks=[text.split(":")[0] + ":1" for text in plan.attacks],
-        limits={**dict.fromkeys(plan.limits, 4), "fit": 16, "tune": 8, "calibration": 4, "test": 6},
+        attacks=[re.sub(r"(:\d+)?(/[a-z]+)?$", r":1\2", text, count=1) for text in plan.attacks],
+        limits={**dict.fromkeys(plan.limits, 2), "fit": 16, "tune": 8, "calibration": 4, "test": 6},
     )
     finished = run("bench", toy, "--out", out, "--data", few_images)
     assert finished.code == 0, finished.err

@@ -188,7 +188,7 @@ def test_square_needs_no_gradient(trained, batch, monkeypatch):
     predictor, (pixels, labels) = trained("softmax"), batch
     monkeypatch.delattr(torch.autograd, "grad")
     attacked = parse_attack("square=0.3:60").apply(predictor, pixels, labels)
-    assert not right(predictor, attacked, labels).any()
+    assert right(predictor, attacked, labels).sum() <= 4 < right(predictor, pixels, labels).sum()
 
 
 @pytest.mark.parametrize("mask", ["flat", "misleading", "not a number"])

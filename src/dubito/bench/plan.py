@@ -1,5 +1,6 @@
 """A plan file: what to train, on what, and under which conditions to judge it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -65,11 +66,20 @@ class Plan(Frozen):
         for text in self.shifts:
             limit = self.limit(parse_shift(text).name, "shift", "test")
             trials.append(Trial(text, limit, shift=text))
-        for text in self.attacks:
-            for attack in (parse_attack(text, threat) for threat in self.threats):
-                limit = self.limit(attack.name, "attack", "test")
-                trials.append(Trial(attack.text, limit, attack=text, threat=attack.threat))
+        for text, threat in self.threatened():
+            attack = parse_attack(text, threat)
+            limit = self.limit(attack.name, "attack", "test")
+            trials.append(Trial(attack.text, limit, attack=text, threat=threat))
         return list(dict.fromkeys(trials))
+
+    def threatened(self) -> Iterator[tuple[str, str]]:
+        """Each attack with each threat, or with its own if it ends in one, such as /adaptive."""
+        for text in self.attacks:
+            attack, slash, own = text.rpartition("/")
+            if slash and own.isalpha():
+                yield attack, own
+            else:
+                yield from ((text, threat) for threat in self.threats)
 
 
 def read_plan(path: Path, data: Source | None = None) -> Plan:
@@ -106,7 +116,7 @@ def _check(plan: Plan) -> None:
     if len(plan.trials()) == 1 and DRIFT in plan.report:
         raise DubitoError("Drift is measured against the clean image. Add a shift or an attack.")
     names = [parse_shift(text).name for text in plan.shifts]
-    names += [parse_attack(text).name for text in plan.attacks]
+    names += [parse_attack(text).name for text, _ in plan.threatened()]
     known = dict.fromkeys([*TRAINING_ROLES, "test", "shift", "attack", *names])
     if unknown := [key for key in plan.limits if key not in known]:
         raise DubitoError(f"It has no {listing(unknown)} to limit. Limit: {', '.join(known)}.")

@@ -20,8 +20,8 @@ _HATCHES, _LINES = ("", "///", "..."), ("-", "--", ":")
 
 def draw(topic: str, summaries: Sequence[Summary], path: Path) -> None:
     """A panel for each data set and measure. Nothing is written where nothing was measured."""
-    shown = [s for s in summaries if s.measure in TOPICS[topic] and s.mean is not None]
-    if not shown:
+    shown = [summary for summary in summaries if summary.measure in TOPICS[topic]]
+    if not any(summary.seeds for summary in shown):
         return
     with mpl.rc_context():
         mpl.rcParams["text.parse_math"] = False  # names are the user's text
@@ -49,7 +49,7 @@ def _by_condition(figure: Figure, summaries: Sequence[Summary]) -> dict[str, Art
         found, measure = having(summaries, data=data, measure=name), MEASURES[name]
         ticks = list(dict.fromkeys(map(_tick, found)))
         widest = max(widest, len(ticks))
-        for summary in found:
+        for summary in (each for each in found if each.seeds):
             index, (mean, low, high) = variants.index(summary.variant), _span(summary, measure)
             x = ticks.index(_tick(summary)) + (index + 0.5) * width - 0.4
             turn, colour = divmod(index, len(_COLOURS))
@@ -66,7 +66,7 @@ def _by_condition(figure: Figure, summaries: Sequence[Summary]) -> dict[str, Art
         axes.grid(axis="y", alpha=0.3)
         axes.set_axisbelow(True)
     figure.set_size_inches(max(5, widest * max(1.1, 0.22 * len(variants))), 0.5 + 2.5 * len(panels))
-    return {name: legend[name] for name in variants}
+    return {name: legend[name] for name in variants if name in legend}
 
 
 def _by_depth(figure: Figure, summaries: Sequence[Summary]) -> dict[str, Artist]:
