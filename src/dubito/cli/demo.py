@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 PHANTOMS = {"train": 640, "test": 120}
 _SHIFTS = ("noise=0.2", "lowres=4", "contrast=0.7")
+_IMAGE_SIZE = 140  # for speed; the default is the encoder's own
 _MAX_ERROR = 0.1  # 5% would take more calibration cases than three minutes allow
 _MOST_EVALUATED, _PREDICTED = 200, 8
 _MARKER = ".dubito-demo"
@@ -36,8 +37,10 @@ def demo(
     from dubito.model.export import row_writer
     from dubito.report.wording import conditions_table
 
-    say("1. Training")
-    model = dubito.train(source, max_error=_MAX_ERROR, device=device)
+    say(f"1. Training, at only {_IMAGE_SIZE} pixels for speed")
+    model = dubito.train(
+        source, config={"image_size": _IMAGE_SIZE}, max_error=_MAX_ERROR, device=device
+    )
     model.save(out / "model", force=True)
     say(model.guarantee)
 

@@ -10,11 +10,11 @@ from dubito.support.progress import progress
 
 CLASSES = ("normal", "opacity")
 _PREFIX = "synthetic-phantom-"
-_SIDE = 224
+_SIDE = 168
 _Y, _X = np.mgrid[-1 : 1 : _SIDE * 1j, -1 : 1 : _SIDE * 1j].astype(np.float32)
 
 # How dense a shadow on the lung is. The classes overlap, so that some cases are truly doubtful.
-_HARMLESS_SHADOW, _OPACITY = (-0.25, 0.12), (0.05, 0.42)
+_HARMLESS_SHADOW, _OPACITY = (-0.25, 0.13), (0.07, 0.46)
 
 
 def write_phantoms(folder: Path, counts: Mapping[str, int], seed: int = 0) -> None:
@@ -71,7 +71,7 @@ def draw_phantom(random: np.random.Generator, density: float) -> np.ndarray:
     soft_tissue = body * (0.3 + 0.27 * np.exp(-(side**2) * 1.3) + 0.012 * _texture(random, 8))
     image = 0.04 + soft_tissue + 0.1 * np.maximum(heart, belly * body)
     image += lungs * (0.3 * vessels + shadow - 0.38) + 0.075 * ribs + 0.13 * clavicles
-    image += 0.07 * spine * body
+    image += body * (0.07 * spine + 0.045 * _texture(random, 4))  # uneven exposure
     grain = 0.008 * random.standard_normal(image.shape, dtype=np.float32)
     return (image * vary(0.95, 1.12) + grain).clip(0, 1)
 

@@ -32,6 +32,7 @@ def error_detection(
     wrong = outcomes.predicted != outcomes.labels
     if len(set(wrong[scored])) < 2:
         return {name: {"auroc": None, "gain": None, "intervals": {}} for name in scores}
+    # Each AUROC draws its own prior, which keeps a gain from one lucky pair from looking certain.
     aurocs = {name: bootstrap.auroc(each, wrong, scored) for name, each in scores.items()}
     found = {}
     for name, auroc in aurocs.items():

@@ -15,6 +15,7 @@ from dubito.data.splits import warn_of
 from dubito.decision.policy import UNFAMILIAR
 from dubito.evaluation import diagnostics
 from dubito.evaluation.conditions import CLEAN, Texts, plan_conditions
+from dubito.evaluation.intervals import Bootstrap, estimate, interval
 from dubito.evaluation.metrics import Outcomes, measure, positive_class
 from dubito.evaluation.selection import Selection, select_cases
 from dubito.evaluation.subgroups import find_subgroups
@@ -65,19 +66,12 @@ def run_evaluation(
     for condition in conditions:
         predictions[condition.name] = scored = condition.score(model, cases, truth)
         outcomes = _outcomes(scored, truth, units)
-        scores = diagnostics.uncertainty_scores(scored)
-        figures[condition.name] = {
-            "kind": condition.kind,
-            **measure(outcomes, classes, prevalence, positive, seed),
-            "referrals": dict(Counter(r.partition(":")[0] for r in scored.reasons if r)),
-            "set_coverage": float(scored.sets[np.arange(len(cases)), truth].mean()),
-            "set_size": float(scored.sets.sum(1).mean()),
-            "error_detection": diagnostics.error_detection(scores, outcomes, seed),
-            "uncertainty": diagnostics.uncertainty_by_outcome(scores, outcomes, classes),
-            "drift": model.record.policy.drift(scored.evidence.atypicality, scored.evidence.doubt),
-        }
-        if condition.name == CLEAN and (drift := figures[CLEAN]["drift"]):
-            logger.warning("%s", drift)
+        measured = measure(outcomes, classes, prevalence, positive, seed)
+        figures[condition.name] = {"kind": condition.kind} | _extended(
+            measured, model, scored, outcomes, seed
+        )
+    if drift := figures[CLEAN]["drift"]:
+        logger.warning("%s", drift)
 
     clean = _outcomes(predictions[CLEAN], truth, units)
     subgroups = {
@@ -110,6 +104,24 @@ def _outcomes(predictions: Predictions, labels: np.ndarray, units: np.ndarray) -
         unfamiliar=np.array(predictions.reasons) == UNFAMILIAR,
         units=units,
     )
+
+
+def _extended(
+    measured: dict[str, Any], model: Model, scored: Predictions, outcomes: Outcomes, seed: int
+) -> dict[str, Any]:
+    """With the figures that take more than outcomes: of reasons, sets, uncertainty and drift."""
+    scores = diagnostics.uncertainty_scores(scored)
+    held = scored.sets[np.arange(len(scored)), outcomes.labels]
+    coverage = Bootstrap(outcomes.units, seed).rate(held, np.ones_like(held))
+    return measured | {
+        "referrals": dict(Counter(reason.partition(":")[0] for reason in scored.reasons if reason)),
+        "set_coverage": estimate(coverage),
+        "set_size": float(scored.sets.sum(1).mean()),
+        "intervals": measured["intervals"] | {"set_coverage": interval(coverage)},
+        "error_detection": diagnostics.error_detection(scores, outcomes, seed),
+        "uncertainty": diagnostics.uncertainty_by_outcome(scores, outcomes, model.classes),
+        "drift": model.record.policy.drift(scored.evidence.atypicality, scored.evidence.doubt),
+    }
 
 
 def _context(model: Model, selection: Selection, seed: int) -> dict[str, Any]:

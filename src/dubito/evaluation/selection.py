@@ -14,9 +14,9 @@ from dubito.support.errors import DubitoError
 
 _USES = {"fit": "trained", "tune": "tuned", "calibration": "calibrated"}
 _BASES = {
-    "supplied": "the data's test split",
-    "held-out": "those that the model set aside as its test split",
-    "all": "all of the data",
+    "supplied": "The cases are the data's test split.",
+    "held-out": "The cases are those that training set aside for testing.",
+    "all": "No test split was found, so the cases are the whole data set.",
 }
 
 
@@ -38,7 +38,7 @@ def select_cases(model: Model, dataset: Dataset, limit: int | None, seed: int) -
     roles = np.array(model.memory.roster.roles(dataset.cases) + [None] * len(dataset.unreadable))
     units = unit_indices(cases)
     basis, chosen = _test_cases(cases, roles, sum(model.record.counts["test"].values()))
-    sentences = [f"The cases are {_BASES[basis]}."]
+    sentences = [_BASES[basis]]
 
     # `calibrate` may have spent some of a test folder. What it left can still judge the model.
     spent = chosen & np.isin(units, units[chosen & (roles == "calibration")])

@@ -52,11 +52,10 @@ class Evaluation(Results):
         from dubito.report.page import render_page
 
         shown, folder = anonymised(self) if anonymous else self, Path(folder).expanduser()
+        # The slow report comes last. If it is interrupted, an older one must not pass for it.
+        (folder / "report.html").unlink(missing_ok=True)
         write_text(folder / "metrics.json", json.dumps(shown.metrics, indent=1) + "\n")
         write_text(folder / "predictions.csv", _as_csv(list(_rows(shown))))
-        # The figures are safe by now, whatever becomes of the slow part; an older report is not
-        # left beside them, where it could pass for theirs or be shared with its images.
-        (folder / "report.html").unlink(missing_ok=True)
         write_text(folder / "report.html", render_page(shown, with_pictures=not anonymous))
 
 

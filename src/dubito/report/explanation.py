@@ -7,8 +7,9 @@ from torch.nn import functional as F
 from dubito.model.model import Model
 from dubito.model.predictor import Predictor
 
-STEPS = 3
-_COARSE, _CELLS = 4, 14  # cells a side, of the blurred starting point and of the map
+STRENGTHS = (0.6, 0.8, 1.0)  # of the detail, in each pass; fainter images are too unlike the case
+_BLUR_CELLS, _MAP_CELLS = 6, 8  # a side
+_NOISE = 0.03  # without it, a transformer's largest gradients lie on blank background
 _MOST_HEAD_PARAMETERS = 100_000_000  # beyond it, one pass takes minutes and gigabytes
 
 
@@ -18,24 +19,25 @@ def can_explain(model: Model) -> bool:
 
 
 def explain(predictor: Predictor, picture: Tensor, predicted: int) -> Tensor:
-    """Each region's share (size, size) in the log odds of `predicted`, scaled to -1..1.
+    """How much each region's detail adds to the log odds of `predicted`: (size, size), in -1..1.
 
-    Integrated gradients (Sundararajan et al. 2017) from a blurred copy, summed over regions.
+    Detail is the picture less a blurred copy. It is multiplied by the gradient, which is averaged
+    over slightly noisy passes, as in SmoothGrad.
     """
-    picture = picture[None]
-    blurred = _resized(F.adaptive_avg_pool2d(picture, _COARSE), picture)
-    gradient = torch.zeros_like(picture)
-    for step in range(STEPS):
+    picture, random = picture[None], torch.Generator().manual_seed(0)
+    blurred, gradient = _smoothed(picture, _BLUR_CELLS), torch.zeros_like(picture)
+    for strength in STRENGTHS:
+        noise = _NOISE * torch.randn(picture.shape, generator=random)
+        pixels = (torch.lerp(blurred, picture, strength) + noise).requires_grad_()
         with torch.enable_grad():
-            pixels = torch.lerp(blurred, picture, (step + 0.5) / STEPS).requires_grad_()
             scores = predictor(pixels).smooth_log_mixture[0]
             others = torch.cat([scores[:predicted], scores[predicted + 1 :]])
             gradient += torch.autograd.grad(scores[predicted] - others.logsumexp(0), pixels)[0]
     shares = (gradient * (picture - blurred)).sum(1, keepdim=True).nan_to_num(0, 0, 0)
-    cells = F.interpolate(shares, _CELLS, mode="bilinear", antialias=True)
-    smooth = _resized(cells, picture)[0, 0]
-    return smooth / smooth.abs().max().clamp_min(1e-20)
+    regions = _smoothed(shares, _MAP_CELLS)[0, 0]
+    return regions / regions.abs().max().clamp_min(1e-20)
 
 
-def _resized(coarse: Tensor, like: Tensor) -> Tensor:
-    return F.interpolate(coarse, like.shape[2:], mode="bicubic")
+def _smoothed(images: Tensor, cells: int) -> Tensor:
+    coarse = F.interpolate(images, cells, mode="bilinear", antialias=True)
+    return F.interpolate(coarse, images.shape[2:], mode="bicubic")

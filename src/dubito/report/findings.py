@@ -29,6 +29,8 @@ def findings(metrics: Figures, shortcut: Shortcut | None) -> list[Finding]:
     else:
         text = "Calibration could not certify the targets, so the model refers every case."
         found.append(Finding("warn", "No guarantee", text))
+    if clean["positive"] and clean["coverage"]:
+        found += _misses(clean["positive"], clean["per_class"][clean["positive"]])
     if clean["drift"]:
         text = "These images differ from the calibration cases, so the guarantee may not hold."
         found.append(Finding("warn", "Possible drift", text))
@@ -36,7 +38,7 @@ def findings(metrics: Figures, shortcut: Shortcut | None) -> list[Finding]:
     if shortcut and shortcut.is_worrying:
         text = (
             f"A {SIDE} \N{MULTIPLICATION SIGN} {SIDE} pixel thumbnail alone reaches a balanced "
-            f"accuracy of {percent(shortcut.thumbnail)}, so colour or framing gives away much."
+            f"accuracy of {percent(shortcut.thumbnail)}, from colour, brightness and framing."
         )
         found.append(Finding("warn", "Possible shortcut", text))
     if clean["unreadable"]:
@@ -59,7 +61,8 @@ def _against_targets(clean: Figures, targets: Figures) -> list[Finding]:
         figures, key = clean["per_class"][name], "sensitivity_with_referral"
         if (rate := figures[key]) is not None:
             span = figures["intervals"][key]
-            promise = f"At least {certificate.percent(least)} of {name} cases should be found or referred."
+            share = certificate.percent(least)
+            promise = f"At least {share} of {name} cases should be found or referred."
             found.append(
                 _verdict("Sensitivity", promise, rate, span, rate >= least, span[1] < least)
             )
@@ -75,6 +78,17 @@ def _verdict(
     if refuted:
         return Finding("warn", f"{subject} target missed", f"{text}, which chance cannot explain.")
     return Finding("note", f"{subject} target in doubt", f"{text}: a miss, but it may be chance.")
+
+
+def _misses(name: str, figures: Figures) -> list[Finding]:
+    if not figures["n"]:
+        return []
+    missed = round(figures["n"] * (1 - figures["sensitivity_with_referral"]))
+    text = (
+        f"Of {counted(figures['n'], f'{name} case')}, {missed or 'none'} got another label "
+        "without being referred."
+    )
+    return [Finding("note", "Missed cases", text)]
 
 
 def _under_stress(conditions: Figures) -> list[Finding]:

@@ -35,7 +35,7 @@ def render_page(results: Results, with_pictures: bool) -> str:
         thumbnails=thumbnails,
         shortcut=shortcut,
         galleries=build_galleries(results) if with_pictures else None,
-        map_steps=explanation.STEPS if explanation.can_explain(results.model) else None,
+        has_maps=explanation.can_explain(results.model),
     )
 
 

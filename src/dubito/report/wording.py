@@ -10,8 +10,8 @@ def percent(rate: float | None) -> str:
     return MISSING if rate is None else f"{rate:.1%}"
 
 
-def decimal(value: float | None) -> str:
-    return MISSING if value is None else f"{value:.3f}"
+def decimal(value: float | None, places: int = 3) -> str:
+    return MISSING if value is None else f"{value:z.{places}f}".replace("-", "\N{MINUS SIGN}")
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,0 +1,188 @@
+import csv
+import shutil
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import dubito
+from dubito.data.cases import Case, Dataset
+from dubito.evaluation.selection import select_cases, stratified_sample
+from dubito.evaluation.shortcut import check_thumbnails
+from dubito.evaluation.subgroups import find_subgroups
+from dubito.model.memory import Roster
+
+
+def cases(name, count, role=None, split=None, **fields):
+    paths = [f"{name}{number}" for number in range(count)]
+    return [
+        Case(p, p, "ab"[i % 2], split=split, digest=p, role=role, **fields)
+        for i, p in enumerate(paths)
+    ]
+
+
+FIT, OWN, NEW = cases("fit", 20, "fit"), cases("own", 6, "test"), cases("new", 30)
+
+
+def select(data, known=FIT + OWN, unreadable=()):
+    model = SimpleNamespace(
+        memory=SimpleNamespace(roster=Roster.of(known)),
+        record=SimpleNamespace(counts={"test": {"a": sum(c.role == "test" for c in known)}}),
+    )
+    dataset = Dataset(Path("data"), tuple(data), ("a", "b"), unreadable=tuple(unreadable))
+    return select_cases(model, dataset, None, 0)
+
+
+def under(split, some):
+    return [replace(case, split=split) for case in some]
+
+
+@pytest.mark.parametrize(
+    ("data", "basis", "expected"),
+    [
+        pytest.param(FIT + OWN, "held-out", OWN, id="the training folder"),
+        pytest.param(FIT + OWN + NEW, "held-out", OWN, id="the training folder, since grown"),
+        pytest.param(NEW, "all", NEW, id="a new site"),
+        pytest.param(NEW + OWN, "all", NEW + OWN, id="a new site and the old test cases"),
+        pytest.param(under("train", FIT) + under("test", OWN), "supplied", OWN, id="split folders"),
+        pytest.param(
+            under("train", FIT + OWN) + under("test", NEW), "supplied", NEW, id="trained on train/"
+        ),
+        pytest.param(
+            under("train", FIT + OWN[:4]) + under("test", OWN[4:] + NEW),
+            "held-out",
+            OWN,
+            id="a held-out site across the supplied splits",
+        ),
+    ],
+)
+def test_which_cases_are_judged(data, basis, expected):
+    selection = select(data)
+    assert selection.basis == basis
+    assert {case.path for case in selection.cases} == {case.path for case in expected}
+    assert selection.warnings == []
+
+
+def test_stray_training_images_are_kept_and_warned_of():
+    selection = select(NEW + FIT[:2] + OWN[:1])
+    assert (selection.basis, len(selection.cases)) == ("all", 33)
+    assert "trained on 2 of these 33" in selection.warnings[0]
+
+
+def test_a_training_patient_in_the_test_split_is_warned_of():
+    twins = [replace(FIT[0], group="p", split="train"), replace(NEW[0], group="p", split="test")]
+    (warning,) = select(twins + under("test", NEW[1:])).warnings
+    assert warning.startswith("1 of these 30 cases share a patient")
+
+
+def test_cases_spent_on_calibration_are_left_out_with_their_patients():
+    spent = cases("spent", 10, "calibration", group="p")
+    selection = select([*spent, replace(NEW[0], group="p"), *NEW[1:]], FIT + spent)
+    assert {case.path for case in selection.cases} == {case.path for case in NEW[1:]}
+    assert "11 are left out" in selection.description
+    assert "calibrated on 10 of these 10" in select(spent, FIT + spent).warnings[0]
+
+
+def test_unreadable_files_count_unless_only_their_pixels_could_place_them():
+    broken = [Case("broken", "broken", "a")]
+    assert len(select(NEW, unreadable=broken).cases) == 31
+    selection = select(FIT + OWN, unreadable=broken)
+    assert (len(selection.cases), selection.unplaced) == (6, 1)
+
+
+def test_a_sample_is_seeded_and_in_proportion_but_misses_no_class():
+    labels = np.array(["common"] * 600 + ["usual"] * 300 + ["rare"] * 2)
+    first, again, other = (stratified_sample(labels, 31, seed) for seed in (0, 0, 1))
+    assert Counter(labels[first].tolist()) == {"common": 20, "usual": 10, "rare": 1}
+    assert first.tolist() == again.tolist() != other.tolist()
+
+
+def test_subgroups_are_categories_or_quarters_but_not_free_text():
+    some = [
+        replace(
+            case,
+            attributes={"age": str(21 + i), "note": f"n{i}"} | ({"sex": "FM"[i % 2]} if i else {}),
+        )
+        for i, case in enumerate(NEW[:20])
+    ]
+    sizes = {c: {v: m.sum() for v, m in masks.items()} for c, masks in find_subgroups(some).items()}
+    assert sizes == {
+        "age": {"21 to 25": 5, "26 to 30": 5, "31 to 35": 5, "36 to 40": 5},
+        "sex": {"F": 9, "M": 10, "(blank)": 1},
+    }
+
+
+@pytest.fixture(scope="module")
+def site(make_images):
+    return make_images(30, overlap=0.12, seed=3)
+
+
+@pytest.fixture(scope="module")
+def evaluation(model_folder, site):
+    return dubito.evaluate(model_folder, site, shifts=["contrast=1", "brightness=0.9"])
+
+
+def test_the_clean_condition_is_what_predict_gives(evaluation, model, site):
+    clean = evaluation.predictions["clean"]
+    alone = model.predict([site / path for path in clean.paths])
+    np.testing.assert_allclose(clean.probabilities, alone.probabilities, atol=1e-4)
+    assert [model.classes[i] for i in evaluation.labels] == [p.split("/")[0] for p in clean.paths]
+
+
+def test_shifts_reach_the_model(evaluation):
+    clean, same, bleached = (each.probabilities for each in evaluation.predictions.values())
+    np.testing.assert_allclose(clean, same, atol=1e-3)
+    assert np.abs(clean - bleached).max() > 0.1
+    assert "drift" in evaluation.metrics["conditions"]["brightness=0.9"]["drift"]
+
+
+def test_uncertainty_figures_agree_with_scikit_learn_and_pandas(evaluation):
+    rows = evaluation.to_pandas().query("condition == 'clean'")
+    figures, wrong = evaluation.metrics["conditions"]["clean"], rows.prediction != rows.label
+    found, baseline = figures["error_detection"], roc_auc_score(wrong, -rows.confidence)
+    assert found["confidence"]["auroc"] == pytest.approx(baseline)
+    assert found["pv"]["gain"] == pytest.approx(roc_auc_score(wrong, rows.pv) - baseline)
+    for (label, is_wrong), piw in rows.groupby(["label", wrong]).piw.mean().items():
+        outcome = "wrong" if is_wrong else "correct"
+        assert figures["uncertainty"][label][outcome]["piw"] == pytest.approx(piw)
+
+
+def test_attacks_are_named_by_threat_and_use_each_case_s_own_label(model, site):
+    threats = ["adaptive", "transfer"]
+    attacked = dubito.evaluate(model, site, attacks="fgsm=0.1", threat=threats, limit=10)
+    figures = attacked.metrics["conditions"]
+    assert list(figures) == ["clean", "fgsm=0.1/adaptive", "fgsm=0.1/transfer"]
+    assert figures["fgsm=0.1/adaptive"]["accuracy"] < figures["clean"]["accuracy"]
+
+
+def test_thumbnails_give_away_a_tint_but_not_random_labels(evaluation):
+    assert check_thumbnails(evaluation).is_worrying
+    shuffles = (np.random.default_rng(seed).permutation(evaluation.labels) for seed in range(8))
+    found = [check_thumbnails(replace(evaluation, labels=labels)).thumbnail for labels in shuffles]
+    assert np.mean(found) == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_label_table_gives_patients_and_subgroups(model, site, tmp_path):
+    files = sorted(site.glob("*/*.png"))[20:40]
+    with (tmp_path / "labels.csv").open("w", newline="") as file:
+        csv.writer(file).writerows(
+            [["image", "label", "patient", "site"]]
+            + [
+                [f.relative_to(site), f.parent.name, i // 2, "AB"[i < 6]]
+                for i, f in enumerate(files)
+            ]
+        )
+    metrics = dubito.evaluate(model, site, labels=tmp_path / "labels.csv").metrics
+    assert metrics["conditions"]["clean"]["units"] == 10
+    assert {name: x["n"] for name, x in metrics["subgroups"]["site"].items()} == {"A": 14, "B": 6}
+
+
+def test_a_class_that_the_model_lacks_is_refused(model, site, tmp_path):
+    shutil.copytree(site / "benign", tmp_path / "cyst")
+    shutil.copytree(site / "malignant", tmp_path / "malignant")
+    with pytest.raises(dubito.DubitoError, match="'cyst', which the model does not know"):
+        dubito.evaluate(model, tmp_path)
