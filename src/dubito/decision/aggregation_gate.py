@@ -25,11 +25,10 @@ class TileGate(Frozen):
         return np.select([~known, ~sure], [UNFAMILIAR, UNCERTAIN], USED)
 
 
-def fit_gate(tiles: Evidence, leave_out: float, of_new_slides: bool) -> TileGate:
+def fit_gate(tiles: Evidence, leave_out: float) -> TileGate:
     """Leave out the most doubtful share of held-out tiles, within each predicted class.
 
-    One bar for all would silence the hardest class, and so bias every slide against it. Tiles of
-    the training slides look too typical to say what is unfamiliar, so they set no such bar.
+    One bar for all would silence the hardest class, and so bias every slide against it.
     """
 
     def bar(index: int) -> float:
@@ -41,5 +40,5 @@ def fit_gate(tiles: Evidence, leave_out: float, of_new_slides: bool) -> TileGate
 
     return TileGate(
         max_doubt=tuple(map(bar, range(tiles.probabilities.shape[1]))),
-        unfamiliar_above=unfamiliar_threshold(tiles.atypicality if of_new_slides else np.zeros(0)),
+        unfamiliar_above=unfamiliar_threshold(tiles.atypicality),
     )

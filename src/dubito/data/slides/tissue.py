@@ -21,6 +21,7 @@ _DIMMEST_GLASS = 180
 _TINT_OF_GLASS = 18
 _DARKER_THAN_GLASS = 6
 _TEXTURE = 1.5
+_SURE_TEXTURE = 3.0  # however grainy the glass seems, since a slide may have none
 
 
 def likely_tissue(slide: Slide, side: int, least_share: float) -> np.ndarray:
@@ -32,7 +33,7 @@ def likely_tissue(slide: Slide, side: int, least_share: float) -> np.ndarray:
     scanned = colour.max(-1) > _BLACK
     glass, grain = _glass(colour[scanned], texture[scanned])
     darker = (glass - colour).max(-1) > _DARKER_THAN_GLASS
-    tissue = scanned & (darker | (texture > max(_TEXTURE, 2 * grain)))
+    tissue = scanned & (darker | (texture > np.clip(2 * grain, _TEXTURE, _SURE_TEXTURE)))
     share = tissue.reshape(rows, _CELLS_A_TILE, columns, _CELLS_A_TILE).mean((1, 3))
     return np.argwhere(share >= least_share)[:, ::-1] * side
 

@@ -14,16 +14,14 @@ NO_TISSUE = "no tissue"
 
 
 def why_no_score(verdicts: np.ndarray, min_tiles: int) -> str | None:
-    tiles, used = len(verdicts), np.sum(verdicts == USED)
-    if used >= min_tiles:
-        return None
+    tiles, used, strange = len(verdicts), np.sum(verdicts == USED), np.sum(verdicts == UNFAMILIAR)
     if tiles < min_tiles:
         return f"{NO_TISSUE}: a score takes {min_tiles} tiles of tissue, and the slide has {tiles}"
-    if 2 * (unfamiliar := np.sum(verdicts == UNFAMILIAR)) > tiles:
-        return (
-            f"unfamiliar: {unfamiliar:,} of {tiles:,} tiles are unlike those that the model knows"
-        )
-    return f"{NO_TISSUE}: a score takes {min_tiles} usable tiles, and {tiles:,} tiles gave {used}"
+    if 2 * strange > tiles:  # another stain or organ: the few tiles that pass do so by chance
+        return f"unfamiliar: {strange:,} of {tiles:,} tiles are unlike those that the model knows"
+    if used < min_tiles:
+        return f"{NO_TISSUE}: a score takes {min_tiles} usable tiles, and {tiles:,} gave {used}"
+    return None
 
 
 def assess_slide(scores: TileScores, calibration: SlideCalibration) -> Assessment:

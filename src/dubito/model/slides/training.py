@@ -97,8 +97,7 @@ def _learn_from_tiles(
         if tiling.correct_labels and not has_patch_labels(dataset):
             tiles = correct_labels(tiles, classes, aggregation, encoder, settings, device)
         fit, tune = ([tile for tile in tiles if tile.role == role] for role in ("fit", "tune"))
-        of_new_slides = bool(tune)
-        if not of_new_slides:
+        if not tune:
             tune = fit[_BORROWED - 1 :: _BORROWED] or fit
             fit = [tile for number, tile in enumerate(fit, 1) if number % _BORROWED]
         learned = learn_predictor(encoder, settings, classes, fit, tune, device)
@@ -109,7 +108,7 @@ def _learn_from_tiles(
             description="Tuning on tiles",
         )
         evidence = Assessment.concatenate([part for _, part, _ in scored]).evidence()
-    return learned, fit_gate(evidence, tiling.leave_out, of_new_slides)
+    return learned, fit_gate(evidence, tiling.leave_out)
 
 
 def _check_enough(tiles: Sequence[Case], dataset: Dataset) -> None:

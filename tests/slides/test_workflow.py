@@ -1,0 +1,120 @@
+import csv
+import io
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import dubito
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def test_a_slide_is_scored_by_the_minority_that_shows_its_score(slide_model, draw_scored):
+    scores, shown = ["0", "1+", "2+"], []
+    slides = [draw_scored(score, seed=999) for score in scores]
+    parts = slide_model.stream(slides, mpp=0.5, on_slide=lambda _, found: shown.append(found))
+    rows = [part.rows()[0] for part in parts]
+    assert [(row["prediction"], row["tiles"]) for row in rows] == [(s, 12) for s in scores]
+    for index, found in enumerate(shown):  # though two thirds of the inherited labels were wrong
+        assert found.scores.evidence.predicted.tolist() == [index] * 4 + [0] * 8
+    assert rows[2]["entropy"] == pytest.approx(rows[2]["aleatoric"] + rows[2]["mutual_information"])
+
+
+def test_calibration_counts_slides(slide_model):
+    counts = {role: sum(each.values()) for role, each in slide_model.record.counts.items()}
+    assert sum(counts.values()) == 60
+    assert slide_model.record.policy.certificate.units == counts["calibration"]
+    assert slide_model.record.policy.certified
+    assert slide_model.slides.temperature < 1  # every tuning slide was right
+
+
+def test_foreign_tiles_are_left_out_and_a_slide_of_them_has_no_score(slide_model, draw_slide):
+    some = draw_slide([["green"] * 4, ["0"] * 4, ["0"] * 4])
+    slides = [some, draw_slide([["green"] * 3] * 3), draw_slide([[None] * 3] * 3), some[:9, :9]]
+    spoilt, foreign, glass, crumb = slide_model.predict(slides, mpp=0.5).rows()
+    assert (spoilt["prediction"], spoilt["tiles"]) == ("0", 12)
+    assert spoilt["tiles_used"] <= 8
+    for row, reason in [(foreign, "unfamiliar"), (glass, "no tissue"), (crumb, "no tissue")]:
+        assert (row["status"], row["prediction"], row["decision"]) == ("ok", None, "refer")
+        assert row["reason"].startswith(reason)
+        assert row["p_0"] is row["confidence"] is row["prediction_set"] is None
+
+
+def test_saving_and_batch_size_change_nothing(slide_model, slide_model_folder, slides):
+    paths = [slides / "1+" / "0.png", slides / "2+" / "0.png"]
+    again = dubito.load(slide_model_folder).predict(paths[::-1], batch_size=5)
+    expected = slide_model.predict(paths).probabilities
+    np.testing.assert_allclose(again.probabilities[::-1], expected, atol=1e-5)
+
+
+def test_evaluation_finds_the_test_slides_and_shifts_their_tiles(slide_model, slides):
+    evaluation = dubito.evaluate(slide_model, slides, shifts=["noise=2"])
+    clean, noisy = evaluation.metrics["conditions"].values()
+    assert clean["n"] == sum(slide_model.record.counts["test"].values())
+    assert clean["accuracy"] == clean["kappa"] == 1
+    assert noisy["coverage"] == 0
+
+
+def test_maps_agree_with_the_row_and_with_each_other(
+    run, slide_model_folder, slides, tmp_path, draw_slide, write_pyramid
+):
+    fine = draw_slide([[None, "2+", "2+"], [None, "0", "0"], [None, "0", "0"]]).repeat(2, 0)
+    path = write_pyramid(tmp_path / "$0^$.tif", fine.repeat(2, 1), mpp=0.25)
+    shutil.copy(slides / "0" / "0.png", tmp_path / "$0^$.png")
+    (tmp_path / "broken.svs").write_bytes(b"nothing")
+    inputs = [path, tmp_path / "broken.svs", tmp_path / "$0^$.png"]
+    done = run("predict", slide_model_folder, *inputs, "--maps", tmp_path / "maps")
+    row, broken, _ = rows_of(done.out)
+    assert (done.code, broken["status"], broken["tiles"]) == (1, "error", "")
+    assert len(list((tmp_path / "maps").iterdir())) == 6
+
+    tiles = rows_of((tmp_path / "maps" / "_0__.tiles.csv").read_text())
+    assert [(int(t["x"]), int(t["y"]), t["width"]) for t in tiles] == [
+        (x, y, "64") for y in (0, 64, 128) for x in (64, 128)
+    ]
+    assert sum(tile["verdict"] == "used" for tile in tiles) == int(row["tiles_used"])
+    first = json.loads((tmp_path / "maps" / "_0__.geojson").read_text())["features"][0]
+    assert first["geometry"]["coordinates"] == [[[64, 0], [128, 0], [128, 64], [64, 64], [64, 0]]]
+    assert first["properties"]["objectType"] == "tile"
+    assert first["properties"]["classification"]["name"] == row["prediction"] == "2+"
+    measured = first["properties"]["measurements"]["entropy"]
+    assert measured == pytest.approx(float(tiles[0]["entropy"]), abs=1e-6)
+    assert np.asarray(Image.open(tmp_path / "maps" / "_0__.maps.png")).std() > 10
+
+
+def test_a_missing_resolution_stops_training_and_is_mended_in_prediction(
+    run, slide_model_folder, slides, tiny_vit, tmp_path, draw_scored
+):
+    data = shutil.copytree(slides, tmp_path / "data")
+    Image.fromarray(draw_scored("2+", 7)).save(bare := data / "0" / "00.png")
+    options = ["--tile", 32, "--mpp", 0.5, "--encoder", tiny_vit, "--out", tmp_path / "model"]
+    done = run("train", data, *options)
+    assert done.code == 2
+    assert "00.png" in done.err
+    assert "tiling.assumed_mpp" in done.err
+    assert "--mpp" in rows_of(run("predict", slide_model_folder, bare).out)[0]["reason"]
+    mended = run("predict", slide_model_folder, bare, "--mpp", 0.5)
+    assert rows_of(mended.out)[0]["prediction"] == "2+"
+    assert run("predict", slide_model_folder, bare, "--mpp", 0).code == 2
+
+
+@pytest.mark.parametrize("method", ["softmax", "aleatoric", "card"])
+def test_a_handful_of_slides_train_with_warnings(run, slides, tiny_vit, tmp_path, method):
+    for score, count in {"0": 3, "1+": 2, "2+": 1}.items():
+        (tmp_path / "data" / score).mkdir(parents=True)
+        for number in range(count):
+            shutil.copy(slides / score / f"{number}.png", tmp_path / "data" / score)
+    Image.new("RGB", (96, 96), "white").save(glass := tmp_path / "data" / "0" / "glass.png")
+    options = ["--tile", 32, "--encoder", tiny_vit, "--method", method, "--out", tmp_path / "m"]
+    done = run("train", tmp_path / "data", *options)
+    assert done.code == 0
+    for warning in ("one training slide is labelled '2+'", "not calibrated", "'0/glass.png'"):
+        assert warning in done.err
+    scored, blank = dubito.load(tmp_path / "m").predict([slides / "2+" / "0.png", glass]).rows()
+    assert (scored["prediction"], scored["decision"], blank["prediction"]) == ("2+", "refer", None)
+    assert ("logit_variance" in scored) == (method == "aleatoric")
