@@ -66,7 +66,7 @@ _DIAGONAL = ((0, 1), (0, 1), "guide")
 
 def roc_chart(evidence: Evidence, labels: np.ndarray, classes: dict[int, str]) -> Chart | None:
     """Each of `classes` against the rest."""
-    lines = []
+    lines: list[Line] = []
     for index, name in classes.items():
         truly = labels == index
         if truly.any() and not truly.all():

@@ -99,10 +99,12 @@ def _under_stress(conditions: Figures) -> list[Finding]:
             lowest = min(tried, key=lambda name: tried[name]["accuracy"])
             riskiest = max(tried, key=lambda name: tried[name]["wrong_and_accepted"])
             risk = tried[riskiest]["wrong_and_accepted"]
-            text = f"Accuracy was as low as {percent(tried[lowest]['accuracy'])} ({lowest}). " + (
+            text = f"The lowest accuracy was {percent(tried[lowest]['accuracy'])} ({lowest}). " + (
                 f"Up to {percent(risk)} of all cases were both wrong and accepted ({riskiest})."
                 if risk
                 else "No wrong answer was accepted."
             )
+            if all(name.endswith("/transfer") for name in tried):
+                text += " Transfer attacks are weak: an adaptive one may do far more harm."
             found.append(Finding("note", title, text))
     return found

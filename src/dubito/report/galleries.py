@@ -107,7 +107,7 @@ def _spread(samples: Samples, case: int, column: int) -> list[float]:
 def _overlay(picture: Tensor, shares: Tensor) -> Tensor:
     """The picture in dim grey, so that the only colours are the map's."""
     grey = 0.1 + 0.6 * picture.mean(0, keepdim=True)
-    colour = torch.where(shares > 0, *(torch.tensor(c)[:, None, None] for c in (_FOR, _AGAINST)))
+    colour = torch.tensor([_AGAINST, _FOR])[(shares > 0).long()].permute(2, 0, 1)
     return torch.lerp(grey.expand_as(picture), colour, (shares.abs() - 0.15).clamp_min(0))
 
 
