@@ -241,9 +241,7 @@ def test_an_image_is_left_once_the_wrong_class_is_firmly_held(trained, batch, mo
 
 def test_attacks_are_cached_and_shared_by_models_with_one_backbone(trained, batch, monkeypatch):
     monkeypatch.delenv("DUBITO_CACHE_GB")
-    softmax, (pixels, labels) = trained("softmax"), batch
-    sevit = copy.deepcopy(trained("sevit"))
-    sevit.method.backbone = copy.deepcopy(softmax.method.backbone)
+    softmax, sevit, (pixels, labels) = trained("softmax"), trained("sevit"), batch
     other_head = Predictor(sevit.extractor, copy.deepcopy(sevit.method))
     next(other_head.method.backbone.parameters()).mul_(2)
     first = parse_attack("pgd=0.02:2", "transfer").apply(softmax, pixels, labels)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import Any
 
@@ -14,7 +14,7 @@ class Summary:
     condition: str
     measure: str
     part: str
-    seeds: int  # those under which the figure is defined
+    seeds: int = 0  # those under which the figure is defined
     n: float = 0  # test cases, on average
     mean: float | None = None
     deviation: float | None = None  # between seeds, where there are several
@@ -23,20 +23,19 @@ class Summary:
 
 
 def summarise(rows: Iterable[dict[str, Any]]) -> list[Summary]:
-    groups = defaultdict(list)
+    groups: dict[Summary, list[dict[str, Any]]] = defaultdict(list)
     for row in rows:
-        place = row["data"], row["variant"], row["condition"], row["measure"], row["part"]
-        groups[place] += [row] if row["value"] is not None else []
-    summaries = []
-    for place, group in groups.items():
-        values = [row["value"] for row in group]
-        found = {"n": fmean(row["n"] for row in group), "mean": fmean(values)} if group else {}
-        if len(group) == 1:
-            found |= {"low": group[0]["low"], "high": group[0]["high"]}
-        elif group:
-            found["deviation"] = stdev(values)
-        summaries.append(Summary(*place, len(group), **found))
-    return summaries
+        blank = Summary(row["data"], row["variant"], row["condition"], row["measure"], row["part"])
+        groups[blank] += [row] if row["value"] is not None else []
+    return [_filled(blank, group) if group else blank for blank, group in groups.items()]
+
+
+def _filled(blank: Summary, rows: list[dict[str, Any]]) -> Summary:
+    values = [row["value"] for row in rows]
+    summary = replace(blank, seeds=len(rows), n=fmean(row["n"] for row in rows), mean=fmean(values))
+    if len(rows) > 1:
+        return replace(summary, deviation=stdev(values))
+    return replace(summary, low=rows[0]["low"], high=rows[0]["high"])
 
 
 def distinct(summaries: Iterable[Summary], field: str) -> list[str]:
