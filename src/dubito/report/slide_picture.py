@@ -76,7 +76,7 @@ def _draw_classes(axes: Axes, tiles: dict[str, list[Any]], colours: dict[str, Co
         (verdict, name if verdict == USED else verdict)
         for verdict, name in zip(tiles["verdict"], tiles["prediction"], strict=True)
     ]
-    paint = {kind: (*(level / 255 for level in colour), _OPACITY) for kind, colour in key.items()}
+    paint = {kind: (r / 255, g / 255, b / 255, _OPACITY) for kind, (r, g, b) in key.items()}
     _overlay(axes, tiles, np.array([paint[kind] for kind in kinds]))
     legend = axes.legend(
         [Patch(color=colour) for colour in paint.values()],

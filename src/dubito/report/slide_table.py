@@ -22,7 +22,7 @@ def tile_columns(found: Examination, classes: Sequence[str]) -> dict[str, list[A
     """Where each tile lies, what the model makes of it, and whether it counted."""
     columns: dict[str, list[Any]] = {}
     if isinstance(found.source, Patches):
-        indices = found.scores.indices if found.scores else []
+        indices = found.scores.indices.tolist() if found.scores else []
         columns["path"] = [found.source.names[index] for index in indices]
     elif found.boxes is not None:
         columns |= dict(zip(_BOX, found.boxes.T.tolist(), strict=True))
