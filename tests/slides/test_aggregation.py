@@ -91,6 +91,14 @@ def test_the_gate_leaves_out_the_same_share_of_an_easy_class_and_a_hard_one():
     assert set(fit_gate(tiles, 0.2).verdicts(strange)) == {"unfamiliar"}
 
 
+@pytest.mark.parametrize(("count", "kept"), [(3, 3), (10, 8)])
+def test_a_rare_class_is_not_held_to_the_common_ones_bar(count, kept):
+    doubt = np.concatenate([np.full(200, 0.01), np.linspace(0.15, 0.45, count)])
+    predicted = np.repeat([0, 1], [200, count])
+    tiles = Evidence(np.zeros((len(doubt), 2)), predicted, doubt, np.zeros(len(doubt)))
+    assert np.sum(fit_gate(tiles, 0.2).verdicts(tiles)[200:] == "used") == kept
+
+
 def test_too_few_usable_tiles_give_no_score():
     def reason(**counts):
         return why_no_score(np.repeat(list(counts), list(counts.values())), 3)

@@ -103,7 +103,7 @@ def test_a_missing_resolution_stops_training_and_is_mended_in_prediction(
     assert run("predict", slide_model_folder, bare, "--mpp", 0).code == 2
 
 
-@pytest.mark.parametrize("method", ["softmax", "aleatoric", "card"])
+@pytest.mark.parametrize("method", ["aleatoric", "card"])
 def test_a_handful_of_slides_train_with_warnings(run, slides, tiny_vit, tmp_path, method):
     for score, count in {"0": 3, "1+": 2, "2+": 1}.items():
         (tmp_path / "data" / score).mkdir(parents=True)

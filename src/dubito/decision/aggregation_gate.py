@@ -11,7 +11,7 @@ from dubito.support.frozen import Frozen
 USED, UNCERTAIN, UNFAMILIAR = "used", "uncertain", "unfamiliar"
 
 _NEVER_UNCERTAIN = 0.1  # a doubt this small is kept, however easy the held-out tiles were
-_FEWEST_OF_A_CLASS = 20
+_FEWEST_OF_A_CLASS = 5
 
 
 class TileGate(Frozen):
@@ -28,13 +28,12 @@ class TileGate(Frozen):
 def fit_gate(tiles: Evidence, leave_out: float) -> TileGate:
     """Leave out the most doubtful share of held-out tiles, within each predicted class.
 
-    One bar for all would silence the hardest class, and so bias every slide against it.
+    One bar for all would silence the hardest or rarest class, and so bias every slide against it.
     """
 
     def bar(index: int) -> float:
-        own = tiles.doubt[tiles.predicted == index]
-        doubts = own if len(own) >= _FEWEST_OF_A_CLASS else tiles.doubt
-        if not leave_out:
+        doubts = tiles.doubt[tiles.predicted == index]
+        if not leave_out or len(doubts) < _FEWEST_OF_A_CLASS:
             return math.inf
         return max(float(np.quantile(doubts, 1 - leave_out)), _NEVER_UNCERTAIN)
 

@@ -12,6 +12,8 @@ from dubito.model.tiling import SlideCalibration
 
 NO_TISSUE = "no tissue"
 
+_MEDIAN_TO_Z = 2  # the median tile varies about half as much as one tile does
+
 
 def why_no_score(verdicts: np.ndarray, min_tiles: int) -> str | None:
     tiles, used, strange = len(verdicts), np.sum(verdicts == USED), np.sum(verdicts == UNFAMILIAR)
@@ -25,7 +27,7 @@ def why_no_score(verdicts: np.ndarray, min_tiles: int) -> str | None:
 
 
 def assess_slide(scores: TileScores, calibration: SlideCalibration) -> Assessment:
-    """The slide is as atypical as its median tile, counting those that were left out."""
+    """Its atypicality comes from its median tile, counting those that were left out."""
     used = torch.from_numpy(calibration.gate.verdicts(scores.evidence) == USED)
     tiles = scores.assessment.samples[used]
     samples = calibration.aggregation.samples(
@@ -33,5 +35,5 @@ def assess_slide(scores: TileScores, calibration: SlideCalibration) -> Assessmen
     )
     if tiles.logit_variance is not None:
         samples = replace(samples, logit_variance=tiles.logit_variance.mean(0, keepdim=True))
-    atypicality = scores.assessment.atypicality.nan_to_num(torch.inf).median()
+    atypicality = _MEDIAN_TO_Z * scores.assessment.atypicality.nan_to_num(torch.inf).median()
     return Assessment(samples, samples.mixture.argmax(-1), atypicality[None])
