@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dubito.cli import calibrate, predict, train
+from dubito.cli import bench, calibrate, demo, evaluate, inspect, predict, serve, train
 from dubito.cli.terminal import route_logging, warn
 from dubito.support.errors import DubitoError
 
@@ -17,7 +17,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for command in (train.train, predict.predict, calibrate.calibrate):
+for command in (
+    demo.demo,
+    inspect.inspect,
+    train.train,
+    predict.predict,
+    evaluate.evaluate,
+    calibrate.calibrate,
+    bench.bench,
+    serve.serve,
+):
     app.command()(command)
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from dubito.encoders.features import Features
 from dubito.methods import diffusion
 from dubito.methods.fitting import Examples, Lesson, Recipe, optimise
-from dubito.methods.layers import Standardise
+from dubito.methods.layers import Squash
 from dubito.support.frozen import Frozen
 
 _TIMES_PER_CASE = 8  # y_t gives the label away at most t, so each case is met at several
@@ -38,7 +38,7 @@ class Corrector(nn.Module):
         super().__init__()
         self.inputs, self.recipe = list(inputs), options.recipe
         width, hidden = sum(inputs.values()), options.hidden
-        self.standardise = Standardise(width)
+        self.standardise = Squash(width)
         self.code = nn.Sequential(nn.Linear(width, hidden), nn.GELU(), nn.Dropout(0.2))
         self.projection = nn.Linear(hidden, classes) if project_code else None
         self.mix = nn.Linear(hidden + classes, hidden)

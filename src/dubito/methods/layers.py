@@ -8,6 +8,8 @@ from torch.nn import functional as F
 
 from dubito.methods.fitting import Lesson, Recipe, optimise
 
+_SATURATION = 2.0  # deviations
+
 
 class Standardise(nn.Module):
     """Zero mean and unit deviation over the training cases, feature by feature."""
@@ -31,6 +33,13 @@ class Standardise(nn.Module):
         return (features - self.mean) * self.scale
 
 
+class Squash(Standardise):
+    """Standardises, then saturates, so that no feature far outside its range decides a case."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return _SATURATION * (super().forward(features) / _SATURATION).tanh()
+
+
 class ParallelLinear(nn.Module):
     """Independent linear layers, from (N, I) or (K, N, I) to (K, N, O) in one product."""
 
@@ -50,11 +59,13 @@ class ParallelHeads(nn.Module):
     def __init__(self, copies: int, widths: list[int], dropout: float = 0.0) -> None:
         super().__init__()
         self.copies, self.dropout = copies, dropout
-        self.standardise = Standardise(widths[0])
+        self.standardise = Squash(widths[0])
         self.layers = nn.ModuleList(ParallelLinear(copies, i, o) for i, o in pairwise(widths))
 
     def forward(self, features: Tensor) -> Tensor:
-        x = self.standardise(features)
+        return self.classify(self.standardise(features))
+
+    def classify(self, x: Tensor) -> Tensor:
         for depth, layer in enumerate(self.layers):
             x = layer(F.dropout(F.gelu(x), self.dropout, self.training) if depth else x)
         return x.transpose(0, 1)

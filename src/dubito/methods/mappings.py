@@ -36,7 +36,7 @@ class Mapping(nn.Module):
     def fit(self, lesson: Lesson) -> Tensor:
         """Train, and return the out-of-fold logits of the training cases."""
         x, labels, tune = lesson.fit.take(self.feature), lesson.fit.truth(), lesson.tune
-        self.folds.standardise.fit(x)
+        x, classify = self.folds.standardise.fit(x), self.folds.classify
         blind = _fold_of(lesson.fit.units, lesson.fit.labels).to(x.device)
         sees = (blind[:, None] != torch.arange(_FOLDS, device=x.device)).float()
         curve = optimise(
@@ -44,14 +44,14 @@ class Mapping(nn.Module):
             self,
             self.recipe,
             lambda rows: (
-                (losses(self.folds(x[rows]), labels[rows]) * sees[rows]).sum() / sees[rows].sum()
+                (losses(classify(x[rows]), labels[rows]) * sees[rows]).sum() / sees[rows].sum()
             ),
             len(x),
             lambda: losses(self.folds(tune.take(self.feature)).mean(1, True), tune.truth()).mean(),
         )
         lesson.curves.append(curve)
         with torch.no_grad():
-            return self.folds(x)[torch.arange(len(x)), blind]
+            return classify(x)[torch.arange(len(x)), blind]
 
 
 def _fold_of(units: Tensor, labels: Tensor) -> Tensor:

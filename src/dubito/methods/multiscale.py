@@ -4,50 +4,116 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
-from dubito.encoders.taps import Tap, View
+from dubito.encoders.taps import Tap
 from dubito.methods.base import Blueprint, Method
 from dubito.methods.corrector import Corrector, CorrectorOptions
-from dubito.methods.fitting import Lesson
+from dubito.methods.fitting import Lesson, Recipe
 from dubito.methods.mappings import Mapping, MappingOptions
 from dubito.methods.sampler import Sampler, SamplerOptions
+from dubito.methods.scales import Divisor, code_taps, encoder_taps, thumbnail_taps
+from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
+from dubito.support.progress import progress
+from dubito.uncertainty.calibration import fit_temperature
 from dubito.uncertainty.samples import Samples, equal_weights
+
+_MERIT = 1.5  # a member with half the held-out loss has 2 ** _MERIT times the weight
+_WARINESS = 1.4  # the log weight that a member loses for each unit of atypicality
+_THUMBNAIL_WARINESS = 0.55  # less, since they are the last resort
+_ALLOWANCE = 1.4  # the loss that is forgiven, since clean images vary too
+_LOSS_FLOOR = 0.05  # below this, differences in held-out loss are luck
+_THUMBNAIL_RECIPE = Recipe(learning_rate=1e-2, patience=6)  # few inputs, and much to learn
 
 
 class Multiscale(Method):
     class Options(Frozen):
+        scales: tuple[Divisor, ...] = (1, 2, 4, 8, 16, 32)  # divisors of the image's side
+        thumbnails: bool = True
+        diffusion: bool = True
+        weighting: bool = True
         mapping: MappingOptions = MappingOptions()
         denoiser: CorrectorOptions = CorrectorOptions()
         sampler: SamplerOptions = SamplerOptions()
 
+    merit: Tensor  # (K,) log weights on a typical case
+    wariness: Tensor  # (K, K) from each member's atypicality to each member's loss of log weight
+
     @classmethod
     def plan(cls, encoder: Encoder, options: Options, finetuned: bool) -> list[Tap]:
-        size = encoder.spec.size
-        return [Tap(), Tap(form="thumbnail", view=View(scale=min(size, 7)))]
+        taps = encoder_taps(encoder, options.scales)
+        taps += thumbnail_taps() if options.thumbnails else []
+        if not taps:
+            raise DubitoError("multiscale has no members. Give it scales, thumbnails or both.")
+        return taps
 
     def __init__(self, blueprint: Blueprint, options: Options) -> None:
         super().__init__(blueprint, options)
+        taps, classes = blueprint.taps, blueprint.classes
         self.mappings, self.denoisers = nn.ModuleList(), nn.ModuleList()
-        for tap in blueprint.taps:
-            width, classes = blueprint.width(tap), blueprint.classes
-            self.mappings.append(Mapping(tap.name, width, classes, options.mapping))
-            self.denoisers.append(Corrector({tap.name: width}, classes, options.denoiser))
-        self.sampler = Sampler(len(self.mappings), blueprint.classes, options.sampler)
+        quicker = options.mapping.model_copy(update={"recipe": _THUMBNAIL_RECIPE})
+        for tap in taps:
+            mapping = options.mapping if tap.needs_encoder else quicker
+            self.mappings.append(Mapping(tap.name, blueprint.width(tap), classes, mapping))
+            if options.diffusion:
+                code = {each.name: blueprint.width(each) for each in code_taps(tap, taps)}
+                self.denoisers.append(Corrector(code, classes, options.denoiser))
+        self.sampler = Sampler(len(taps), classes, options.sampler)
+        self.register_buffer("merit", torch.zeros(len(taps)))
+        self.register_buffer("wariness", _wariness(taps))
 
     def learn(self, lesson: Lesson) -> None:
-        for mapping, denoiser in zip(self.mappings, self.denoisers, strict=True):
-            denoiser.fit("denoiser", mapping.fit(lesson), lesson.tune.map(mapping), lesson)
+        with progress("Fitting members", len(self.mappings), "member") as bar:
+            for member, mapping in enumerate(self.mappings):
+                z_logits = mapping.fit(lesson)
+                if self.options.diffusion:
+                    name = f"denoiser on {mapping.feature}"
+                    self.denoisers[member].fit(name, z_logits, lesson.tune.map(mapping), lesson)
+                bar.update()
+
+    def calibrate(self, lesson: Lesson) -> None:
+        """Weigh the members, then fit a temperature, which acts before sampling."""
+        labels = lesson.tune.truth()
+        logits = lesson.tune.map(lambda features: self._members(features)[0])
+        loss = torch.stack([F.cross_entropy(member, labels) for member in logits.unbind(1)])
+        self.merit.copy_(-_MERIT * (loss + _LOSS_FLOOR).log())
+        weights = lesson.tune.map(self._weights).unsqueeze(-1)
+        self.temperature.fill_(
+            fit_temperature(lambda t: (weights * (logits / t).softmax(-1)).sum(1), labels)
+        )
 
     def sample(self, features: Features) -> Samples:
-        pairs = zip(self.mappings, self.denoisers, strict=True)
-        corrected = [d(mapping(features), features) for mapping, d in pairs]
-        logits, m = (torch.stack(part, 1) for part in zip(*corrected, strict=True))
-        draws = self.sampler.exactly(logits, m)
-        return Samples(draws, logits.softmax(-1), logits, equal_weights(logits))
+        logits, m = self._members(features)
+        members = Samples.from_logits(logits / self.temperature)
+        # Draws fall on each class with exactly these probabilities, so none is estimated from them.
+        draws = self.sampler.exactly(members.logits, m) if self.options.diffusion else members.draws
+        return replace(members, draws=draws, weights=self._weights(features))
 
     def temper(self, samples: Samples, temperature: float | Tensor) -> Samples:
-        logits = samples.logits / temperature
-        return replace(samples, logits=logits, probabilities=logits.softmax(-1))
+        return samples  # `sample` has applied it
+
+    def _members(self, features: Features) -> tuple[Tensor, Tensor]:
+        """Each member's logits and prior mean (N, K, C)."""
+        z_logits = [mapping(features) for mapping in self.mappings]
+        if self.options.diffusion:
+            pairs = [d(z, features) for z, d in zip(z_logits, self.denoisers, strict=True)]
+        else:
+            pairs = [(z, z.softmax(-1)) for z in z_logits]
+        logits, means = zip(*pairs, strict=True)
+        return torch.stack(logits, 1), torch.stack(means, 1)
+
+    def _weights(self, features: Features) -> Tensor:
+        atypicality = self.typicality.by_feature(features)
+        if not self.options.weighting:
+            return equal_weights(atypicality)
+        return (self.merit - (atypicality @ self.wariness - _ALLOWANCE).relu()).softmax(1)
+
+
+def _wariness(taps: tuple[Tap, ...]) -> Tensor:
+    """Half of a member's atypicality is its own, and half is the mean over its view's members."""
+    same = torch.tensor([[float(a.view == b.view) for a in taps] for b in taps])
+    rates = torch.tensor([_WARINESS if tap.needs_encoder else _THUMBNAIL_WARINESS for tap in taps])
+    return (torch.eye(len(taps)) + same / same.sum(0)) / 2 * rates

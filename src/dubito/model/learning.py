@@ -84,6 +84,7 @@ def learn_predictor(
         method = method_named(settings.method)(blueprint, settings.method_options())
         if is_main_process():
             _move_what_exists(method, device)
+            torch.manual_seed(settings.seed)  # so that methods on one encoder share this head
             method.backbone.fit("backbone's head", FINAL.name, for_backbone, _BACKBONE_RECIPE)
             method.fit(lesson)
         else:

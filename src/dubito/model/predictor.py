@@ -87,7 +87,10 @@ class Predictor(nn.Module):
 
     @torch.no_grad()
     def assess(self, pixels: Tensor, cache: FeatureCache | None = None) -> Assessment:
-        features = self.features(pixels, cache)
+        return self.assess_features(self.features(pixels, cache))
+
+    @torch.no_grad()
+    def assess_features(self, features: Features) -> Assessment:
         samples = self.method(features).map(Tensor.cpu)
         return Assessment(
             samples, self.method.label(samples), self.method.typicality(features).cpu()
