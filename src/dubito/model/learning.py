@@ -25,8 +25,6 @@ from dubito.support.launch import is_main_process
 from dubito.support.parallel import share, share_weights
 
 _BACKBONE_RECIPE = Recipe(learning_rate=3e-3, epochs=40)
-# Where only the transfer attack reads the backbone's head, it is not worth a pass over every case.
-_ENOUGH_FOR_BACKBONE = 192, 48
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,8 @@ def learn_predictor(
 
         lesson = for_backbone = lesson_of(taps, fit, tune, "training images")
         if FINAL not in taps:
-            few_fit, few_tune = map(_some_of_each_class, (fit, tune), _ENOUGH_FOR_BACKBONE)
+            few_fit = _some_of_each_class(fit, settings.backbone_images)
+            few_tune = _some_of_each_class(tune, settings.backbone_images // 4)
             for_backbone = lesson_of([FINAL], few_fit, few_tune, "for the backbone's head")
 
         torch.manual_seed(settings.seed)  # the same from here, whether or not fine-tuning resumed
@@ -114,6 +113,8 @@ def _workspace(
 
 
 def _some_of_each_class(cases: Sequence[Case], count: int) -> list[Case]:
+    if len(cases) <= count:
+        return list(cases)
     by_class = defaultdict(list)
     for case in sorted(cases, key=lambda case: case.digest or ""):  # a hash is a fair shuffle
         by_class[case.label].append(case)

@@ -48,6 +48,8 @@ class Settings(Frozen):
     image_size: PositiveInt | None = None
     finetune: NonNegativeInt = 0  # epochs
     finetuning: FinetuneOptions = FinetuneOptions()
+    # For the encoder's own head, where only the transfer attack reads it. Each costs a full pass.
+    backbone_images: int = Field(192, ge=4)
     seed: int = Field(0, ge=0, lt=2**32)
     targets: Targets = Targets()
     splits: SplitOptions = SplitOptions()

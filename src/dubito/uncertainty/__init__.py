@@ -1,0 +1,1 @@
+"""The `Samples` type, and the measures, calibration and scores written against it."""

@@ -1,0 +1,188 @@
+"""Kills, full disks, shared caches and several processes, with real processes."""
+
+import csv
+import io
+import json
+import resource
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import dubito
+
+# Runs the command line, and kills it dead on the nth call of one function.
+KILLER = """
+import importlib, os, signal, sys
+from dubito.cli.app import main
+module, owner, name, calls = sys.argv[1:5]
+owner = getattr(importlib.import_module(module), owner) if owner else importlib.import_module(module)
+original, left = getattr(owner, name), iter(range(int(calls) - 1))
+def fatal(*arguments, **keywords):
+    if next(left, None) is None:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return original(*arguments, **keywords)
+setattr(owner, name, fatal)
+main(sys.argv[5:])
+"""
+STAGES = {
+    "fine-tuning": ("dubito.model.checkpoints", "Checkpoint", "record", "2"),
+    "encoding": ("dubito.encoders.cache", "FeatureCache", "write", "3"),
+    "fitting": ("dubito.methods.mc_dropout", "McDropout", "calibrate", "1"),
+    "saving": ("dubito.model.bundle", "", "write_text", "1"),
+}
+TORCHRUN = [
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+]
+
+
+@pytest.fixture(scope="module")
+def few(make_images):
+    return make_images(31)
+
+
+@pytest.fixture(scope="module")
+def train(few, tiny_vit):
+    return ["train", few, "--encoder", tiny_vit, "--method", "mc-dropout"]
+
+
+@pytest.fixture(autouse=True)
+def cold_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DUBITO_CACHE", str(tmp_path / "cache"))
+
+
+def finish(process):
+    out, err = process.communicate(timeout=600)
+    assert process.returncode == 0, err
+    return out
+
+
+def assert_same_model(first, second, images):
+    a, b = (dubito.load(folder).predict(images) for folder in (first, second))
+    np.testing.assert_allclose(a.probabilities, b.probabilities, atol=1e-4)
+    assert a.reasons == b.reasons
+
+
+def test_training_killed_at_every_stage_resumes_to_the_same_model(
+    run, train, few, tmp_path, monkeypatch
+):
+    command = [*train, "--finetune", "3", "--augment", "--out"]
+    for stage, place in STAGES.items():
+        arguments = map(str, [*place, *command, tmp_path / "resumed"])
+        killed = subprocess.run(
+            [sys.executable, "-c", KILLER, *arguments], capture_output=True, text=True
+        )
+        assert killed.returncode == -9 and not (tmp_path / "resumed").exists(), killed.stderr
+        assert ("Resuming fine-tuning after epoch 1" in killed.stderr) == (stage == "encoding")
+    assert "after epoch 3" in run(*command, tmp_path / "resumed").err
+    assert not list((tmp_path / "cache").rglob("*.safetensors"))
+    monkeypatch.setenv("DUBITO_CACHE", str(tmp_path / "another cache"))
+    run(*command, tmp_path / "unbroken")
+    assert_same_model(tmp_path / "resumed", tmp_path / "unbroken", few)
+
+
+def test_a_damaged_checkpoint_is_not_resumed_from(few, tiny_vit, tmp_path, caplog):
+    def probabilities():
+        return (
+            dubito.train(few, method="softmax", encoder=tiny_vit, finetune=1)
+            .predict(few)
+            .probabilities
+        )
+
+    expected = probabilities()
+    (checkpoint,) = (tmp_path / "cache").rglob("*.safetensors")
+    content = bytearray(checkpoint.read_bytes())
+    content[len(content) // 2] ^= 0x40
+    checkpoint.write_bytes(content)
+    np.testing.assert_allclose(probabilities(), expected, atol=1e-5)
+    assert "is damaged" in caplog.text
+
+
+def test_a_full_disk_leaves_no_half_written_model_and_no_bad_cache(
+    run, start, train, few, tmp_path, monkeypatch
+):
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (16_000, 16_000))
+
+    process = start(*train, "--out", tmp_path / "out" / "model", preexec_fn=fill_disk)
+    _, err = process.communicate(timeout=600)
+    assert process.returncode == 2 and "Cannot save the model" in err and "Traceback" not in err
+    assert "features are recomputed" in err and not list((tmp_path / "out").iterdir())
+    run(*train, "--out", tmp_path / "after")
+    monkeypatch.setenv("DUBITO_CACHE_GB", "0")
+    run(*train, "--out", tmp_path / "uncached")
+    assert_same_model(tmp_path / "after", tmp_path / "uncached", few)
+
+
+def test_two_runs_can_share_a_cache(run, start, train, few, tmp_path, monkeypatch):
+    seeds = {"a": 0, "b": 1}
+    for process in [
+        start(*train, "--seed", n, "--out", tmp_path / name) for name, n in seeds.items()
+    ]:
+        finish(process)
+    monkeypatch.setenv("DUBITO_CACHE_GB", "0")
+    for name, seed in seeds.items():
+        run(*train, "--seed", seed, "--out", tmp_path / f"{name} alone")
+        assert_same_model(tmp_path / name, tmp_path / f"{name} alone", few)
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.json"])
+def test_a_killed_prediction_keeps_its_finished_rows(model_folder, images, tmp_path, name):
+    place = ["dubito.model.predictions", "Predictions", "rows", "4"]
+    arguments = [
+        *place,
+        "predict",
+        model_folder,
+        images,
+        "--batch-size",
+        "5",
+        "--out",
+        tmp_path / name,
+    ]
+    assert subprocess.run([sys.executable, "-c", KILLER, *arguments]).returncode == -9
+    text = (tmp_path / name).read_text()
+    rows = json.loads(text) if name.endswith("json") else list(csv.DictReader(io.StringIO(text)))
+    assert len(rows) == 15 and all(row["decision"] for row in rows)
+
+
+def test_two_processes_predict_what_one_does(start, model, model_folder, few):
+    paths = sorted(few.glob("*/*.png"))[:21]
+    out = finish(start("predict", model_folder, *paths, "--batch-size", 5, launcher=TORCHRUN))
+    rows = list(csv.DictReader(io.StringIO(out)))
+    assert [row["path"] for row in rows] == list(map(str, paths))
+    expected = model.predict(paths).probabilities[:, 0]
+    np.testing.assert_allclose([float(row["p_benign"]) for row in rows], expected, atol=1e-5)
+
+
+def test_two_processes_fine_tune_and_evaluate_as_one_does(
+    run, start, train, few, tmp_path, monkeypatch
+):
+    # Batches of an even size split exactly, so the mean gradient is that of one process.
+    command = [
+        *train,
+        "--finetune",
+        2,
+        "--set",
+        "finetuning.batch_size=2",
+        "--set",
+        "splits.test=0.16",
+    ]
+    assert finish(start(*command, "--out", tmp_path / "two", launcher=TORCHRUN)).count("Saved") == 1
+    evaluate = ["evaluate", tmp_path / "two", few, "--shift", "noise=0.3", "--anonymous", "--out"]
+    finish(start(*evaluate, tmp_path / "by two", launcher=TORCHRUN))
+    monkeypatch.setenv("DUBITO_CACHE", str(tmp_path / "another cache"))
+    run(*command, "--out", tmp_path / "one")
+    run(*evaluate, tmp_path / "by one")
+    one, two = (dubito.load(tmp_path / name).record.curves[0] for name in ("one", "two"))
+    np.testing.assert_allclose(two.held_out, one.held_out, rtol=0.02)
+    one, two = (
+        json.loads((tmp_path / f"by {n}" / "metrics.json").read_text()) for n in ("one", "two")
+    )
+    for name, expected in one["conditions"].items():
+        for key in ("n", "accuracy", "ece", "coverage"):
+            assert two["conditions"][name][key] == pytest.approx(expected[key], abs=1e-4)

@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import dubito
+from dubito.model import encoding
+from dubito.model.settings import parse_assignment, resolve_settings
+
+
+def small_network():
+    return nn.Sequential(nn.Conv2d(3, 6, 4, 4), nn.BatchNorm2d(6), nn.ReLU())
+
+
+@pytest.fixture(scope="module")
+def few(make_images):
+    return make_images(33, overlap=0.03)
+
+
+def accuracy(model, folder):
+    table = model.predict(folder).to_pandas()
+    return np.mean([row.prediction in row.path for row in table.itertuples()])
+
+
+@pytest.mark.parametrize("method", ["multiscale", "mc-dropout"])
+def test_a_users_own_module_trains_saves_and_loads(few, tmp_path, method):
+    torch.manual_seed(0)
+    module = small_network()
+    before = module[0].weight.clone()
+    config = {"image_size": 32, "finetuning": {"augment": True}}
+    model = dubito.train(few, encoder=module, method=method, finetune=2, config=config)
+    assert torch.equal(module[0].weight, before) and accuracy(model, few) > 0.9
+    model.save(tmp_path / "model")
+    with pytest.raises(dubito.DubitoError, match=r"dubito.load\(path, encoder=Sequential"):
+        dubito.load(tmp_path / "model")
+    loaded = dubito.load(tmp_path / "model", encoder=small_network())
+    np.testing.assert_allclose(
+        loaded.predict(few).probabilities, model.predict(few).probabilities, atol=1e-6
+    )
+
+
+def test_fine_tuning_lowers_the_held_out_loss_of_independent_encoders(few, tiny_vit):
+    config = {"options": {"members": 2}, "finetuning": {"learning_rate": 2e-3, "batch_size": 8}}
+    model = dubito.train(few, method="deep-ensemble", encoder=tiny_vit, finetune=3, config=config)
+    first, second = model.predictor.extractor.encoders
+    assert not torch.equal(first.embed.weight, second.embed.weight)
+    for curve in model.record.curves[:2]:
+        assert curve.name.startswith("encoder") and curve.held_out[-1] < curve.held_out[0]
+
+
+def test_fine_tuning_stops_early_where_there_is_nothing_to_learn(make_images, tiny_vit):
+    config = {"finetuning": {"learning_rate": 1e-2, "patience": 2}}
+    noise = make_images(25, overlap=5)
+    curve = dubito.train(
+        noise, method="softmax", encoder=tiny_vit, finetune=40, config=config
+    ).record.curves[0]
+    assert len(curve.held_out) == np.argmin(curve.held_out) + 3 < 40
+
+
+def test_features_held_on_disk_give_the_same_model(few, tiny_vit, monkeypatch):
+    def probabilities():
+        return dubito.train(few, method="softmax", encoder=tiny_vit).predict(few).probabilities
+
+    in_memory = probabilities()
+    monkeypatch.setattr(encoding, "_MOST_BYTES_IN_MEMORY", 0)
+    np.testing.assert_allclose(probabilities(), in_memory, atol=1e-6)
+
+
+def test_the_callers_random_state_and_gradient_mode_are_left_alone(few, tiny_vit):
+    state = torch.get_rng_state()
+    with torch.no_grad():
+        model = dubito.train(few, method="softmax", encoder=tiny_vit)
+    assert torch.equal(torch.get_rng_state(), state) and accuracy(model, few) > 0.9
+
+
+def test_four_images_train_and_every_case_is_referred_with_its_prediction(make_images, tiny_vit):
+    images = make_images(2)
+    model = dubito.train(images, encoder=tiny_vit)
+    table = model.predict(images).to_pandas()
+    assert set(table["decision"]) == {"refer"} and table["prediction"].notna().all()
+    assert table["reason"].str.match("uncertified|unfamiliar").all()
+
+
+def test_arguments_beat_the_config_which_beats_the_preset(tmp_path):
+    config = tmp_path / "settings.toml"
+    config.write_text('preset = "paper"\nfinetune = 2\nseed = 5\n[options.sampler]\ndraws = 7')
+    settings = resolve_settings(None, config, {"seed": 6, "method": None})
+    assert (settings.method, settings.finetune, settings.seed) == ("ladine", 2, 6)
+    assert settings.options["sampler"] == {"draws": 7, "steps": 1000, "ancestral": True}
+    assert settings.options["appendix"]["mapping_hidden"] == [4096, 2048, 128]
+    assert parse_assignment("options.hidden=[8, 4]") == {"options": {"hidden": [8, 4]}}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"method": "magic"}, "Unknown method 'magic'.*multiscale"),
+        ({"preset": "magic"}, "Unknown preset 'magic'.*paper"),
+        ({"max_error": 5}, "max_error.*less than 1"),
+        ({"sensitivity": {"cancer": 0.9}}, "'cancer'.*no such class"),
+        ({"config": {"options": {"dropuot": 0.1}}}, "dropuot: no such setting"),
+        ({"config": {"image_size": 30}}, "multiples of 4"),
+        ({"config": {"finetuning": {"augment": True}}}, "Add --finetune"),
+        ({"config": "absent.toml"}, "Cannot read absent.toml"),
+        ({"device": "abacus"}, "abacus cannot be used"),
+    ],
+)
+def test_bad_settings_are_named(few, tiny_vit, arguments, cause):
+    with pytest.raises(dubito.DubitoError, match=cause):
+        dubito.train(few, encoder=tiny_vit, **arguments)
