@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 PHANTOMS = {"train": 640, "test": 120}
 _SHIFTS = ("noise=0.2", "lowres=4", "contrast=0.7")
-_IMAGE_SIZE = 140  # for speed; the default is the encoder's own
+_IMAGE_SIZE = 168  # for speed; the default is the encoder's own
 _MAX_ERROR = 0.1  # 5% would take more calibration cases than three minutes allow
 _MOST_EVALUATED, _PREDICTED = 200, 8
 _MARKER = ".dubito-demo"

@@ -18,7 +18,10 @@ _SHIFTS = (
     "Degrade the images, such as noise=0.5. Also lowres, contrast, clipped-noise, blur, jpeg, "
     "brightness, gamma, occlusion, impulse and stain. May be repeated."
 )
-_ATTACKS = "Attack the images, such as pgd=0.03. Also fgsm and apgd. May be repeated."
+_ATTACKS = (
+    "Attack the images, such as pgd=0.03, or pgd=0.03:10 for ten steps. Also fgsm, apgd and "
+    "square. May be repeated."
+)
 _THREATS = (
     "adaptive (default) attacks the deployed model; transfer attacks only the encoder's own head. "
     "May be repeated."
