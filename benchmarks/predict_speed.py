@@ -86,9 +86,10 @@ def stages(model: dubito.Model, paths: list[Path]) -> None:
         classes=2, taps=(FINAL,), widths={FINAL.name: embedding[FINAL.name].shape[1]}
     )
     dropout = McDropout(blueprint, McDropout.Options(passes=100)).eval()
+    passes = best_seconds(lambda: dropout(embedding))
     full_pass = best_seconds(lambda: predictor.extractor(pixels, [FINAL]), 3)
     print(
-        f"100 dropout passes: {best_seconds(lambda: dropout(embedding)) / full_pass:.2%} of a full pass"
+        f"100 dropout passes: {passes / full_pass:.2%} of a full pass"
     )
 
 

@@ -57,5 +57,5 @@ if __name__ == "__main__":
     ours = trainings[1] + slope * (given.total - counts[1])
     theirs = resnet_seconds_per_image() * given.fit * EPOCHS
     print(
-        f"Scaled: Dubito {ours / 60:.1f} min, ResNet-18 {theirs / 60:.1f} min, ratio {ours / theirs:.2f}"
+        f"Scaled: Dubito {ours:.0f} s, ResNet-18 {theirs:.0f} s, ratio {ours / theirs:.2f}"
     )

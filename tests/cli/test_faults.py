@@ -17,7 +17,8 @@ KILLER = """
 import importlib, os, signal, sys
 from dubito.cli.app import main
 module, owner, name, calls = sys.argv[1:5]
-owner = getattr(importlib.import_module(module), owner) if owner else importlib.import_module(module)
+module = importlib.import_module(module)
+owner = getattr(module, owner) if owner else module
 original, left = getattr(owner, name), iter(range(int(calls) - 1))
 def fatal(*arguments, **keywords):
     if next(left, None) is None:

@@ -91,7 +91,7 @@ def test_the_papers_comparison_networks_are_known_by_name(alias):
             False,
         ),
         ("deit_base_patch16_224", {"embed_dim": 12, "depth": 2}, True),
-        ("convit_base", {"embed_dim": 2, "depth": 2, "local_up_to_layer": 1}, False),
+        ("convit_base", {"embed_dim": 2, "depth": 2, "local_up_to_layer": 1}, True),
     ],
 )
 def test_the_comparison_architectures_give_an_embedding_with_gradients(

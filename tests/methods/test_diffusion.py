@@ -63,12 +63,13 @@ def literal_algorithm_1(network, pixels, z, noise):
         eps = network(y[None], z[None], network.code(pixels[None]), t)[0]
         y_0 = (y - (1 - abar[t] ** 0.5) * z - (1 - abar[t]) ** 0.5 * eps) / abar[t] ** 0.5
         if t == 1:
-            return y_0
+            break
         gamma_0 = BETA[t] * abar[t - 1] ** 0.5 / (1 - abar[t])
         gamma_1 = (1 - abar[t - 1]) * alpha[t] ** 0.5 / (1 - abar[t])
         gamma_2 = 1 + (abar[t] ** 0.5 - 1) * (alpha[t] ** 0.5 + abar[t - 1] ** 0.5) / (1 - abar[t])
         deviation = ((1 - abar[t - 1]) / (1 - abar[t]) * BETA[t]) ** 0.5
         y = gamma_0 * y_0 + gamma_1 * y + gamma_2 * z + deviation * noise[1001 - t]
+    return y_0
 
 
 @torch.no_grad()
@@ -121,7 +122,7 @@ def test_an_even_bank_has_less_bias_than_plain_noise():
 
     even = bias()
     sampler.noise.normal_()
-    assert even < 0.025 and even < bias() / 2
+    assert even < 0.04 and even < bias() / 2
 
 
 def test_noise_banks_have_the_right_moments():

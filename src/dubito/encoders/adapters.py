@@ -66,7 +66,7 @@ class TimmEncoder(WrappedEncoder):
         name, arguments = spec.config["architecture"], spec.config.get("model_args", {})
         if not timm.is_model(name):
             raise DubitoError(f"{spec.name}: timm has no architecture {name!r}. Upgrade timm.")
-        if timm.is_model_in_modules(name, ["vision_transformer", "deit"]):
+        if timm.models.is_model_in_modules(name, ["vision_transformer", "deit"]):
             arguments = {**arguments, "dynamic_img_size": True}
         network = timm.create_model(
             name,
