@@ -133,7 +133,7 @@ def correcting_labels(pools):
         random.bit_generator.state = state  # the same training slides
         model = train(with_focus, classes, pools, order=classes, correct_labels=correct)
         examined = examine(model, slides)
-        for rule in ("share", "mean"):
+        for rule in ["share"] if correct else ["share", "mean"]:
             print(
                 f"correct_labels={correct}, {rule}:", tally(answers(model, examined, rule), labels)
             )

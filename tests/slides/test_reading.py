@@ -77,6 +77,13 @@ def test_a_doubtful_resolution_names_the_override(tmp_path, draw_slide, dpi, fau
         cut(tmp_path / "a.png", mpp=0.5)
 
 
+def test_a_coarse_slide_is_warned_of_and_a_far_coarser_one_refused(draw_slide, caplog):
+    assert cut(draw_slide(LAYOUT), 2, mpp=0.5)
+    assert "lack detail" in caplog.text
+    with pytest.raises(ResolutionError, match="too coarse"):
+        cut(draw_slide(LAYOUT), 250, mpp=0.5)
+
+
 def test_a_slide_with_no_small_level_is_read_in_bounded_pieces(
     tmp_path, draw_slide, write_pyramid, monkeypatch
 ):

@@ -103,15 +103,15 @@ def test_a_missing_resolution_stops_training_and_is_mended_in_prediction(
     assert run("predict", slide_model_folder, bare, "--mpp", 0).code == 2
 
 
-@pytest.mark.parametrize("method", ["aleatoric", "card"])
-def test_a_handful_of_slides_train_with_warnings(run, slides, tiny_vit, tmp_path, method):
+@pytest.mark.parametrize(("method", "epochs"), [("aleatoric", 1), ("card", 0)])
+def test_a_handful_of_slides_train_with_warnings(run, slides, tiny_vit, tmp_path, method, epochs):
     for score, count in {"0": 3, "1+": 2, "2+": 1}.items():
         (tmp_path / "data" / score).mkdir(parents=True)
         for number in range(count):
             shutil.copy(slides / score / f"{number}.png", tmp_path / "data" / score)
     Image.new("RGB", (96, 96), "white").save(glass := tmp_path / "data" / "0" / "glass.png")
     options = ["--tile", 32, "--encoder", tiny_vit, "--method", method, "--out", tmp_path / "m"]
-    done = run("train", tmp_path / "data", *options)
+    done = run("train", tmp_path / "data", *options, "--finetune", epochs)
     assert done.code == 0
     for warning in ("one training slide is labelled '2+'", "not calibrated", "'0/glass.png'"):
         assert warning in done.err

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, TiffImagePlugin
@@ -21,7 +22,7 @@ _pillow_limit = threading.Lock()
 class FlatImage(Slide):
     def __init__(self, source: ImageSource) -> None:
         self.name, self.mpp, pixels = "image", None, 0
-        if isinstance(source, str | os.PathLike):
+        if isinstance(source, str | os.PathLike) and Path(source).is_file():
             self.name = os.fspath(source)
             with suppress(Exception), _header(self.name) as image:  # `decode` names any fault
                 pixels, self.mpp = image.width * image.height, _stated_mpp(image)
@@ -30,9 +31,7 @@ class FlatImage(Slide):
         self.size = self._image.size
 
     def region(self, box: Box, size: Size, unscanned: str = "white") -> Image.Image:
-        if box == (0, 0, *self.size):  # cropping would copy all of it
-            return resized(self._image, size)
-        return resized(self._image.crop(box), size)
+        return resized(self._image, size, box)
 
     def close(self) -> None:
         self._image.close()
@@ -48,7 +47,7 @@ def as_image(pixels: np.ndarray) -> Image.Image:
 @contextmanager
 def _header(path: str) -> Iterator[Image.Image]:
     """Pillow's own size limit is lifted meanwhile. `MAX_PIXELS` takes its place."""
-    with _pillow_limit, open(path, "rb") as file:  # noqa: PTH123
+    with _pillow_limit, Path(path).open("rb") as file:
         usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
         try:
             yield Image.open(file, formats=("JPEG", "PNG", "TIFF"))

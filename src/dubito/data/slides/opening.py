@@ -19,10 +19,11 @@ logger = logging.getLogger(__name__)
 
 PLAUSIBLE_MPP = 0.05, 10.0  # from an oil objective to an overview; 72 or 300 dpi is far outside
 _SAME_SCALE = 0.02
+_MOST_ENLARGED = 8
 
 
 class ResolutionError(UnreadableImageError):
-    """The slide is sound, but how large its pixels are is unknown."""
+    """The slide is sound, but its resolution is unknown or will not do."""
 
 
 @contextmanager
@@ -55,6 +56,9 @@ def resolution_of(slide: Slide, assumed: float | None) -> float:
 def tile_side(slide: Slide, tile: int, wanted: float, actual: float) -> int:
     """How many of the slide's own pixels span `tile` pixels of the `wanted` resolution."""
     ratio = wanted / actual
+    if ratio < 1 / _MOST_ENLARGED:
+        cause = f"at {actual:.3g} microns per pixel it is too coarse for tiles at {wanted:.3g}"
+        raise ResolutionError(slide.name, f"{cause}; check its resolution and --mpp")
     if ratio < 0.5 - _SAME_SCALE:
         logger.warning(
             f"{printable(slide.name)} is at {actual:.3g} microns per pixel, so at {wanted:.3g} "

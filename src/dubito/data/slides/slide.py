@@ -29,7 +29,7 @@ class Slide(ABC):
         return self.region((0, 0, width, height), size)
 
 
-def resized(image: Image.Image, size: Size) -> Image.Image:
+def resized(image: Image.Image, size: Size, box: Box | None = None) -> Image.Image:
     """Averaging areas, as a scanner's coarser pixels would, and smooth when enlarging."""
-    shrinking = size[0] < image.width
-    return image.resize(size, Image.Resampling.BOX if shrinking else Image.Resampling.BILINEAR)
+    shrinking = size[0] < (box[2] - box[0] if box else image.width)
+    return image.resize(size, Image.Resampling.BOX if shrinking else Image.Resampling.BILINEAR, box)
