@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -22,7 +22,7 @@ from dubito.model.predictor import Predictor
 from dubito.model.settings import Settings
 from dubito.model.workspace import occupying, workspace_for
 from dubito.support.launch import is_main_process
-from dubito.support.parallel import share, share_weights
+from dubito.support.parallel import one_core, share, share_weights
 
 _BACKBONE_RECIPE = Recipe(learning_rate=3e-3, epochs=40)
 
@@ -84,8 +84,9 @@ def learn_predictor(
         if is_main_process():
             _move_what_exists(method, device)
             torch.manual_seed(settings.seed)  # so that methods on one encoder share this head
-            method.backbone.fit("backbone's head", FINAL.name, for_backbone, _BACKBONE_RECIPE)
-            method.fit(lesson)
+            with one_core() if all(tap.is_pooled for tap in taps) else nullcontext():
+                method.backbone.fit("backbone's head", FINAL.name, for_backbone, _BACKBONE_RECIPE)
+                method.fit(lesson)
         else:
             method.to_empty(device=device)
         share_weights(method)

@@ -4,6 +4,7 @@ import atexit
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -52,6 +53,17 @@ def threaded(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Res
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)  # new threads inherit the last value set by any thread
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """For small operations, where threads gain little, and stall each other on a busy machine."""
+    cores = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(cores)
 
 
 def batches(count: int, size: int) -> list[range]:
