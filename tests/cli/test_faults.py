@@ -153,11 +153,24 @@ def test_a_killed_prediction_keeps_its_finished_rows(model_folder, images, tmp_p
 
 def test_two_processes_predict_what_one_does(start, model, model_folder, few):
     paths = sorted(few.glob("*/*.png"))[:21]
-    out = finish(start("predict", model_folder, *paths, "--batch-size", 5, launcher=TORCHRUN))
-    rows = list(csv.DictReader(io.StringIO(out)))
+    command = ["predict", model_folder, *paths, "absent.png", "--batch-size", 5]
+    out, _ = start(*command, launcher=TORCHRUN).communicate(timeout=600)
+    *rows, last = csv.DictReader(io.StringIO(out))
+    assert last["status"] == "error"
     assert [row["path"] for row in rows] == list(map(str, paths))
     expected = model.predict(paths).probabilities[:, 0]
     np.testing.assert_allclose([float(row["p_benign"]) for row in rows], expected, atol=1e-5)
+
+
+def test_processes_with_different_inputs_are_refused(model_folder, few):
+    script = (
+        "import dubito, os, sys\n"
+        "dubito.load(sys.argv[1]).predict(sys.argv[2 + int(os.environ['RANK'])])"
+    )
+    inputs = [few / "benign", few / "malignant"]
+    launch = [sys.executable, *TORCHRUN, "--no-python", sys.executable, "-c", script]
+    finished = subprocess.run([*launch, model_folder, *inputs], capture_output=True, text=True)
+    assert finished.returncode and "given different inputs" in finished.stderr
 
 
 def test_two_processes_fine_tune_and_evaluate_as_one_does(

@@ -65,6 +65,21 @@ def test_transformers_encoders_match_the_library(family, tmp_path):
             assert tokens.shape[1] - encoder.prefix_tokens == (side // 8) ** 2
 
 
+@pytest.mark.parametrize(
+    ("family", "arguments"),
+    [
+        ("swin", {"embed_dim": 8, "depths": [1] * 4, "num_heads": [1] * 4}),
+        ("vit_mae", SMALL | {"image_size": 32, "intermediate_size": 8}),
+    ],
+)
+def test_windowed_and_masked_encoders_give_one_answer(family, arguments, tmp_path):
+    config = transformers.AutoConfig.for_model(family, **arguments)
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
+    encoder = open_encoder(tmp_path)
+    rebuilt = rebuild_encoder(encoder.spec, encoder.state_dict())
+    np.testing.assert_allclose(rebuilt.signature(), encoder.signature(), atol=1e-4)
+
+
 @torch.no_grad()
 def test_a_timm_vit_matches_the_library_and_stops_at_the_deepest_block_in_use(tmp_path):
     arguments = {"img_size": 32, "patch_size": 8, "embed_dim": 12, "depth": 3, "num_heads": 2}

@@ -39,6 +39,46 @@ def test_a_users_own_module_trains_saves_and_loads(few, tmp_path, method):
     )
 
 
+class Flat(nn.Module):
+    def __init__(self, sign=1.0, noise=0.0):
+        super().__init__()
+        self.layer, self.sign, self.noise = nn.Conv2d(3, 3, 16, 16), sign, noise
+
+    def forward(self, x):
+        x = self.layer(x).view(len(x), -1)
+        return self.sign * x + self.noise * torch.randn_like(x)
+
+
+def test_a_module_whose_code_changed_is_not_taken_for_the_old_one(few, tmp_path):
+    def train(module, **more):
+        return dubito.train(
+            few, encoder=module, method="softmax", config={"image_size": 32}, **more
+        )
+
+    module = Flat()
+    train(module).save(tmp_path / "model")
+    module.sign = -1.0
+    assert accuracy(train(module), few) > 0.9 and accuracy(train(module, finetune=1), few) > 0.9
+    with pytest.raises(dubito.ModelFileError, match="computes other features"):
+        dubito.load(tmp_path / "model", encoder=module)
+    with pytest.raises(dubito.DubitoError, match="different features each time"):
+        train(Flat(noise=1.0))
+
+
+def test_a_rare_class_keeps_its_natural_prevalence(make_images, tiny_vit):
+    images = make_images(120, overlap=0.3)
+    for path in sorted((images / "malignant").iterdir())[24:]:
+        path.unlink()
+    model = dubito.train(images, method="mc-dropout", encoder=tiny_vit)
+    assert model.predict(images).probabilities[:, 1].mean() == pytest.approx(1 / 6, abs=0.08)
+
+
+def test_changing_one_nested_option_keeps_its_siblings():
+    change = parse_assignment("options.appendix.mapping_recipe.epochs=5")
+    recipe = resolve_settings("paper", change).options["appendix"]["mapping_recipe"]
+    assert (recipe["epochs"], recipe["learning_rate"]) == (5, 1e-5)
+
+
 def test_fine_tuning_lowers_the_held_out_loss_of_independent_encoders(few, tiny_vit):
     config = {"options": {"members": 2}, "finetuning": {"learning_rate": 2e-3, "batch_size": 8}}
     model = dubito.train(few, method="deep-ensemble", encoder=tiny_vit, finetune=3, config=config)

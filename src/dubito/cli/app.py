@@ -1,5 +1,6 @@
 """The `dubito` command: its subcommands, and how an error becomes a message and an exit status."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -9,6 +10,7 @@ import typer
 from dubito.cli import bench, calibrate, demo, evaluate, inspect, predict, serve, train
 from dubito.cli.terminal import route_logging, warn
 from dubito.support.errors import DubitoError
+from dubito.support.launch import is_main_process
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -53,9 +55,15 @@ def _dubito(
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit 0: done. 1: done, but some inputs were unreadable. 2: bad usage or input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write a pipe in a legacy encoding
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         with route_logging():
             app(arguments, prog_name="dubito")
+    except SystemExit as stop:
+        # A launcher kills every process when one fails, and the main one may still be writing.
+        if stop.code != 1 or is_main_process():
+            raise
     except DubitoError as error:
         warn(f"Error: {error}")
         sys.exit(2)

@@ -70,3 +70,5 @@ def calibrate(
     calibrated.save(out, force)
     say(f"Saved the calibrated model to {out}.")
     say(calibrated.guarantee)
+    if calibrated.skipped_unreadable:
+        raise typer.Exit(1)

@@ -75,9 +75,10 @@ class TimmEncoder(WrappedEncoder):
             **{**arguments, "num_classes": 0},
         )
         super().__init__(spec, network)
+        has_late_class_token = hasattr(network, "local_up_to_layer")  # ConViT
         if hasattr(network, "num_prefix_tokens") and hasattr(network, "blocks"):
             self._watch(network.blocks)
-            self.prefix_tokens = network.num_prefix_tokens
+            self.prefix_tokens = 0 if has_late_class_token else network.num_prefix_tokens
         patch = getattr(getattr(network, "patch_embed", None), "patch_size", (32,))
         self._allow_multiples_of(patch[0] if self.depth else 32)
 
@@ -101,8 +102,11 @@ class TransformersEncoder(WrappedEncoder):
         self._arguments = {"interpolate_pos_encoding": True}
         if "interpolate_pos_encoding" not in accepted:
             self._arguments = {}
+        if hasattr(network.config, "mask_ratio"):
+            network.config.mask_ratio = 0.0  # a masked autoencoder hides patches even in eval mode
         self._find_blocks(network.config)
-        self._allow_multiples_of(network.config.patch_size if self.depth else 32)
+        if not hasattr(network.config, "window_size"):  # a small image shrinks windows for good
+            self._allow_multiples_of(network.config.patch_size if self.depth else 32)
 
     def embed(self, normalised: Tensor) -> Tensor:
         output = self.network(pixel_values=normalised, **self._arguments)

@@ -45,5 +45,16 @@ class Encoder(nn.Module, ABC):
         """Tokens (N, L, D) by block, and (N, D) under `EMBEDDING`. Runs no deeper than asked."""
         return self.encode((pixels - self.mean) / self.std, blocks)
 
+    @torch.no_grad()
+    def signature(self) -> Tensor:
+        """The embedding of a fixed pattern, which tells apart code that has the same weights."""
+        size = self.spec.size
+        pattern = (torch.arange(3 * size**2) % 251 / 250).view(1, 3, size, size)
+        return self(pattern.to(self.mean.device), [EMBEDDING])[EMBEDDING].cpu()
+
+    def matches(self, signature: Tensor) -> bool:
+        own, tolerance = self.signature(), 0.01 * signature.norm()
+        return own.shape == signature.shape and bool((own - signature).norm() <= tolerance)
+
     @abstractmethod
     def encode(self, normalised: Tensor, blocks: Collection[int]) -> dict[int, Tensor]: ...

@@ -86,6 +86,8 @@ def fingerprint(encoder: Encoder) -> str:
     digest = hashlib.sha256(f"{_FEATURE_VERSION}{description}{encoder!r}".encode())
     for tensor in encoder.state_dict().values():
         digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy())
+    if encoder.spec.library == "custom":  # its code is the user's, and may have changed
+        digest.update(encoder.signature().bfloat16().float().contiguous().numpy())
     return digest.hexdigest()
 
 

@@ -47,6 +47,11 @@ def open_encoder(source: str | Path | nn.Module, size: int | None = None) -> Enc
                 "config.json and safetensors weights, as saved by transformers or timm."
             ) from error
         _choose_size(encoder, size)
+    if encoder.spec.library != "vit" and not encoder.matches(encoder.signature()):
+        raise DubitoError(
+            f"The encoder {encoder.spec.name} gives different features each time it sees an image, "
+            "even in eval mode. Switch off its masking or dropout, or choose another."
+        )
     return encoder.eval().requires_grad_(False)
 
 

@@ -75,7 +75,9 @@ def describe_thumbnail(pixels: Tensor) -> Tensor:
     """A thumbnail's colours, in place and as quantiles, with their spread and roughness."""
     planes = torch.einsum("oc,nchw->nohw", pixels.new_tensor(_OPPONENT_COLOURS), pixels)
     values = planes.flatten(2)
-    quantiles = F.adaptive_avg_pool1d(values.sort(-1).values, _QUANTILES)
+    # Pooling by a matrix, since MPS cannot pool a length that the quantiles do not divide.
+    pooling = F.adaptive_avg_pool1d(torch.eye(values.shape[-1]), _QUANTILES).to(values)
+    quantiles = values.sort(-1).values @ pooling
     spread = _root(values.var(-1, correction=0))
     steps = planes.diff(dim=2).square().mean((2, 3)) + planes.diff(dim=3).square().mean((2, 3))
     return torch.cat([values.flatten(1), quantiles.flatten(1), spread, _root(steps)], 1)

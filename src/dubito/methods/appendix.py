@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 from pydantic import PositiveInt
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,7 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from dubito.encoders.features import Features
 from dubito.methods import diffusion
 from dubito.methods.fitting import Curve, Examples, Lesson, Recipe, optimise
-from dubito.support.files import replacing
+from dubito.support.errors import DubitoError
+from dubito.support.files import is_sealed, replacing, seal
 from dubito.support.frozen import Frozen
 
 
@@ -51,7 +53,7 @@ class WideMapping(nn.Module):
         weights = lesson.workspace / f"{self.feature}.safetensors"
         curve = weights.with_suffix(".json")
         seed = int(torch.randint(2**31, ()))
-        if not weights.exists():
+        if not (curve.exists() and is_sealed(weights)):
             with torch.random.fork_rng(devices=[]):  # so a resumed run draws the same from here on
                 torch.default_generator.manual_seed(seed)
                 self._train(lesson, weights, curve)
@@ -73,8 +75,12 @@ class WideMapping(nn.Module):
         )
         with replacing(curve_file) as scratch:
             scratch.write_text(curve.model_dump_json())
-        with replacing(weights_file) as scratch:
-            save_file(network.state_dict(), scratch)
+        try:
+            with replacing(weights_file) as scratch:
+                save_file(network.state_dict(), scratch)
+        except SafetensorError as error:
+            raise DubitoError(f"Cannot write {weights_file}: {error}. Free some space.") from None
+        seal(weights_file)
 
 
 class NoisePredictor(nn.Module):

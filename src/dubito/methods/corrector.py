@@ -66,6 +66,7 @@ class Corrector(nn.Module):
             len(x),
             # At t = T, y_t is pure noise, so the loss there is that of g alone.
             lambda: F.cross_entropy(self._correct(tune_logits, tune_x)[0], lesson.tune.truth()),
+            starts_useful=True,
         )
         lesson.curves.append(curve)
 

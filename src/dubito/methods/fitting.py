@@ -90,14 +90,19 @@ def optimise(
     loss: Loss,
     count: int,
     held_out_loss: Callable[[], Tensor],
+    starts_useful: bool = False,
 ) -> Curve:
-    """Minimise `loss` over `count` cases, and leave `network` at its best held-out epoch."""
+    """Minimise `loss` over `count` cases, and leave `network` at its best held-out epoch.
+
+    A network that `starts_useful` is left as it was if no epoch improves on that.
+    """
     optimiser = _optimiser(network.parameters(), recipe)
     batches = max(math.ceil(count / recipe.batch_size), recipe.least_batches)
     batches = min(batches, max(count // 2, 1))  # batch norm needs two cases
     train: list[float] = []
     held_out: list[float] = []
-    best, best_epoch, best_state = _measure(network, held_out_loss), -1, _state(network)
+    best = _measure(network, held_out_loss) if starts_useful else math.inf
+    best_epoch, best_state = -1, _state(network)
     for epoch in range(recipe.epochs):
         network.train()
         for group in optimiser.param_groups:

@@ -26,7 +26,6 @@ _WARINESS = 1.4  # the log weight that a member loses for each unit of atypicali
 _THUMBNAIL_WARINESS = 0.55  # less, since they are the last resort
 _ALLOWANCE = 1.4  # the loss that is forgiven, since clean images vary too
 _LOSS_FLOOR = 0.05  # below this, differences in held-out loss are luck
-_THUMBNAIL_RECIPE = Recipe(learning_rate=1e-2, patience=6)  # few inputs, and much to learn
 
 
 class Multiscale(Method):
@@ -36,6 +35,9 @@ class Multiscale(Method):
         diffusion: bool = True
         weighting: bool = True
         mapping: MappingOptions = MappingOptions()
+        thumbnail_mapping: MappingOptions = MappingOptions(
+            recipe=Recipe(learning_rate=1e-2, patience=6)
+        )
         denoiser: CorrectorOptions = CorrectorOptions()
         sampler: SamplerOptions = SamplerOptions()
 
@@ -54,9 +56,8 @@ class Multiscale(Method):
         super().__init__(blueprint, options)
         taps, classes = blueprint.taps, blueprint.classes
         self.mappings, self.denoisers = nn.ModuleList(), nn.ModuleList()
-        quicker = options.mapping.model_copy(update={"recipe": _THUMBNAIL_RECIPE})
         for tap in taps:
-            mapping = options.mapping if tap.needs_encoder else quicker
+            mapping = options.mapping if tap.needs_encoder else options.thumbnail_mapping
             self.mappings.append(Mapping(tap.name, blueprint.width(tap), classes, mapping))
             if options.diffusion:
                 code = {each.name: blueprint.width(each) for each in code_taps(tap, taps)}
@@ -88,7 +89,7 @@ class Multiscale(Method):
     def sample(self, features: Features) -> Samples:
         logits, m = self._members(features)
         members = Samples.from_logits(logits / self.temperature)
-        # Draws fall on each class with exactly these probabilities, so none is estimated from them.
+        # These probabilities are the limit of the draws' frequencies, so need no estimating.
         draws = self.sampler.exactly(members.logits, m) if self.options.diffusion else members.draws
         return replace(members, draws=draws, weights=self._weights(features))
 

@@ -4,11 +4,13 @@ Tensor files are named by their content and `model.json` is replaced last, in on
 therefore sees the old model or the new one, whenever the writer is stopped.
 """
 
+import glob
 import hashlib
 import json
 import re
 import secrets
 import shutil
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +21,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from dubito.support.errors import DubitoError, ModelFileError
-from dubito.support.files import flush_to_disk, write_text
+from dubito.support.files import checksum_of, flush_to_disk, write_text
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
@@ -49,6 +51,7 @@ def write_bundle(folder: Path, record: dict[str, Any], tensors: Mapping[str, Ten
     target = (
         folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.partial") if is_new else folder
     )
+    _remove_abandoned(folder)
     try:
         target.mkdir(parents=True, exist_ok=True)
         files = dict(_write_shard(target, shard) for shard in _shards(tensors))
@@ -74,7 +77,7 @@ def read_bundle(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     for name, checksum in manifest.pop("files").items():
         if not _SHARD_NAME.fullmatch(name) or not (folder / name).is_file():
             raise damaged(folder, f"{name} is missing")
-        if _file_checksum(folder / name) != checksum:
+        if checksum_of(folder / name) != checksum:
             raise damaged(folder, f"{name} does not match its checksum")
         tensors |= load_file(folder / name)
     del manifest["format_version"]
@@ -127,8 +130,19 @@ def _write_shard(folder: Path, tensors: dict[str, Tensor]) -> tuple[str, str]:
     save_file(tensors, scratch)
     scratch.chmod(mode)
     flush_to_disk(scratch)
-    checksum = _file_checksum(scratch)
-    return scratch.replace(folder / f"tensors-{checksum[:16]}.safetensors").name, checksum
+    checksum = checksum_of(scratch)
+    final = folder / f"tensors-{checksum[:16]}.safetensors"
+    if not (final.exists() and checksum_of(final) == checksum):  # Windows cannot replace one in use
+        scratch.replace(final)
+    return final.name, checksum
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """What a killed save left behind. A save that is under way has written within the hour."""
+    with suppress(OSError):
+        for partial in folder.parent.glob(f".{glob.escape(folder.name)}.{'?' * 8}.partial"):
+            if time.time() - partial.stat().st_mtime > 3600:
+                shutil.rmtree(partial)
 
 
 def _remove_unlisted(folder: Path) -> None:
@@ -145,8 +159,3 @@ def _is_ours(file: Path) -> bool:
 
 def _checksum(manifest: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
-
-
-def _file_checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

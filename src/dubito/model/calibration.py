@@ -41,6 +41,11 @@ def recertify(record: Record, memory: Memory) -> Record:
 def unseen_cases(dataset: Dataset, memory: Memory) -> list[Case]:
     """The cases that can certify: no image that shaped the model, nor its patient's others."""
     warn_of(dataset.problems)
+    if {case.attributes.get("model_decision") for case in dataset.cases} == {"refer"}:
+        logger.warning(
+            "Every one of these cases was referred, so they are a biased sample, and a guarantee "
+            "from them does not carry over to all cases. Review with `dubito serve --all`."
+        )
     units = unit_indices(dataset.cases)
     shaped = np.array(
         [role in ("fit", "tune") for role in memory.roster.roles(dataset.cases)], bool

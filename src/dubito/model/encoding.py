@@ -16,6 +16,8 @@ from dubito.encoders.taps import Tap
 from dubito.methods.fitting import Examples
 from dubito.model.inputs import load_checked
 from dubito.model.scoring import label_indices, unit_indices, usual_batch_size
+from dubito.support.devices import turn_on
+from dubito.support.launch import is_main_process
 from dubito.support.locations import cache_folder
 from dubito.support.parallel import batches, spread
 from dubito.support.progress import progress
@@ -40,9 +42,10 @@ def encode_cases(
 
     def encode(rows: range) -> Features:
         pixels = load_checked([cases[row].source for row in rows], extractor.size)
-        return {name: x.cpu() for name, x in extractor.cached(pixels, taps, cache).items()}
+        with turn_on(extractor.device):
+            return {name: x.cpu() for name, x in extractor.cached(pixels, taps, cache).items()}
 
-    widths = measure_widths(extractor, taps)
+    widths = measure_widths(extractor, taps) if is_main_process() else {}  # it alone fits heads
     on_disk = 4 * len(cases) * sum(widths.values()) > _MOST_BYTES_IN_MEMORY
     jobs = batches(len(cases), usual_batch_size(extractor.device))
     with ExitStack() as stack, progress(description, len(cases)) as bar:
@@ -50,8 +53,8 @@ def encode_cases(
             name: stack.enter_context(_store()) if on_disk else io.BytesIO() for name in widths
         }
         for rows, batch in zip(jobs, spread(encode, jobs), strict=True):
-            for name, values in batch.items():
-                stores[name].write(values.numpy().tobytes())
+            for name, store in stores.items():
+                store.write(batch[name].numpy().tobytes())
             bar.update(len(rows))
         features = {name: _read(store).view(len(cases), -1) for name, store in stores.items()}
     labels, units = label_indices(cases, classes), unit_indices(cases)

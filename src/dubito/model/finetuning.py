@@ -19,6 +19,7 @@ from dubito.model.checkpoints import Checkpoint
 from dubito.model.inputs import load_checked
 from dubito.model.scoring import label_indices, usual_batch_size
 from dubito.model.settings import Settings
+from dubito.support.devices import turn_on
 from dubito.support.errors import DubitoError
 from dubito.support.launch import process_count, process_rank
 from dubito.support.parallel import batches, gather, join_processes, share_weights, spread
@@ -39,6 +40,8 @@ class Classifier(nn.Module):
             parameter.requires_grad_(parameter.is_floating_point())
 
     def forward(self, pixels: Tensor) -> Tensor:
+        if self.encoder.spec.library == "timm" and pixels.device.type != "mps":
+            pixels = pixels.contiguous(memory_format=torch.channels_last)  # faster convolutions
         return self.head(self.encoder(pixels, [EMBEDDING])[EMBEDDING])
 
 
@@ -97,10 +100,9 @@ class Finetuning:
                 if augment is not None:
                     pixels = torch.stack([augment(image) for image in pixels])
                 done = (epoch + (step + 0.5) / len(parts)) / epochs
+                schedule = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
                 for group in state.optimiser.param_groups:
-                    group["lr"] = group["peak"] * min(
-                        done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2
-                    )
+                    group["lr"] = group["peak"] * schedule
                 with torch.autocast(self.device.type, enabled=state.scaler.is_enabled()):
                     loss = F.cross_entropy(network(pixels.to(self.device)), labels.to(self.device))
                 state.scaler.scale(loss).backward()
@@ -115,13 +117,12 @@ class Finetuning:
         @torch.no_grad()
         def loss(rows: range) -> float:
             pixels, labels = self._load([self.tune[row] for row in rows], network.encoder.spec.size)
-            return F.cross_entropy(
-                network(pixels.to(self.device)).cpu(), labels, reduction="sum"
-            ).item()
+            with turn_on(self.device):
+                logits = network(pixels.to(self.device)).cpu()
+            return F.cross_entropy(logits, labels, reduction="sum").item()
 
-        return sum(spread(loss, batches(len(self.tune), usual_batch_size(self.device)))) / len(
-            self.tune
-        )
+        jobs = batches(len(self.tune), usual_batch_size(self.device))
+        return sum(spread(loss, jobs)) / len(self.tune)
 
     def _load_ahead(
         self, parts: Sequence[np.ndarray], size: int
@@ -137,8 +138,6 @@ class Finetuning:
 
     def _load(self, cases: Sequence[Case], size: int) -> tuple[Tensor, Tensor]:
         pixels = load_checked([case.source for case in cases], size)
-        if self.device.type != "mps":  # convolutions are faster in this layout
-            pixels = pixels.contiguous(memory_format=torch.channels_last)
         return pixels, torch.from_numpy(label_indices(cases, self.classes))
 
     def _optimiser(self, network: Classifier) -> torch.optim.Optimizer:

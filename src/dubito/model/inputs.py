@@ -17,6 +17,8 @@ Inputs = ImageSource | Iterable[ImageSource]
 
 def list_inputs(inputs: Inputs) -> tuple[list[str], list[Any]]:
     """Names and sources in input order, with folders expanded. An array is named by its place."""
+    if isinstance(inputs, Tensor):
+        raise DubitoError("Give a NumPy array (height, width, 3), or several, not a tensor.")
     is_one_array = isinstance(inputs, np.ndarray) and inputs.ndim < 4
     is_one = is_one_array or isinstance(inputs, str | bytes) or not isinstance(inputs, Iterable)
     names: list[str] = []

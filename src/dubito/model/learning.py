@@ -22,7 +22,7 @@ from dubito.model.predictor import Predictor
 from dubito.model.settings import Settings
 from dubito.model.workspace import occupying, workspace_for
 from dubito.support.launch import is_main_process
-from dubito.support.parallel import one_core, share, share_weights
+from dubito.support.parallel import one_core, require_agreement, share, share_weights
 
 _BACKBONE_RECIPE = Recipe(learning_rate=3e-3, epochs=40)
 
@@ -51,6 +51,7 @@ def learn_predictor(
     """With no `tune` cases, the training cases stand in for them."""
     taps = plan_taps(encoder, settings)
     workspace = _workspace(encoder, settings, fit, tune)
+    require_agreement([workspace.name], "data or settings")
     curves: list[Curve] = []
     with occupying(workspace), seeded(settings.seed, device):
         encoders = [encoder]
@@ -64,11 +65,9 @@ def learn_predictor(
             taps: Sequence[Tap], fit: Sequence[Case], tune: Sequence[Case], what: str
         ) -> Lesson:
             first = encode_cases(extractor, taps, fit, classes, f"Encoding {what}")
-            held = (
-                encode_cases(extractor, taps, tune, classes, "Encoding held-out images")
-                if tune
-                else first
-            )
+            if not tune:
+                return Lesson(first, first, workspace, curves)
+            held = encode_cases(extractor, taps, tune, classes, "Encoding held-out images")
             return Lesson(first, held, workspace, curves)
 
         lesson = for_backbone = lesson_of(taps, fit, tune, "training images")
@@ -90,9 +89,8 @@ def learn_predictor(
         else:
             method.to_empty(device=device)
         share_weights(method)
-    return Learned(
-        Predictor(extractor, method).eval().requires_grad_(False), share(curves), workspace
-    )
+    predictor = Predictor(extractor, method).eval().requires_grad_(False)
+    return Learned(predictor, share(curves), workspace)
 
 
 @contextmanager

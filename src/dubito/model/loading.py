@@ -44,6 +44,12 @@ def load(
         raise ModelFileError(
             f"The model {folder} cannot be rebuilt: {cause}. Use {remedy}."
         ) from error
+    for index, signature in under("signature.", tensors).items():
+        if not encoders[int(index)].matches(signature):
+            raise ModelFileError(
+                f"The module given for {folder} takes its weights, but computes other features "
+                "with them. Give the module that it was trained with."
+            )
     predictor = Predictor(Extractor(encoders), method).eval().requires_grad_(False).to(where)
     memory = Memory.from_arrays({k: x.numpy().copy() for k, x in under("memory.", tensors).items()})
     if record.settings.tiling is not None:

@@ -30,7 +30,7 @@ from dubito.model.scoring import Transform, assess_sources, label_indices
 from dubito.model.settings import Settings
 from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
-from dubito.support.parallel import gather
+from dubito.support.parallel import gather, require_agreement
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +42,9 @@ class Model:
     predictor: Predictor
     record: Record
     memory: Memory
-    _dataset: Dataset | None = None  # these two are known only to the process that trained it
+    _dataset: Dataset | None = None  # these are known only to the process that made it
     _workspace: Path | None = None
+    _skipped_in_calibration: bool = False
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -92,13 +93,15 @@ class Model:
         record = with_targets(self.record, changes)
         if data is None:
             return replace(self, record=recertify(record, self.memory))
-        cases = unseen_cases(self.open(data, labels, TableOptions.parse(table or {})), self.memory)
+        dataset = self.open(data, labels, TableOptions.parse(table or {}))
+        cases = unseen_cases(dataset, self.memory)
         label_indices(cases, self.classes)  # refuse unknown classes before the long part
         names, sources = [case.path for case in cases], [case.source for case in cases]
         parts = self.score(names, sources, cache=FeatureCache(), description="Calibrating")
         evidence = Predictions.concatenate(list(parts)).evidence
         record, memory = certify_on_site(record, self.memory, cases, evidence)
-        return replace(self, record=record, memory=memory)
+        skipped = bool(dataset.unreadable)
+        return replace(self, record=record, memory=memory, _skipped_in_calibration=skipped)
 
     def save(self, path: str | os.PathLike, force: bool = False) -> None:
         """Write the model's folder, whole or not at all. `force` replaces a model that is there."""
@@ -108,6 +111,9 @@ class Model:
             tensors = {f"memory.{k}": torch.tensor(x) for k, x in self.memory.to_arrays().items()}
             tensors |= self.predictor.method.state_dict(prefix="method.")
             tensors |= self.predictor.extractor.networks.state_dict(prefix="encoder.")
+            for index, encoder in enumerate(self.predictor.extractor.encoders):
+                if encoder.spec.library == "custom":
+                    tensors[f"signature.{index}"] = encoder.signature()
             write_bundle(folder, self.record.model_dump(mode="json"), tensors)
             if self._workspace is not None:
                 workspace.clear(self._workspace)
@@ -126,7 +132,7 @@ class Model:
 
     @property
     def skipped_unreadable(self) -> bool:
-        return self._dataset is not None and bool(self._dataset.unreadable)
+        return self._skipped_in_calibration or bool(self._dataset and self._dataset.unreadable)
 
     def open(
         self, data: str | os.PathLike, labels: str | os.PathLike | None, table: TableOptions
@@ -149,6 +155,7 @@ class Model:
         batch_size: int | None = None,
         description: str = "Predicting",
     ) -> Iterator[Predictions]:
+        require_agreement(names, "inputs")
         parts = assess_sources(
             self.predictor,
             sources,

@@ -12,6 +12,7 @@ from dubito.encoders.cache import FeatureCache
 from dubito.model.inputs import load_batch
 from dubito.model.predictions import UNREADABLE
 from dubito.model.predictor import Assessment, Predictor
+from dubito.support.devices import turn_on
 from dubito.support.errors import DubitoError
 from dubito.support.parallel import batches, spread
 from dubito.support.progress import progress
@@ -38,7 +39,8 @@ def assess_sources(
 
     def assess(rows: range) -> Scored:
         pixels, causes = load_batch(sources[rows.start : rows.stop], predictor.size)
-        assessment = predictor.assess(transform(pixels, rows) if transform else pixels, cache)
+        with turn_on(predictor.device):
+            assessment = predictor.assess(transform(pixels, rows) if transform else pixels, cache)
         finite = assessment.samples.mixture.isfinite().all(1).tolist()
         for row in range(len(rows)):
             if not (causes[row] or finite[row]):

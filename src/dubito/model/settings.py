@@ -57,7 +57,8 @@ class Settings(Frozen):
     tiling: Tiling | None = None
 
     def method_options(self) -> Any:
-        return method_named(self.method).Options.parse(self.options, f"options of {self.method}")
+        kind = method_named(self.method).Options
+        return kind.parse(self.options, f"options of {self.method}")
 
 
 def resolve_settings(

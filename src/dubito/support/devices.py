@@ -1,10 +1,14 @@
 """Choosing where to compute."""
 
 import os
+import threading
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
 from dubito.support.errors import DubitoError
+
+_accelerator = threading.RLock()
 
 
 def pick_device(name: str | torch.device | None = None) -> torch.device:
@@ -23,3 +27,8 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
         cause = str(error).splitlines()[0][:200]
         raise DubitoError(f"The device {name} cannot be used: {cause}. Try --device cpu.") from None
     return device
+
+
+def turn_on(device: torch.device) -> AbstractContextManager[object]:
+    """Threads take turns on an accelerator: otherwise MPS aborts, and CUDA runs out of memory."""
+    return nullcontext() if device.type == "cpu" else _accelerator

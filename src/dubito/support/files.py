@@ -1,5 +1,6 @@
 """Files that are written whole or not at all."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -23,6 +24,23 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def checksum_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def seal(path: Path) -> None:
+    """Record a finished file's checksum beside it."""
+    write_text(path.with_suffix(".sha256"), checksum_of(path))
+
+
+def is_sealed(path: Path) -> bool:
+    try:
+        return path.with_suffix(".sha256").read_bytes() == checksum_of(path).encode()
+    except OSError:
+        return False
 
 
 def flush_to_disk(path: Path) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from dubito.support.errors import DubitoError
 
@@ -13,6 +13,18 @@ class Frozen(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", ser_json_inf_nan="constants", defer_build=True
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_sibling_defaults(cls, values: Any) -> Any:
+        """Giving part of a nested table changes that part of this field's own default."""
+        if not isinstance(values, dict):
+            return values
+        return values | {
+            name: dict(field.default) | values[name]
+            for name, field in cls.model_fields.items()
+            if isinstance(field.default, Frozen) and isinstance(values.get(name), dict)
+        }
 
     @classmethod
     def parse(cls, values: Any, source: str = "settings") -> Self:

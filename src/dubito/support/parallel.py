@@ -1,6 +1,7 @@
 """Spreading batches over threads, processes and machines, with results in their first order."""
 
 import atexit
+import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import distributed
 
+from dubito.support.errors import DubitoError
 from dubito.support.launch import process_count, process_rank
 
 Job = TypeVar("Job")
@@ -78,6 +80,15 @@ def gather(value: Any) -> list[Any]:
     values = [None] * process_count()
     distributed.all_gather_object(values, value)
     return values
+
+
+def require_agreement(texts: Sequence[str], what: str) -> None:
+    """Processes share out one list of jobs, so with different lists they would swap answers."""
+    if process_count() > 1 and len(set(gather(hashlib.sha256(ascii(texts).encode()).digest()))) > 1:
+        raise DubitoError(
+            f"The processes were given different {what}. Under a launcher, every process must make "
+            "the same call, and Dubito shares out the work."
+        )
 
 
 def share(value: Result) -> Result:

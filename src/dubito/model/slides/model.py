@@ -27,6 +27,7 @@ from dubito.model.slides.judging import assess_slide, why_no_score
 from dubito.model.slides.tile_scores import TileScores, no_score, score_tiles
 from dubito.model.tiling import SlideCalibration, Tiling
 from dubito.support.errors import DubitoError, UnreadableImageError
+from dubito.support.parallel import require_agreement
 from dubito.support.progress import progress
 
 SlideInputs = Inputs | Mapping[str, Inputs]  # a mapping gives each named slide's patches
@@ -80,6 +81,7 @@ class SlideModel(Model):
         if mpp is not None and not (math.isfinite(mpp) and mpp > 0):
             raise DubitoError(f"--mpp takes microns per pixel, such as 0.25, not {mpp:g}.")
         names, sources = _list_slides(inputs)
+        require_agreement(names, "inputs")
         examined = self.examinations(sources, batch_size=batch_size, mpp=mpp)
 
         def rows() -> Iterator[Predictions]:
@@ -116,6 +118,7 @@ class SlideModel(Model):
         batch_size: int | None = None,
         description: str = "Predicting",
     ) -> Iterator[Predictions]:
+        require_agreement(names, "inputs")
         found = self.examinations(sources, transform, cache, batch_size, description)
         return (self.row(name, each) for name, each in zip(names, found, strict=True))
 

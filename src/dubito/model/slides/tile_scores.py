@@ -13,6 +13,7 @@ from dubito.decision.evidence import Evidence
 from dubito.encoders.cache import FeatureCache
 from dubito.model.inputs import load_batch
 from dubito.model.predictor import Assessment, Predictor
+from dubito.support.devices import turn_on
 from dubito.support.errors import UnreadableImageError
 from dubito.support.parallel import batches, spread
 from dubito.uncertainty.samples import Samples
@@ -52,7 +53,8 @@ def score_tiles(
         if not tissue:
             return None
         pixels, _ = load_batch(list(tissue.values()), predictor.size)
-        assessment = predictor.assess(transform(pixels) if transform else pixels, cache)
+        with turn_on(predictor.device):
+            assessment = predictor.assess(transform(pixels) if transform else pixels, cache)
         return TileScores(np.array(list(tissue)), _without_draws(assessment))
 
     parts, jobs = [], batches(len(tiles), batch_size)
