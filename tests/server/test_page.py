@@ -118,6 +118,20 @@ def test_no_label_goes_unseen_or_unsaved(page, host, database, tmp_path):
     assert labels(database) == {"2.png": "malignant", "0.png": "benign"}
 
 
+def test_a_stale_tab_undoes_nothing_from_another(page, host, database, tmp_path):
+    def in_another_tab(name, *state):
+        database.add(tmp_path / "scans" / name, *state, prediction=None, decision="refer")
+
+    page.goto(host())
+    press(page, "n")
+    in_another_tab("malignant/2.png", "labelled", "malignant", "")
+    press(page, "a", "Enter", "ArrowRight")
+    in_another_tab("benign/0.png", "open", None, "b")
+    press(page, "1")
+    kept = [(review.label, review.note) for review in database.standing().values()]
+    assert kept == [("malignant", "a"), ("benign", "b")]
+
+
 def test_a_dropped_dicom_file_gets_a_card_and_zooms(page, host, model):
     page.goto(host())
     press(page)

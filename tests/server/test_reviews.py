@@ -1,6 +1,7 @@
 """Keeping reviews, blind reads, and the label table."""
 
 import csv
+import hashlib
 import io
 import itertools
 import shutil
@@ -9,13 +10,14 @@ import threading
 from contextlib import closing, suppress
 from pathlib import Path
 
-import httpx
+import httpx2
 import numpy as np
 import pytest
 from PIL import Image
 
 import dubito
 from dubito.data.dataset import open_dataset
+from dubito.server.fingerprints import fingerprint
 from dubito.server.reviews import ReviewDatabase
 from dubito.server.worklist import read_worklist
 
@@ -109,6 +111,27 @@ def test_a_new_file_under_an_old_name_has_no_label(connect, images, tmp_path):
     assert set(exported(client)) == {"0.png"}
 
 
+def test_a_file_that_is_away_takes_no_label_and_loses_no_change(connect, tmp_path):
+    client = connect()
+    first, second, third, _ = case_routes(client)
+    label(client, first, "benign")
+    label(client, second, "benign")
+    (tmp_path / "scans").rename(tmp_path / "away")
+    assert label(client, third, "benign").status_code == 409
+    client.post(first, json={"verdict": "unsure"})
+    client.post(second, json={"note": "seen before"})
+    (tmp_path / "away").rename(tmp_path / "scans")
+    assert set(exported(client)) == {"0.png"}
+    assert client.get(second).json()["note"] == "seen before"
+
+
+def test_fingerprints_stay_those_of_format_1(tmp_path):
+    content = np.random.default_rng(0).bytes(160_000)
+    (tmp_path / "large").write_bytes(content)
+    sampled = b"".join(content[start : start + 8192] for start in range(0, 160_000, 10_000))
+    assert fingerprint(tmp_path / "large") == hashlib.sha256(b"160000" + sampled).hexdigest()[:32]
+
+
 def test_train_and_calibrate_accept_the_export(
     connect, run, model, model_folder, make_images, tiny_vit, tmp_path
 ):
@@ -175,9 +198,9 @@ def test_every_acknowledged_review_survives_a_kill(start, model_folder, table, c
         try:
             line = server.stdout.readline()
             assert line.startswith("Serving at http://127.0.0.1:"), line or server.stderr.read()
-            with httpx.Client(base_url=line.split()[-1], trust_env=False, timeout=60) as client:
+            with httpx2.Client(base_url=line.split()[-1], trust_env=False, timeout=60) as client:
                 case = case_routes(client)[0]
-                with suppress(httpx.TransportError):
+                with suppress(httpx2.TransportError):
                     for number in itertools.count():
                         label(client, case, "malignant", str(number)).raise_for_status()
                         acknowledged.append(str(number))

@@ -6,7 +6,7 @@ import socket
 import tempfile
 from pathlib import Path
 
-import httpx
+import httpx2
 import pytest
 from pydicom.data import get_testdata_file
 
@@ -58,6 +58,7 @@ def test_openapi_describes_the_row_and_no_route_of_the_page(connect, images):
         ({}, 422, "field 'file'"),
         ({"files": {"image": ("a.png", b"x")}}, 422, "field 'file'"),
         ({"data": {"file": "scans/benign/0.png"}}, 422, "field 'file'"),
+        ({"files": [("file", ("a.png", b"x")), ("file", ("b.png", b"x"))]}, 422, "one at a time"),
         ({"files": {"file": ("a.png", b"")}}, 422, "a.png: unreadable: the file is empty"),
         ({"files": {"file": ("a.png", b"\x89PNG and no more")}}, 422, "unreadable"),
         ({"files": {"file": ("a.png", bytes(1_000_001))}}, 413, "limit of 1 MB"),
@@ -76,7 +77,7 @@ def test_the_limit_holds_without_a_content_length(host):
         yield from [bytes(100_000)] * 12
 
     headers = {"content-type": "multipart/form-data; boundary=b"}
-    with httpx.Client(base_url=host(), trust_env=False) as client:
+    with httpx2.Client(base_url=host(), trust_env=False) as client:
         response = client.post("/predict", content=chunks(), headers=headers)
         assert "content-length" not in response.request.headers
         assert response.status_code == 413
@@ -134,7 +135,7 @@ def test_a_short_token_is_refused():
 
 
 def test_the_token_guards_every_route_that_holds_data(connect):
-    client = connect(access=Access.for_address("0.0.0.0", ["Lab.example"], TOKEN))
+    client = connect(access=Access.for_address("0.0.0.0", ["Lab.example:8443"], TOKEN))
     right = {"authorization": f"Bearer {TOKEN}"}
     first = client.get("/page/setup", headers=right).json()["reading"]["cases"][0]
     case = f"/page/cases/{first['id']}"

@@ -45,7 +45,7 @@ class Access:
             )
         if ipaddress.ip_address(address).is_loopback and not names:
             return cls(token=token or None)
-        known = frozenset(name.lower() for name in ("localhost", socket.gethostname(), *names))
+        known = frozenset(filter(None, map(_name_in, ("localhost", socket.gethostname(), *names))))
         return cls(known, exposed=True, token=token or secrets.token_urlsafe(24))
 
     def check(self, path: str, headers: Headers) -> None:
@@ -71,8 +71,8 @@ class Access:
 
     def _answers_to(self, host: str) -> bool:
         """Another site can point its own name at this machine, but cannot own an IP address."""
+        name = _name_in(host)
         try:
-            name = urlsplit(f"//{host}").hostname or ""
             return name in self.names or ipaddress.ip_address(name).is_loopback or self.exposed
         except ValueError:
             return False
@@ -118,6 +118,14 @@ class Guard:
                 f"The upload is over the limit of {self._max_upload_mb:,} MB. "
                 "Raise it with --max-upload, or use `dubito predict`.",
             )
+
+
+def _name_in(host: str) -> str:
+    """In lower case and without the port. Empty if there is none."""
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""
 
 
 def _is_plain(text: str) -> bool:

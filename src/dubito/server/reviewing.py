@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from dubito.data.cases import listing
 from dubito.model.model import Model
 from dubito.server.export import BIAS_WARNING, label_table, labelled_reviews
+from dubito.server.fingerprints import fingerprint
 from dubito.server.pictures import as_png
 from dubito.server.reviews import Review, ReviewDatabase, Verdict, key
 from dubito.server.worklist import ListedCase
@@ -36,9 +37,11 @@ class Reading:
 
 
 class _Change(BaseModel):
-    verdict: Verdict
+    """What is left out stays as it is, so a second tab cannot undo what it has not seen."""
+
+    verdict: Verdict | None = None
     label: str | None = None
-    note: str = Field("", max_length=10_000)
+    note: str | None = Field(None, max_length=10_000)
 
 
 def review_routes(model: Model, reading: Reading) -> APIRouter:
@@ -71,11 +74,17 @@ def review_routes(model: Model, reading: Reading) -> APIRouter:
         case = listed(case_id)
         if change.verdict == "labelled" and change.label not in model.classes:
             raise HTTPException(422, f"The label must be one of {listing(model.classes)}.")
+        if change.verdict == "labelled" and not fingerprint(case.file):
+            raise HTTPException(409, "The file is missing. Put it back, then label it.")
+        state = progress(case)
+        if change.verdict:
+            label = change.label if change.verdict == "labelled" else None
+            state |= {"verdict": change.verdict, "label": label}
         database.add(
             case.file,
-            change.verdict,
-            change.label if change.verdict == "labelled" else None,
-            change.note,
+            state["verdict"],
+            state["label"],
+            state["note"] if change.note is None else change.note,
             prediction=case.row["prediction"],
             decision=case.row["decision"],
         )

@@ -1,7 +1,5 @@
 """The review database. Rows are only ever added, so it is its own history."""
 
-import hashlib
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -11,6 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
+from dubito.server.fingerprints import fingerprint
 from dubito.support.errors import DubitoError
 from dubito.support.text import encodable
 
@@ -37,7 +36,6 @@ PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
 _COLUMNS = "path, fingerprint, verdict, label, note, blind, prediction, decision, time"
-_FINGERPRINT_BLOCKS, _BLOCK_BYTES = 16, 8192
 
 Verdict = Literal["labelled", "unsure", "open"]
 
@@ -97,7 +95,9 @@ class ReviewDatabase:
     ) -> None:
         """Record a review. It is on disk when this returns."""
         blind = not self.is_disclosed(file)
-        row = (key(file), fingerprint(file), verdict, label, note, blind, prediction, decision)
+        # A change that is made while the file is away must still count when it is back.
+        content = fingerprint(file) or next((r.fingerprint for r in self.history(file)), "")
+        row = (key(file), content, verdict, label, note, blind, prediction, decision)
         with self._transaction() as database:
             insert = f"INSERT INTO reviews ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
             database.execute(insert, (*row, _now()))
@@ -153,22 +153,6 @@ class ReviewDatabase:
 
 def key(file: Path) -> str:
     return encodable(str(file))
-
-
-def fingerprint(file: Path) -> str:
-    """Tells a file from another that took its name, without reading all of a slide."""
-    if not os.path.isfile(file):  # noqa: PTH113 (Path.is_file raises on an overlong name)
-        return ""
-    try:
-        size = file.stat().st_size
-        digest = hashlib.sha256(str(size).encode())
-        with file.open("rb") as content:
-            for start in range(0, size, max(size // _FINGERPRINT_BLOCKS, _BLOCK_BYTES)):
-                content.seek(start)
-                digest.update(content.read(_BLOCK_BYTES))
-    except OSError:
-        return ""
-    return digest.hexdigest()[:32]
 
 
 def _of_present_file(reviews: Sequence[Review]) -> list[Review]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from fastapi import APIRouter, HTTPException, Response, UploadFile
+from fastapi import APIRouter, HTTPException, Request, Response, UploadFile
 
 from dubito.data.files import content_kind
 from dubito.model.model import Model
@@ -25,7 +25,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
         401: "The server needs a token, and it is missing or wrong",
         403: "The request came from another site's page, or the server is blind",
         413: "The upload is over the limit",
-        422: "No `file` field, or an unreadable file, whose row comes with the cause",
+        422: "Not exactly one `file`, or an unreadable file, whose row comes with the cause",
     }.items()
 }
 
@@ -35,22 +35,24 @@ def upload_routes(model: Model, blind: bool) -> APIRouter:
     # One at a time, always on the same thread: waiting uploads cost no decoded pixels.
     worker = ThreadPoolExecutor(1, thread_name_prefix="predict")
 
-    async def answer(upload: UploadFile, illustrated: bool) -> Response:
+    async def answer(request: Request, upload: UploadFile, illustrated: bool) -> Response:
         if blind:
             raise HTTPException(403, "A server started with --blind gives no predictions.")
+        if len((await request.form()).getlist("file")) > 1:  # or only the last would be answered
+            raise HTTPException(422, "The request holds several files. Send one at a time.")
         row = await asyncio.wrap_future(worker.submit(_predict, model, upload, illustrated))
         if row["status"] == "error":
             return AsciiJson({"detail": f"{row['path']}: {row['reason']}", **row}, 422)
         return AsciiJson(row)
 
     @router.post("/predict", response_model=Prediction, responses=_REFUSALS, operation_id="predict")
-    async def predict(file: UploadFile) -> Response:
+    async def predict(request: Request, file: UploadFile) -> Response:
         """Predict one image, with its uncertainty and a decision to accept or refer."""
-        return await answer(file, illustrated=False)
+        return await answer(request, file, illustrated=False)
 
     @router.post("/page/upload", include_in_schema=False)
-    async def case_card(file: UploadFile) -> Response:
-        return await answer(file, illustrated=True)
+    async def case_card(request: Request, file: UploadFile) -> Response:
+        return await answer(request, file, illustrated=True)
 
     return router
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from dubito.data.cases import listing
 from dubito.data.tables import read_table
+from dubito.server.fingerprints import is_file
 from dubito.support.errors import DubitoError
 
 # All that a reader is shown of a row. An evaluation's true `label` is left out on purpose.
@@ -51,7 +52,7 @@ def read_worklist(
         return []
     folder = _images_folder(table, [row["path"] for row in rows], images)
     cases = {case.id: case for case in (ListedCase(_locate(folder, r["path"]), r) for r in rows)}
-    if missing := [case.row["path"] for case in cases.values() if not _is_file(case.file)]:
+    if missing := [case.row["path"] for case in cases.values() if not is_file(case.file)]:
         logger.warning(f"{len(missing):,} of the files are missing: {listing(missing, 3)}.")
     # The table's own order follows its folders, which may be the labels.
     shuffled = [cases[name] for name in sorted(cases)]
@@ -116,7 +117,7 @@ def _images_folder(table: Path, names: Sequence[str], images: Path | None) -> Pa
     sample = names[:: max(len(names) // 200, 1)]
     found = {
         folder: frozenset(
-            file.resolve() for name in sample if _is_file(file := _locate(folder, name))
+            file.resolve() for name in sample if is_file(file := _locate(folder, name))
         )
         for folder in guesses
     }
@@ -135,7 +136,3 @@ def _locate(folder: Path, name: str) -> Path:
     name = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda match: chr(int(match[1], 16)), name)
     file = (folder / name).absolute()
     return file.parent.resolve() / file.name if ".." in file.parts else file
-
-
-def _is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on an overlong name)

@@ -143,15 +143,17 @@ export class Review {
   }
 
   async #save({ verdict, label }) {
-    const change = { verdict, label, note: $("note").value };
+    const note = this.#noteChanged ? $("note").value : null;
+    const change = { verdict, label, note };
     const state = await postJson(`cases/${this.#current.id}`, change).catch((error) => {
       throw new Error(`Not saved. ${error.message}`);
     });
+    if (note === null) $("note").value = state.note; // another tab may have written one
     this.#drawReview(state);
   }
 
   async #saveNote() {
-    if (this.#noteChanged) await this.#save(this.#current);
+    if (this.#noteChanged) await this.#save({});
   }
 
   #fetchCase(index, blind) {
