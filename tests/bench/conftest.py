@@ -4,6 +4,14 @@ import json
 import pytest
 
 from dubito.bench import judging, running
+from dubito.methods.fitting import Recipe
+
+
+@pytest.fixture(autouse=True)
+def brief_training(monkeypatch):
+    """These tests are of the bookkeeping, so no model needs to be good."""
+    monkeypatch.setattr(Recipe, "epochs", property(lambda _: 2), raising=False)
+    monkeypatch.setattr(Recipe, "least_batches", property(lambda _: 2), raising=False)
 
 
 @pytest.fixture(scope="session")

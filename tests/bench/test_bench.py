@@ -10,6 +10,7 @@ from PIL import Image
 
 import dubito
 from dubito.bench import judging
+from dubito.bench.measures import METRICS
 from dubito.evaluation.shifts import parse_shift
 from dubito.model.inputs import load_batch
 
@@ -130,6 +131,18 @@ def test_methods_are_crossed_with_encoders(bench, tiny_vit, tmp_path, out, read_
     bench(encoders=[tiny_vit, other], variants={"own": {"method": "softmax", "encoder": other}})
     names = [row["variant"] for row in read_rows(out / "plan/summary.csv", measure="accuracy")]
     assert names == [f"softmax on {tiny_vit}", f"softmax on {other}", "own"]
+
+
+def test_a_variant_with_a_methods_name_trains_that_method(bench, work):
+    bench(variants={"softmax": {"backbone_images": 8}, "mc-dropout": {}})
+    assert work["trained"] == [("softmax", 0), ("mc-dropout", 0)]
+
+
+def test_every_metric_can_be_reported_for_three_classes(bench, make_images, out, read_rows):
+    three = make_images(15, classes=("a", "b", "c"))
+    bench(data={"toy": {"path": three}}, report=list(METRICS), limits={})
+    means = {row["measure"]: row["mean"] for row in read_rows(out / "plan/summary.csv")}
+    assert set(METRICS) <= set(means) and means["balanced_accuracy"]
 
 
 def test_a_saved_model_is_judged_once_and_its_leaks_are_named(

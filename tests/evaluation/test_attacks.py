@@ -11,7 +11,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import dubito
-from dubito.evaluation.attacks import parse_attack, searches
+from dubito.evaluation.attacks import searches
+from dubito.evaluation.attacks.attack import parse_attack
 from dubito.evaluation.attacks.threats import SETTLED_DOUBT, log_odds_against
 from dubito.methods.registry import METHODS
 from dubito.model.inputs import load_batch
@@ -19,9 +20,16 @@ from dubito.model.predictor import Predictor
 
 
 @pytest.fixture(scope="module")
-def trained(make_images, tiny_vit):
+def trained(make_images, tiny_vit, model):
     folder = make_images(30, overlap=0.02)
-    return cache(lambda method: dubito.train(folder, method=method, encoder=tiny_vit).predictor)
+
+    @cache
+    def trained(method):
+        if method == model.settings.method:
+            return model.predictor
+        return dubito.train(folder, method=method, encoder=tiny_vit).predictor
+
+    return trained
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from dubito.bench.measures import DRIFT, TOPICS
 from dubito.data.cases import listing
 from dubito.data.columns import TableOptions
 from dubito.data.splits import SplitOptions
-from dubito.evaluation.attacks import parse_attack
+from dubito.evaluation.attacks.attack import parse_attack
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.shifts import parse_shift
 from dubito.model.settings import merge, read_config

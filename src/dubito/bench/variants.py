@@ -7,6 +7,7 @@ from typing import Any
 from dubito.bench.plan import Plan
 from dubito.bench.store import digest, stamp
 from dubito.data.cases import listing
+from dubito.methods.registry import METHODS
 from dubito.model.bundle import MANIFEST
 from dubito.model.settings import Settings, merge, resolve_settings
 from dubito.support.errors import DubitoError
@@ -60,6 +61,8 @@ def _variants(plan: Plan) -> dict[str, dict[str, Any]]:
         raise DubitoError('The plan has nothing to judge. Add methods = ["softmax"], or a variant.')
     crossed = {}
     for name, values in named.items():
+        if name in METHODS and "model" not in values:  # or its row would show another method
+            values = {"method": name} | values
         if not plan.encoders or values.keys() & {"encoder", "model"}:
             crossed[name] = values
             continue
