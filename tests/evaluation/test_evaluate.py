@@ -67,6 +67,18 @@ def test_which_cases_are_judged(data, basis, expected):
     assert selection.warnings == []
 
 
+def test_a_held_out_site_beats_a_supplied_test_split_that_has_none_of_it():
+    data = under("train", FIT + OWN) + under("test", NEW)
+    selection = select(data, known=data)  # training saw the split, and gave its cases no role
+    assert (selection.basis, len(selection.cases)) == ("held-out", len(OWN))
+
+
+def test_calibrating_on_some_of_a_supplied_test_split_leaves_it_in_charge():
+    spent = cases("spent", 10, "calibration")
+    selection = select(under("train", FIT + OWN) + under("test", spent + NEW), FIT + OWN + spent)
+    assert (selection.basis, len(selection.cases)) == ("supplied", len(NEW))
+
+
 def test_stray_training_images_are_kept_and_warned_of():
     selection = select(NEW + FIT[:2] + OWN[:1])
     assert (selection.basis, len(selection.cases)) == ("all", 33)
@@ -114,6 +126,11 @@ def test_subgroups_are_categories_or_quarters_but_not_free_text():
         "age": {"21 to 25": 5, "26 to 30": 5, "31 to 35": 5, "36 to 40": 5},
         "sex": {"F": 9, "M": 10, "(blank)": 1},
     }
+
+
+def test_quarters_of_long_numbers_lose_no_case():
+    some = [replace(case, attributes={"day": str(20240101 + i)}) for i, case in enumerate(NEW[:20])]
+    assert [mask.sum() for mask in find_subgroups(some)["day"].values()] == [5, 5, 5, 5]
 
 
 @pytest.fixture(scope="module")

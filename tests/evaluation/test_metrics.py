@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from dubito.evaluation.metrics import Outcomes, measure, ordered_scores, positive_class
+from dubito.decision.aggregation import ordered_scores
+from dubito.evaluation.metrics import Outcomes, measure, positive_class
 from dubito.support.errors import DubitoError
 from dubito.uncertainty.scores import ece
 
@@ -127,8 +128,16 @@ def test_only_scores_are_ordered():
     assert ordered_scores(["0", "1"]) is None
 
 
-def test_bad_choices_are_named():
+def test_kappa_follows_a_given_order():
+    outcomes, classes = calibrated(200, 3), ("high", "low", "middle")
+    expected = metrics.cohen_kappa_score(
+        outcomes.labels, outcomes.predicted, labels=[1, 2, 0], weights="quadratic"
+    )
+    found = measure(outcomes, classes, order=("low", "middle", "high"))
+    assert found["kappa"] == pytest.approx(expected)
+    assert "kappa" not in measure(outcomes, classes)
+
+
+def test_an_unknown_positive_class_is_named():
     with pytest.raises(DubitoError, match=r"'cancer'.*'benign', 'malignant'"):
         measure(calibrated(10), TWO, positive="cancer")
-    with pytest.raises(DubitoError, match="between 0 and 1"):
-        measure(calibrated(10), TWO, prevalence=5)

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import dubito
-from dubito.report import charts
+from dubito.report import charts, galleries
 from dubito.report.explanation import explain
 from dubito.report.findings import findings
 from dubito.uncertainty.samples import Samples
@@ -91,6 +92,14 @@ def test_one_case_makes_a_report(model, images, tmp_path):
     assert "of 1 image<" in page
     assert "A small sample" in page
     assert not any(word in page for word in ("None", "nan%", "Synthetic"))
+
+
+def test_each_map_waits_for_its_turn_on_the_device(evaluation, monkeypatch):
+    turns = []
+    monkeypatch.setattr(galleries, "turn_on", lambda device: nullcontext(turns.append(device)))
+    monkeypatch.setattr(galleries, "explain", lambda _, picture, __: picture[0])
+    cards = [card for each in galleries.build_galleries(evaluation).values() for card in each.cards]
+    assert len(turns) == len({card.row["path"] for card in cards}) > 0
 
 
 def test_only_the_main_process_writes(evaluation, tmp_path, monkeypatch):

@@ -65,6 +65,7 @@ def test_prediction_groups_by_folder_by_table_or_by_mapping(run, patch_model, pa
     (row,) = patch_model.predict({"first": patches / "p0A"}).rows()
     assert (row["path"], row["p_0"]) == ("first", pytest.approx(by_folder.p_0[0]))
     assert pd.read_csv(tmp_path / "p0A.tiles.csv").path[5] == str(patches / "p0A" / "5.png")
+    assert "not cut again" in run("predict", model, patches, "--patches", "--mpp", 0.5).err
     assert "--patches" in patch_model.predict(patches / "p0A" / "0.png").reasons[0]
 
 

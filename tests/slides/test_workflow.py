@@ -8,6 +8,11 @@ import pytest
 from PIL import Image
 
 import dubito
+from dubito.data.cases import Case
+from dubito.model import encoding
+from dubito.model.slides import relabelling
+from dubito.report import slide_maps
+from dubito.support.errors import UnreadableImageError
 
 
 def rows_of(text):
@@ -58,6 +63,71 @@ def test_evaluation_finds_the_test_slides_and_shifts_their_tiles(slide_model, sl
     assert clean["n"] == sum(slide_model.record.counts["test"].values())
     assert clean["accuracy"] == clean["kappa"] == 1
     assert noisy["coverage"] == 0
+
+
+def test_slides_with_no_score_make_a_report(slide_model, draw_slide, tmp_path):
+    (tmp_path / "data" / "0").mkdir(parents=True)
+    for tint in (None, "green"):
+        image = Image.fromarray(draw_slide([[tint] * 3] * 3))
+        image.save(tmp_path / "data" / "0" / f"{tint}.png", dpi=(50_800, 50_800))
+    evaluation = dubito.evaluate(slide_model, tmp_path / "data")
+    evaluation.save(tmp_path)
+    clean = evaluation.metrics["conditions"]["clean"]
+    assert (clean["referrals"], clean["unfamiliar_rate"]) == (
+        {"no tissue": 1, "unfamiliar": 1},
+        0.5,
+    )
+    assert "NaN" not in (tmp_path / "metrics.json").read_text()
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "0 of 2 slides" in page
+    assert "nan%" not in page
+    assert not slide_model.calibrate(tmp_path / "data").record.policy.certified
+
+
+def test_a_new_site_is_calibrated_on_its_slides(run, slide_model_folder, draw_scored, tmp_path):
+    for number in range(21):
+        score = ("0", "1+", "2+")[number % 3]
+        (tmp_path / "site" / score).mkdir(parents=True, exist_ok=True)
+        image = Image.fromarray(draw_scored(score, 500 + number))
+        image.save(tmp_path / "site" / score / f"{number}.png", dpi=(50_800, 50_800))
+    done = run("calibrate", slide_model_folder, tmp_path / "site", "--out", tmp_path / "model")
+    model = dubito.load(tmp_path / "model")
+    assert (done.code, model.record.policy.certificate.units) == (0, 17)  # a fifth tune
+    assert model.record.policy.certified
+    assert not model.calibrate(max_error=0.01).record.policy.certified
+    evaluation = dubito.evaluate(model, tmp_path / "site", limit=3)
+    evaluation.save(tmp_path / "report")
+    page = (tmp_path / "report" / "report.html").read_text(encoding="utf-8")
+    assert "calibrated on 3 of these 3" in page
+    assert "data:image/jpeg" in page
+
+
+def test_a_process_without_the_features_takes_the_shared_labels(slide_model, slides, monkeypatch):
+    for module in (encoding, relabelling):
+        monkeypatch.setattr(module, "is_main_process", lambda: False)
+    monkeypatch.setattr(relabelling, "share", lambda _: np.array([0]))
+    tile, encoder = Case("a", slides / "2+" / "0.png", "2+"), slide_model.predictor.extractor
+    rest = encoder.encoders[0], slide_model.settings, encoder.device
+    aggregation = slide_model.slides.aggregation
+    (corrected,) = relabelling.correct_labels([tile], slide_model.classes, aggregation, *rest)
+    assert corrected.label == "0"
+
+
+def test_a_slide_whose_picture_is_damaged_keeps_its_row(
+    run, slide_model_folder, slides, tmp_path, monkeypatch
+):
+    def damaged(path):
+        raise UnreadableImageError(path, "a damaged level")
+
+    monkeypatch.setattr(slide_maps, "open_slide", damaged)
+    done = run("predict", slide_model_folder, slides / "2+" / "0.png", "--maps", tmp_path)
+    assert rows_of(done.out)[0]["prediction"] == "2+"
+    assert "no heat maps" in done.err
+
+
+def test_an_assumed_resolution_needs_a_wanted_one(slides):
+    with pytest.raises(dubito.DubitoError, match="without --mpp"):
+        dubito.train(slides, tile=32, config={"tiling": {"assumed_mpp": 0.5}})
 
 
 def test_maps_agree_with_the_row_and_with_each_other(

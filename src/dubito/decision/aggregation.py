@@ -64,24 +64,27 @@ def choose_aggregation(
     named = ", ".join(map(repr, classes))
     if order is not None and sorted(map(str, order)) != sorted(classes):
         raise DubitoError(f"tiling.order must name each class once, lowest first: {named}.")
-    indices = [classes.index(str(name)) for name in order] if order else _by_score(classes)
-    if rule == "share" and indices is None:
+    scores = ordered_scores(classes, order)
+    if rule == "share" and scores is None:
         raise DubitoError(
             f"The share rule needs ordered classes, and {named} are not scores. List them from "
             """lowest to highest, as in --set 'tiling.order=["normal","tumour"]'."""
         )
     return Aggregation(
-        rule=rule or ("share" if indices else "mean"),
-        order=tuple(indices or range(len(classes))),
+        rule=rule or ("share" if scores else "mean"),
+        order=tuple(sorted(range(len(classes)), key=scores.__getitem__ if scores else None)),
         share=share,
     )
 
 
-def _by_score(classes: Sequence[str]) -> list[int] | None:
+def ordered_scores(
+    classes: Sequence[str], order: Sequence[str | int] | None = None
+) -> list[int] | None:
+    """Each class's place in `order`, else the numbers in three or more names such as 0, 1+, 2+."""
+    if order:
+        return [list(map(str, order)).index(name) for name in classes]
     scores = [int(match[1]) for name in classes if (match := _SCORE.fullmatch(name.strip()))]
-    if not len(set(scores)) == len(classes) > 2:
-        return None
-    return sorted(range(len(classes)), key=scores.__getitem__)
+    return scores if len(set(scores)) == len(classes) > 2 else None
 
 
 def _share_margins(counts: Tensor, tiles: int, share: float) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dubito.data.cases import Case
 from dubito.encoders.cache import FeatureCache
+from dubito.evaluation.attacks.attack import Attack, parse_attack
 from dubito.evaluation.shifts import parse_shift
 from dubito.model.model import Model
 from dubito.model.predictions import Predictions
@@ -45,8 +46,6 @@ def plan_conditions(
     if _listed(attacks):
         if model.settings.tiling is not None:
             raise DubitoError("Attacks act on single images, not on slides. Leave out --attack.")
-        from dubito.evaluation.attacks import parse_attack
-
         conditions += [
             _attacked(model, parse_attack(text, threat), seed)
             for text in _listed(attacks)
@@ -60,7 +59,7 @@ def _shifted(text: str, seed: int) -> Condition:
     return Condition(shift.text, "shift", lambda pixels, _: shift.apply(pixels, seed))
 
 
-def _attacked(model: Model, attack: Any, seed: int) -> Condition:
+def _attacked(model: Model, attack: Attack, seed: int) -> Condition:
     def change(pixels: Tensor, labels: Tensor) -> Tensor:
         return attack.apply(model.predictor, pixels, labels, seed)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dubito.decision.aggregation import ordered_scores
 from dubito.evaluation.intervals import JEFFREYS, Bootstrap, estimate, interval
 from dubito.support.errors import DubitoError
 from dubito.uncertainty.scores import ratio, squared_errors
@@ -18,7 +19,6 @@ _HEALTHY = re.compile(
     r"(?<![a-z])(normal|benign|negative|neg|healthy|control|absent|none|not?|false)(?![a-z])"
     r"|^non|^0$"
 )
-_SCORE = re.compile(r"(?:(?:grade|score|stage|level)[ _-]?)?(\d+)\+?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,16 +41,16 @@ def measure(
     prevalence: float | None = None,
     positive: str | None = None,
     seed: int = 0,
+    order: Sequence[str | int] | None = None,
 ) -> dict[str, Any]:
     """Every figure, None where undefined, and under `intervals` their 95% intervals.
 
     Referred cases count with their prediction, and unreadable ones as not correct. Only AUROC,
     Brier score, ECE and kappa, which need a prediction, leave unreadable cases out. Sensitivity
     and its kin are those of `positive` against the rest or, without one, the mean over classes.
+    Kappa is for classes that have an `order`, or are named as scores.
     """
     positive = positive_class(classes, positive)
-    if prevalence is not None and not 0 < prevalence < 1:
-        raise DubitoError(f"A prevalence lies between 0 and 1, such as 0.05, not {prevalence:g}.")
     bootstrap = Bootstrap(outcomes.units, seed)
     labels, predicted = outcomes.labels, outcomes.predicted
 
@@ -70,7 +70,7 @@ def measure(
         statistics |= {key: _mean([each[key] for each in parts]) for key in by_class[classes[0]]}
     else:
         statistics |= by_class[positive]
-    if scores := ordered_scores(classes):
+    if scores := ordered_scores(classes, order):
         statistics["kappa"] = _quadratic_kappa(outcomes, np.array(scores), bootstrap)
     confusion = np.zeros((len(classes), len(classes) + 1), dtype=int)
     np.add.at(confusion, (labels, predicted), 1)  # the last column takes the unreadable
@@ -104,12 +104,6 @@ def positive_class(classes: Sequence[str], chosen: str | None = None) -> str | N
         return chosen
     first_healthy, last_healthy = (bool(_HEALTHY.search(name.lower())) for name in classes)
     return classes[0] if last_healthy and not first_healthy else classes[1]
-
-
-def ordered_scores(classes: Sequence[str]) -> list[int] | None:
-    """The numbers in three or more class names such as 0, 1+, 2+ or grade 1, grade 2, grade 3."""
-    scores = [int(match[1]) for name in classes if (match := _SCORE.fullmatch(name.strip()))]
-    return scores if len(set(scores)) == len(classes) > 2 else None
 
 
 def _overall(outcomes: Outcomes, bootstrap: Bootstrap) -> Statistics:

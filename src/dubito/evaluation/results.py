@@ -12,7 +12,6 @@ import numpy as np
 from dubito.data.columns import TableOptions
 from dubito.data.phantoms import is_phantom
 from dubito.data.splits import warn_of
-from dubito.decision.policy import UNFAMILIAR
 from dubito.evaluation import diagnostics
 from dubito.evaluation.conditions import CLEAN, Texts, plan_conditions
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
@@ -62,11 +61,12 @@ def run_evaluation(
     for warning in selection.warnings:
         logger.warning("%s", warning)
 
+    order = model.settings.tiling.order if model.settings.tiling else None
     predictions, figures = {}, {}
     for condition in conditions:
         predictions[condition.name] = scored = condition.score(model, cases, truth)
         outcomes = _outcomes(scored, truth, units)
-        measured = measure(outcomes, classes, prevalence, positive, seed)
+        measured = measure(outcomes, classes, prevalence, positive, seed, order)
         figures[condition.name] = {"kind": condition.kind} | _extended(
             measured, model, scored, outcomes, seed
         )
@@ -76,7 +76,7 @@ def run_evaluation(
     clean = _outcomes(predictions[CLEAN], truth, units)
     subgroups = {
         column: {
-            value: measure(clean.take(mask), classes, prevalence, positive, seed)
+            value: measure(clean.take(mask), classes, prevalence, positive, seed, order)
             for value, mask in masks.items()
         }
         for column, masks in find_subgroups(cases).items()
@@ -101,7 +101,7 @@ def _outcomes(predictions: Predictions, labels: np.ndarray, units: np.ndarray) -
         predicted=predictions.evidence.predicted,
         probabilities=predictions.probabilities,
         accepted=predictions.accepted,
-        unfamiliar=np.array(predictions.reasons) == UNFAMILIAR,
+        unfamiliar=np.array([reason.startswith("unfamiliar") for reason in predictions.reasons]),
         units=units,
     )
 

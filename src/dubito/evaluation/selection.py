@@ -8,6 +8,7 @@ import numpy as np
 from dubito.data.cases import Case, Dataset
 from dubito.data.files import natural_key
 from dubito.data.units import unit_noun
+from dubito.model.memory import Roster
 from dubito.model.model import Model
 from dubito.model.scoring import unit_indices
 from dubito.support.errors import DubitoError
@@ -37,7 +38,9 @@ def select_cases(model: Model, dataset: Dataset, limit: int | None, seed: int) -
     cases = [*dataset.cases, *dataset.unreadable]
     roles = np.array(model.memory.roster.roles(dataset.cases) + [None] * len(dataset.unreadable))
     units = unit_indices(cases)
-    basis, chosen = _test_cases(cases, roles, sum(model.record.counts["test"].values()))
+    set_aside = sum(model.record.counts["test"].values())
+    unchanged = Roster.of(dataset.cases).salt == model.memory.roster.salt  # it hashes every image
+    basis, chosen = _test_cases(cases, roles, set_aside, unchanged)
     sentences = [_BASES[basis]]
 
     # `calibrate` may have spent some of a test folder. What it left can still judge the model.
@@ -86,15 +89,18 @@ def stratified_sample(labels: Sequence[str], size: int, seed: int) -> np.ndarray
     return np.sort(order[np.argsort(turn, kind="stable")[:size]])
 
 
-def _test_cases(cases: list[Case], roles: np.ndarray, set_aside: int) -> tuple[str, np.ndarray]:
+def _test_cases(
+    cases: list[Case], roles: np.ndarray, set_aside: int, unchanged: bool
+) -> tuple[str, np.ndarray]:
+    """`unchanged` says that these are exactly the images that training was given."""
     supplied, own = np.array([case.split == "test" for case in cases]), roles == "test"
-    known = np.array([role is not None for role in roles])
     if supplied.any():
         # Training saw this split and made another, as it does under --holdout.
-        overruled = _elsewhere(cases, roles) and known[supplied].any()
+        overruled = _elsewhere(cases, roles) and (unchanged or own[supplied].any())
         return ("held-out", own) if overruled else ("supplied", supplied)
     # A stray copy or two does not make a new site's folder the training data.
-    is_training_data = 2 * known.sum() > len(cases) or 2 * own.sum() > set_aside
+    known = sum(role is not None for role in roles)
+    is_training_data = 2 * known > len(cases) or 2 * own.sum() > set_aside
     if own.any() and _shaped(roles).any() and is_training_data:
         return "held-out", own
     return "all", np.ones(len(cases), bool)

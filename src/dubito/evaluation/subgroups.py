@@ -36,4 +36,5 @@ def _quarters(cells: np.ndarray) -> dict[str, np.ndarray]:
     cuts = np.nanquantile(numbers, [0.25, 0.5, 0.75], method="lower")
     quarters = np.where(np.isnan(numbers), -1, np.searchsorted(cuts, numbers))
     masks = [quarters == quarter for quarter in np.unique(quarters[quarters >= 0])]
-    return {f"{numbers[mask].min():g} to {numbers[mask].max():g}": mask for mask in masks}
+    # With fewer digits, the quarters of dates such as 20240131 would share a name.
+    return {f"{numbers[mask].min():.15g} to {numbers[mask].max():.15g}": mask for mask in masks}

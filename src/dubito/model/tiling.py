@@ -1,8 +1,8 @@
 """How slides are cut into tiles, and how tiles make a slide's score."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from dubito.decision.aggregation import Aggregation, RuleName
 from dubito.decision.aggregation_gate import TileGate
@@ -27,6 +27,12 @@ class Tiling(Frozen):
 
     training_tiles: PositiveInt = 200  # the most that one slide gives
     correct_labels: bool = True
+
+    @model_validator(mode="after")
+    def _assume_only_what_is_used(self) -> Self:
+        if self.assumed_mpp is not None and self.mpp is None:
+            raise ValueError("assumed_mpp changes nothing without --mpp, so give both or neither")
+        return self
 
 
 class SlideCalibration(Frozen):

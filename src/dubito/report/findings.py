@@ -43,7 +43,7 @@ def findings(metrics: Figures, shortcut: Shortcut | None) -> list[Finding]:
         found.append(Finding("warn", "Possible shortcut", text))
     if clean["unreadable"]:
         text = f"{counted(clean['unreadable'], 'case')} had no score: referred, and not correct."
-        found.append(Finding("note", "Unreadable cases", text))
+        found.append(Finding("note", "Cases with no score", text))
     if clean["units"] < _FEW_UNITS:
         text = f"With {counted(clean['units'], 'independent case')}, trust only the intervals."
         found.append(Finding("note", "A small sample", text))
@@ -76,7 +76,7 @@ def _verdict(
     if met:
         return Finding("good", f"{subject} target met", f"{text}.")
     if refuted:
-        return Finding("warn", f"{subject} target missed", f"{text}, which chance cannot explain.")
+        return Finding("warn", f"{subject} target missed", f"{text}: unlikely to be chance.")
     return Finding("note", f"{subject} target in doubt", f"{text}: a miss, but it may be chance.")
 
 

@@ -14,6 +14,7 @@ from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.diagnostics import uncertainty_scores
 from dubito.evaluation.results import Results
 from dubito.report.explanation import can_explain, explain
+from dubito.support.devices import turn_on
 from dubito.support.parallel import threaded
 from dubito.support.progress import progress
 from dubito.uncertainty.samples import Samples
@@ -50,14 +51,16 @@ def build_galleries(results: Results) -> dict[str, Gallery]:
     """Named epistemic, aleatoric and errors. One that the model cannot fill is absent."""
     model, predictions = results.model, results.predictions[CLEAN]
     rankings, rows = _rankings(results), predictions.rows()
-    mapped = {i for order in rankings.values() for i in order[:_CARDS] if can_explain(model)}
+    mapped = {i for order in rankings.values() if can_explain(model) for i in order[:_CARDS]}
 
     def card(index: int) -> Card:
         picture = model.picture(results.selection.cases[index].source)
         overlay = None
         if picture is not None and index in mapped:
             predicted = int(predictions.evidence.predicted[index])
-            overlay = _address(_overlay(picture, explain(model.predictor, picture, predicted)))
+            with turn_on(model.predictor.device):
+                shares = explain(model.predictor, picture, predicted)
+            overlay = _address(_overlay(picture, shares))
         label, probabilities = results.labels[index], predictions.probabilities[index]
         likeliest = np.argsort(-probabilities)[:_CLASSES_ON_A_CARD]
         beliefs = [

@@ -1,5 +1,6 @@
 """The folder that `predict --maps` fills: heat maps, a tile table and GeoJSON for each slide."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,8 +14,12 @@ from dubito.model.predictions import Predictions
 from dubito.model.slides.model import Examination, SlideModel
 from dubito.report.slide_picture import class_colours, heat_maps
 from dubito.report.slide_table import tile_columns, write_csv, write_geojson
+from dubito.support.errors import UnreadableImageError
 from dubito.support.files import replacing
 from dubito.support.launch import is_main_process
+from dubito.support.text import printable
+
+logger = logging.getLogger(__name__)
 
 _LONGEST_NAME = 50  # characters, so that the longest in any script fits a file name
 
@@ -39,8 +44,12 @@ class MapFolder:
             return
         with self._writing(f"{stem}.geojson") as file:
             write_geojson(tiles, self._colours, file)
-        with open_slide(found.source) as slide:
-            figure = heat_maps(slide, tiles, self._colours, _title(prediction.rows()[0]))
+        try:
+            with open_slide(found.source) as slide:
+                figure = heat_maps(slide, tiles, self._colours, _title(prediction.rows()[0]))
+        except UnreadableImageError as error:  # the picture may use a level that scoring did not
+            logger.warning("%s gets no heat maps: %s.", printable(str(path)), error.cause)
+            return
         with replacing(self._folder / f"{stem}.maps.png") as scratch:
             figure.savefig(scratch, dpi=110)
 

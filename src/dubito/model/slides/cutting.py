@@ -1,6 +1,7 @@
 """Slides as a model's settings see them: a data set of slides, and each one's tiles."""
 
 import logging
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,6 +36,22 @@ def open_tiles(source: SlideSource, tiling: Tiling, mpp: float | None = None) ->
             actual = mpp or resolution_of(slide, tiling.assumed_mpp)
             side = tile_side(slide, tiling.tile, tiling.mpp, actual)
         yield GridTiles(slide, side, tiling.tile, tiling.min_tissue)
+
+
+def check_mpp(mpp: float, tiling: Tiling, of_patches: bool) -> None:
+    """Refuse a resolution that is none, or that `open_tiles` would ignore."""
+    if of_patches:
+        raise DubitoError(
+            "Patches are not cut again, so --mpp would change nothing. Leave it out, and give "
+            "patches of the size and resolution that the model was trained on."
+        )
+    if tiling.mpp is None:
+        raise DubitoError(
+            "This model cuts tiles at each slide's own resolution, so --mpp would change "
+            "nothing. Leave it out, or train with --mpp."
+        )
+    if not (math.isfinite(mpp) and mpp > 0):
+        raise DubitoError(f"--mpp takes microns per pixel, such as 0.25, not {mpp:g}.")
 
 
 def survey_slides(

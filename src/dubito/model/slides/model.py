@@ -1,6 +1,5 @@
 """A trained model whose cases are slides."""
 
-import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,7 +21,7 @@ from dubito.model.model import Model
 from dubito.model.predictions import UNREADABLE, Predictions
 from dubito.model.predictor import Assessment
 from dubito.model.scoring import Transform, usual_batch_size
-from dubito.model.slides.cutting import open_tiles, survey_slides
+from dubito.model.slides.cutting import check_mpp, open_tiles, survey_slides
 from dubito.model.slides.judging import assess_slide, why_no_score
 from dubito.model.slides.tile_scores import TileScores, no_score, score_tiles
 from dubito.model.tiling import SlideCalibration, Tiling
@@ -73,13 +72,8 @@ class SlideModel(Model):
         on_slide: Callable[[Predictions, Examination], None] | None = None,
     ) -> Iterator[Predictions]:
         """Like `predict`, a slide at a time. `on_slide` is shown the tiles behind each row."""
-        if mpp is not None and self.tiling.mpp is None:
-            raise DubitoError(
-                "This model cuts tiles at each slide's own resolution, so --mpp would change "
-                "nothing. Leave it out, or train with --mpp."
-            )
-        if mpp is not None and not (math.isfinite(mpp) and mpp > 0):
-            raise DubitoError(f"--mpp takes microns per pixel, such as 0.25, not {mpp:g}.")
+        if mpp is not None:
+            check_mpp(mpp, self.tiling, of_patches=isinstance(inputs, Mapping))
         names, sources = _list_slides(inputs)
         require_agreement(names, "inputs")
         examined = self.examinations(sources, batch_size=batch_size, mpp=mpp)

@@ -18,9 +18,11 @@ from dubito.decision.aggregation_labels import DROPPED, tile_labels
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Extractor
 from dubito.encoders.taps import FINAL
+from dubito.methods.fitting import Examples
 from dubito.model.encoding import encode_cases
 from dubito.model.learning import plan_taps
 from dubito.model.settings import Settings
+from dubito.support.launch import is_main_process
 from dubito.support.parallel import share
 
 logger = logging.getLogger(__name__)
@@ -44,10 +46,22 @@ def correct_labels(
     taps = [tap for tap in plan_taps(encoder, settings) if tap.is_pooled and not tap.encoder]
     extractor = Extractor([encoder]).to(device)
     examples = encode_cases(extractor, taps or [FINAL], tiles, classes, "Encoding tiles")
+    labels = examples.labels.numpy()
+    # Under a launcher, only the main process holds the features.
+    corrected = share(_corrected(examples, tiles, aggregation) if is_main_process() else labels)
+    fate = "given a lower score" if aggregation.rule == "share" else "left out"
+    logger.info(
+        f"{np.sum(corrected != labels):,} of {len(tiles):,} tiles do not show their slide's label, "
+        f"and were {fate}."
+    )
+    pairs = zip(tiles, corrected.tolist(), strict=True)
+    return [replace(tile, label=classes[label]) for tile, label in pairs if label != DROPPED]
+
+
+def _corrected(examples: Examples, tiles: Sequence[Case], aggregation: Aggregation) -> np.ndarray:
     labels, units = examples.labels.numpy(), examples.units.numpy()
     features = _reduced([values.numpy() for values in examples.features.values()])
-    probabilities = _out_of_fold(features, labels, units, len(classes))
-
+    probabilities = _out_of_fold(features, labels, units, len(aggregation.order))
     slides = defaultdict(list)
     for row, tile in enumerate(tiles):
         slides[tile.path].append(row)
@@ -56,14 +70,7 @@ def correct_labels(
         label = int(labels[rows[0]])
         if probabilities[rows, label].any():  # with no other slide of its class, nothing is known
             corrected[rows] = tile_labels(probabilities[rows], label, aggregation)
-    corrected = share(corrected)
-    fate = "given a lower score" if aggregation.rule == "share" else "left out"
-    logger.info(
-        f"{np.sum(corrected != labels):,} of {len(tiles):,} tiles do not show their slide's label, "
-        f"and were {fate}."
-    )
-    pairs = zip(tiles, corrected.tolist(), strict=True)
-    return [replace(tile, label=classes[label]) for tile, label in pairs if label != DROPPED]
+    return corrected
 
 
 def _reduced(features: Sequence[np.ndarray]) -> np.ndarray:

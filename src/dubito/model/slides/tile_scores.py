@@ -82,7 +82,8 @@ def _joined(parts: Sequence[TileScores]) -> TileScores:
 def no_score(predictor: Predictor) -> Assessment:
     """A slide's assessment in the shape that this predictor gives, with nothing in it."""
     size = predictor.size
-    blank = predictor.assess(torch.ones(1, 3, size, size))
+    with turn_on(predictor.device):
+        blank = predictor.assess(torch.ones(1, 3, size, size))
     probabilities = blank.samples.probabilities
     samples = Samples(
         probabilities.unsqueeze(2),
