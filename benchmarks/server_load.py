@@ -22,7 +22,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import httpx
+import httpx2
 import psutil
 
 REQUESTS, CLIENTS, BAD_SHARE = 500, 8, 0.2
@@ -74,7 +74,7 @@ def make_jobs(rows: list[dict[str, Any]]) -> list[Job]:
     return jobs
 
 
-def is_right(job: Job, response: httpx.Response) -> bool:
+def is_right(job: Job, response: httpx2.Response) -> bool:
     if response.status_code != job.status:
         return False
     answer = response.json()
@@ -89,12 +89,12 @@ def is_right(job: Job, response: httpx.Response) -> bool:
 
 
 @contextmanager
-def serving(model: Path) -> Iterator[tuple[httpx.Client, psutil.Process]]:
+def serving(model: Path) -> Iterator[tuple[httpx2.Client, psutil.Process]]:
     command = [*DUBITO, "serve", model, "--port", "0", "--max-upload", str(LIMIT_MB)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             link = server.stdout.readline().split()[-1]
-            with httpx.Client(base_url=link, timeout=120, trust_env=False) as client:
+            with httpx2.Client(base_url=link, timeout=120, trust_env=False) as client:
                 yield client, psutil.Process(server.pid)
         finally:
             server.terminate()

@@ -173,4 +173,4 @@ def test_a_missing_extra_is_named(run, model_folder, monkeypatch):
     monkeypatch.setattr("dubito.cli.serve.find_spec", lambda name: None)
     finished = run("serve", model_folder)
     assert finished.code == 2
-    assert "dubito[serve]" in finished.err
+    assert ".[serve]" in finished.err

@@ -17,6 +17,7 @@ from dubito.model.model import Model
 from dubito.model.predictions import Predictions
 from dubito.model.scoring import label_indices, usual_batch_size
 from dubito.report.evaluation import evaluate
+from dubito.support.devices import turn_on
 from dubito.support.errors import DubitoError
 from dubito.support.parallel import batches, threaded
 
@@ -80,9 +81,10 @@ def drift(model: Model, sample: Sample, trials: Sequence[Trial], seed: int) -> l
 
     def measure(rows: range) -> Tensor:
         pixels = load_checked([sample.cases[row].source for row in rows], predictor.size)
-        clean, truth = tokens(pixels), labels[list(rows)]
-        moves = (tokens(change(pixels, truth)) - clean for change in changes if change)
-        return torch.stack([clean.norm(dim=2), *(move.norm(dim=2) for move in moves)]).cpu()
+        with turn_on(predictor.device):
+            clean, truth = tokens(pixels), labels[list(rows)]
+            moves = (tokens(change(pixels, truth)) - clean for change in changes if change)
+            return torch.stack([clean.norm(dim=2), *(move.norm(dim=2) for move in moves)]).cpu()
 
     jobs = batches(len(labels), usual_batch_size(predictor.device))
     length, *distances = torch.cat(list(threaded(measure, jobs)), 1).double().numpy()

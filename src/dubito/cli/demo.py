@@ -38,9 +38,8 @@ def demo(
     from dubito.report.wording import conditions_table
 
     say(f"1. Training, at only {_IMAGE_SIZE} pixels for speed")
-    model = dubito.train(
-        source, config={"image_size": _IMAGE_SIZE}, max_error=_MAX_ERROR, device=device
-    )
+    quick = {"image_size": _IMAGE_SIZE, "backbone_images": 32}
+    model = dubito.train(source, config=quick, max_error=_MAX_ERROR, device=device)
     model.save(out / "model", force=True)
     say(model.guarantee)
 

@@ -3,12 +3,13 @@
 import logging
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from dubito.cli import data_options as data_option
 from dubito.cli import options
+from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
 
@@ -29,10 +30,6 @@ _THREATS = (
 _POSITIVE = "The class that sensitivity is for. Of two, by default the one that sounds ill."
 
 
-def _option(panel: str, metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
-
-
 def evaluate(
     model: options.ModelFolder,
     data: options.Data,
@@ -50,17 +47,17 @@ def evaluate(
     group_column: data_option.GroupColumn = None,
     split_column: data_option.SplitColumn = None,
     limit: Annotated[
-        int | None, _option("Data", "N", "Use a stratified sample of this many cases.")
+        int | None, in_panel("Data", "N", "Use a stratified sample of this many cases.")
     ] = None,
-    shift: Annotated[list[str] | None, _option("Conditions", "NAME=LEVEL", _SHIFTS)] = None,
-    attack: Annotated[list[str] | None, _option("Conditions", "NAME=EPSILON", _ATTACKS)] = None,
-    threat: Annotated[list[str] | None, _option("Conditions", "NAME", _THREATS)] = None,
-    positive: Annotated[str | None, _option("Report", "CLASS", _POSITIVE)] = None,
+    shift: Annotated[list[str] | None, in_panel("Conditions", "NAME=LEVEL", _SHIFTS)] = None,
+    attack: Annotated[list[str] | None, in_panel("Conditions", "NAME=EPSILON", _ATTACKS)] = None,
+    threat: Annotated[list[str] | None, in_panel("Conditions", "NAME", _THREATS)] = None,
+    positive: Annotated[str | None, in_panel("Report", "CLASS", _POSITIVE)] = None,
     prevalence: Annotated[
-        float | None, _option("Report", "RATE", "Give predictive values at this prevalence.")
+        float | None, in_panel("Report", "RATE", "Give predictive values at this prevalence.")
     ] = None,
     anonymous: Annotated[
-        bool, _option("Report", "", "Leave out every image and identifier.", "--anonymous")
+        bool, in_panel("Report", "", "Leave out every image and identifier.", "--anonymous")
     ] = False,
 ) -> None:
     """Judge a model on labelled images, and write a report."""

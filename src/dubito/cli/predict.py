@@ -8,16 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dubito.cli import options
+from dubito.cli.options import in_panel
 from dubito.support.errors import DubitoError
 
 if TYPE_CHECKING:
     from dubito.model.predictions import Predictions
 
 logger = logging.getLogger(__name__)
-
-
-def _for_slides(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, rich_help_panel="Slides")
 
 
 def predict(
@@ -37,18 +34,25 @@ def predict(
     device: options.Device = None,
     maps: Annotated[
         Path | None,
-        _for_slides("--maps", "DIR", "Write each slide's heat maps, tile table and GeoJSON here."),
+        in_panel(
+            "Slides", "DIR", "Write each slide's heat maps, tile table and GeoJSON here.", "--maps"
+        ),
     ] = None,
     mpp: Annotated[
         float | None,
-        _for_slides("--mpp", "MICRONS", "The slides' true microns per pixel, whatever they state."),
+        in_panel(
+            "Slides", "MICRONS", "The slides' true microns per pixel, whatever they state.", "--mpp"
+        ),
     ] = None,
     patches: Annotated[
-        bool, _for_slides("--patches", "", "The inputs are patches, and each folder is a slide.")
+        bool,
+        in_panel("Slides", "", "The inputs are patches, and each folder is a slide.", "--patches"),
     ] = False,
     slides: Annotated[
         Path | None,
-        _for_slides("--slides", "TABLE", "The inputs are patches, and this names their slides."),
+        in_panel(
+            "Slides", "TABLE", "The inputs are patches, and this names their slides.", "--slides"
+        ),
     ] = None,
 ) -> None:
     """Predict images, each with its uncertainty and a decision to accept or refer."""

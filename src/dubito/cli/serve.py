@@ -69,7 +69,7 @@ def serve(
     if cases is None and (images or reviews or blind or everything):
         raise DubitoError("--images, --reviews, --blind and --all need --cases PREDICTIONS.")
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
-        raise DubitoError("Serving needs an extra. Install it with: pip install 'dubito[serve]'")
+        raise DubitoError("Serving needs an extra. In Dubito's folder: pip install '.[serve]'")
     from dubito.server import listening
     from dubito.server.access import Access
 

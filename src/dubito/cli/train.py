@@ -2,18 +2,14 @@
 
 from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from dubito.cli import data_options as data_option
 from dubito.cli import options
+from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
-
-
-def _option(panel: str, metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
-
 
 _METHODS = (
     "multiscale (default), ladine, mc-dropout, aleatoric, softmax, deep-ensemble, sevit or card."
@@ -34,32 +30,32 @@ def train(
     group_column: data_option.GroupColumn = None,
     split_column: data_option.SplitColumn = None,
     holdout: data_option.Holdout = None,
-    method: Annotated[str | None, _option("Model", "NAME", _METHODS)] = None,
-    encoder: Annotated[str | None, _option("Model", "NAME|DIR", _ENCODERS)] = None,
+    method: Annotated[str | None, in_panel("Model", "NAME", _METHODS)] = None,
+    encoder: Annotated[str | None, in_panel("Model", "NAME|DIR", _ENCODERS)] = None,
     finetune: Annotated[
-        int | None, _option("Model", "EPOCHS", "Train the encoder too, for at most this long.")
+        int | None, in_panel("Model", "EPOCHS", "Train the encoder too, for at most this long.")
     ] = None,
     augment: Annotated[
-        bool, _option("Model", "", "Augment the images while fine-tuning.", "--augment")
+        bool, in_panel("Model", "", "Augment the images while fine-tuning.", "--augment")
     ] = False,
-    preset: Annotated[str | None, _option("Model", "NAME", "paper or mc-dropout-report.")] = None,
+    preset: Annotated[str | None, in_panel("Model", "NAME", "paper or mc-dropout-report.")] = None,
     config: Annotated[
-        Path | None, _option("Model", "FILE.toml", "Any settings. Options beat it.")
+        Path | None, in_panel("Model", "FILE.toml", "Any settings. Options beat it.")
     ] = None,
     assignments: Annotated[
         list[str] | None,
-        _option("Model", "KEY=VALUE", "One setting, such as options.dropout=0.3.", "--set"),
+        in_panel("Model", "KEY=VALUE", "One setting, such as options.dropout=0.3.", "--set"),
     ] = None,
     seed: Annotated[
-        int | None, _option("Model", "N", "Seeds the splits and the training. By default, 0.")
+        int | None, in_panel("Model", "N", "Seeds the splits and the training. By default, 0.")
     ] = None,
     max_error: options.MaxError = None,
     sensitivity: options.Sensitivity = None,
     tile: Annotated[
-        int | None, _option("Slides", "PIXELS", "Score slides, by tiles of this size.")
+        int | None, in_panel("Slides", "PIXELS", "Score slides, by tiles of this size.")
     ] = None,
     mpp: Annotated[
-        float | None, _option("Slides", "MICRONS", "Cut tiles at this many microns per pixel.")
+        float | None, in_panel("Slides", "MICRONS", "Cut tiles at this many microns per pixel.")
     ] = None,
 ) -> None:
     """Train a model on labelled images, and certify when it may answer."""

@@ -78,7 +78,7 @@ def _decode_large(path: str) -> Image.Image:
 
 def _why_refused(image: Image.Image) -> str | None:
     size = f"{image.width:,} x {image.height:,} pixels"
-    remedy = "save it as a tiled, pyramidal 8-bit TIFF, which `pip install 'dubito[slides]'` reads"
+    remedy = "save it as a tiled, pyramidal 8-bit TIFF, which OpenSlide reads"
     if image.width * image.height > MAX_PIXELS:
         return f"too large to hold whole: {size}, over {MAX_PIXELS:,}; {remedy}"
     if image.mode[0] in "IF" or ";16" in str(getattr(image, "tile", "")):

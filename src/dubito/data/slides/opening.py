@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 PLAUSIBLE_MPP = 0.05, 10.0  # from an oil objective to an overview; 72 or 300 dpi is far outside
 _SAME_SCALE = 0.02
 _MOST_ENLARGED = 8
+_NEEDS_OPENSLIDE = "needs OpenSlide. In Dubito's folder: pip install '.[slides]'"
 
 
 class ResolutionError(UnreadableImageError):
@@ -86,7 +87,7 @@ def _reader(source: ImageSource) -> Slide:
 
         return Pyramid(path)
     if path and not has_openslide and Path(path).suffix.lower() in formats.SLIDE_SUFFIXES:
-        raise DubitoError(f"{path} needs OpenSlide. Install it: pip install 'dubito[slides]'")
+        raise DubitoError(f"{path} {_NEEDS_OPENSLIDE}")
     try:
         return FlatImage(source)
     except WholeSlideError as error:
@@ -95,7 +96,7 @@ def _reader(source: ImageSource) -> Slide:
         elif has_openslide:
             cause = "a slide that is damaged, or in a format that OpenSlide does not read"
         else:
-            cause = "a whole slide, which needs OpenSlide: pip install 'dubito[slides]'"
+            cause = f"a whole slide, which {_NEEDS_OPENSLIDE}"
         raise UnreadableImageError(error.name, cause) from None
 
 
