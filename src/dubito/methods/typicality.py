@@ -49,7 +49,7 @@ class Typicality(nn.Module):
 
     centres: Tensor
     spreads: Tensor
-    overall: Tensor  # the centre and spread of the mean over features
+    overall: Tensor  # the centre and spread of the highest score over features
 
     def __init__(self, widths: dict[str, int]) -> None:
         super().__init__()
@@ -73,8 +73,8 @@ class Typicality(nn.Module):
         table = torch.stack(distances, 1)
         self.centres.copy_(table.mean(0))
         self.spreads.copy_(table.std(0, correction=0).clamp_min(0.1))
-        means = ((table - self.centres) / self.spreads).mean(1)
-        self.overall.copy_(torch.stack([means.mean(), means.std(correction=0).clamp_min(0.5)]))
+        peaks = ((table - self.centres) / self.spreads).amax(1)
+        self.overall.copy_(torch.stack([peaks.mean(), peaks.std(correction=0).clamp_min(0.5)]))
 
     def by_feature(self, features: Features) -> Tensor:
         """Atypicality (N, F), in the order of `names`."""
@@ -82,5 +82,5 @@ class Typicality(nn.Module):
         return (torch.stack(distances, 1) - self.centres) / self.spreads
 
     def forward(self, features: Features) -> Tensor:
-        """Atypicality (N,) of the case as a whole."""
-        return (self.by_feature(features).mean(1) - self.overall[0]) / self.overall[1]
+        """Atypicality (N,) of the case as a whole. A mean would hide what one feature sees."""
+        return (self.by_feature(features).amax(1) - self.overall[0]) / self.overall[1]
