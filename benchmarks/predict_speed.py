@@ -88,9 +88,7 @@ def stages(model: dubito.Model, paths: list[Path]) -> None:
     dropout = McDropout(blueprint, McDropout.Options(passes=100)).eval()
     passes = best_seconds(lambda: dropout(embedding))
     full_pass = best_seconds(lambda: predictor.extractor(pixels, [FINAL]), 3)
-    print(
-        f"100 dropout passes: {passes / full_pass:.2%} of a full pass"
-    )
+    print(f"100 dropout passes: {passes / full_pass:.2%} of a full pass")
 
 
 if __name__ == "__main__":

@@ -56,6 +56,4 @@ if __name__ == "__main__":
     slope = (trainings[1] - trainings[0]) / (counts[1] - counts[0])
     ours = trainings[1] + slope * (given.total - counts[1])
     theirs = resnet_seconds_per_image() * given.fit * EPOCHS
-    print(
-        f"Scaled: Dubito {ours:.0f} s, ResNet-18 {theirs:.0f} s, ratio {ours / theirs:.2f}"
-    )
+    print(f"Scaled: Dubito {ours:.0f} s, ResNet-18 {theirs:.0f} s, ratio {ours / theirs:.2f}")

@@ -85,9 +85,9 @@ def fingerprint(encoder: Encoder) -> str:
     description = encoder.spec.model_dump_json(exclude={"name"})
     digest = hashlib.sha256(f"{_FEATURE_VERSION}{description}{encoder!r}".encode())
     for tensor in encoder.state_dict().values():
-        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy())
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
     if encoder.spec.library == "custom":  # its code is the user's, and may have changed
-        digest.update(encoder.signature().bfloat16().float().contiguous().numpy())
+        digest.update(encoder.signature().bfloat16().float().contiguous().numpy().data)
     return digest.hexdigest()
 
 

@@ -143,7 +143,7 @@ class NoisePredictor(nn.Module):
 
 
 def _mlp(widths: list[int], batch_norm: bool = False) -> nn.Sequential:
-    layers: list[nn.Module] = [nn.Linear(*widths[:2])]
+    layers: list[nn.Module] = [nn.Linear(widths[0], widths[1])]
     for inputs, outputs in pairwise(widths[1:]):
         layers += [nn.BatchNorm1d(inputs)] if batch_norm else []
         layers += [nn.ReLU(), nn.Linear(inputs, outputs)]

@@ -2,14 +2,13 @@
 
 import torch
 from pydantic import PositiveInt
-from torch import nn
 
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
 from dubito.encoders.taps import Tap
 from dubito.methods.base import Blueprint, Method
 from dubito.methods.fitting import Lesson, Recipe
-from dubito.methods.layers import ParallelHeads
+from dubito.methods.layers import Members, ParallelHeads
 from dubito.support.frozen import Frozen
 from dubito.uncertainty.samples import Samples
 
@@ -27,7 +26,7 @@ class DeepEnsemble(Method):
     def __init__(self, blueprint: Blueprint, options: Options) -> None:
         super().__init__(blueprint, options)
         self.taps = [blueprint.taps[k % len(blueprint.taps)] for k in range(options.members)]
-        self.heads = nn.ModuleList(
+        self.heads = Members[ParallelHeads](
             ParallelHeads(1, [blueprint.width(tap), options.hidden, blueprint.classes])
             for tap in self.taps
         )

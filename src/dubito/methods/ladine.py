@@ -1,10 +1,11 @@
 """LaDiNE: a mapping and a corrective diffusion on each shallow block, in a nested ensemble."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from pydantic import PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
@@ -14,6 +15,7 @@ from dubito.methods.appendix import AppendixOptions, NoisePredictor, WideMapping
 from dubito.methods.base import Blueprint, Method, shallow_blocks
 from dubito.methods.corrector import Corrector, CorrectorOptions
 from dubito.methods.fitting import Lesson
+from dubito.methods.layers import Members
 from dubito.methods.mappings import Mapping, MappingOptions
 from dubito.methods.sampler import Sampler, SamplerOptions
 from dubito.support.frozen import Frozen
@@ -46,7 +48,8 @@ class Ladine(Method):
 
     def __init__(self, blueprint: Blueprint, options: Options) -> None:
         super().__init__(blueprint, options)
-        self.mappings, self.denoisers = nn.ModuleList(), nn.ModuleList()
+        self.mappings = Members[Mapping | WideMapping]()
+        self.denoisers = Members[Any]()  # each a `Corrector`, or each a `NoisePredictor`
         classes, code, appendix = blueprint.classes, blueprint.taps[-1], options.appendix
         for tap in blueprint.taps:
             shape = (tap.name, blueprint.width(tap), classes)

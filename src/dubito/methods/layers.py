@@ -1,6 +1,8 @@
 """Small networks that several methods share."""
 
+from collections.abc import Iterator
 from itertools import pairwise
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +11,17 @@ from torch.nn import functional as F
 from dubito.methods.fitting import Lesson, Recipe, optimise
 
 _SATURATION = 2.0  # deviations
+
+
+Member = TypeVar("Member", bound=nn.Module)
+
+
+class Members(nn.ModuleList, Generic[Member]):
+    """A `ModuleList` whose members keep their type."""
+
+    if TYPE_CHECKING:
+
+        def __iter__(self) -> Iterator[Member]: ...
 
 
 class Standardise(nn.Module):

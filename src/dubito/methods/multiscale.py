@@ -1,9 +1,10 @@
 """Diffusion members over several scales and depths, weighted by how typical each finds the case."""
 
 from dataclasses import replace
+from itertools import zip_longest
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from dubito.encoders.base import Encoder
@@ -12,6 +13,7 @@ from dubito.encoders.taps import Tap
 from dubito.methods.base import Blueprint, Method
 from dubito.methods.corrector import Corrector, CorrectorOptions
 from dubito.methods.fitting import Lesson, Recipe
+from dubito.methods.layers import Members
 from dubito.methods.mappings import Mapping, MappingOptions
 from dubito.methods.sampler import Sampler, SamplerOptions
 from dubito.methods.scales import Divisor, code_taps, encoder_taps, thumbnail_taps
@@ -55,7 +57,7 @@ class Multiscale(Method):
     def __init__(self, blueprint: Blueprint, options: Options) -> None:
         super().__init__(blueprint, options)
         taps, classes = blueprint.taps, blueprint.classes
-        self.mappings, self.denoisers = nn.ModuleList(), nn.ModuleList()
+        self.mappings, self.denoisers = Members[Mapping](), Members[Corrector]()
         for tap in taps:
             mapping = options.mapping if tap.needs_encoder else options.thumbnail_mapping
             self.mappings.append(Mapping(tap.name, blueprint.width(tap), classes, mapping))
@@ -68,11 +70,11 @@ class Multiscale(Method):
 
     def learn(self, lesson: Lesson) -> None:
         with progress("Fitting members", len(self.mappings), "member") as bar:
-            for member, mapping in enumerate(self.mappings):
+            for mapping, denoiser in zip_longest(self.mappings, self.denoisers):
                 z_logits = mapping.fit(lesson)
-                if self.options.diffusion:
+                if denoiser is not None:
                     name = f"denoiser on {mapping.feature}"
-                    self.denoisers[member].fit(name, z_logits, lesson.tune.map(mapping), lesson)
+                    denoiser.fit(name, z_logits, lesson.tune.map(mapping), lesson)
                 bar.update()
 
     def calibrate(self, lesson: Lesson) -> None:

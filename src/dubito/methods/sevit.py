@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 from pydantic import PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from dubito.encoders.base import Encoder
@@ -12,6 +12,7 @@ from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL, Tap
 from dubito.methods.base import Blueprint, Method, shallow_blocks
 from dubito.methods.fitting import Lesson
+from dubito.methods.layers import Members
 from dubito.methods.mappings import Mapping, MappingOptions
 from dubito.support.frozen import Frozen
 from dubito.uncertainty.samples import Samples
@@ -29,7 +30,7 @@ class Sevit(Method):
 
     def __init__(self, blueprint: Blueprint, options: Options) -> None:
         super().__init__(blueprint, options)
-        self.mappings = nn.ModuleList(
+        self.mappings = Members[Mapping](
             Mapping(tap.name, blueprint.width(tap), blueprint.classes, options.mapping)
             for tap in blueprint.taps[:-1]
         )

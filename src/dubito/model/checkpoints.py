@@ -106,5 +106,5 @@ def _checksum(tensors: dict[str, Tensor]) -> Tensor:
     digest = hashlib.sha256()
     for key in sorted(tensors):
         digest.update(key.encode())
-        digest.update(tensors[key].reshape(-1).view(torch.uint8).numpy())
+        digest.update(tensors[key].reshape(-1).view(torch.uint8).numpy().data)
     return _from_bytes(digest.digest())
