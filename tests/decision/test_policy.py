@@ -122,10 +122,10 @@ def test_an_unknown_class_is_named(draw):
         fit_policy(CLASSES, draw(0), draw(0), Targets(sensitivity={"cancer": 0.9}))
 
 
-def test_about_one_percent_is_unfamiliar_and_a_stray_blank_does_not_blind_the_rule():
+def test_about_two_percent_is_unfamiliar_and_a_stray_blank_does_not_blind_the_rule():
     random = np.random.default_rng(0)
     threshold = unfamiliar_threshold(random.standard_t(3, 1000))
-    assert 0.004 < np.mean(random.standard_t(3, 50_000) > threshold) < 0.02
+    assert 0.01 < np.mean(random.standard_t(3, 50_000) > threshold) < 0.03
     for n in (5, 60, 150):
         assert unfamiliar_threshold(np.append(random.normal(size=n), 40)) <= 5
 

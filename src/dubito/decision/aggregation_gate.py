@@ -39,5 +39,5 @@ def fit_gate(tiles: Evidence, leave_out: float) -> TileGate:
 
     return TileGate(
         max_doubt=tuple(map(bar, range(tiles.probabilities.shape[1]))),
-        unfamiliar_above=unfamiliar_threshold(tiles.atypicality),
+        unfamiliar_above=unfamiliar_threshold(tiles.atypicality, share=0.01),
     )

@@ -25,15 +25,15 @@ Signal = Literal["atypicality", "typicality", "doubt"]
 _FINDINGS = {"atypicality": "less typical", "typicality": "plainer", "doubt": "more doubtful"}
 
 
-def unfamiliar_threshold(atypicality: np.ndarray) -> float:
-    """The score that about 1% of clean cases exceed.
+def unfamiliar_threshold(atypicality: np.ndarray, share: float = 0.02) -> float:
+    """The score that about this `share` of clean cases exceed.
 
     It rises above `_FOREIGN` only as far as 2% of cases demand, so that neither a small tuning set
     nor a stray blank within it lets other modalities through.
     """
     scores = atypicality[np.isfinite(atypicality)]
     demanded = float(np.quantile(scores, 0.98, method="lower")) if len(scores) else _FOREIGN
-    return min(max(conformal_quantile(scores, 0.99), _ORDINARY), max(demanded, _FOREIGN))
+    return min(max(conformal_quantile(scores, 1 - share), _ORDINARY), max(demanded, _FOREIGN))
 
 
 def familiar(evidence: Evidence, unfamiliar_above: float) -> np.ndarray:
