@@ -117,7 +117,7 @@ def test_large_images_need_no_openslide(tmp_path, draw_slide, write_pyramid, mon
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 4000)
     for name in ("a.png", "a.tif"):
         assert_tiles_of(pixels, cut(tmp_path / name))
-    with pytest.raises(DubitoError, match=r"dubito\[slides\]"):
+    with pytest.raises(DubitoError, match=r"pip install .*\[slides\]"):
         cut(tmp_path / "a.svs")
     monkeypatch.setattr(flat, "MAX_PIXELS", 2000)
     with pytest.raises(UnreadableImageError, match="too large to hold whole"):
