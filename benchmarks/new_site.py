@@ -30,7 +30,7 @@ if __name__ == "__main__":
         for path, rows in zip(tables.values(), (test, test[site], test[~site]), strict=True):
             rows.to_csv(path, index=False)
         trials = [("training split", model, "all"), ("training split", model, "the other half")]
-        for target in (0.05, 0.1, 0.15):
+        for target in (0.05, 0.1, 0.2):
             moved = model.calibrate(given.data, labels=tables["one half"], max_error=target)
             trials.append(("one half", moved, "the other half"))
         for source, each, name in trials:
