@@ -5,7 +5,7 @@ import pytest
 _FLAGS = ["--disable-background-networking", "--disable-component-update"]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # a process can run one Playwright at a time
 def chromium():
     """A headless browser, from PATH."""
     executable = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
