@@ -12,6 +12,7 @@ from dubito.cli import options
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
+from dubito.support.files import nearest_existing
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +91,7 @@ def evaluate(
 
 def _check_writable(folder: Path) -> None:
     """Before the long part, and without making the folder."""
-    nearest = next(path for path in [folder, *folder.absolute().parents] if path.exists())
+    nearest = nearest_existing(folder)
     if not nearest.is_dir():
         raise DubitoError(f"{nearest} is a file, and --out is a folder. Choose another place.")
     try:

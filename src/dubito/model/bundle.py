@@ -21,7 +21,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from dubito.support.errors import DubitoError, ModelFileError
-from dubito.support.files import checksum_of, flush_to_disk, write_text
+from dubito.support.files import checksum_of, flush_to_disk, nearest_existing, write_text
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
@@ -40,9 +40,7 @@ def check_destination(folder: Path, force: bool) -> None:
     elif folder.is_dir():
         if any(not _is_ours(file) and file.name[0] != "." for file in folder.iterdir()):
             raise DubitoError(f"{folder} holds other files. Save the model to a new folder.")
-    elif not (
-        nearest := next(p for p in [folder, *folder.absolute().parents] if p.exists())
-    ).is_dir():
+    elif not (nearest := nearest_existing(folder)).is_dir():
         raise DubitoError(f"{nearest} is a file, and a model is a folder. Choose another place.")
 
 

@@ -25,6 +25,12 @@ def usual_batch_size(device: torch.device) -> int:
     return 8 if device.type == "cpu" else 64  # on a CPU, a small batch stays in the core's cache
 
 
+def choose_batch_size(wanted: int | None, device: torch.device) -> int:
+    if wanted is not None and wanted < 1:
+        raise DubitoError(f"The batch size must be at least 1, not {wanted}.")
+    return wanted or usual_batch_size(device)
+
+
 def assess_sources(
     predictor: Predictor,
     sources: Sequence[ImageSource],
@@ -34,8 +40,7 @@ def assess_sources(
     batch_size: int | None = None,
     description: str = "Predicting",
 ) -> Iterator[Scored]:
-    if batch_size is not None and batch_size < 1:
-        raise DubitoError(f"The batch size must be at least 1, not {batch_size}.")
+    batch_size = choose_batch_size(batch_size, predictor.device)
 
     def assess(rows: range) -> Scored:
         pixels, causes = load_batch(sources[rows.start : rows.stop], predictor.size)
@@ -47,7 +52,7 @@ def assess_sources(
                 causes[row] = "its values are too large to compute with"
         return rows, assessment, [cause and f"{UNREADABLE}: {cause}" for cause in causes]
 
-    jobs = batches(len(sources), batch_size or usual_batch_size(predictor.device))
+    jobs = batches(len(sources), batch_size)
     with progress(description, len(sources)) as bar:
         for scored in spread(assess, jobs):
             bar.update(len(scored[0]))

@@ -20,7 +20,7 @@ from dubito.model.inputs import Inputs, list_inputs, load_batch
 from dubito.model.model import Model
 from dubito.model.predictions import UNREADABLE, Predictions
 from dubito.model.predictor import Assessment
-from dubito.model.scoring import Transform, usual_batch_size
+from dubito.model.scoring import Transform, choose_batch_size
 from dubito.model.slides.cutting import check_mpp, open_tiles, survey_slides
 from dubito.model.slides.judging import assess_slide, why_no_score
 from dubito.model.slides.tile_scores import TileScores, no_score, score_tiles
@@ -125,9 +125,7 @@ class SlideModel(Model):
         description: str = "Predicting",
         mpp: float | None = None,
     ) -> Iterator[Examination]:
-        if batch_size is not None and batch_size < 1:
-            raise DubitoError(f"The batch size must be at least 1, not {batch_size}.")
-        batch_size = batch_size or usual_batch_size(self.predictor.device)
+        batch_size = choose_batch_size(batch_size, self.predictor.device)
         with progress(description, len(sources), "slide") as bar:
             bar.bar_format = "{l_bar}{bar}| {n:.1f}/{total} slides [{elapsed}<{remaining}]"
 
