@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -171,6 +172,21 @@ def test_processes_with_different_inputs_are_refused(model_folder, few):
     launch = [sys.executable, *TORCHRUN, "--no-python", sys.executable, "-c", script]
     finished = subprocess.run([*launch, model_folder, *inputs], capture_output=True, text=True)
     assert finished.returncode and "given different inputs" in finished.stderr
+
+
+def test_the_process_group_is_gone_before_python_shuts_down():
+    # Its threads would otherwise abort a finished run now and then.
+    script = (
+        "import atexit, weakref, torch\n"
+        "from dubito.support.parallel import join_processes\n"
+        "atexit.register(lambda: print('group:', group()))\n"
+        "join_processes()\n"
+        "group = weakref.ref(torch.distributed.group.WORLD)\n"
+        "torch.optim.AdamW(torch.nn.Linear(1, 1).parameters())"
+    )
+    alone = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "RANK": "0", "WORLD_SIZE": "1"}
+    out = subprocess.check_output([sys.executable, "-c", script], env=os.environ | alone, text=True)
+    assert "group: None" in out
 
 
 def test_two_processes_fine_tune_and_evaluate_as_one_does(

@@ -1,12 +1,14 @@
 """Spreading batches over threads, processes and machines, with results in their first order."""
 
 import atexit
+import gc
 import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -110,9 +112,18 @@ def share_weights(module: torch.nn.Module) -> None:
 
 def join_processes() -> None:
     if not distributed.is_initialized():
+        # Optimisers import this. Once there is a group, its default arguments hold that for ever.
+        import_module("torch.distributed.nn")
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         distributed.init_process_group(backend, timeout=timedelta(hours=6))
-        atexit.register(distributed.destroy_process_group)
+        atexit.register(_leave_processes)
+
+
+def _leave_processes() -> None:
+    """The group's threads stop once nothing holds it. Left running, they can abort the exit."""
+    gc.collect()
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def _use_cores(count: int) -> None:
