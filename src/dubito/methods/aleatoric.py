@@ -9,7 +9,7 @@ from torch import Tensor
 from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL
 from dubito.methods.base import Blueprint, Method
-from dubito.methods.fitting import Examples, Lesson, Recipe, optimise
+from dubito.methods.fitting import Examples, Lesson, Recipe
 from dubito.methods.mc_dropout import DenseHead, Rate
 from dubito.methods.noise import even_normal
 from dubito.support.frozen import Frozen
@@ -58,15 +58,13 @@ class Aleatoric(Method):
 
         fit, tune = lesson.fit, lesson.tune
         self.head.standardise.fit(fit.take(FINAL.name))
-        curve = optimise(
+        lesson.teach(
             "aleatoric head",
             self.head,
             self.options.recipe,
             lambda rows: loss(fit, rows),
-            len(fit),
             lambda: loss(tune, torch.arange(len(tune))),
         )
-        lesson.curves.append(curve)
 
     def sample(self, features: Features) -> Samples:
         output = self.head(features[FINAL.name])

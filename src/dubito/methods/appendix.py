@@ -122,15 +122,13 @@ class NoisePredictor(nn.Module):
 
     def fit(self, name: str, fit_logits: Tensor, tune_logits: Tensor, lesson: Lesson) -> None:
         fit, tune = lesson.fit, lesson.tune
-        curve = optimise(
+        lesson.teach(
             name,
             self,
             self.recipe,
             lambda rows: self._loss(fit_logits, fit, rows),
-            len(fit),
             lambda: self._loss(tune_logits, tune, torch.arange(len(tune))),
         )
-        lesson.curves.append(curve)
 
     def _loss(self, z_logits: Tensor, examples: Examples, rows: Tensor) -> Tensor:
         """Eq. 29."""

@@ -1,7 +1,5 @@
 """The default-size denoiser, built on the closed form that one-hot labels allow."""
 
-from collections.abc import Sequence
-
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
@@ -9,7 +7,7 @@ from torch.nn import functional as F
 
 from dubito.encoders.features import Features
 from dubito.methods import diffusion
-from dubito.methods.fitting import Examples, Lesson, Recipe, optimise
+from dubito.methods.fitting import Examples, Lesson, Recipe
 from dubito.methods.layers import Squash
 from dubito.support.frozen import Frozen
 
@@ -50,28 +48,24 @@ class Corrector(nn.Module):
 
     def forward(self, z_logits: Tensor, features: Features) -> tuple[Tensor, Tensor]:
         """The corrected logits g and the prior mean m, each (N, C)."""
-        return self._correct(z_logits, self._join([features[name] for name in self.inputs]))
+        x = torch.cat([features[feature] for feature in self.inputs], 1)
+        return self._correct(z_logits, self.standardise(x))
 
     def fit(self, name: str, fit_logits: Tensor, tune_logits: Tensor, lesson: Lesson) -> None:
         def inputs(examples: Examples) -> Tensor:
-            return torch.cat([examples.take(name) for name in self.inputs], 1)
+            return torch.cat([examples.take(feature) for feature in self.inputs], 1)
 
         x, labels = self.standardise.fit(inputs(lesson.fit)), lesson.fit.truth()
         tune_x = self.standardise(inputs(lesson.tune))
-        curve = optimise(
+        lesson.teach(
             name,
             self,
             self.recipe,
             lambda rows: self._loss(fit_logits[rows], x[rows], labels[rows]),
-            len(x),
             # At t = T, y_t is pure noise, so the loss there is that of g alone.
             lambda: F.cross_entropy(self._correct(tune_logits, tune_x)[0], lesson.tune.truth()),
             starts_useful=True,
         )
-        lesson.curves.append(curve)
-
-    def _join(self, inputs: Sequence[Tensor]) -> Tensor:
-        return self.standardise(torch.cat(list(inputs), 1))
 
     def _correct(self, z_logits: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
         z, code = z_logits.softmax(-1), self.code(x)

@@ -26,7 +26,7 @@ class Recipe(Frozen):
     epochs: PositiveInt = 30
     batch_size: PositiveInt = 128
     least_batches: PositiveInt = 8  # in an epoch, so that small data sets get enough updates
-    patience: NonNegativeInt = 5  # epochs without a better held-out loss; 0 never stops early
+    patience: NonNegativeInt = 5  # epochs without a better held-out loss; 0 keeps the last epoch
 
 
 class Curve(Frozen):
@@ -81,6 +81,20 @@ class Lesson:
     tune: Examples  # for early stopping, weights and temperatures
     workspace: Path  # outlives an interrupted run, for what is too large to hold or redo
     curves: list[Curve] = field(default_factory=list)
+
+    def teach(
+        self,
+        name: str,
+        network: nn.Module,
+        recipe: Recipe,
+        loss: Loss,
+        held_out_loss: Callable[[], Tensor],
+        starts_useful: bool = False,
+    ) -> None:
+        """`optimise` a network on the `fit` cases, and keep its curve."""
+        self.curves.append(
+            optimise(name, network, recipe, loss, len(self.fit), held_out_loss, starts_useful)
+        )
 
 
 def optimise(

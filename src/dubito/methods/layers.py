@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dubito.methods.fitting import Lesson, Recipe, optimise
+from dubito.methods.fitting import Lesson, Recipe
 
 _SATURATION = 2.0  # deviations
 
@@ -86,15 +86,13 @@ class ParallelHeads(nn.Module):
     def fit(self, name: str, feature: str, lesson: Lesson, recipe: Recipe) -> None:
         fit, tune = lesson.fit, lesson.tune
         self.standardise.fit(fit.take(feature))
-        curve = optimise(
+        lesson.teach(
             name,
             self,
             recipe,
             lambda rows: losses(self(fit.take(feature, rows)), fit.truth(rows)).mean(),
-            len(fit),
             lambda: losses(self(tune.take(feature)), tune.truth()).mean(),
         )
-        lesson.curves.append(curve)
 
 
 def losses(logits: Tensor, labels: Tensor) -> Tensor:

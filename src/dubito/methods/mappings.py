@@ -5,7 +5,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from dubito.encoders.features import Features
-from dubito.methods.fitting import Lesson, Recipe, optimise
+from dubito.methods.fitting import Lesson, Recipe
 from dubito.methods.layers import ParallelHeads, losses
 from dubito.support.frozen import Frozen
 
@@ -39,17 +39,15 @@ class Mapping(nn.Module):
         x, classify = self.folds.standardise.fit(x), self.folds.classify
         blind = _fold_of(lesson.fit.units, lesson.fit.labels).to(x.device)
         sees = (blind[:, None] != torch.arange(_FOLDS, device=x.device)).float()
-        curve = optimise(
+        lesson.teach(
             f"mapping on {self.feature}",
             self,
             self.recipe,
             lambda rows: (
                 (losses(classify(x[rows]), labels[rows]) * sees[rows]).sum() / sees[rows].sum()
             ),
-            len(x),
             lambda: losses(self.folds(tune.take(self.feature)).mean(1, True), tune.truth()).mean(),
         )
-        lesson.curves.append(curve)
         with torch.no_grad():
             return classify(x)[torch.arange(len(x)), blind]
 

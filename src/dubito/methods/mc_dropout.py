@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL
 from dubito.methods.base import Blueprint, Method
-from dubito.methods.fitting import Lesson, Recipe, optimise
+from dubito.methods.fitting import Lesson, Recipe
 from dubito.methods.layers import Standardise, losses
 from dubito.methods.noise import dropout_masks
 from dubito.support.frozen import Frozen
@@ -68,17 +68,16 @@ class McDropout(Method):
         )
 
     def learn(self, lesson: Lesson) -> None:
-        fit, tune = lesson.fit, lesson.tune
-        self.head.standardise.fit(fit.take(FINAL.name))
-        curve = optimise(
-            "dropout head",
-            self.head,
-            self.options.recipe,
-            lambda rows: losses(self.head(fit.take(FINAL.name, rows)), fit.truth(rows)).mean(),
-            len(fit),
-            lambda: F.nll_loss(tune.map(lambda x: self.sample(x).smooth_log_mixture), tune.truth()),
-        )
-        lesson.curves.append(curve)
+        def loss(rows: Tensor) -> Tensor:
+            logits = self.head(lesson.fit.take(FINAL.name, rows))
+            return losses(logits, lesson.fit.truth(rows)).mean()
+
+        def held_out_loss() -> Tensor:
+            log_mixture = lesson.tune.map(lambda features: self.sample(features).smooth_log_mixture)
+            return F.nll_loss(log_mixture, lesson.tune.truth())
+
+        self.head.standardise.fit(lesson.fit.take(FINAL.name))
+        lesson.teach("dropout head", self.head, self.options.recipe, loss, held_out_loss)
 
     def sample(self, features: Features) -> Samples:
         return Samples.from_logits(self.head(features[FINAL.name]))
