@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from dubito.decision.learn_then_test import fewest_cases, last_certified, p_values
+from dubito.decision.policy import recalibrate_for_site
 from dubito.decision.targets import Targets
 
 
@@ -45,6 +46,16 @@ def test_rules_exactly_on_the_target_pass_at_most_one_time_in_ten(shares):
     assert 0.04 < np.mean(passed >= 0) <= 0.1
 
 
+def test_two_targets_share_one_chance_of_failure():
+    # Rule 0 is on the error target and safe on sensitivity. Rule 1 is the other way round.
+    malignant, rest = [[0.09, 0.001], [0.385, 0.024], [0, 0]], [[0.1, 0.009], [0.391, 0], [0, 0]]
+    chances = np.stack([malignant, rest], axis=1)
+    tallies = np.random.default_rng(0).multinomial(3000, chances.ravel(), 20_000)
+    p = p_values(tallies.reshape(-1, 3, 2, 2), Targets(sensitivity={"malignant": 0.95}))
+    assert np.mean((p < 0.1).any(axis=1)) > 0.13  # if each rule had the whole 10%
+    assert 0.04 < np.mean(last_certified(p, np.array([0.5, 0.5])) >= 0) <= 0.1
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -61,6 +72,14 @@ def test_the_guarantee_fails_no_more_often_than_it_says(scenario, settings, tune
     failed, coverage = scenario(tune, 400, **settings).run(draws, 30_000)
     assert stats.binomtest(int(failed.sum()), draws, 0.1, alternative="greater").pvalue > 0.05
     assert "label_noise" in settings or coverage.mean() > 0.4
+
+
+def test_the_guarantee_holds_when_a_new_site_both_tunes_and_certifies(scenario):
+    site = scenario(0, 0, accuracy=0.9999, label_noise=0.054, most_images=6)  # out of reach
+    random, draws = np.random.default_rng(0), 60
+    fits = (recalibrate_for_site("ab", site.draw(400, random), Targets()) for _ in range(draws))
+    failed = sum(policy.certified for policy, *_ in fits)
+    assert stats.binomtest(failed, draws, 0.1, alternative="greater").pvalue > 0.05
 
 
 def test_three_percent_error_accepts_most_cases(scenario):

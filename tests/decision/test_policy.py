@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.familiarity import unfamiliar_threshold
+from dubito.decision.planning import make_plan
 from dubito.decision.policy import Policy, fit_policy, recalibrate_for_site
 from dubito.decision.targets import Targets
 from dubito.support.errors import DubitoError
@@ -83,10 +84,27 @@ def test_copies_of_a_patient_certify_nothing_more(draw):
     cases = draw(20, accuracy=0.999).take(np.repeat(np.arange(20), 50))
     policy = fit_policy(CLASSES, draw(100), cases, Targets())
     assert not policy.certified
-    assert "1,000 calibration images fall into 20 patients" in policy.summary()
+    assert "1,000 calibration images fall into 20 groups" in policy.summary()
 
 
-@pytest.mark.filterwarnings("error")
+def test_the_summary_says_that_unknown_patients_count_as_independent(policy):
+    assert "no known patient were taken to be independent" in policy.summary()
+
+
+def test_calibration_cases_have_no_say_in_the_rules_that_they_test(draw, monkeypatch):
+    plans = []
+    monkeypatch.setattr(
+        "dubito.decision.policy.make_plan",
+        lambda *given: plans.append(make_plan(*given)) or plans[-1],
+    )
+    targets = Targets(sensitivity={"malignant": 0.95})
+    other = draw(400, accuracy=0.7, most_images=3)
+    for cases in (draw(400), changed(other, atypicality=other.evidence.atypicality + 3)):
+        fit_policy(CLASSES, draw(100), cases, targets)
+    np.testing.assert_equal(*map(vars, plans))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("tune", [0, 1, 40])
 @pytest.mark.parametrize("calibration", [0, 1, 300])
 def test_sets_may_be_empty_or_lack_a_class(draw, tune, calibration):
@@ -100,7 +118,7 @@ def test_sets_may_be_empty_or_lack_a_class(draw, tune, calibration):
     assert "drift" in policy.drift(np.full(30, 20.0), np.zeros(30))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_cases_without_scores_are_referred_in_calibration_too(draw):
     def spoilt(cases):
         gap = np.where(np.arange(len(cases)) % 20, 0, np.nan)

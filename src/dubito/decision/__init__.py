@@ -1,0 +1,1 @@
+"""Accepting or referring a case, prediction sets, unfamiliar inputs, and scoring slides."""

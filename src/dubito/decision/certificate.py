@@ -48,12 +48,15 @@ class Certificate(Frozen):
         return [*sentences, "`dubito calibrate` can set looser targets or use other cases."]
 
     def describe_units(self) -> list[str]:
+        """Copies of a picture make a unit too, so fewer units need not mean known patients."""
+        unknown = "Cases with no known patient were taken to be independent."
         if self.units == self.cases:
-            return []
+            return [unknown]
         return [
-            f"The {self.cases:,} calibration images fall into {self.units:,} patients or other "
-            "groups, and one image of each was used: the rates are those of a random image from "
-            "a new patient, so every patient counts equally."
+            f"The {self.cases:,} calibration images fall into {self.units:,} groups, by patient or "
+            "as copies, and one image of each was used. The rates are thus those of a random image "
+            "from a new group, however many images it has.",
+            unknown,
         ]
 
 
