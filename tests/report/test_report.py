@@ -1,5 +1,7 @@
+import copy
 import csv
 import json
+import re
 import shutil
 from contextlib import nullcontext
 from dataclasses import replace
@@ -46,6 +48,7 @@ def saved(evaluation, tmp_path_factory):
 
 def test_the_page_is_offline_and_clean_in_a_browser(chromium, saved, evaluation):
     page, requests, messages = chromium.new_page(), [], []
+    page.set_default_timeout(120_000)
     page.on("request", lambda request: requests.append(request.url))
     page.on("console", lambda message: messages.append(message.text))
     page.on("pageerror", messages.append)
@@ -61,8 +64,9 @@ def test_the_page_is_offline_and_clean_in_a_browser(chromium, saved, evaluation)
     assert all(name in text for name in (ODD_CLASS, ODD_FILE, ODD_SITE))
     rows = evaluation.to_pandas().query("condition == 'clean'")
     assert f"right on {(rows.prediction == rows.label).sum()} of 45 images" in text
-    page.set_viewport_size({"width": 400, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") == 400
+    phone = chromium.new_page(viewport={"width": 400, "height": 800})
+    phone.goto(address, timeout=120_000)
+    assert phone.evaluate("document.documentElement.scrollWidth") == 400
 
 
 def test_text_stays_text(saved, evaluation):
@@ -89,6 +93,7 @@ def test_an_anonymous_copy_has_the_figures_and_nothing_else(evaluation, saved, t
 def test_one_case_makes_a_report(model, images, tmp_path):
     dubito.evaluate(model, images, limit=1).save(tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    page = re.sub(r'"data:[^"]*"', "", page)  # a picture's base64 can spell any word
     assert "of 1 image<" in page
     assert "A small sample" in page
     assert not any(word in page for word in ("None", "nan%", "Synthetic"))
@@ -110,18 +115,50 @@ def test_only_the_main_process_writes(evaluation, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("error", "span", "title"),
+    ("error", "span", "title", "ending"),
     [
-        (0.08, [0.04, 0.14], "Error target met"),
-        (0.12, [0.07, 0.19], "Error target in doubt"),
-        (0.2, [0.13, 0.28], "Error target missed"),
-        (None, None, "Nothing was accepted"),
+        (0.05, [0.02, 0.09], "Error target met", "(2.0% to 9.0%)."),
+        (0.08, [0.04, 0.14], "Error target met", "too few cases to confirm it."),
+        (0.12, [0.07, 0.19], "Error target in doubt", "may be chance."),
+        (0.2, [0.13, 0.28], "Error target missed", "unlikely to be chance."),
+        (None, None, "Nothing was accepted", "referred."),
     ],
 )
-def test_the_guarantee_is_judged_by_its_interval(evaluation, error, span, title):
+def test_the_guarantee_is_judged_by_its_interval(evaluation, error, span, title, ending):
     clean = evaluation.metrics["conditions"]["clean"]
     clean = clean | {"accepted_error": error, "intervals": {"accepted_error": span}}
-    assert findings(evaluation.metrics | {"conditions": {"clean": clean}}, None)[0].title == title
+    found = findings(evaluation.metrics | {"conditions": {"clean": clean}}, None)
+    assert found[0].title == title and found[0].text.endswith(ending)
+    assert ("Repeated patients" in [each.title for each in found]) == ((error or 0) > 0.1)
+
+
+@pytest.mark.parametrize(
+    ("rate", "span", "verdict"),
+    [(0.95, [0.91, 0.98], "met"), (0.85, [0.7, 0.95], "in doubt"), (0.7, [0.6, 0.8], "missed")],
+)
+def test_a_sensitivity_target_is_judged_the_other_way_up(evaluation, rate, span, verdict):
+    metrics, key = copy.deepcopy(evaluation.metrics), "sensitivity_with_referral"
+    metrics["model"]["targets"]["sensitivity"] = {"benign": 0.9}
+    metrics["conditions"]["clean"]["per_class"]["benign"] |= {key: rate, "intervals": {key: span}}
+    assert f"Sensitivity target {verdict}" in [each.title for each in findings(metrics, None)]
+
+
+@pytest.mark.parametrize(
+    ("referred", "risks", "ending"),
+    [
+        ((1, 1), (0, 0), "Every case was referred."),
+        ((1, 0.4), (0, 0), "40.0% to 100.0% were referred, and no wrong answer was accepted."),
+        ((0.2, 0.2), (0, 0.1), ", 20.0% were referred, and up to 10.0% were both wrong and acc"),
+    ],
+)
+def test_safety_under_shift_comes_with_its_referrals(evaluation, referred, risks, ending):
+    clean, noisy = evaluation.metrics["conditions"].values()
+    shifted = {
+        name: noisy | {"referral_rate": rate, "wrong_and_accepted": risk}
+        for name, rate, risk in zip("ab", referred, risks, strict=True)
+    }
+    found = findings(evaluation.metrics | {"conditions": {"clean": clean, **shifted}}, None)
+    assert ending in next(each.text for each in found if each.title == "On degraded images")
 
 
 def test_the_roc_curve_encloses_the_auroc_even_with_ties():

@@ -1,6 +1,6 @@
 """What the figures mean, in sentences for a reader who is not a statistician."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -56,26 +56,32 @@ def _against_targets(clean: Figures, targets: Figures) -> list[Finding]:
     if error is None:
         return [Finding("warn", "Nothing was accepted", f"{promise} Here every case was referred.")]
     span = clean["intervals"]["accepted_error"]
-    found = [_verdict("Error", promise, error, span, error <= limit, span[0] > limit)]
+    found = [_verdict("Error", promise, error, span, lambda x: x <= limit)]
     for name, least in targets["sensitivity"].items():
-        figures, key = clean["per_class"][name], "sensitivity_with_referral"
-        if (rate := figures[key]) is not None:
-            span = figures["intervals"][key]
-            share = certificate.percent(least)
-            promise = f"At least {share} of {name} cases should be found or referred."
-            found.append(
-                _verdict("Sensitivity", promise, rate, span, rate >= least, span[1] < least)
-            )
+        found += _against_sensitivity(name, least, clean["per_class"][name])
+    repeated = clean["units"] < 0.9 * clean["n"]  # a few copies would explain no miss
+    if repeated and any(each.tone != "good" for each in found):
+        text = "These figures count every image, but the guarantee counts each patient once."
+        found.append(Finding("note", "Repeated patients", text))
     return found
 
 
+def _against_sensitivity(name: str, least: float, figures: Figures) -> list[Finding]:
+    key = "sensitivity_with_referral"
+    if (rate := figures[key]) is None:
+        return []
+    promise = f"At least {certificate.percent(least)} of {name} cases should be found or referred."
+    return [_verdict("Sensitivity", promise, rate, figures["intervals"][key], lambda x: x >= least)]
+
+
 def _verdict(
-    subject: str, promise: str, rate: float, span: list[float], met: bool, refuted: bool
+    subject: str, promise: str, rate: float, span: list[float], meets: Callable[[float], bool]
 ) -> Finding:
     text = f"{promise} Here it was {percent(rate)} ({percent(span[0])} to {percent(span[1])})"
-    if met:
-        return Finding("good", f"{subject} target met", f"{text}.")
-    if refuted:
+    if meets(rate):
+        caveat = "" if all(map(meets, span)) else ": too few cases to confirm it"
+        return Finding("good", f"{subject} target met", f"{text}{caveat}.")
+    if not any(map(meets, span)):
         return Finding("warn", f"{subject} target missed", f"{text}: unlikely to be chance.")
     return Finding("note", f"{subject} target in doubt", f"{text}: a miss, but it may be chance.")
 
@@ -97,14 +103,23 @@ def _under_stress(conditions: Figures) -> list[Finding]:
         tried = {name: each for name, each in conditions.items() if each["kind"] == kind}
         if tried:
             lowest = min(tried, key=lambda name: tried[name]["accuracy"])
-            riskiest = max(tried, key=lambda name: tried[name]["wrong_and_accepted"])
-            risk = tried[riskiest]["wrong_and_accepted"]
-            text = f"The lowest accuracy was {percent(tried[lowest]['accuracy'])} ({lowest}). " + (
-                f"Up to {percent(risk)} of all cases were both wrong and accepted ({riskiest})."
-                if risk
-                else "No wrong answer was accepted."
-            )
+            text = f"The lowest accuracy was {percent(tried[lowest]['accuracy'])} ({lowest}). "
+            text += _accepted_under(tried)
             if all(name.endswith("/transfer") for name in tried):
                 text += " Transfer attacks are weak: an adaptive one may do far more harm."
             found.append(Finding("note", title, text))
     return found
+
+
+def _accepted_under(tried: Figures) -> str:
+    """Referring everything accepts no wrong answer either, so the referrals are given too."""
+    rates = [each["referral_rate"] for each in tried.values()]
+    if min(rates) == 1:
+        return "Every case was referred."
+    referred = " to ".join(dict.fromkeys([percent(min(rates)), percent(max(rates))]))
+    riskiest = max(tried, key=lambda name: tried[name]["wrong_and_accepted"])
+    if risk := tried[riskiest]["wrong_and_accepted"]:
+        errors = f"up to {percent(risk)} were both wrong and accepted ({riskiest})"
+    else:
+        errors = "no wrong answer was accepted"
+    return f"Of all cases, {referred} were referred, and {errors}."
