@@ -145,6 +145,12 @@ def test_every_metric_can_be_reported_for_three_classes(bench, make_images, out,
     assert set(METRICS) <= set(means) and means["balanced_accuracy"]
 
 
+def test_a_model_that_accepts_nothing_does_not_pass_for_a_safe_one(bench):
+    note = "Referred every clean case, as an uncertified model does: softmax."
+    assert note in bench(report=["wrong_and_accepted"]).out
+    assert note not in bench(report=["accuracy"]).out
+
+
 def test_a_saved_model_is_judged_once_and_its_leaks_are_named(
     bench, work, few_images, tiny_vit, tmp_path, out, read_rows
 ):

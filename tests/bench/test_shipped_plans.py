@@ -53,7 +53,10 @@ def test_the_papers_tables_and_figures_all_have_a_plan():
     assert wanted <= {path.stem for path in PLANS}
 
 
-def test_a_plan_inherits_and_may_drop_what_it_inherits():
-    base, derived = (read_plan(PLANS[0].with_name(f"table-{number}.toml")) for number in (1, 3))
-    assert derived.limits == base.limits | {"test": 16} and derived.methods == base.methods
-    assert list(base.data) == ["pneumonia", "melanoma"] and list(derived.data) == ["melanoma"]
+def test_a_plan_inherits_and_may_drop_what_it_inherits(write_plan, tmp_path):
+    data, limits = {"a": {"path": "a"}, "b": {"path": "b"}}, {"fit": 20, "test": 40}
+    write_plan(tmp_path / "base.toml", methods=["card"], data=data, limits=limits)
+    changes = {"extends": "base.toml", "data": {"a": False}, "limits": {"test": 16}}
+    plan = read_plan(write_plan(tmp_path / "derived.toml", **changes))
+    assert plan.limits == {"fit": 20, "test": 16} and plan.methods == ("card",)
+    assert list(plan.data) == ["b"]

@@ -8,6 +8,7 @@ from dubito.bench.judging import SEEN
 from dubito.bench.measures import DRIFT, MEASURES, TOPICS, Measure
 from dubito.bench.running import Bench
 from dubito.bench.summary import Summary, distinct, having
+from dubito.evaluation.conditions import CLEAN
 from dubito.support.text import printable
 
 _LEGEND = (
@@ -16,6 +17,7 @@ _LEGEND = (
     "interval over the test cases."
 )
 _UNDEFINED = "n/a"
+_OF_ACCEPTED_CASES = {"accepted_error", "wrong_and_accepted"}
 
 
 def as_markdown(bench: Bench, summaries: Sequence[Summary], finished: int) -> str:
@@ -45,6 +47,11 @@ def _provenance(bench: Bench, data: str, summaries: Sequence[Summary]) -> Iterat
         yield f"Trained beforehand, perhaps on other images: {_escaped(', '.join(saved))}."
     if flattered := distinct((s for s in having(summaries, measure=SEEN) if s.mean), "variant"):
         yield f"**Flattered by training on some test images: {_escaped(', '.join(flattered))}.**"
+    if _OF_ACCEPTED_CASES & set(bench.plan.report):
+        coverages = having(summaries, measure="coverage", condition=CLEAN)
+        if silent := distinct((s for s in coverages if not s.mean), "variant"):
+            names = _escaped(", ".join(silent))
+            yield f"**Referred every clean case, as an uncertified model does: {names}.**"
 
 
 def _table(summaries: Sequence[Summary], measure: Measure, parts_vary_in_size: bool) -> str:
