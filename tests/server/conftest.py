@@ -16,13 +16,13 @@ from dubito.server.reviewing import Reading
 from dubito.server.reviews import ReviewDatabase
 from dubito.server.worklist import read_worklist
 
-UNCERTAIN = "uncertain: too much doubt"
+UNCERTAIN, UNFAMILIAR, BOTH = "uncertain: too much doubt", "unfamiliar: unlike", "benign|malignant"
 ROWS = [  # by doubt, the referred files are 2, 0, 3 and then the broken one
-    ("scans/benign/0.png", "ok", "benign", 0.7, 0.7, 0.3, "refer", UNCERTAIN),
-    ("scans/benign/1.png", "ok", "benign", 0.99, 0.99, 0.01, "accept", ""),
-    ("scans/broken.png", "error", "", "", "", "", "refer", "unreadable: the file is empty"),
-    ("scans/malignant/2.png", "ok", "benign", 0.55, 0.55, 0.45, "refer", UNCERTAIN),
-    ("scans/malignant/3.png", "ok", "malignant", 0.9, 0.1, 0.9, "refer", "unfamiliar: unlike"),
+    ("scans/benign/0.png", "ok", "benign", 0.7, 0.7, 0.3, "benign", "refer", UNCERTAIN),
+    ("scans/benign/1.png", "ok", "benign", 0.99, 0.99, 0.01, "benign", "accept", ""),
+    ("scans/broken.png", "error", "", "", "", "", "", "refer", "unreadable: the file is empty"),
+    ("scans/malignant/2.png", "ok", "benign", 0.55, 0.55, 0.45, BOTH, "refer", UNCERTAIN),
+    ("scans/malignant/3.png", "ok", "malignant", 0.9, 0.1, 0.9, "malignant", "refer", UNFAMILIAR),
 ]
 
 
@@ -35,7 +35,7 @@ def table(tmp_path, images):
         file.touch()
         if status == "ok":
             shutil.copy(images / path.removeprefix("scans/"), file)
-    header = "path status prediction confidence p_benign p_malignant decision reason"
+    header = "path status prediction confidence p_benign p_malignant prediction_set decision reason"
     with (tmp_path / "predictions.csv").open("w", newline="") as text:
         csv.writer(text).writerows([header.split(), *ROWS])
     return tmp_path / "predictions.csv"

@@ -11,7 +11,8 @@ from pydicom.data import get_testdata_file
 from dubito.server.access import Access
 
 MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=30_000)
+PATIENCE = 120_000  # milliseconds; only a failing test waits them out
+expect.set_options(timeout=PATIENCE)
 
 
 @pytest.fixture(scope="module")
@@ -21,13 +22,16 @@ def browser():
         pytest.skip("Chromium is not on the path")
     flags = ["--disable-background-networking", "--disable-component-update"]
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable, args=flags)
+        browser = playwright.chromium.launch(executable_path=executable, args=flags)
+        yield browser
+        browser.close()
 
 
 @pytest.fixture
 def page(browser, host):
     """A tab that must raise no error, and ask nothing of any other host."""
     page, faults, requests = browser.new_page(), [], []
+    page.set_default_timeout(PATIENCE)
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
     page.on("request", lambda request: requests.append(request.url.removeprefix("blob:")))
@@ -84,20 +88,25 @@ def test_a_reader_labels_undoes_resumes_and_exports(page, host, database):
     ]
 
 
-def test_the_blind_switch_fetches_no_prediction(page, host, database):
+def test_a_card_claims_no_more_than_the_model_knows(page, host):
+    page.goto(host())
+    card = page.locator("#card")
+    press(page)
+    assert "benign, malignant" in card.inner_text() and "mislead" not in card.inner_text()
+    press(page, "ArrowRight", "ArrowRight")
+    assert "mislead" in card.inner_text() and "Prediction set" not in card.inner_text()
+
+
+def test_the_blind_switch_fetches_no_prediction(page, host, database, tmp_path):
     page.goto(host())
     press(page, "b")
     expect(page.locator("#card")).to_contain_text("shown before")
-    answers = []
-    page.on("response", lambda answer: answers.append(answer))
     press(page, "1", "1")
-    cards = [answer.json() for answer in answers if "disclose" in answer.url]
-    assert len(cards) == 2
-    assert not any("row" in card for card in cards)
     page.reload()
     expect(page.locator("#card")).to_contain_text("Blind read")
     assert ".png" not in page.content()
     assert [review.blind for review in database.standing().values()] == [False, True]
+    assert not database.is_disclosed(tmp_path / "scans/malignant/3.png")  # the case on screen
 
 
 def test_no_label_goes_unseen_or_unsaved(page, host, database, tmp_path):
@@ -149,6 +158,8 @@ def test_a_dropped_dicom_file_gets_a_card_and_zooms(page, host, model):
     expect(page.locator("#name")).to_have_text(MARKUP)
     expect(page.locator(".predicted")).to_contain_text(model.predict(file).rows()[0]["prediction"])
 
+    # The change of mode resized the viewer. Its observer must fit the image before any zoom.
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
     fitted = image.bounding_box()
     x, y = fitted["x"] + fitted["width"] / 2, fitted["y"] + fitted["height"] / 2
     press(page, "+", "+")

@@ -73,6 +73,7 @@ def test_a_label_is_blind_only_if_chosen_before_any_disclosure(connect):
     label(client, first, "benign")
     label(client, third, "benign")
     for case in (first, second, third):
+        assert "row" not in client.get(case, params={"disclose": False}).json()
         assert client.get(case, params={"disclose": True}).json()["row"]["prediction"]
     client = connect(blind=True)  # a restart does not make the reader forget
     label(client, first, "benign", "only the note is new")
@@ -138,6 +139,7 @@ def test_train_and_calibrate_accept_the_export(
     data, table = make_images(10, seed=7), tmp_path / "labels.csv"
     run("predict", model_folder, data, "--out", tmp_path / "new.csv")
     cases = read_worklist(tmp_path / "new.csv", model.classes, everything=True)
+    cases.sort(key=lambda case: case.file)  # their own order varies with the temporary folder
     client, given = connect(cases=cases), {}
     notes = itertools.cycle(["=1+1", 'a; b, "c"\nand\rd', "test", "", "größe\tx", "3.png"])
     for number, (case, note) in enumerate(zip(cases[:16], notes, strict=False)):

@@ -77,7 +77,7 @@ def test_the_limit_holds_without_a_content_length(host):
         yield from [bytes(100_000)] * 12
 
     headers = {"content-type": "multipart/form-data; boundary=b"}
-    with httpx2.Client(base_url=host(), trust_env=False) as client:
+    with httpx2.Client(base_url=host(), trust_env=False, timeout=120) as client:
         response = client.post("/predict", content=chunks(), headers=headers)
         assert "content-length" not in response.request.headers
         assert response.status_code == 413

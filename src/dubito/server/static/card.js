@@ -50,7 +50,9 @@ function measures(row) {
   const facts = Object.entries(MEASURES)
     .filter(([column]) => row[column] != null)
     .map(([column, name]) => [name, row[column].toFixed(column.startsWith("tiles") ? 0 : 3)]);
-  if (row.prediction_set) facts.unshift(["Prediction set", row.prediction_set.replaceAll("|", ", ")]);
+  // A set of one only repeats the prediction, yet would seem to rule the other classes out.
+  const set = row.prediction_set?.split("|") ?? [];
+  if (set.length > 1) facts.unshift(["Prediction set", set.join(", ")]);
   const cells = facts.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]);
   return element("dl", "measures", ...cells);
 }
@@ -64,8 +66,10 @@ export function showCard(row, classes) {
   // A few classes keep their places. Among many, the likeliest must not need scrolling to.
   if (scored.length > 4) scored.sort((a, b) => row[`p_${b}`] - row[`p_${a}`]);
   const hasSpread = scored.length > 0 && row.members?.[0].length > 1;
+  const unfamiliar = row.reason?.startsWith("unfamiliar");
   fill(
     decision(row),
+    unfamiliar && element("small", "quiet", "On such an image these probabilities can mislead."),
     ...scored.map((name) => probability(row, name, row.members?.[classes.indexOf(name)])),
     hasSpread && element("small", "quiet", "Each tick is one member of the ensemble."),
     measures(row),
