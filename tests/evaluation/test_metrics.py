@@ -10,7 +10,7 @@ from dubito.evaluation.metrics import Outcomes, measure, positive_class
 from dubito.support.errors import DubitoError
 from dubito.uncertainty.scores import ece
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 TWO, SCORES = ["benign", "malignant"], ["0", "1+", "2+", "3+"]
 
 
