@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import os
-import resource
 import subprocess
 import sys
 
@@ -27,6 +26,15 @@ def fatal(*arguments, **keywords):
     return original(*arguments, **keywords)
 setattr(owner, name, fatal)
 main(sys.argv[5:])
+"""
+# Runs it with no room for a file of over 16 kB. Under that limit Python would cache truncated
+# bytecode, and so break every later import of those modules.
+FULL_DISK = """
+import resource, sys
+sys.dont_write_bytecode = True
+resource.setrlimit(resource.RLIMIT_FSIZE, (16_000, 16_000))
+from dubito.cli.app import main
+main(sys.argv[1:])
 """
 STAGES = {
     "fine-tuning": ("dubito.model.checkpoints", "Checkpoint", "record", "2"),
@@ -58,6 +66,11 @@ def cold_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("DUBITO_CACHE", str(tmp_path / "cache"))
 
 
+def run_script(script, *arguments):
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600)
+
+
 def finish(process):
     out, err = process.communicate(timeout=600)
     assert process.returncode == 0, err
@@ -75,10 +88,7 @@ def test_training_killed_at_every_stage_resumes_to_the_same_model(
 ):
     command = [*train, "--finetune", "3", "--augment", "--out"]
     for stage, place in STAGES.items():
-        arguments = map(str, [*place, *command, tmp_path / "resumed"])
-        killed = subprocess.run(
-            [sys.executable, "-c", KILLER, *arguments], capture_output=True, text=True
-        )
+        killed = run_script(KILLER, *place, *command, tmp_path / "resumed")
         assert killed.returncode == -9 and not (tmp_path / "resumed").exists(), killed.stderr
         assert ("Resuming fine-tuning after epoch 1" in killed.stderr) == (stage == "encoding")
     assert "after epoch 3" in run(*command, tmp_path / "resumed").err
@@ -106,13 +116,10 @@ def test_a_damaged_checkpoint_is_not_resumed_from(few, tiny_vit, tmp_path, caplo
 
 
 def test_a_full_disk_leaves_no_half_written_model_and_no_bad_cache(
-    run, start, train, few, tmp_path, monkeypatch
+    run, train, few, tmp_path, monkeypatch
 ):
-    def fill_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (16_000, 16_000))
-
-    process = start(*train, "--out", tmp_path / "out" / "model", preexec_fn=fill_disk)
-    _, err = process.communicate(timeout=600)
+    process = run_script(FULL_DISK, *train, "--out", tmp_path / "out" / "model")
+    err = process.stderr
     assert process.returncode == 2 and "Cannot save the model" in err and "Traceback" not in err
     assert "features are recomputed" in err and not list((tmp_path / "out").iterdir())
     run(*train, "--out", tmp_path / "after")
@@ -122,31 +129,23 @@ def test_a_full_disk_leaves_no_half_written_model_and_no_bad_cache(
 
 
 def test_two_runs_can_share_a_cache(run, start, train, few, tmp_path, monkeypatch):
-    seeds = {"a": 0, "b": 1}
-    for process in [
-        start(*train, "--seed", n, "--out", tmp_path / name) for name, n in seeds.items()
-    ]:
+    # One seed gives both the same batches, so a feature's last bits do not depend on who is first.
+    commands = {
+        rate: [*train, "--set", f"options.dropout={rate}", "--out"] for rate in ("0.3", "0.5")
+    }
+    for process in [start(*command, tmp_path / name) for name, command in commands.items()]:
         finish(process)
     monkeypatch.setenv("DUBITO_CACHE_GB", "0")
-    for name, seed in seeds.items():
-        run(*train, "--seed", seed, "--out", tmp_path / f"{name} alone")
+    for name, command in commands.items():
+        run(*command, tmp_path / f"{name} alone")
         assert_same_model(tmp_path / name, tmp_path / f"{name} alone", few)
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.json"])
 def test_a_killed_prediction_keeps_its_finished_rows(model_folder, images, tmp_path, name):
     place = ["dubito.model.predictions", "Predictions", "rows", "4"]
-    arguments = [
-        *place,
-        "predict",
-        model_folder,
-        images,
-        "--batch-size",
-        "5",
-        "--out",
-        tmp_path / name,
-    ]
-    assert subprocess.run([sys.executable, "-c", KILLER, *arguments]).returncode == -9
+    command = ["predict", model_folder, images, "--batch-size", 5, "--out", tmp_path / name]
+    assert run_script(KILLER, *place, *command).returncode == -9
     text = (tmp_path / name).read_text()
     rows = json.loads(text) if name.endswith("json") else list(csv.DictReader(io.StringIO(text)))
     assert len(rows) == 15 and all(row["decision"] for row in rows)
