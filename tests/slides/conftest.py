@@ -39,6 +39,21 @@ def draw_scored(draw_slide):
 
 
 @pytest.fixture(scope="session")
+def write_site(draw_scored):
+    """Class folders of slides that `slide_model` has not seen."""
+
+    def write(folder, count, dpi):
+        for number in range(count):
+            score = ("0", "1+", "2+")[number % 3]
+            (folder / score).mkdir(parents=True, exist_ok=True)
+            image = Image.fromarray(draw_scored(score, 500 + number))
+            image.save(folder / score / f"{number}.png", dpi=dpi)
+        return folder
+
+    return write
+
+
+@pytest.fixture(scope="session")
 def write_pyramid():
     def write(path, pixels, mpp=None, levels=(1, 4)):
         with tifffile.TiffWriter(path) as tiff:

@@ -65,8 +65,15 @@ def test_prediction_groups_by_folder_by_table_or_by_mapping(run, patch_model, pa
     (row,) = patch_model.predict({"first": patches / "p0A"}).rows()
     assert (row["path"], row["p_0"]) == ("first", pytest.approx(by_folder.p_0[0]))
     assert pd.read_csv(tmp_path / "p0A.tiles.csv").path[5] == str(patches / "p0A" / "5.png")
-    assert "not cut again" in run("predict", model, patches, "--patches", "--mpp", 0.5).err
+    assert "change nothing" in run("predict", model, patches, "--patches", "--mpp", 0.5).err
     assert "--patches" in patch_model.predict(patches / "p0A" / "0.png").reasons[0]
+
+
+def test_patches_take_no_resolution(slide_model, patches):
+    with pytest.raises(dubito.DubitoError, match="not cut again"):
+        slide_model.predict({"first": patches / "p0A"}, mpp=0.5)
+    with pytest.raises(dubito.DubitoError, match="not cut again"):
+        dubito.evaluate(slide_model, patches, labels=patches / "labels.csv", mpp=0.5)
 
 
 def test_a_damaged_patch_is_named_and_its_slide_is_not_scored(patch_model, patches, tmp_path):

@@ -73,7 +73,7 @@ def test_tiles_are_cut_at_the_wanted_resolution(tmp_path, draw_slide, write_pyra
 )
 def test_a_doubtful_resolution_names_the_override(tmp_path, draw_slide, dpi, fault):
     Image.fromarray(draw_slide(LAYOUT)).save(tmp_path / "a.png", dpi=dpi)
-    with pytest.raises(ResolutionError, match=f"{fault}.*--mpp.*assumed_mpp"):
+    with pytest.raises(ResolutionError, match=f"{fault}.*predict --mpp"):
         cut(tmp_path / "a.png", mpp=0.5)
 
 

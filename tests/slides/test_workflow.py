@@ -9,6 +9,7 @@ from PIL import Image
 
 import dubito
 from dubito.data.cases import Case
+from dubito.data.slides.tiles import GridTiles
 from dubito.model import encoding
 from dubito.model.slides import relabelling
 from dubito.report import slide_maps
@@ -22,7 +23,7 @@ def rows_of(text):
 def test_a_slide_is_scored_by_the_minority_that_shows_its_score(slide_model, draw_scored):
     scores, shown = ["0", "1+", "2+"], []
     slides = [draw_scored(score, seed=999) for score in scores]
-    parts = slide_model.stream(slides, mpp=0.5, on_slide=lambda _, found: shown.append(found))
+    parts = slide_model.at_resolution(0.5).stream_showing(slides, lambda _, x: shown.append(x))
     rows = [part.rows()[0] for part in parts]
     assert [(row["prediction"], row["tiles"]) for row in rows] == [(s, 12) for s in scores]
     for index, found in enumerate(shown):  # though two thirds of the inherited labels were wrong
@@ -84,12 +85,8 @@ def test_slides_with_no_score_make_a_report(slide_model, draw_slide, tmp_path):
     assert not slide_model.calibrate(tmp_path / "data").record.policy.certified
 
 
-def test_a_new_site_is_calibrated_on_its_slides(run, slide_model_folder, draw_scored, tmp_path):
-    for number in range(21):
-        score = ("0", "1+", "2+")[number % 3]
-        (tmp_path / "site" / score).mkdir(parents=True, exist_ok=True)
-        image = Image.fromarray(draw_scored(score, 500 + number))
-        image.save(tmp_path / "site" / score / f"{number}.png", dpi=(50_800, 50_800))
+def test_a_new_site_is_calibrated_on_its_slides(run, slide_model_folder, write_site, tmp_path):
+    write_site(tmp_path / "site", 21, dpi=(50_800, 50_800))
     done = run("calibrate", slide_model_folder, tmp_path / "site", "--out", tmp_path / "model")
     model = dubito.load(tmp_path / "model")
     assert (done.code, model.record.policy.certificate.units) == (0, 17)  # a fifth tune
@@ -100,6 +97,26 @@ def test_a_new_site_is_calibrated_on_its_slides(run, slide_model_folder, draw_sc
     page = (tmp_path / "report" / "report.html").read_text(encoding="utf-8")
     assert "calibrated on 3 of these 3" in page
     assert "data:image/jpeg" in page
+
+
+@pytest.mark.parametrize("command", ["train", "calibrate"])
+def test_damage_that_only_full_resolution_shows_is_named_and_exits_1(
+    run, command, slide_model_folder, write_site, tiny_vit, tmp_path, monkeypatch
+):
+    def image(tiles, index, sound=GridTiles.image):
+        if tiles.slide.name.endswith("5.png"):
+            raise UnreadableImageError(tiles.slide.name, "a damaged region")
+        return sound(tiles, index)
+
+    monkeypatch.setattr(GridTiles, "image", image)
+    data = write_site(tmp_path / "site", 9, dpi=(50_800, 50_800))
+    arguments = {
+        "train": [data, "--tile", 32, "--encoder", tiny_vit, "--method", "softmax"],
+        "calibrate": [slide_model_folder, data],
+    }
+    done = run(command, *arguments[command], "--out", tmp_path / "model")
+    assert done.code == 1
+    assert any("2+/5.png" in line and "damaged region" in line for line in done.err.splitlines())
 
 
 def test_a_process_without_the_features_takes_the_shared_labels(slide_model, slides, monkeypatch):
@@ -123,11 +140,6 @@ def test_a_slide_whose_picture_is_damaged_keeps_its_row(
     done = run("predict", slide_model_folder, slides / "2+" / "0.png", "--maps", tmp_path)
     assert rows_of(done.out)[0]["prediction"] == "2+"
     assert "no heat maps" in done.err
-
-
-def test_an_assumed_resolution_needs_a_wanted_one(slides):
-    with pytest.raises(dubito.DubitoError, match="without --mpp"):
-        dubito.train(slides, tile=32, config={"tiling": {"assumed_mpp": 0.5}})
 
 
 def test_maps_agree_with_the_row_and_with_each_other(
@@ -155,22 +167,6 @@ def test_maps_agree_with_the_row_and_with_each_other(
     measured = first["properties"]["measurements"]["entropy"]
     assert measured == pytest.approx(float(tiles[0]["entropy"]), abs=1e-6)
     assert np.asarray(Image.open(tmp_path / "maps" / "_0__.maps.png")).std() > 10
-
-
-def test_a_missing_resolution_stops_training_and_is_mended_in_prediction(
-    run, slide_model_folder, slides, tiny_vit, tmp_path, draw_scored
-):
-    data = shutil.copytree(slides, tmp_path / "data")
-    Image.fromarray(draw_scored("2+", 7)).save(bare := data / "0" / "00.png")
-    options = ["--tile", 32, "--mpp", 0.5, "--encoder", tiny_vit, "--out", tmp_path / "model"]
-    done = run("train", data, *options)
-    assert done.code == 2
-    assert "00.png" in done.err
-    assert "tiling.assumed_mpp" in done.err
-    assert "--mpp" in rows_of(run("predict", slide_model_folder, bare).out)[0]["reason"]
-    mended = run("predict", slide_model_folder, bare, "--mpp", 0.5)
-    assert rows_of(mended.out)[0]["prediction"] == "2+"
-    assert run("predict", slide_model_folder, bare, "--mpp", 0).code == 2
 
 
 @pytest.mark.parametrize(("method", "epochs"), [("aleatoric", 1), ("card", 0)])

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dubito.cli import data_options as data_option
-from dubito.cli import options
+from dubito.cli import data_options, options
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
 from dubito.support.launch import process_count
@@ -28,15 +27,15 @@ def bench(
     data: Annotated[
         str | None, typer.Option("--data", metavar="DATA", help=_DATA, rich_help_panel="Data")
     ] = None,
-    labels: data_option.Labels = None,
-    image_column: data_option.ImageColumn = None,
-    label_column: data_option.LabelColumn = None,
-    group_column: data_option.GroupColumn = None,
-    split_column: data_option.SplitColumn = None,
-    holdout: data_option.Holdout = None,
+    labels: data_options.Labels = None,
+    image_column: data_options.ImageColumn = None,
+    label_column: data_options.LabelColumn = None,
+    group_column: data_options.GroupColumn = None,
+    split_column: data_options.SplitColumn = None,
+    holdout: data_options.Holdout = None,
 ) -> None:
     """Compare methods, encoders, conditions and seeds, as a plan lays them out."""
-    table = options.table_columns(image_column, label_column, group_column, split_column)
+    table = data_options.table_columns(image_column, label_column, group_column, split_column)
     if data is None and any([labels, holdout, *table.values()]):
         raise DubitoError("Labels, columns and --holdout describe your own images. Add --data.")
     if process_count() > 1:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dubito.cli import data_options as data_option
-from dubito.cli import options
+from dubito.cli import data_options, options
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
 
@@ -27,10 +26,10 @@ def calibrate(
     ] = None,
     force: options.Force = False,
     device: options.Device = None,
-    labels: data_option.Labels = None,
-    image_column: data_option.ImageColumn = None,
-    label_column: data_option.LabelColumn = None,
-    group_column: data_option.GroupColumn = None,
+    labels: data_options.Labels = None,
+    image_column: data_options.ImageColumn = None,
+    label_column: data_options.LabelColumn = None,
+    group_column: data_options.GroupColumn = None,
     max_error: options.MaxError = None,
     sensitivity: options.Sensitivity = None,
     set_coverage: Annotated[
@@ -49,6 +48,7 @@ def calibrate(
             rich_help_panel="Referral",
         ),
     ] = None,
+    mpp: options.TrueMpp = None,
 ) -> None:
     """Certify a model for new targets or a new site, without retraining."""
     if out is None and not force:
@@ -61,13 +61,14 @@ def calibrate(
     calibrated = dubito.load(model, device=device).calibrate(
         data,
         labels=labels,
-        table=options.table_columns(image_column, label_column, group_column, None),
+        table=data_options.table_columns(image_column, label_column, group_column, None),
+        mpp=mpp,
         max_error=max_error,
         sensitivity=options.parse_sensitivity(sensitivity),
         set_coverage=set_coverage,
         sets_by_class=sets_by_class,
     )
-    calibrated.save(out, force)
+    calibrated.save(out, force=force)
     say(f"Saved the calibrated model to {out}.")
     say(calibrated.guarantee)
     if calibrated.skipped_unreadable:

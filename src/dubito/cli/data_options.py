@@ -22,3 +22,14 @@ Holdout = Annotated[
     str | None,
     in_panel("Data", "COLUMN=VALUE", "Make these cases the test split, such as site=B."),
 ]
+
+
+def table_columns(
+    image: str | None, label: str | None, group: str | None, split: str | None
+) -> dict[str, str | None]:
+    return {
+        "image_column": image,
+        "label_column": label,
+        "group_column": group,
+        "split_column": split,
+    }

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dubito.cli import data_options as data_option
-from dubito.cli import options
+from dubito.cli import data_options, options
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
@@ -42,11 +41,11 @@ def evaluate(
     seed: Annotated[
         int, typer.Option(metavar="N", help="Seeds the sample, the conditions and the intervals.")
     ] = 0,
-    labels: data_option.Labels = None,
-    image_column: data_option.ImageColumn = None,
-    label_column: data_option.LabelColumn = None,
-    group_column: data_option.GroupColumn = None,
-    split_column: data_option.SplitColumn = None,
+    labels: data_options.Labels = None,
+    image_column: data_options.ImageColumn = None,
+    label_column: data_options.LabelColumn = None,
+    group_column: data_options.GroupColumn = None,
+    split_column: data_options.SplitColumn = None,
     limit: Annotated[
         int | None, in_panel("Data", "N", "Use a stratified sample of this many cases.")
     ] = None,
@@ -60,6 +59,7 @@ def evaluate(
     anonymous: Annotated[
         bool, in_panel("Report", "", "Leave out every image and identifier.", "--anonymous")
     ] = False,
+    mpp: options.TrueMpp = None,
 ) -> None:
     """Judge a model on labelled images, and write a report."""
     if threat and not attack:
@@ -72,7 +72,8 @@ def evaluate(
         dubito.load(model, device=device),
         data,
         labels=labels,
-        table=options.table_columns(image_column, label_column, group_column, split_column),
+        table=data_options.table_columns(image_column, label_column, group_column, split_column),
+        mpp=mpp,
         shifts=shift or (),
         attacks=attack or (),
         threat=threat or "adaptive",
@@ -82,7 +83,7 @@ def evaluate(
         positive=positive,
     )
     say(conditions_table(evaluation.metrics))
-    evaluation.save(out, anonymous)
+    evaluation.save(out, anonymous=anonymous)
     logger.info("Wrote %s, with predictions.csv and metrics.json beside it.", out / "report.html")
     unreadable = (each.unreadable.any() for each in evaluation.predictions.values())
     if evaluation.selection.unplaced or any(unreadable):

@@ -7,14 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dubito.cli.data_options import (
-    GroupColumn,
-    Holdout,
-    ImageColumn,
-    LabelColumn,
-    Labels,
-    SplitColumn,
-)
+from dubito.cli import data_options, options
 from dubito.support.text import printable
 
 if TYPE_CHECKING:
@@ -26,14 +19,8 @@ _SHOWN_OF_A_KIND = 20
 
 
 def inspect(
-    data: Annotated[
-        str,
-        typer.Argument(
-            metavar="DATA",
-            help="A folder of images, a MedMNIST .npz file, or a name such as breastmnist.",
-        ),
-    ],
-    labels: Labels = None,
+    data: options.Data,
+    labels: data_options.Labels = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print every case and problem as JSON.")
     ] = False,
@@ -44,11 +31,11 @@ def inspect(
     seed: Annotated[
         int, typer.Option(min=0, metavar="N", help="Split as `train` does with this seed.")
     ] = 0,
-    holdout: Holdout = None,
-    image_column: ImageColumn = None,
-    label_column: LabelColumn = None,
-    group_column: GroupColumn = None,
-    split_column: SplitColumn = None,
+    holdout: data_options.Holdout = None,
+    image_column: data_options.ImageColumn = None,
+    label_column: data_options.LabelColumn = None,
+    group_column: data_options.GroupColumn = None,
+    split_column: data_options.SplitColumn = None,
 ) -> None:
     """Count a data set's classes, splits and groups, and list its problems."""
     from dubito.data.columns import TableOptions
@@ -56,13 +43,8 @@ def inspect(
 
     if out is not None:
         check_output_folder(out, data, labels)
-    table = TableOptions(
-        image_column=image_column,
-        label_column=label_column,
-        group_column=group_column,
-        split_column=split_column,
-    )
-    inspection = inspect_data(data, labels, table, holdout, seed)
+    columns = data_options.table_columns(image_column, label_column, group_column, split_column)
+    inspection = inspect_data(data, labels, TableOptions.parse(columns), holdout, seed)
     if as_json:
         inspection.write_json(sys.stdout)
     else:

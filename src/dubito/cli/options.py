@@ -18,7 +18,7 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="Class folders, split folders, a folder with --labels, or a MedMNIST set.",
+        help="Class folders, split folders, a folder with --labels, or MedMNIST (a name or .npz).",
     ),
 ]
 Device = Annotated[
@@ -42,6 +42,12 @@ Sensitivity = Annotated[
         rich_help_panel="Referral",
     ),
 ]
+TrueMpp = Annotated[
+    float | None,
+    in_panel(
+        "Slides", "MICRONS", "The slides' true microns per pixel, whatever they state.", "--mpp"
+    ),
+]
 
 
 def parse_sensitivity(targets: Sequence[str] | None) -> dict[str, float] | None:
@@ -57,14 +63,3 @@ def parse_sensitivity(targets: Sequence[str] | None) -> dict[str, float] | None:
                 f"--sensitivity takes CLASS=RATE, such as malignant=0.98, not {target!r}."
             )
     return rates or None
-
-
-def table_columns(
-    image: str | None, label: str | None, group: str | None, split: str | None
-) -> dict[str, str | None]:
-    return {
-        "image_column": image,
-        "label_column": label,
-        "group_column": group,
-        "split_column": split,
-    }

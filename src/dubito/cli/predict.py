@@ -38,12 +38,7 @@ def predict(
             "Slides", "DIR", "Write each slide's heat maps, tile table and GeoJSON here.", "--maps"
         ),
     ] = None,
-    mpp: Annotated[
-        float | None,
-        in_panel(
-            "Slides", "MICRONS", "The slides' true microns per pixel, whatever they state.", "--mpp"
-        ),
-    ] = None,
+    mpp: options.TrueMpp = None,
     patches: Annotated[
         bool,
         in_panel("Slides", "", "The inputs are patches, and each folder is a slide.", "--patches"),
@@ -62,14 +57,16 @@ def predict(
     check_table_name(out)
     loaded = dubito.load(model, device=device)
     if loaded.settings.tiling is not None:
-        batches = _score_slides(loaded, inputs, batch_size, maps, mpp, patches, slides)
+        batches = _score_slides(
+            loaded.at_resolution(mpp), inputs, batch_size, maps, patches, slides
+        )
     elif maps or mpp is not None or patches or slides:
         raise DubitoError(
             f"--maps, --mpp, --patches and --slides are for slides, and {model} scores single "
             "images. Leave them out, or train with --tile PIXELS."
         )
     else:
-        batches = loaded.stream(inputs, batch_size)
+        batches = loaded.stream(inputs, batch_size=batch_size)
     total = accepted = unreadable = 0
     with row_writer(out) as write:
         for batch in batches:
@@ -90,7 +87,6 @@ def _score_slides(
     inputs: list[Path],
     batch_size: int | None,
     maps: Path | None,
-    mpp: float | None,
     patches: bool,
     table: Path | None,
 ) -> Iterator["Predictions"]:
@@ -104,8 +100,8 @@ def _score_slides(
     elif patches:
         slides = patches_by_folder(inputs)
     if maps is None:
-        return model.stream(slides, batch_size, mpp=mpp)
+        return model.stream(slides, batch_size=batch_size)
 
     from dubito.report.slide_maps import MapFolder
 
-    return model.stream(slides, batch_size, mpp=mpp, on_slide=MapFolder(maps, model).add)
+    return model.stream_showing(slides, MapFolder(maps, model).add, batch_size)

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from dubito.cli import data_options as data_option
-from dubito.cli import options
+from dubito.cli import data_options, options
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 
@@ -24,12 +23,12 @@ def train(
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
     force: options.Force = False,
     device: options.Device = None,
-    labels: data_option.Labels = None,
-    image_column: data_option.ImageColumn = None,
-    label_column: data_option.LabelColumn = None,
-    group_column: data_option.GroupColumn = None,
-    split_column: data_option.SplitColumn = None,
-    holdout: data_option.Holdout = None,
+    labels: data_options.Labels = None,
+    image_column: data_options.ImageColumn = None,
+    label_column: data_options.LabelColumn = None,
+    group_column: data_options.GroupColumn = None,
+    split_column: data_options.SplitColumn = None,
+    holdout: data_options.Holdout = None,
     method: Annotated[str | None, in_panel("Model", "NAME", _METHODS)] = None,
     encoder: Annotated[str | None, in_panel("Model", "NAME|DIR", _ENCODERS)] = None,
     finetune: Annotated[
@@ -65,7 +64,7 @@ def train(
 
     check_destination(out, force)
     flags = {
-        "table": options.table_columns(image_column, label_column, group_column, split_column),
+        "table": data_options.table_columns(image_column, label_column, group_column, split_column),
         "splits": {"holdout": holdout},
         "finetuning": {"augment": augment or None},
     }
@@ -86,7 +85,7 @@ def train(
         mpp=mpp,
         device=device,
     )
-    model.save(out, force)
+    model.save(out, force=force)
     splits = out.resolve().with_name(f"{out.resolve().name}.splits.csv")
     model.save_splits(splits)
     say(f"Saved the model to {out}, and its splits beside it as {splits.name}.")

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.data.cases import Dataset
+from dubito.data.cases import Case, Dataset
 from dubito.data.columns import TableOptions
 from dubito.data.dataset import open_dataset
 from dubito.data.splits import write_splits
@@ -31,8 +31,11 @@ from dubito.model.settings import Settings
 from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
 from dubito.support.parallel import gather, require_agreement
+from dubito.support.text import printable
 
 logger = logging.getLogger(__name__)
+
+Cases = Inputs | Mapping[str, Inputs]  # a mapping gives each named slide's patches
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -44,7 +47,7 @@ class Model:
     memory: Memory
     _dataset: Dataset | None = None  # these are known only to the process that made it
     _workspace: Path | None = None
-    _skipped_in_calibration: bool = False
+    _skipped: bool = False  # whether it met unreadable cases that `_dataset` does not list
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -62,13 +65,23 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model: {self.settings.method} on {self.settings.encoder}, {list(self.classes)}>"
 
-    def predict(self, inputs: Inputs, batch_size: int | None = None) -> Predictions:
-        """Predict files, folders, arrays or Pillow images. An unreadable one keeps its row."""
-        return Predictions.concatenate(list(self.stream(inputs, batch_size)))
+    def predict(
+        self, inputs: Cases, *, batch_size: int | None = None, mpp: float | None = None
+    ) -> Predictions:
+        """Predict files, folders, arrays or Pillow images. An unreadable one keeps its row.
 
-    def stream(self, inputs: Inputs, batch_size: int | None = None) -> Iterator[Predictions]:
-        """Like `predict`, a batch at a time, so that memory stays flat."""
-        return self._watching_for_drift(self.score(*list_inputs(inputs), batch_size=batch_size))
+        A model of slides also takes a mapping from each slide's name to its patches, or `mpp`: the
+        slides' true microns per pixel, whatever their files state.
+        """
+        return Predictions.concatenate(list(self.stream(inputs, batch_size=batch_size, mpp=mpp)))
+
+    def stream(
+        self, inputs: Cases, *, batch_size: int | None = None, mpp: float | None = None
+    ) -> Iterator[Predictions]:
+        """Like `predict`, a batch or a slide at a time, so that memory stays flat."""
+        model = self.at_resolution(mpp)
+        parts = model.score(*model.list_cases(inputs), batch_size=batch_size)
+        return self._watching_for_drift(parts)
 
     def calibrate(
         self,
@@ -76,34 +89,37 @@ class Model:
         *,
         labels: str | os.PathLike | None = None,
         table: Mapping[str, str | None] | None = None,
+        mpp: float | None = None,
         max_error: float | None = None,
         sensitivity: Mapping[str, float] | None = None,
         set_coverage: float | None = None,
         sets_by_class: bool | None = None,
     ) -> Self:
-        """A copy that is certified for new targets, on a new site's labelled `data`, or both."""
+        """A copy that is certified for new targets, on a new site's labelled `data`, or both.
+
+        `mpp` is as in `predict`. The copy does not keep it.
+        """
         changes = {
             "max_error": max_error,
             "sensitivity": sensitivity,
             "set_coverage": set_coverage,
             "sets_by_class": sets_by_class,
         }
-        if data is None and labels is not None:
-            raise DubitoError(f"The table {labels} needs its images. Give their folder too.")
-        record = with_targets(self.record, changes)
+        record, columns = with_targets(self.record, changes), TableOptions.parse(table or {})
         if data is None:
+            if labels is not None or columns != TableOptions() or mpp is not None:
+                raise DubitoError("Labels, columns and --mpp describe images. Give their folder.")
             return replace(self, record=recertify(record, self.memory))
-        dataset = self.open(data, labels, TableOptions.parse(table or {}))
+        model = self.at_resolution(mpp)
+        dataset = model.open(data, labels, columns)
         cases = unseen_cases(dataset, self.memory)
         label_indices(cases, self.classes)  # refuse unknown classes before the long part
-        names, sources = [case.path for case in cases], [case.source for case in cases]
-        parts = self.score(names, sources, cache=FeatureCache(), description="Calibrating")
-        evidence = Predictions.concatenate(list(parts)).evidence
-        record, memory = certify_on_site(record, self.memory, cases, evidence)
-        skipped = bool(dataset.unreadable)
-        return replace(self, record=record, memory=memory, _skipped_in_calibration=skipped)
+        scored = model.score_for_calibration(cases)
+        record, memory = certify_on_site(record, self.memory, cases, scored.evidence)
+        skipped = bool(dataset.unreadable or scored.unreadable.any())
+        return replace(self, record=record, memory=memory, _skipped=skipped)
 
-    def save(self, path: str | os.PathLike, force: bool = False) -> None:
+    def save(self, path: str | os.PathLike, *, force: bool = False) -> None:
         """Write the model's folder, whole or not at all. `force` replaces a model that is there."""
         if is_main_process():
             folder = Path(path).expanduser()
@@ -126,13 +142,24 @@ class Model:
                 "A saved model holds no file names. Save splits right after training."
             )
         if is_main_process():
-            write_splits(self._dataset, Path(path))
+            write_splits(self._dataset, Path(path).expanduser())
 
     # What follows is not public. It serves the other layers, and a model of slides overrides it.
 
     @property
     def skipped_unreadable(self) -> bool:
-        return self._skipped_in_calibration or bool(self._dataset and self._dataset.unreadable)
+        return self._skipped or bool(self._dataset and self._dataset.unreadable)
+
+    def at_resolution(self, mpp: float | None) -> Self:
+        """This model, taking every slide to have `mpp` microns per pixel."""
+        if mpp is not None:
+            raise DubitoError("--mpp is for slides, and this model scores single images. Drop it.")
+        return self
+
+    def list_cases(self, inputs: Cases) -> tuple[list[str], list[Any]]:
+        if isinstance(inputs, Mapping):
+            raise DubitoError("A mapping is for slides' patches. Give this model a list of images.")
+        return list_inputs(inputs)
 
     def open(
         self, data: str | os.PathLike, labels: str | os.PathLike | None, table: TableOptions
@@ -166,6 +193,14 @@ class Model:
         )
         for rows, assessment, failures in parts:
             yield self.decide(names[rows.start : rows.stop], assessment, failures)
+
+    def score_for_calibration(self, cases: Sequence[Case]) -> Predictions:
+        names, sources = [case.path for case in cases], [case.source for case in cases]
+        parts = self.score(names, sources, cache=FeatureCache(), description="Calibrating")
+        scored = Predictions.concatenate(list(parts))
+        for row in np.flatnonzero(scored.evidence.predicted < 0):
+            logger.warning(printable(f"Calibrating without {names[row]}: {scored.reasons[row]}."))
+        return scored
 
     def decide(
         self, names: Sequence[str], assessment: Assessment, failures: Sequence[str | None]

@@ -1,6 +1,6 @@
 """How slides are cut into tiles, and how tiles make a slide's score."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -27,6 +27,13 @@ class Tiling(Frozen):
 
     training_tiles: PositiveInt = 200  # the most that one slide gives
     correct_labels: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _need_a_tile(cls, values: Any) -> Any:
+        if isinstance(values, dict) and "tile" not in values:
+            raise ValueError("--mpp and the other settings of slides need --tile PIXELS")
+        return values
 
     @model_validator(mode="after")
     def _assume_only_what_is_used(self) -> Self:

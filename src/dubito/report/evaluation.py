@@ -42,7 +42,7 @@ class Evaluation(Results):
         ]
         return pd.concat(frames, ignore_index=True)
 
-    def save(self, folder: str | os.PathLike, anonymous: bool = False) -> None:
+    def save(self, folder: str | os.PathLike, *, anonymous: bool = False) -> None:
         """Write report.html, predictions.csv and metrics.json, each whole or not at all.
 
         `anonymous` leaves out every image and identifier, for sharing.
@@ -65,6 +65,7 @@ def evaluate(
     *,
     labels: str | os.PathLike | None = None,
     table: Mapping[str, str | None] | None = None,
+    mpp: float | None = None,
     shifts: str | Sequence[str] = (),
     attacks: str | Sequence[str] = (),
     threat: str | Sequence[str] = "adaptive",
@@ -77,10 +78,11 @@ def evaluate(
 
     The cases are the data's test split, else those that training set aside, else all. `limit`
     draws a stratified sample of them. Sensitivity and its kin are those of the `positive` class,
-    and predictive values assume `prevalence`, if it is given.
+    and predictive values assume `prevalence`, if it is given. `mpp` is as in `Model.predict`.
     """
+    loaded = model if isinstance(model, Model) else load(model)
     results = run_evaluation(
-        model if isinstance(model, Model) else load(model),
+        loaded.at_resolution(mpp),
         data,
         labels=labels,
         table=table,

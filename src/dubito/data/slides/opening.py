@@ -33,8 +33,11 @@ def open_slide(source: ImageSource) -> Iterator[Slide]:
         yield slide
 
 
-def resolution_of(slide: Slide, assumed: float | None) -> float:
-    """The microns per pixel that the file states, if they can be believed, or else `assumed`."""
+def resolution_of(slide: Slide, assumed: float | None, override: str) -> float:
+    """The microns per pixel that the file states, if they can be believed, or else `assumed`.
+
+    With neither, the error points to `override`: the option that the command in hand offers.
+    """
     low, high = PLAUSIBLE_MPP
     if slide.mpp is None:
         fault = "it does not state its resolution"
@@ -45,11 +48,7 @@ def resolution_of(slide: Slide, assumed: float | None) -> float:
     else:
         return slide.mpp[0]
     if assumed is None:
-        raise ResolutionError(
-            slide.name,
-            f"{fault}; give its microns per pixel with `predict --mpp MICRONS`, or with "
-            "`train --set tiling.assumed_mpp=MICRONS`",
-        )
+        raise ResolutionError(slide.name, f"{fault}; give its microns per pixel with {override}")
     _warn_of_assuming(assumed)
     return assumed
 

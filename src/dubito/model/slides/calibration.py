@@ -10,7 +10,6 @@ from dubito.data.cases import Case
 from dubito.decision.aggregation_gate import USED
 from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.encoders.cache import FeatureCache
-from dubito.model.predictions import Predictions
 from dubito.model.scoring import label_indices, unit_indices
 from dubito.model.slides.model import SlideModel
 from dubito.uncertainty.calibration import fit_temperature
@@ -32,15 +31,17 @@ def with_temperature(model: SlideModel, tune: Sequence[Case]) -> SlideModel:
     return replace(model, record=model.record.model_copy(update={"slides": slides}))
 
 
-def slide_evidence(model: SlideModel, slides: Sequence[Case]) -> LabelledEvidence:
-    """Of the slides that get a score. The others are referred whatever the rule."""
+def slide_evidence(model: SlideModel, slides: Sequence[Case]) -> tuple[LabelledEvidence, bool]:
+    """Of the slides that get a score, and whether any was unreadable.
+
+    The others are referred whatever the rule.
+    """
     if not slides:
-        return no_evidence(len(model.classes))
-    names, sources = [case.path for case in slides], [case.source for case in slides]
-    rows = model.score(names, sources, cache=FeatureCache(), description="Calibrating")
-    evidence = Predictions.concatenate(list(rows)).evidence
+        return no_evidence(len(model.classes)), False
+    scored = model.score_for_calibration(slides)
     labels, units = label_indices(slides, model.classes), unit_indices(slides)
-    return LabelledEvidence(evidence, labels, units).take(evidence.predicted >= 0)
+    evidence = LabelledEvidence(scored.evidence, labels, units)
+    return evidence.take(scored.evidence.predicted >= 0), bool(scored.unreadable.any())
 
 
 def no_evidence(classes: int) -> LabelledEvidence:

@@ -1,7 +1,6 @@
 """Slides as a model's settings see them: a data set of slides, and each one's tiles."""
 
 import logging
-import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from dubito.support.errors import DubitoError
 logger = logging.getLogger(__name__)
 
 _SURVEYED_SIDE = 512
+_IN_PREDICTION = "`dubito predict --mpp MICRONS`"  # other commands stop sooner, in the survey
 
 
 @contextmanager
@@ -33,32 +33,34 @@ def open_tiles(source: SlideSource, tiling: Tiling, mpp: float | None = None) ->
     with open_slide(source) as slide:
         side = tiling.tile
         if tiling.mpp is not None:
-            actual = mpp or resolution_of(slide, tiling.assumed_mpp)
+            actual = mpp or resolution_of(slide, tiling.assumed_mpp, _IN_PREDICTION)
             side = tile_side(slide, tiling.tile, tiling.mpp, actual)
         yield GridTiles(slide, side, tiling.tile, tiling.min_tissue)
 
 
-def check_mpp(mpp: float, tiling: Tiling, of_patches: bool) -> None:
-    """Refuse a resolution that is none, or that `open_tiles` would ignore."""
-    if of_patches:
+def refuse_mpp_for_patches(mpp: float | None) -> None:
+    if mpp is not None:
         raise DubitoError(
             "Patches are not cut again, so --mpp would change nothing. Leave it out, and give "
             "patches of the size and resolution that the model was trained on."
         )
-    if tiling.mpp is None:
-        raise DubitoError(
-            "This model cuts tiles at each slide's own resolution, so --mpp would change "
-            "nothing. Leave it out, or train with --mpp."
-        )
-    if not (math.isfinite(mpp) and mpp > 0):
-        raise DubitoError(f"--mpp takes microns per pixel, such as 0.25, not {mpp:g}.")
 
 
 def survey_slides(
-    dataset: Dataset, tiling: Tiling, classes: Sequence[str], aggregation: Aggregation
+    dataset: Dataset,
+    tiling: Tiling,
+    classes: Sequence[str],
+    aggregation: Aggregation,
+    *,
+    override: str,
+    mpp: float | None = None,
 ) -> Dataset:
-    """A surveyed data set with one case for each slide, from slides or from their patches."""
+    """A surveyed data set with one case for each slide, from slides or from their patches.
+
+    Unless `mpp` is given, a slide of unknown resolution is an error that names the `override`.
+    """
     if holds_patches(dataset, tiling.tile):
+        refuse_mpp_for_patches(mpp)
         dataset = _grouped(dataset, tiling, classes, aggregation)
     one_at_a_time = threading.Lock()  # a large flat image takes gigabytes
 
@@ -67,8 +69,8 @@ def survey_slides(
             return np.asarray(picture_of(source, _SURVEYED_SIDE))
         with one_at_a_time, open_slide(source) as slide:
             try:
-                if tiling.mpp is not None:
-                    resolution_of(slide, tiling.assumed_mpp)
+                if tiling.mpp is not None and mpp is None:
+                    resolution_of(slide, tiling.assumed_mpp, override)
             except ResolutionError as error:  # not a damaged file, to pass over with a warning
                 raise DubitoError(f"{error}.") from None
             return np.asarray(slide.thumbnail(_SURVEYED_SIDE))

@@ -1,10 +1,11 @@
 """A trained model whose cases are slides."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -16,20 +17,18 @@ from dubito.data.slides.pictures import picture_of
 from dubito.data.slides.tiles import GridTiles, Patches, SlideSource
 from dubito.decision.aggregation_gate import USED
 from dubito.encoders.cache import FeatureCache
-from dubito.model.inputs import Inputs, list_inputs, load_batch
-from dubito.model.model import Model
+from dubito.model.inputs import list_inputs, load_batch
+from dubito.model.model import Cases, Model
 from dubito.model.predictions import UNREADABLE, Predictions
 from dubito.model.predictor import Assessment
 from dubito.model.scoring import Transform, choose_batch_size
-from dubito.model.slides.cutting import check_mpp, open_tiles, survey_slides
+from dubito.model.slides.cutting import open_tiles, refuse_mpp_for_patches, survey_slides
 from dubito.model.slides.judging import assess_slide, why_no_score
 from dubito.model.slides.tile_scores import TileScores, no_score, score_tiles
 from dubito.model.tiling import SlideCalibration, Tiling
 from dubito.support.errors import DubitoError, UnreadableImageError
 from dubito.support.parallel import require_agreement
 from dubito.support.progress import progress
-
-SlideInputs = Inputs | Mapping[str, Inputs]  # a mapping gives each named slide's patches
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,12 @@ class Examination:
     failure: str | None = None  # why the slide has no score
 
 
+@dataclass(frozen=True, repr=False, eq=False)
 class SlideModel(Model):
+    """Its public methods are those of `Model`."""
+
+    _mpp: float | None = None  # see `at_resolution`
+
     @property
     def tiling(self) -> Tiling:
         assert self.settings.tiling is not None
@@ -54,46 +58,57 @@ class SlideModel(Model):
         assert self.record.slides is not None
         return self.record.slides
 
-    def predict(
-        self, inputs: SlideInputs, batch_size: int | None = None, *, mpp: float | None = None
-    ) -> Predictions:
-        """Score slides, or a mapping from each slide's name to its patches.
+    def at_resolution(self, mpp: float | None) -> Self:
+        if mpp is None:
+            return self
+        if self.tiling.mpp is None:
+            raise DubitoError(
+                "This model cuts tiles at each slide's own resolution, so --mpp would change "
+                "nothing. Leave it out, or train with --mpp."
+            )
+        if not (math.isfinite(mpp) and mpp > 0):
+            raise DubitoError(f"--mpp takes microns per pixel, such as 0.25, not {mpp:g}.")
+        return replace(self, _mpp=mpp)
 
-        `mpp` is the slides' true microns per pixel, whatever their files say.
-        """
-        return Predictions.concatenate(list(self.stream(inputs, batch_size, mpp=mpp)))
+    def list_cases(self, inputs: Cases) -> tuple[list[str], list[Any]]:
+        if not isinstance(inputs, Mapping):
+            return list_inputs(inputs)
+        refuse_mpp_for_patches(self._mpp)
+        if not inputs:
+            raise DubitoError("There are no patches among the inputs. Give their files or folders.")
+        listed = map(list_inputs, inputs.values())
+        return list(map(str, inputs)), [Patches(tuple(n), tuple(found)) for n, found in listed]
 
-    def stream(
+    def stream_showing(
         self,
-        inputs: SlideInputs,
+        inputs: Cases,
+        show: Callable[[Predictions, Examination], None],
         batch_size: int | None = None,
-        *,
-        mpp: float | None = None,
-        on_slide: Callable[[Predictions, Examination], None] | None = None,
     ) -> Iterator[Predictions]:
-        """Like `predict`, a slide at a time. `on_slide` is shown the tiles behind each row."""
-        if mpp is not None:
-            check_mpp(mpp, self.tiling, of_patches=isinstance(inputs, Mapping))
-        names, sources = _list_slides(inputs)
+        """Like `stream`, and `show` is given the tiles behind each row."""
+        names, sources = self.list_cases(inputs)
         require_agreement(names, "inputs")
-        examined = self.examinations(sources, batch_size=batch_size, mpp=mpp)
+        examined = self.examinations(sources, batch_size=batch_size)
 
         def rows() -> Iterator[Predictions]:
             for name, found in zip(names, examined, strict=True):
                 row = self.row(name, found)
-                if on_slide:
-                    on_slide(row, found)
+                show(row, found)
                 yield row
 
         return self._watching_for_drift(rows())
 
-    # What follows is not public.
-
     def open(
         self, data: str | os.PathLike, labels: str | os.PathLike | None, table: TableOptions
     ) -> Dataset:
-        dataset = open_dataset(data, labels, table)
-        return survey_slides(dataset, self.tiling, self.classes, self.slides.aggregation)
+        return survey_slides(
+            open_dataset(data, labels, table),
+            self.tiling,
+            self.classes,
+            self.slides.aggregation,
+            override="`--mpp MICRONS`, which then holds for every slide",
+            mpp=self._mpp,
+        )
 
     def picture(self, source: Any) -> Tensor | None:
         size = self.predictor.size
@@ -123,7 +138,6 @@ class SlideModel(Model):
         cache: FeatureCache | None = None,
         batch_size: int | None = None,
         description: str = "Predicting",
-        mpp: float | None = None,
     ) -> Iterator[Examination]:
         batch_size = choose_batch_size(batch_size, self.predictor.device)
         with progress(description, len(sources), "slide") as bar:
@@ -135,7 +149,7 @@ class SlideModel(Model):
             for place, source in enumerate(sources):
                 shift = transform and partial(_shifted, transform, place)
                 try:
-                    with open_tiles(source, self.tiling, mpp) as tiles:
+                    with open_tiles(source, self.tiling, self._mpp) as tiles:
                         scores = score_tiles(
                             self.predictor, tiles, batch_size, advance, cache, shift
                         )
@@ -175,12 +189,3 @@ class SlideModel(Model):
 
 def _shifted(transform: Transform, place: int, pixels: Tensor) -> Tensor:
     return transform(pixels, range(place, place + 1))
-
-
-def _list_slides(inputs: SlideInputs) -> tuple[list[str], list[Any]]:
-    if not isinstance(inputs, Mapping):
-        return list_inputs(inputs)
-    if not inputs:
-        raise DubitoError("There are no patches among the inputs. Give their files or folders.")
-    listed = map(list_inputs, inputs.values())
-    return list(map(str, inputs)), [Patches(tuple(names), tuple(found)) for names, found in listed]

@@ -27,7 +27,7 @@ from dubito.model.slides.cutting import has_patch_labels, survey_slides
 from dubito.model.slides.model import SlideModel
 from dubito.model.slides.relabelling import correct_labels
 from dubito.model.slides.training_tiles import sampled_tiles
-from dubito.model.tiling import SlideCalibration, Tiling
+from dubito.model.tiling import SlideCalibration
 
 logger = logging.getLogger(__name__)
 
@@ -41,12 +41,16 @@ def train_on_slides(
     tiling, classes = settings.tiling, dataset.classes
     assert tiling is not None
     aggregation = choose_aggregation(classes, tiling.rule, tiling.order, tiling.share)
-    dataset = _with_roles(survey_slides(dataset, tiling, classes, aggregation), classes, settings)
+    override = "`--set tiling.assumed_mpp=MICRONS`"
+    dataset = survey_slides(dataset, tiling, classes, aggregation, override=override)
+    dataset = _with_roles(dataset, classes, settings)
     warn_of(dataset.problems)
     slides = cases_by_role(dataset)
     logger.info("Slides: " + ", ".join(f"{len(part):,} {role}" for role, part in slides.items()))
     _warn_of_few(slides["fit"], slides["tune"])
-    learned, gate = _learn_from_tiles(dataset, tiling, aggregation, encoder, settings, device)
+    taught = [case for case in dataset.cases if case.role in ("fit", "tune")]
+    with sampled_tiles(taught, tiling, encoder.spec.size, settings.seed) as (tiles, tiles_unread):
+        learned, gate = _learn_from_tiles(tiles, dataset, aggregation, encoder, settings, device)
 
     # Slides are scored exactly as new ones will be: by a model, whose policy comes last.
     nothing = no_evidence(len(classes))
@@ -58,12 +62,14 @@ def train_on_slides(
         learned.predictor, record, memory, ungroup_patches(dataset), learned.workspace
     )
     model = with_temperature(model, slides["tune"])
-    tune, calibration = (slide_evidence(model, slides[role]) for role in ("tune", "calibration"))
+    tune, tune_unread = slide_evidence(model, slides["tune"])
+    calibration, calibration_unread = slide_evidence(model, slides["calibration"])
     policy = fit_policy(classes, tune, calibration, settings.targets, settings.seed)
     return replace(
         model,
         record=model.record.model_copy(update={"policy": policy}),
         memory=Memory(memory.roster, tune, calibration),
+        _skipped=tiles_unread or tune_unread or calibration_unread,
     )
 
 
@@ -83,31 +89,31 @@ def _with_roles(dataset: Dataset, classes: tuple[str, ...], settings: Settings) 
 
 
 def _learn_from_tiles(
+    tiles: Sequence[Case],
     dataset: Dataset,
-    tiling: Tiling,
     aggregation: Aggregation,
     encoder: Encoder,
     settings: Settings,
     device: torch.device,
 ) -> tuple[Learned, TileGate]:
-    classes = dataset.classes
-    slides = [case for case in dataset.cases if case.role in ("fit", "tune")]
-    with sampled_tiles(slides, tiling, encoder.spec.size, settings.seed) as tiles:
-        _check_enough([tile for tile in tiles if tile.role == "fit"], dataset)
-        if tiling.correct_labels and not has_patch_labels(dataset):
-            tiles = correct_labels(tiles, classes, aggregation, encoder, settings, device)
-        fit, tune = ([tile for tile in tiles if tile.role == role] for role in ("fit", "tune"))
-        if not tune:
-            tune = fit[_BORROWED - 1 :: _BORROWED] or fit
-            fit = [tile for number, tile in enumerate(fit, 1) if number % _BORROWED]
-        learned = learn_predictor(encoder, settings, classes, fit, tune, device)
-        scored = assess_sources(
-            learned.predictor,
-            [tile.source for tile in tune],
-            cache=FeatureCache(),
-            description="Tuning on tiles",
-        )
-        evidence = Assessment.concatenate([part for _, part, _ in scored]).evidence()
+    tiling, classes = settings.tiling, dataset.classes
+    assert tiling is not None
+    _check_enough([tile for tile in tiles if tile.role == "fit"], dataset)
+    if tiling.correct_labels and not has_patch_labels(dataset):
+        # Tuning tiles need it as much. It sways what they tune, but sees no calibration slide.
+        tiles = correct_labels(tiles, classes, aggregation, encoder, settings, device)
+    fit, tune = ([tile for tile in tiles if tile.role == role] for role in ("fit", "tune"))
+    if not tune:
+        tune = fit[_BORROWED - 1 :: _BORROWED] or fit
+        fit = [tile for number, tile in enumerate(fit, 1) if number % _BORROWED]
+    learned = learn_predictor(encoder, settings, classes, fit, tune, device)
+    scored = assess_sources(
+        learned.predictor,
+        [tile.source for tile in tune],
+        cache=FeatureCache(),
+        description="Tuning on tiles",
+    )
+    evidence = Assessment.concatenate([part for _, part, _ in scored]).evidence()
     return learned, fit_gate(evidence, tiling.leave_out)
 
 

@@ -27,26 +27,27 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def sampled_tiles(
     slides: Sequence[Case], tiling: Tiling, size: int, seed: int
-) -> Iterator[list[Case]]:
-    """Each tile is a case with its slide's path, unit and role."""
+) -> Iterator[tuple[list[Case], bool]]:
+    """Each tile as a case with its slide's path, unit and role, and whether any was unreadable."""
     cache_folder().mkdir(parents=True, exist_ok=True)
     # The system's own temporary folder may be held in memory.
     with tempfile.TemporaryDirectory(prefix="tiles-", dir=cache_folder()) as scratch:
         tiles: list[Case] = []
-        empty = []
+        empty, skipped = [], False
         with progress("Cutting tiles", len(slides), "slide") as bar:
             for slide in slides:
                 try:
                     own = _sample(slide, tiling, size, seed, Path(scratch))
                 except UnreadableImageError as error:
                     logger.warning(f"{printable(slide.path)} is left out: {error.cause}.")
+                    skipped = True
                 else:
                     tiles += own
                     empty += [] if own else [slide.path]
                 bar.update()
         if empty:
             logger.warning(f"No tile of tissue was found on {printable(listing(empty, 4))}.")
-        yield tiles
+        yield tiles, skipped
 
 
 def _sample(slide: Case, tiling: Tiling, size: int, seed: int, folder: Path) -> list[Case]:
