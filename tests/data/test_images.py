@@ -1,3 +1,4 @@
+import importlib.util
 import io
 import struct
 import zlib
@@ -22,6 +23,23 @@ def saved(image, format, **options):
 
 def tiff(values, **options):
     tifffile.imwrite(file := io.BytesIO(), values, **options)
+    return file.getvalue()
+
+
+def lzw_tiff(values, planes=False, **options):
+    """tifffile lays the file out and Pillow compresses it, since neither can do both."""
+    strips = []
+    for strip in np.moveaxis(values, 2, 0) if planes else [values]:
+        content = saved(
+            np.frombuffer(strip.tobytes(), np.uint8)[None], "TIFF", compression="tiff_lzw"
+        )
+        tags = Image.open(io.BytesIO(content)).tag_v2
+        strips.append(content[tags[273][0] :][: tags[279][0]])
+    layout = {"shape": (3, *values.shape[:2]), "planarconfig": "separate"} if planes else {}
+    options |= {"shape": values.shape, "dtype": values.dtype, "compression": "zlib"} | layout
+    file = io.BytesIO(tiff(iter(strips), byteorder=values.dtype.str[0], **options))
+    with tifffile.TiffFile(file) as written:
+        written.pages.first.tags["Compression"].overwrite(tifffile.COMPRESSION.LZW)
     return file.getvalue()
 
 
@@ -58,6 +76,7 @@ def test_deep_greyscale_is_divided_by_the_white_of_its_depth(write, white):
         lambda values: png(2, 1, 2, values),
         lambda values: tiff(values, photometric="rgb"),
         lambda values: tiff(np.moveaxis(values, 2, 0), photometric="rgb", planarconfig="separate"),
+        lambda values: lzw_tiff(values, photometric="rgb"),
     ],
 )
 def test_twelve_bit_colour_keeps_its_low_byte(write):
@@ -76,6 +95,28 @@ def test_twelve_bit_colour_keeps_its_low_byte(write):
 )
 def test_fractions_are_kept_and_other_scales_stretched(values, expected):
     assert_allclose(read_image(tiff(values[None]))[0, :, 0], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", [">u2", "<i2", "<i4", "<f4"])
+def test_the_usual_deep_tiffs_are_read_under_lzw(dtype):
+    pixels = read_image(lzw_tiff(np.array([[1, 300, 4095]], dtype)))
+    assert_allclose(pixels[0, :, 0] * 4095, [1, 300, 4095], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(lzw_tiff(np.array([[1, 300, 4095]], dtype)) for dtype in (">f4", ">i2", "<u4", "<f8")),
+        lzw_tiff(np.dstack([np.uint16([[1, 300, 4095]])] * 3), planes=True, photometric="rgb"),
+    ],
+    ids=["big-endian float", "big-endian signed", "32-bit", "double", "colour planes"],
+)
+def test_a_tiff_that_pillow_would_misread_is_left_to_imagecodecs(content):
+    if importlib.util.find_spec("imagecodecs"):
+        assert_allclose(read_image(content)[0, :, 0] * 4095, [1, 300, 4095], atol=0.01)
+    else:
+        with pytest.raises(UnreadableImageError, match="pip install imagecodecs"):
+            read_image(content)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])

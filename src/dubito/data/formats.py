@@ -33,6 +33,14 @@ class SlideRefusal(Refusal):
         return "a whole-slide image, which is read in tiles: it needs `train --tile PIXELS`"
 
 
+class UnknownFormatRefusal(Refusal):
+    def __str__(self) -> str:
+        return (
+            "not a readable image: its header is damaged, or its format is none of "
+            "JPEG, PNG, TIFF, DICOM, BMP, GIF, WebP, JPEG 2000 and PNM"
+        )
+
+
 def recognise(head: bytes) -> str | None:
     return next((kind for kind, pattern in _PATTERNS.items() if pattern.match(head)), None)
 

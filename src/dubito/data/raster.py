@@ -57,10 +57,7 @@ def _open(file: BinaryIO) -> ImageFile.ImageFile:
     except Image.DecompressionBombError:
         raise formats.too_large("a header that declares a huge image") from None
     except UnidentifiedImageError:
-        raise formats.Refusal(
-            "not a readable image: its header is damaged, or its format is none of "
-            "JPEG, PNG, TIFF, DICOM, BMP, GIF, WebP, JPEG 2000 and PNM"
-        ) from None
+        raise formats.UnknownFormatRefusal from None
     formats.check_size(*image.size)
     return image
 

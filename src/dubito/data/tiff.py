@@ -1,5 +1,6 @@
 """TIFF, which may be a plain image, a deep one, a stack or a slide."""
 
+from contextlib import suppress
 from typing import BinaryIO
 
 import numpy as np
@@ -18,12 +19,10 @@ def read_tiff(file: BinaryIO) -> np.ndarray:
             raise formats.SlideRefusal
         formats.check_size(page.imagewidth, page.imagelength)
         _check_whole_and_single(tiff)
-        if not _needs_tifffile(page):
-            pixels = raster.read_raster(file)
-            # Pillow inverts only up to 8 bits.
-            inverted = page.photometric == _WHITE_IS_ZERO and page.bitspersample > 8
-            return 1 - pixels if inverted else pixels
-        values = page.asarray(maxworkers=1)
+        if not _is_deep(page):
+            return raster.read_raster(file)
+        if (values := _stored_values(page)) is None:
+            return _read_deep_with_pillow(file, page)
         if page.axes.startswith("S"):
             values = np.moveaxis(values, 0, -1)
         if values.ndim == 3 and not any(page.extrasamples) and page.photometric == _RGB:
@@ -49,11 +48,31 @@ def _check_whole_and_single(tiff: tifffile.TiffFile) -> None:
         raise formats.Refusal("truncated: the file ends before its pixels do")
 
 
-def _needs_tifffile(page: tifffile.TiffPage) -> bool:
+def _is_deep(page: tifffile.TiffPage) -> bool:
     """Pillow has more codecs, such as LZW, but tifffile has every sample type."""
-    return (
-        (page.bitspersample in (16, 32, 64) or page.dtype == np.int8)
-        and page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
-        and page.compression in tifffile.TIFF.DECOMPRESSORS
-        and page.predictor in tifffile.TIFF.UNPREDICTORS
+    plain = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
+    return plain and (np.max(page.bitspersample) > 8 or page.dtype == np.int8)
+
+
+def _stored_values(page: tifffile.TiffPage) -> np.ndarray | None:
+    """None where tifffile lacks the codec, which it would take from imagecodecs."""
+    codecs = tifffile.TIFF
+    if page.compression in codecs.DECOMPRESSORS and page.predictor in codecs.UNPREDICTORS:
+        with suppress(ImportError, NotImplementedError):
+            return page.asarray(maxworkers=1)
+    return None
+
+
+def _read_deep_with_pillow(file: BinaryIO, page: tifffile.TiffPage) -> np.ndarray:
+    # Pillow opens other layouts too, but swaps their bytes, mistakes their sign or drops a byte.
+    right = ("<u2", ">u2", "<i2", "<i4", "<f4")
+    sample = np.dtype(page.dtype).newbyteorder(page.parent.byteorder).str
+    if sample in right and not page.axes.startswith("S"):
+        with suppress(formats.UnknownFormatRefusal):
+            pixels = raster.read_raster(file)
+            # Pillow inverts only up to 8 bits.
+            return 1 - pixels if page.photometric == _WHITE_IS_ZERO else pixels
+    raise formats.Refusal(
+        f"a {page.bitspersample}-bit TIFF whose packing or compression needs another decoder: "
+        "`pip install imagecodecs` and Dubito will use it"
     )
