@@ -14,11 +14,37 @@ def places(dataset):
     "names",
     [("train", "val", "test"), ("Training", "VALID", "Testing"), ("TRAIN", "Validation", "Test")],
 )
-@pytest.mark.parametrize("layout", ["{}/a/1.png", "archive/{}/a/1.png", "a/{}/1.png"])
+@pytest.mark.parametrize(
+    "layout", ["{}/a/1.png", "archive/{}/a/1.png", "archive/data/{}/a/1.png", "a/{}/1.png"]
+)
 def test_split_folders_go_by_any_usual_name(make_folder, names, layout):
     paths = [layout.format(name) for name in names]
     expected = [("train", "a"), ("val", "a"), ("test", "a")]
     assert places(open_dataset(make_folder(paths))) == dict(zip(paths, expected, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("layout", "stray"),
+    [
+        ("{label}/{split}/1.png", "a/stray.png"),
+        ("archive/{split}/{label}/1.png", "figures/stray.png"),
+        ("archive/{label}/{split}/1.png", "archive/stray.png"),
+    ],
+)
+def test_a_stray_image_does_not_hide_the_splits(make_folder, layout, stray):
+    expected = {
+        layout.format(split=split, label=label): (split, label)
+        for split in ("train", "test")
+        for label in "ab"
+    }
+    dataset = open_dataset(make_folder([*expected, stray]))
+    assert places(dataset) == expected
+    assert [problem.path for problem in dataset.problems] == [stray]
+
+
+def test_one_folder_called_test_within_a_class_is_no_split(make_folder):
+    dataset = open_dataset(make_folder(["a/p1/1.png", "a/test/2.png", "b/p2/3.png"]))
+    assert list(places(dataset).values()) == [(None, "a"), (None, "a"), (None, "b")]
 
 
 def test_junk_is_skipped_counted_and_never_a_class(make_folder):

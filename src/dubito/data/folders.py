@@ -25,23 +25,31 @@ def read_places(paths: Sequence[str]) -> dict[str, tuple[str | None, str | None]
     """Each path's split and class, where its folders name them."""
     folders = {path: path.rpartition("/")[0] for path in paths}
     parts = {folder: folder.split("/") if folder else [] for folder in set(folders.values())}
-    nested = [names for names in parts.values() if names]
-    # An archive often unpacks to one more folder around its splits.
-    wrapped = len({names[0] for names in nested}) == 1 and any(
-        len(names) > 2 and _split(names[1]) and not _split(names[0]) for names in nested
-    )
-    class_first = not wrapped and all(len(names) > 1 and _split(names[1]) for names in nested)
-    places = {folder: _place(names[wrapped:], class_first) for folder, names in parts.items()}
+    depths = _depths([names for names in parts.values() if names])
+    places = {folder: _place(names, *depths) for folder, names in parts.items()}
     return {path: places[folder] for path, folder in folders.items()}
 
 
-def _place(names: list[str], class_first: bool) -> tuple[str | None, str | None]:
-    if not names:
-        return None, None
-    if split := _split(names[0]):
-        return split, composed(names[1]) if len(names) > 1 else None
-    return _split(names[1]) if class_first else None, composed(names[0])
+def _depths(folders: list[list[str]]) -> tuple[int, int]:
+    """How deep the split folders lie, and the class folders. With no splits, both are 0."""
+    for depth in range(max(map(len, folders), default=0)):
+        inside = [names for names in folders if _split(names, depth)]
+        splits = {_split(names, depth) for names in inside}
+        # An archive often unpacks to more folders around its splits.
+        wrapped = len({tuple(names[:depth]) for names in folders}) == 1
+        # One stray folder must not hide the splits, nor one called `test` invent them.
+        if inside and (wrapped or len(splits) > 1 or len(inside) == len(folders)):
+            varying = (above for above in range(depth) if len({n[above] for n in inside}) > 1)
+            has_classes_below = depth == 0 or any(len(names) > depth + 1 for names in inside)
+            return depth, next(varying, depth + 1 if has_classes_below else depth - 1)
+    return 0, 0
 
 
-def _split(name: str) -> str | None:
-    return SPLIT_NAMES.get(name.lower())
+def _place(names: list[str], split_depth: int, class_depth: int) -> tuple[str | None, str | None]:
+    split = _split(names, split_depth)
+    depth = class_depth if split else min(split_depth, class_depth)
+    return split, composed(names[depth]) if depth < len(names) else None
+
+
+def _split(names: list[str], depth: int) -> str | None:
+    return SPLIT_NAMES.get(names[depth].lower()) if depth < len(names) else None
