@@ -53,6 +53,17 @@ def test_other_weights_do_not_share_entries(extractor, pixels, cache, tiny_vit):
     assert_right(other.cached(pixels, TAPS, cache), other, pixels)
 
 
+def test_a_module_that_computes_in_half_precision_can_be_cached(pixels, cache):
+    class Half(torch.nn.Module):
+        def forward(self, x):
+            return x.half()
+
+    extractor = Extractor([open_encoder(Half(), 32)])
+    expected = ((pixels - extractor.encoders[0].mean) / extractor.encoders[0].std).mean((2, 3))
+    features = extractor.cached(pixels, [FINAL], cache)
+    np.testing.assert_allclose(features[FINAL.name], expected, atol=1e-3)
+
+
 def test_a_damaged_entry_is_recomputed(extractor, pixels, cache):
     extractor.cached(pixels, TAPS, cache)
     with closing(sqlite3.connect(cache.path)) as database, database:

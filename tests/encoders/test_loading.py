@@ -25,6 +25,11 @@ TRANSFORMERS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def save_timm(folder, architecture, size, **arguments):
     network = timm.create_model(architecture, **arguments).eval()
     folder.mkdir()
@@ -38,7 +43,6 @@ def save_timm(folder, architecture, size, **arguments):
 @pytest.mark.parametrize("family", TRANSFORMERS)
 @torch.no_grad()
 def test_transformers_encoders_match_the_library(family, tmp_path):
-    torch.manual_seed(0)
     arguments, library = TRANSFORMERS[family]
     config = transformers.AutoConfig.for_model(family, image_size=32, **arguments)
     reference = transformers.AutoModel.from_config(config).eval()
@@ -136,6 +140,22 @@ def test_the_reports_set_up_trains_on_efficientnet_without_its_weights(tmp_path,
     assert model.predict(images).samples.draws.shape == (12, 100, 1, 2)
     with pytest.raises(dubito.DubitoError, match=r"ladine reads the tokens.*b0 has none"):
         dubito.train(images, method="ladine", encoder=tmp_path / "b0")
+
+
+def test_a_checkpoints_normalisation_is_followed_and_its_paths_are_dropped(tiny_vit, tmp_path):
+    folder = shutil.copytree(tiny_vit, tmp_path / "encoder")
+    config = json.loads((folder / "config.json").read_text())
+    config["text_config"] = {"_name_or_path": "/home/secret"}
+    (folder / "config.json").write_text(json.dumps(config))
+    for normalise, expected in {True: (0.5, 0.25), False: (0, 1)}.items():
+        preprocessing = {
+            "do_normalize": normalise,
+            "image_mean": [0.5] * 3,
+            "image_std": [0.25] * 3,
+        }
+        (folder / "preprocessor_config.json").write_text(json.dumps(preprocessing))
+        spec = open_encoder(folder).spec
+        assert (spec.mean[0], spec.std[0]) == expected and "secret" not in spec.model_dump_json()
 
 
 def test_missing_or_damaged_weights_are_an_error(tiny_vit, tmp_path):

@@ -140,7 +140,7 @@ class CustomEncoder(WrappedEncoder):
                 f"The encoder {self.spec.name} must return one tensor of shape (N, D), (N, L, D) "
                 "or (N, D, H, W). Wrap it in a module that does."
             )
-        return _pool(output)
+        return _pool(output.float())  # it may compute in half precision
 
 
 def _pool(features: Tensor) -> Tensor:

@@ -122,11 +122,12 @@ def _timm_repository(name: str) -> str:
 
 def _open_folder(folder: Path, name: str) -> Encoder:
     config = _read_json(folder / "config.json")
-    config.pop("_name_or_path", None)
     if "architecture" in config:
         return _open_timm(folder, name, config)
     preprocessor = folder / "preprocessor_config.json"
     preprocessing = _read_json(preprocessor) if preprocessor.exists() else {}
+    if not preprocessing.get("do_normalize", True):
+        preprocessing = {"image_mean": (0, 0, 0), "image_std": (1, 1, 1)}
     spec = EncoderSpec(
         library="transformers",
         name=name,
@@ -195,7 +196,11 @@ def _refuse_missing(name: str, keys: Iterable[str]) -> None:
 
 
 def _read_json(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_text(encoding="utf-8"))
+    """Less the local paths that transformers notes at any depth, which a model must not hold."""
+    return json.loads(
+        path.read_text(encoding="utf-8"),
+        object_hook=lambda table: {k: v for k, v in table.items() if k != "_name_or_path"},
+    )
 
 
 def _first_line(error: Exception) -> str:
