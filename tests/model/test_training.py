@@ -1,11 +1,19 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import dubito
+from dubito.methods import appendix
 from dubito.model import encoding
 from dubito.model.settings import parse_assignment, resolve_settings
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
 
 
 def small_network():
@@ -24,7 +32,6 @@ def accuracy(model, folder):
 
 @pytest.mark.parametrize("method", ["multiscale", "mc-dropout"])
 def test_a_users_own_module_trains_saves_and_loads(few, tmp_path, method):
-    torch.manual_seed(0)
     module = small_network()
     before = module[0].weight.clone()
     config = {"image_size": 32, "finetuning": {"augment": True}}
@@ -95,6 +102,58 @@ def test_fine_tuning_stops_early_where_there_is_nothing_to_learn(make_images, ti
         noise, method="softmax", encoder=tiny_vit, finetune=40, config=config
     ).record.curves[0]
     assert len(curve.held_out) == np.argmin(curve.held_out) + 3 < 40
+
+
+def test_a_last_batch_of_one_does_not_reach_batch_norm(make_images):
+    module = nn.Sequential(nn.Conv2d(3, 4, 32), nn.BatchNorm2d(4))  # one value for each image
+    images = make_images(5)
+    (images / "benign" / "0.png").unlink()
+    config = {"image_size": 32, "finetuning": {"batch_size": 2}}
+    model = dubito.train(images, encoder=module, method="softmax", finetune=1, config=config)
+    assert sum(model.record.counts["fit"].values()) == 9
+    assert np.isfinite(model.predict(images).probabilities).all()
+
+
+def test_a_class_on_too_few_slides_is_reported_and_still_learned(
+    make_images, tiny_vit, tmp_path, caplog
+):
+    images = make_images(30, ("benign", "malignant", "empty"), overlap=0.02)
+    rows = [
+        f"{name}/{i}.png,{name},{i % slides}"
+        for name, slides in {"benign": 10, "malignant": 10, "empty": 1}.items()
+        for i in range(30)
+    ]
+    (tmp_path / "labels.csv").write_text("\n".join(["image,label,slide", *rows]))
+    model = dubito.train(images, labels=tmp_path / "labels.csv", encoder=tiny_vit)
+    assert "'empty' lies on too few slides (1)" in caplog.text
+    assert model.record.counts["tune"]["empty"] == 0 and accuracy(model, images / "empty") > 0.8
+
+
+def test_the_papers_mappings_are_not_trained_again_after_a_stop(few, tiny_vit, monkeypatch):
+    def logits():
+        sizes = {"mapping_hidden": [8], "code_hidden": [4], "width": 4}
+        options = {"blocks": 2, "appendix": sizes | {"denoiser_recipe": {"epochs": 1}}}
+        model = dubito.train(few, method="ladine", encoder=tiny_vit, config={"options": options})
+        return model.predict(few).samples.logits, model.record.curves
+
+    first, curves = logits()  # never saved, so its checkpoints stay
+    monkeypatch.setattr(appendix.WideMapping, "_train", lambda *_: pytest.fail("trained again"))
+    again, curves_again = logits()
+    assert torch.equal(first, again) and curves == curves_again
+
+
+def test_every_path_may_start_from_the_home_folder(few, tiny_vit, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    shutil.copytree(few, tmp_path / "images")
+    (tmp_path / "settings.toml").write_text('method = "softmax"')
+    rows = [f"{name}/{i}.png,{name}" for name in ("benign", "malignant") for i in range(3)]
+    (tmp_path / "labels.csv").write_text("\n".join(["image,label", *rows]))
+    model = dubito.train(
+        "~/images", labels="~/labels.csv", config="~/settings.toml", encoder=tiny_vit
+    )
+    assert model.predict(["~/images", "~absent.png"]).unreadable.tolist() == [False] * 66 + [True]
+    assert dubito.read_image("~/images/benign/0.png").shape == (32, 32, 3)
 
 
 def test_features_held_on_disk_give_the_same_model(few, tiny_vit, monkeypatch):

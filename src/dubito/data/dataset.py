@@ -39,7 +39,8 @@ def open_dataset(
 
     group_column = None
     if labels is not None:
-        cases, problems, group_column = cases_from_table(Path(labels), root, files, table)
+        path = Path(labels).expanduser()
+        cases, problems, group_column = cases_from_table(path, root, files, table)
     else:
         cases, problems = cases_from_folders(files)
         tables = [

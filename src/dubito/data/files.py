@@ -21,7 +21,8 @@ def natural_key(text: str) -> tuple[object, str]:
 def find_inputs(inputs: Iterable[str | os.PathLike]) -> list[Path]:
     """Named files as they are, even missing ones, and the images under named folders."""
     found: list[Path] = []
-    for path in map(Path, inputs):
+    # Path.expanduser would raise on a file with a name such as `~scan.png`.
+    for path in map(Path, map(os.path.expanduser, inputs)):
         found += [path / name for name in list_images(path)[0]] if path.is_dir() else [path]
     return found
 

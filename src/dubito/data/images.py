@@ -77,7 +77,7 @@ def decode(source: ImageSource) -> np.ndarray:
         if isinstance(source, bytes):
             return _decode_file(io.BytesIO(source))
         if isinstance(source, str | os.PathLike):
-            return _decode_path(Path(source))
+            return _decode_path(Path(os.path.expanduser(source)))  # noqa: PTH111
         raise formats.Refusal(f"expected a path, bytes or an array, not {type(source).__name__}")
     except formats.SlideRefusal as refusal:
         raise WholeSlideError(name, str(refusal)) from None

@@ -87,7 +87,7 @@ def read_config(config: Config | None) -> dict[str, Any]:
     if config is None or isinstance(config, Mapping):
         return dict(config or {})
     try:
-        return tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
+        return tomllib.loads(Path(config).expanduser().read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise DubitoError(f"Cannot read {config} as TOML: {cause}.") from None
