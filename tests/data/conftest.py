@@ -1,18 +1,8 @@
-from pathlib import Path
-
 import numpy as np
 import pydicom
 import pytest
 from PIL import Image
 from pydicom import uid
-
-
-@pytest.fixture
-def shared_data():
-    folder = Path(__file__).parents[3] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip("the real data sets are absent")
-    return folder
 
 
 @pytest.fixture

@@ -153,10 +153,13 @@ def test_the_pixel_limit_is_read_from_the_header(make_dicom):
         read_image(make_dicom(RAMP, Rows=8000, Columns=9000))
 
 
-@pytest.mark.skipif(importlib.util.find_spec("libjpeg") is not None, reason="it is installed")
-def test_twelve_bit_jpeg_names_its_decoder():
-    with pytest.raises(UnreadableImageError, match="pylibjpeg-libjpeg"):
-        read_image(sample("JPGExtended"))
+def test_twelve_bit_jpeg_uses_its_decoder_or_names_it():
+    if importlib.util.find_spec("libjpeg"):
+        lossy = read_image(sample("JPGExtended")) - read_image(sample("JPEG-LL"))
+        assert np.abs(lossy).mean() < 0.01
+    else:
+        with pytest.raises(UnreadableImageError, match="pylibjpeg-libjpeg"):
+            read_image(sample("JPGExtended"))
 
 
 def with_frame_changed(name, change, path):

@@ -23,6 +23,13 @@ def run(*arguments, charset="utf-8"):
     return CliRunner(charset).invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
+@pytest.fixture(autouse=True)
+def plain_terminal(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
+        monkeypatch.delenv(name, raising=False)
+
+
 @pytest.fixture
 def root(make_folder):
     return make_folder(f"{label}/{i}.png" for label in "ab" for i in range(30))

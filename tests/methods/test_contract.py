@@ -100,11 +100,11 @@ def test_gradients_reach_the_pixels(trained):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_seed_alone_decides_the_model(method, folders, tiny_vit):
-    def logits(seed):
-        torch.seed()
+    def logits(seed, callers_seed):
+        torch.manual_seed(callers_seed)
         model = dubito.train(folders[2][1], method=method, encoder=tiny_vit, seed=seed)
         return model.predict(folders[2][1]).samples.logits
 
-    first = logits(0)
-    np.testing.assert_array_equal(first, logits(0))
-    assert not np.array_equal(first, logits(1))
+    first = logits(0, 10)
+    np.testing.assert_array_equal(first, logits(0, 11))
+    assert not np.array_equal(first, logits(1, 10))

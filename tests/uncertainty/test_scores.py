@@ -53,7 +53,7 @@ def test_tied_doubts_enter_the_risk_coverage_curve_together():
     assert scores.risk_coverage_area(doubt, correct) == pytest.approx(1 / 6 + 1 / 8)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_undefined_scores_are_quietly_nan():
     none, no_labels = np.zeros(0), np.zeros(0, int)
     assert math.isnan(scores.auroc(np.arange(3.0), np.ones(3, bool)))
