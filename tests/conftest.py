@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -21,6 +22,29 @@ def private_cache(tmp_path_factory):
         patch.setenv("DUBITO_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("DUBITO_QUIET", "1")
         yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """No test's random numbers depend on which tests ran before it."""
+    import torch
+
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="module")  # a process can run one Playwright at a time
+def chromium():
+    """A headless browser, from PATH."""
+    from playwright.sync_api import sync_playwright
+
+    found = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
+    if not (executable := next(found, None)):
+        pytest.skip("Chromium is not on the path")
+    flags = ["--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=executable, args=flags)
+        yield browser
+        browser.close()
 
 
 @pytest.fixture(scope="session")

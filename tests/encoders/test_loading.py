@@ -25,11 +25,6 @@ TRANSFORMERS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def save_timm(folder, architecture, size, **arguments):
     network = timm.create_model(architecture, **arguments).eval()
     folder.mkdir()

@@ -26,11 +26,6 @@ def lesson_from(draw, count):
     return Lesson(examples(*draw(count)), examples(*draw(max(count // 4, 20))), workspace=None)
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def test_diffusion_recovers_the_label_where_z_is_wrong_and_the_image_code_is_not():
     def draw(count):
         labels = torch.randint(3, (count,))

@@ -11,11 +11,6 @@ from dubito.model import encoding
 from dubito.model.settings import parse_assignment, resolve_settings
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def small_network():
     return nn.Sequential(nn.Conv2d(3, 6, 4, 4), nn.BatchNorm2d(6), nn.ReLU())
 

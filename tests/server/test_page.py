@@ -1,11 +1,10 @@
 """The page, in Chromium."""
 
 import csv
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from pydicom.data import get_testdata_file
 
 from dubito.server.access import Access
@@ -15,22 +14,10 @@ PATIENCE = 120_000  # milliseconds; only a failing test waits them out
 expect.set_options(timeout=PATIENCE)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    found = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
-    if not (executable := next(found, None)):
-        pytest.skip("Chromium is not on the path")
-    flags = ["--disable-background-networking", "--disable-component-update"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=executable, args=flags)
-        yield browser
-        browser.close()
-
-
 @pytest.fixture
-def page(browser, host):
+def page(chromium, host):
     """A tab that must raise no error, and ask nothing of any other host."""
-    page, faults, requests = browser.new_page(), [], []
+    page, faults, requests = chromium.new_page(), [], []
     page.set_default_timeout(PATIENCE)
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
