@@ -29,6 +29,8 @@ if __name__ == "__main__":
     parser.add_argument("pets")
     parser.add_argument("x_rays", type=Path)
     parser.add_argument("--methods", nargs="+", default=list(METHODS))
+    parser.add_argument("--encoder")
+    parser.add_argument("--preset")
     given = parser.parse_args()
     paths = sorted(map(str, given.x_rays.glob("*/*")))
     paths = paths[:: len(paths) // X_RAYS][:X_RAYS]
@@ -41,7 +43,7 @@ if __name__ == "__main__":
         "X-rays referred",
     )
     for method in given.methods:
-        model = dubito.train(given.pets, method=method)
+        model = dubito.train(given.pets, method=method, encoder=given.encoder, preset=given.preset)
         evaluation = dubito.evaluate(model, given.pets)
         clean, pets = evaluation.metrics["conditions"]["clean"], evaluation.to_pandas()
         foreign = dubito.Predictions.concatenate(
