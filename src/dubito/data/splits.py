@@ -169,7 +169,7 @@ def _thin_classes(dataset: Dataset, counts: np.ndarray, roles: np.ndarray) -> It
             yield Problem("", "absent-class", message)
     if missing := [role for role in ("calibration", "test") if role not in used]:
         message = f"no cases are set aside for {' or '.join(missing)}; that takes at least "
-        message += f"{_FEWEST_TO_TEST} images"
+        message += f"{_FEWEST_TO_TEST} cases"
         if any(case.group for case in dataset.cases):
             message += f" from {_FEWEST_UNITS_TO_TEST} {noun}"
         yield Problem("", "small-set", message)
