@@ -96,6 +96,13 @@ def test_a_view_averages_as_pillow_does(pixels):
     np.testing.assert_allclose(View(scale=8).of(pixels)[0, 0], expected, atol=1e-6)
 
 
+def test_averaging_a_views_colour_leaves_its_brightness(pixels):
+    plain, averaged = (View(scale=8, colour_scale=side).of(pixels) for side in (None, 1))
+    np.testing.assert_allclose(averaged.mean(1), plain.mean(1), atol=1e-6)
+    tint = (averaged[:, 0] - averaged[:, 2]).flatten(1)
+    assert tint.std(1).max() < 1e-6 < (plain[:, 0] - plain[:, 2]).flatten(1).std(1).min()
+
+
 def test_a_standardised_view_ignores_brightness_and_contrast(pixels):
     view = View(scale=16, standardised=True, size=24)
     np.testing.assert_allclose(view.of(0.6 * pixels + 0.3), view.of(pixels), atol=0.01)

@@ -19,17 +19,22 @@ class View(Frozen):
     """One way to look at an image. The default leaves it as it is."""
 
     scale: int | None = None  # average down to this many pixels a side
+    colour_scale: int | None = None  # and its colour, but not its brightness, to this many
     standardised: bool = False  # then give every image the same brightness and contrast
     size: int | None = None  # then enlarge to this, so that an encoder has a few patches
 
     @property
     def name(self) -> str:
         scale = f"{self.scale}px" if self.scale else "full"
+        scale += f"-colour{self.colour_scale}" * bool(self.colour_scale)
         return scale + "-standardised" * self.standardised + f"-at{self.size}" * bool(self.size)
 
     def of(self, pixels: Tensor) -> Tensor:
         if self.scale:
             pixels = _resize(pixels, self.scale)
+        if self.colour_scale:
+            grey = pixels.mean(1, keepdim=True)
+            pixels = grey + _resize(_resize(pixels - grey, self.colour_scale), grey.shape[-1])
         if self.standardised:
             centred = pixels - pixels.mean((1, 2, 3), keepdim=True)
             contrast = _root(centred.square().mean((1, 2, 3), keepdim=True))

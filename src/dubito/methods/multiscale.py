@@ -1,7 +1,8 @@
 """Diffusion members over several scales and depths, weighted by how typical each finds the case."""
 
+from collections import defaultdict
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 import torch
 from torch import Tensor
@@ -24,9 +25,10 @@ from dubito.uncertainty.calibration import fit_temperature
 from dubito.uncertainty.samples import Samples, equal_weights
 
 _MERIT = 1.5  # a member with half the held-out loss has 2 ** _MERIT times the weight
-_WARINESS = 1.4  # the log weight that a member loses for each unit of atypicality
-_THUMBNAIL_WARINESS = 0.55  # less, since they are the last resort
-_ALLOWANCE = 1.4  # the loss that is forgiven, since clean images vary too
+_WARINESS = 0.8  # the log weight that a member loses for each unit of atypicality
+_THUMBNAIL_WARINESS = 0.2  # less, since they are the last resort
+_WARNING = 0.25  # and for each unit at the next finer scale, where damage shows first
+_ALLOWANCE = 1.4  # the loss that is forgiven, since clean images vary too; saved models rely on it
 _LOSS_FLOOR = 0.05  # below this, differences in held-out loss are luck
 
 
@@ -116,7 +118,14 @@ class Multiscale(Method):
 
 
 def _wariness(taps: tuple[Tap, ...]) -> Tensor:
-    """Half of a member's atypicality is its own, and half is the mean over its view's members."""
-    same = torch.tensor([[float(a.view == b.view) for a in taps] for b in taps])
+    """A member heeds its own atypicality and its view's mean alike, and the next finer scale's."""
     rates = torch.tensor([_WARINESS if tap.needs_encoder else _THUMBNAIL_WARINESS for tap in taps])
-    return (torch.eye(len(taps)) + same / same.sum(0)) / 2 * rates
+    same = torch.tensor([[float(a.view == b.view) for a in taps] for b in taps])
+    wariness = (torch.eye(len(taps)) + same / same.sum(0)) / 2 * rates
+    scales: dict[int | None, list[int]] = defaultdict(list)
+    for member, tap in enumerate(taps):
+        if tap.needs_encoder:
+            scales[tap.view.scale].append(member)
+    for finer, coarser in pairwise(scales.values()):
+        wariness[torch.tensor(finer)[:, None], coarser] += _WARNING / len(finer)
+    return wariness

@@ -14,18 +14,20 @@ class _Rung(NamedTuple):
     standardised: bool
     grid: float  # the share of the full grid's side that the encoder is given
     depths: tuple[float, ...]  # as shares of the encoder's depth
+    colour: float | None = None  # the share of the view's side that its colour keeps
 
 
 # Cost is grid squared times depth, so only the half-size view runs the whole encoder. Standardised
-# views ignore contrast; plain ones keep stain and exposure, and do not amplify noise.
+# views ignore contrast; plain ones keep stain and exposure, and do not amplify noise. Colour
+# varies slowly, so averaging it further loses little, and steadies a view that has few pixels.
 _LADDER = (
     _Rung(1, False, 1, (2 / 12, 3 / 12)),
     _Rung(2, True, 8 / 16, (4 / 12, 8 / 12, 1)),
     _Rung(4, True, 6 / 16, (3 / 12, 5 / 12)),
     _Rung(8, False, 4 / 16, (3 / 12, 5 / 12)),
     _Rung(8, True, 4 / 16, (3 / 12, 5 / 12)),
-    _Rung(16, False, 3 / 16, (3 / 12,)),
-    _Rung(16, True, 3 / 16, (3 / 12,)),
+    _Rung(16, False, 3 / 16, (3 / 12,), colour=4 / 14),
+    _Rung(16, True, 3 / 16, (3 / 12,), colour=4 / 14),
     _Rung(32, False, 3 / 16, (3 / 12,)),
 )
 _THUMBNAIL_SIDES = (7, 4)
@@ -43,6 +45,7 @@ def encoder_taps(encoder: Encoder, divisors: Collection[int]) -> list[Tap]:
         side = min(max(round(rung.grid * size / patch), 2) * patch, size) if patch else size
         view = View(
             scale=scale if scale < size else None,
+            colour_scale=round(rung.colour * scale) if rung.colour else None,
             standardised=rung.standardised,
             size=side if side != scale else None,
         )
