@@ -105,7 +105,7 @@ def test_tiny_sets_fit_every_class_and_say_what_is_missing(size):
     dataset = assigned(some(size, "a") + some(size, "b"))
     assert {case.label for case in dataset.cases if case.role == "fit"} == {"a", "b"}
     assert None not in roles(dataset)
-    assert any("at least 40 images" in p.message for p in dataset.problems) == (size < 20)
+    assert any("at least 40 cases" in p.message for p in dataset.problems) == (size < 20)
 
 
 @pytest.mark.parametrize(
