@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from dubito.cli import data_options, options
+from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
 from dubito.support.launch import process_count
@@ -24,9 +25,7 @@ def bench(
         typer.Option(metavar="DIR", help="For tables, plots and models. Reuse it to resume."),
     ],
     device: options.Device = None,
-    data: Annotated[
-        str | None, typer.Option("--data", metavar="DATA", help=_DATA, rich_help_panel="Data")
-    ] = None,
+    data: Annotated[str | None, in_panel("Data", "DATA", _DATA, "--data")] = None,
     labels: data_options.Labels = None,
     image_column: data_options.ImageColumn = None,
     label_column: data_options.LabelColumn = None,

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from dubito.cli import data_options, options
+from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
 
@@ -34,18 +35,17 @@ def calibrate(
     sensitivity: options.Sensitivity = None,
     set_coverage: Annotated[
         float | None,
-        typer.Option(
-            metavar="RATE",
-            help="How often a prediction set holds the true class. At first, 0.9.",
-            rich_help_panel="Referral",
+        in_panel(
+            "Referral", "RATE", "How often a prediction set holds the true class. At first, 0.9."
         ),
     ] = None,
     sets_by_class: Annotated[
         bool | None,
-        typer.Option(
+        in_panel(
+            "Referral",
+            "",
+            "Whether that holds within each class.",
             "--sets-by-class/--sets-overall",
-            help="Whether that holds within each class.",
-            rich_help_panel="Referral",
         ),
     ] = None,
     mpp: options.TrueMpp = None,

@@ -9,8 +9,8 @@ import typer
 from dubito.support.errors import DubitoError
 
 
-def in_panel(panel: str, metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel)
+def in_panel(panel: str, metavar: str, help: str, *names: str, **limits: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel, **limits)
 
 
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `train` saved.")]
@@ -28,18 +28,18 @@ Device = Annotated[
 Force = Annotated[bool, typer.Option("--force", help="Replace the model that is already at --out.")]
 MaxError = Annotated[
     float | None,
-    typer.Option(
-        metavar="RATE",
-        help="The most error among accepted cases, with 90% confidence. At first, 0.05.",
-        rich_help_panel="Referral",
+    in_panel(
+        "Referral",
+        "RATE",
+        "The most error among accepted cases, with 90% confidence. At first, 0.05.",
     ),
 ]
 Sensitivity = Annotated[
     list[str] | None,
-    typer.Option(
-        metavar="CLASS=RATE",
-        help="Find or refer at least this share of a class, such as malignant=0.98.",
-        rich_help_panel="Referral",
+    in_panel(
+        "Referral",
+        "CLASS=RATE",
+        "Find or refer at least this share of a class, such as malignant=0.98.",
     ),
 ]
 TrueMpp = Annotated[

@@ -4,23 +4,16 @@ import logging
 import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from dubito.cli import options
+from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)
-
-
-def _review(*names: str, **details: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="Review", **details)
-
-
-def _network(*names: str, **details: Any) -> Any:
-    return typer.Option(*names, rich_help_panel="Network", **details)
 
 
 def serve(
@@ -30,34 +23,34 @@ def serve(
     ] = None,
     cases: Annotated[
         Path | None,
-        _review(metavar="PREDICTIONS", help="Review what `predict` or `evaluate` referred."),
+        in_panel("Review", "PREDICTIONS", "Review what `predict` or `evaluate` referred."),
     ] = None,
     images: Annotated[
-        Path | None, _review(metavar="DIR", help="Where that table's relative paths start.")
+        Path | None, in_panel("Review", "DIR", "Where that table's relative paths start.")
     ] = None,
     reviews: Annotated[
         Path | None,
-        _review(metavar="FILE", help="The review database. By default, beside PREDICTIONS."),
+        in_panel("Review", "FILE", "The review database. By default, beside PREDICTIONS."),
     ] = None,
     blind: Annotated[
-        bool, _review("--blind", help="Never send a prediction or a file's name.")
+        bool, in_panel("Review", "", "Never send a prediction or a file's name.", "--blind")
     ] = False,
     everything: Annotated[
-        bool, _review("--all", help="Accepted cases too, shuffled, as calibration needs.")
+        bool, in_panel("Review", "", "Accepted cases too, shuffled, as calibration needs.", "--all")
     ] = False,
     export: Annotated[
         Path | None,
-        _review(metavar="FILE.csv", help="Write the reviews as a label table, and do not serve."),
+        in_panel("Review", "FILE.csv", "Write the reviews as a label table, and do not serve."),
     ] = None,
     host: Annotated[
-        str, _network(metavar="ADDRESS", help="Any but loopback needs a token.")
+        str, in_panel("Network", "ADDRESS", "Any but loopback needs a token.")
     ] = "127.0.0.1",
-    port: Annotated[int, _network(metavar="N", min=0, max=65535, help="0 picks one.")] = 8000,
+    port: Annotated[int, in_panel("Network", "N", "0 picks one.", min=0, max=65535)] = 8000,
     allow_host: Annotated[
         list[str] | None,
-        _network(metavar="NAME", help="Another name that clients or a proxy call this server."),
+        in_panel("Network", "NAME", "Another name that clients or a proxy call this server."),
     ] = None,
-    max_upload: Annotated[int, _network(metavar="MB", min=1, help="The largest upload.")] = 100,
+    max_upload: Annotated[int, in_panel("Network", "MB", "The largest upload.", min=1)] = 100,
     device: options.Device = None,
 ) -> None:
     """Serve predictions over HTTP, and a page on which to review referred cases."""
