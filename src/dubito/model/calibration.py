@@ -10,12 +10,12 @@ import numpy as np
 
 from dubito.data.cases import Case, Dataset
 from dubito.data.splits import warn_of
-from dubito.decision.evidence import Evidence, LabelledEvidence
+from dubito.decision.evidence import Evidence
 from dubito.decision.policy import fit_policy, recalibrate_for_site
 from dubito.decision.targets import Targets
 from dubito.model.memory import Memory
 from dubito.model.record import Record
-from dubito.model.scoring import label_indices, unit_indices
+from dubito.model.scoring import unit_indices, with_labels
 from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)
@@ -67,8 +67,7 @@ def certify_on_site(
     record: Record, memory: Memory, cases: Sequence[Case], evidence: Evidence
 ) -> tuple[Record, Memory]:
     classes, settings = record.classes, record.settings
-    labelled = LabelledEvidence(evidence, label_indices(cases, classes), unit_indices(cases))
-    scored = labelled.take(evidence.predicted >= 0)
+    scored = with_labels(evidence, cases, classes).take(evidence.predicted >= 0)
     policy, tune, calibration = recalibrate_for_site(
         classes, scored, settings.targets, settings.seed
     )

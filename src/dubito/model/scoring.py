@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dubito.data.cases import Case, listing
 from dubito.data.images import ImageSource
+from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.encoders.cache import FeatureCache
 from dubito.model.inputs import load_batch
 from dubito.model.predictions import UNREADABLE
@@ -57,6 +58,18 @@ def assess_sources(
         for scored in spread(assess, jobs):
             bar.update(len(scored[0]))
             yield scored
+
+
+def with_labels(
+    evidence: Evidence, cases: Sequence[Case], classes: Sequence[str]
+) -> LabelledEvidence:
+    return LabelledEvidence(evidence, label_indices(cases, classes), unit_indices(cases))
+
+
+def no_evidence(classes: int) -> LabelledEvidence:
+    scores, indices = np.zeros(0), np.zeros(0, np.int64)
+    evidence = Evidence(np.zeros((0, classes)), indices, scores, scores)
+    return LabelledEvidence(evidence, indices, indices)
 
 
 def label_indices(cases: Sequence[Case], classes: Sequence[str]) -> np.ndarray:

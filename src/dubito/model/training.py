@@ -12,7 +12,7 @@ from dubito.data.cases import Case, Dataset
 from dubito.data.dataset import open_dataset
 from dubito.data.splits import assign_roles, warn_of
 from dubito.data.survey import survey
-from dubito.decision.evidence import Evidence, LabelledEvidence
+from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.policy import fit_policy
 from dubito.encoders.base import Encoder
 from dubito.encoders.cache import FeatureCache
@@ -22,7 +22,11 @@ from dubito.model.learning import learn_predictor, plan_taps
 from dubito.model.memory import Memory, Roster
 from dubito.model.model import Model
 from dubito.model.predictor import Assessment, Predictor
-from dubito.model.scoring import assess_sources, label_indices, unit_indices
+from dubito.model.scoring import (
+    assess_sources,
+    no_evidence,
+    with_labels,
+)
 from dubito.model.settings import Config, Settings, resolve_settings
 from dubito.support.devices import pick_device
 
@@ -94,16 +98,12 @@ def _evidence(
     predictor: Predictor, cases: Sequence[Case], classes: Sequence[str]
 ) -> LabelledEvidence:
     """Scored exactly as new cases will be."""
-    labels, units = label_indices(cases, classes), unit_indices(cases)
     if not cases:
-        nothing = np.zeros(0)
-        return LabelledEvidence(
-            Evidence(np.zeros((0, len(classes))), labels, nothing, nothing), labels, units
-        )
+        return no_evidence(len(classes))
     sources = [case.source for case in cases]
     scored = list(
         assess_sources(predictor, sources, cache=FeatureCache(), description="Calibrating")
     )
     evidence = Assessment.concatenate([assessment for _, assessment, _ in scored]).evidence()
     readable = np.array([failure is None for _, _, failures in scored for failure in failures])
-    return LabelledEvidence(evidence, labels, units).take(readable)
+    return with_labels(evidence, cases, classes).take(readable)

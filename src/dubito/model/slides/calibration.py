@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from dubito.data.cases import Case
 from dubito.decision.aggregation_gate import USED
-from dubito.decision.evidence import Evidence, LabelledEvidence
+from dubito.decision.evidence import LabelledEvidence
 from dubito.encoders.cache import FeatureCache
-from dubito.model.scoring import label_indices, unit_indices
+from dubito.model.scoring import label_indices, no_evidence, with_labels
 from dubito.model.slides.model import SlideModel
 from dubito.uncertainty.calibration import fit_temperature
 
@@ -39,12 +38,5 @@ def slide_evidence(model: SlideModel, slides: Sequence[Case]) -> tuple[LabelledE
     if not slides:
         return no_evidence(len(model.classes)), False
     scored = model.score_for_calibration(slides)
-    labels, units = label_indices(slides, model.classes), unit_indices(slides)
-    evidence = LabelledEvidence(scored.evidence, labels, units)
+    evidence = with_labels(scored.evidence, slides, model.classes)
     return evidence.take(scored.evidence.predicted >= 0), bool(scored.unreadable.any())
-
-
-def no_evidence(classes: int) -> LabelledEvidence:
-    scores, indices = np.zeros(0), np.zeros(0, np.int64)
-    evidence = Evidence(np.zeros((0, classes)), indices, scores, scores)
-    return LabelledEvidence(evidence, indices, indices)

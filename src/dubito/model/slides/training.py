@@ -20,9 +20,9 @@ from dubito.model.learning import Learned, learn_predictor
 from dubito.model.memory import Memory, Roster
 from dubito.model.model import Model
 from dubito.model.predictor import Assessment
-from dubito.model.scoring import assess_sources
+from dubito.model.scoring import assess_sources, no_evidence
 from dubito.model.settings import Settings
-from dubito.model.slides.calibration import no_evidence, slide_evidence, with_temperature
+from dubito.model.slides.calibration import slide_evidence, with_temperature
 from dubito.model.slides.cutting import has_patch_labels, survey_slides
 from dubito.model.slides.model import SlideModel
 from dubito.model.slides.relabelling import correct_labels
