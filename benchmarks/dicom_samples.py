@@ -21,8 +21,8 @@ import numpy as np
 import pydicom
 from PIL import Image
 
-from dubito.data.files import content_kind
-from dubito.data.images import read_image
+from dubito.readers.files import content_kind
+from dubito.readers.images import read_image
 from dubito.support.errors import UnreadableImageError
 
 TOLERANCE = 2.01  # in grey levels out of 255: DCMTK truncates to 8 bits, twice for YBR colour

@@ -11,7 +11,7 @@ from figures import header, rate, row
 
 import dubito
 from dubito.methods.sampler import Sampler, SamplerOptions
-from dubito.model.encoding import encode_cases
+from dubito.training.features import encode_cases
 from dubito.uncertainty.scores import ece
 
 SAMPLERS = {

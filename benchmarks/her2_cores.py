@@ -12,10 +12,10 @@ import pandas as pd
 import torch
 
 import dubito
-from dubito.data.slides.opening import open_slide
-from dubito.data.slides.tissue import tissue_share
 from dubito.encoders.cache import FeatureCache
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
+from dubito.readers.slides.opening import open_slide
+from dubito.readers.slides.tissue import tissue_share
 from dubito.report.slide_table import tile_columns
 from dubito.uncertainty.measures import mutual_information, predictive_entropy
 

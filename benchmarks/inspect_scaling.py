@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dubito.data import tables
-from dubito.data.images import read_image
+from dubito.data.tables import sheets
+from dubito.readers.images import read_image
 from dubito.support.errors import DubitoError
 
 INSPECT = "import typer; from dubito.cli.inspect import inspect; typer.run(inspect)"
@@ -84,10 +84,10 @@ def main() -> None:
     print(f"{'ratio':>8}", *(f"{value:8.1f}" for value in results[-1] / results[0]))
 
     with tempfile.TemporaryDirectory() as folder:
-        path, table = Path(folder, "input"), tables.read_table
+        path, table = Path(folder, "input"), sheets.read_table
         time_refusal("8,001 x 8,001 pixels", read_image, path, blank_png(8001))
-        time_refusal("too many bytes", table, path, b"a" * (tables.MAX_BYTES + 1))
-        time_refusal("too many rows", table, path, b"000001.png,a\n" * (tables.MAX_ROWS + 2))
+        time_refusal("too many bytes", table, path, b"a" * (sheets.MAX_BYTES + 1))
+        time_refusal("too many rows", table, path, b"000001.png,a\n" * (sheets.MAX_ROWS + 2))
         time_refusal("too many cells", table, path, (b"1," * 100 + b"\n") * 201_000)
 
 

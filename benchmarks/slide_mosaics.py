@@ -17,7 +17,7 @@ from PIL import Image, ImageFilter
 from scipy.stats import binomtest
 
 import dubito
-from dubito.decision.aggregation_gate import USED
+from dubito.decision.gate import USED
 from dubito.encoders.cache import FeatureCache
 from dubito.model.slides.judging import why_no_score
 

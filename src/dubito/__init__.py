@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dubito.data.images import read_image
     from dubito.model.loading import load
     from dubito.model.model import Model
     from dubito.model.predictions import Predictions
-    from dubito.model.training import train
+    from dubito.readers.images import read_image
     from dubito.report.evaluation import Evaluation, evaluate
     from dubito.support.errors import DubitoError, ModelFileError, UnreadableImageError
+    from dubito.training.pipeline import train
     from dubito.uncertainty.samples import Samples
 
 __all__ = [
@@ -41,8 +41,8 @@ _HOMES = {
     "UnreadableImageError": "support.errors",
     "evaluate": "report.evaluation",
     "load": "model.loading",
-    "read_image": "data.images",
-    "train": "model.training",
+    "read_image": "readers.images",
+    "train": "training.pipeline",
 }
 
 

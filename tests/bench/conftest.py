@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from dubito.bench import judging, running
-from dubito.methods.fitting import Recipe
+from dubito.methods.optimisation import Recipe
+from dubito.studies.bench import cell_figures, running
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ def few_images(make_images):
 def work(monkeypatch):
     """What is trained and judged from here on: (method, seed) pairs, and condition names."""
     done = {"trained": [], "judged": []}
-    train, evaluate = running.train, judging.evaluate
+    train, evaluate = running.train, cell_figures.evaluate
 
     def counted_train(*arguments, config, **options):
         done["trained"].append((config["method"], config["seed"]))
@@ -34,7 +34,7 @@ def work(monkeypatch):
         return evaluate(*arguments, **options)
 
     monkeypatch.setattr(running, "train", counted_train)
-    monkeypatch.setattr(judging, "evaluate", counted_evaluate)
+    monkeypatch.setattr(cell_figures, "evaluate", counted_evaluate)
     return done
 
 

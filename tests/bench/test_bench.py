@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import dubito
-from dubito.bench import judging
-from dubito.bench.measures import METRICS
 from dubito.evaluation.shifts import parse_shift
 from dubito.model.inputs import load_batch
+from dubito.studies.bench import cell_figures
+from dubito.studies.bench.measures import METRICS
 
 
 @pytest.fixture
@@ -97,7 +97,7 @@ def test_only_what_changed_is_redone(bench, work, few_images, tmp_path, out):
 
 
 def test_a_stopped_run_leaves_tables_and_resumes(bench, work, out, monkeypatch):
-    plan, evaluate = {"seeds": [0, 1], "attacks": ["fgsm=0.1"]}, judging.evaluate
+    plan, evaluate = {"seeds": [0, 1], "attacks": ["fgsm=0.1"]}, cell_figures.evaluate
 
     def failing(*arguments, **options):
         if len(work["judged"]) == 3:
@@ -105,7 +105,7 @@ def test_a_stopped_run_leaves_tables_and_resumes(bench, work, out, monkeypatch):
         return evaluate(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(judging, "evaluate", failing)
+        patch.setattr(cell_figures, "evaluate", failing)
         bench(**plan, code=2)
     assert "Unfinished: 1 of 2" in (out / "plan/tables.md").read_text()
     work.update(trained=[], judged=[])

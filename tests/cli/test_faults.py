@@ -37,10 +37,10 @@ from dubito.cli.app import main
 main(sys.argv[1:])
 """
 STAGES = {
-    "fine-tuning": ("dubito.model.checkpoints", "Checkpoint", "record", "2"),
+    "fine-tuning": ("dubito.training.checkpoints", "Checkpoint", "record", "2"),
     "encoding": ("dubito.encoders.cache", "FeatureCache", "write", "3"),
     "fitting": ("dubito.methods.mc_dropout", "McDropout", "calibrate", "1"),
-    "saving": ("dubito.model.bundle", "", "write_text", "1"),
+    "saving": ("dubito.storage.folder", "", "write_text", "1"),
 }
 TORCHRUN = [
     "-m",

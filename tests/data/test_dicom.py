@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pydicom.encaps import encapsulate, generate_frames
 
-from dubito.data.images import read_image
+from dubito.readers.images import read_image
 from dubito.support.errors import UnreadableImageError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

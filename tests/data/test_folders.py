@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dubito.data.dataset import open_dataset
-from dubito.data.files import find_inputs
+from dubito.readers.files import find_inputs
 from dubito.support.errors import DubitoError
 
 

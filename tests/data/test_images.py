@@ -9,7 +9,7 @@ import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
-from dubito.data.images import WholeSlideError, decode, load_pixels, pixel_digest, read_image
+from dubito.readers.images import WholeSlideError, decode, load_pixels, pixel_digest, read_image
 from dubito.support.errors import UnreadableImageError
 
 COLOURS = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 from dubito.cli.inspect import inspect
 from dubito.data.contact_sheet import GAP, HEADING, SIDE
 from dubito.data.dataset import open_dataset
-from dubito.data.images import load_pixels
 from dubito.data.splits import SplitOptions, assign_roles
 from dubito.data.survey import survey
+from dubito.readers.images import load_pixels
 from dubito.support.errors import DubitoError
 
 

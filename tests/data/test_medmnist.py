@@ -8,7 +8,7 @@ import pytest
 
 from dubito.data import medmnist
 from dubito.data.dataset import open_dataset
-from dubito.data.images import read_image
+from dubito.readers.images import read_image
 from dubito.support.errors import DubitoError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (4, 28, 28), np.uint8)

@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from dubito.data.dataset import open_dataset
-from dubito.data.images import pixel_digest, read_image
 from dubito.data.splits import SplitOptions, assign_roles
 from dubito.data.survey import survey
+from dubito.readers.images import pixel_digest, read_image
 
 
 def picture(seed):

@@ -1,9 +1,9 @@
 import openpyxl
 import pytest
 
-from dubito.data import tables
-from dubito.data.columns import TableOptions
 from dubito.data.dataset import open_dataset
+from dubito.data.tables import sheets
+from dubito.data.tables.columns import TableOptions
 from dubito.support.errors import DubitoError
 
 CLEAN = "image,label,patient,site\n007,None,01,Zürich\n008,1+,01,Oslo\n009,bénin,1,Oslo\n"
@@ -170,13 +170,13 @@ def test_an_unusable_table_is_named_with_its_cause(read, content, message):
     ],
 )
 def test_oversized_tables_are_refused_before_parsing(read, monkeypatch, content, limit):
-    monkeypatch.setattr(tables, "Row", None)
+    monkeypatch.setattr(sheets, "Row", None)
     with pytest.raises(DubitoError, match=f"over the limit of .*{limit}"):
         read(content())
 
 
 def test_a_huge_file_is_refused_by_its_size(tmp_path):
     with (tmp_path / "huge.csv").open("wb") as file:
-        file.truncate(tables.MAX_BYTES + 1)
+        file.truncate(sheets.MAX_BYTES + 1)
     with pytest.raises(DubitoError, match="200,000,000 bytes"):
-        tables.read_table(tmp_path / "huge.csv")
+        sheets.read_table(tmp_path / "huge.csv")

@@ -14,7 +14,7 @@ from dubito.data.cases import Case, Dataset
 from dubito.evaluation.selection import select_cases, stratified_sample
 from dubito.evaluation.shortcut import check_thumbnails
 from dubito.evaluation.subgroups import find_subgroups
-from dubito.model.memory import Roster
+from dubito.storage.memory import Roster
 
 
 def cases(name, count, role=None, split=None, **fields):

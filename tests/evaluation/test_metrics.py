@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from dubito.decision.aggregation import ordered_scores
+from dubito.decision.voting import ordered_scores
 from dubito.evaluation.metrics import Outcomes, measure, positive_class
 from dubito.support.errors import DubitoError
 from dubito.uncertainty.scores import ece

@@ -10,9 +10,9 @@ from dubito.methods.aleatoric import Aleatoric, aleatoric_loss, corrupt
 from dubito.methods.base import Blueprint
 from dubito.methods.corrector import Corrector, CorrectorOptions
 from dubito.methods.deep_ensemble import DeepEnsemble
-from dubito.methods.fitting import Examples, Lesson, Recipe
 from dubito.methods.mappings import Mapping, MappingOptions
 from dubito.methods.mc_dropout import McDropout
+from dubito.methods.optimisation import Examples, Lesson, Recipe
 from dubito.methods.sampler import Sampler, SamplerOptions
 from dubito.methods.typicality import Typicality
 from dubito.uncertainty import measures

@@ -5,8 +5,8 @@ import torch
 
 from dubito.encoders.taps import FINAL, Tap, View
 from dubito.methods.base import Blueprint
-from dubito.methods.fitting import Examples, Lesson
 from dubito.methods.multiscale import Multiscale
+from dubito.methods.optimisation import Examples, Lesson
 
 WIDTH = 8
 TAPS = tuple(Tap(form="summary", block=1, view=View(scale=side)) for side in (32, 16, 8))

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import dubito
-from dubito.model import bundle
+from dubito.storage import folder as bundle
 
 
 @pytest.fixture

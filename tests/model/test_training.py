@@ -7,8 +7,8 @@ from torch import nn
 
 import dubito
 from dubito.methods import appendix
-from dubito.model import encoding
-from dubito.model.settings import parse_assignment, resolve_settings
+from dubito.storage.settings import parse_assignment, resolve_settings
+from dubito.training import features as encoding
 
 
 def small_network():

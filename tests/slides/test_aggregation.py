@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from dubito.decision.aggregation import choose_aggregation
-from dubito.decision.aggregation_gate import fit_gate
-from dubito.decision.aggregation_labels import DROPPED, tile_labels
 from dubito.decision.evidence import Evidence
+from dubito.decision.gate import fit_gate
+from dubito.decision.voting import choose_aggregation
 from dubito.model.slides.judging import why_no_score
 from dubito.support.errors import DubitoError
+from dubito.training.part_labels import DROPPED, tile_labels
 from dubito.uncertainty.measures import mutual_information
 
 HER2 = ("0", "1+", "2+", "3+")

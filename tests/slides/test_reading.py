@@ -4,11 +4,11 @@ import pytest
 import tifffile
 from PIL import Image
 
-from dubito.data import formats
-from dubito.data.slides import flat, opening, pyramid
-from dubito.data.slides.opening import ResolutionError, open_slide
 from dubito.model.slides.cutting import open_tiles
-from dubito.model.tiling import Tiling
+from dubito.readers import formats
+from dubito.readers.slides import flat, opening, pyramid
+from dubito.readers.slides.opening import ResolutionError, open_slide
+from dubito.storage.tiling import Tiling
 from dubito.support.errors import DubitoError, UnreadableImageError
 
 LAYOUT = [["2+", None, None, "pale"], [None, "pale", None, None], [None, None, "0", None]]

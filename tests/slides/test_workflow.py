@@ -9,11 +9,11 @@ from PIL import Image
 
 import dubito
 from dubito.data.cases import Case
-from dubito.data.slides.tiles import GridTiles
-from dubito.model import encoding
-from dubito.model.slides import relabelling
+from dubito.readers.slides.tiles import GridTiles
 from dubito.report import slide_maps
 from dubito.support.errors import UnreadableImageError
+from dubito.training import features as encoding
+from dubito.training import relabelling
 
 
 def rows_of(text):

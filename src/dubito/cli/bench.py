@@ -43,10 +43,10 @@ def bench(
         raise DubitoError(
             f"A plan's results go in a folder of its name. Give each its own, and not {_STORE}."
         )
-    from dubito.bench.output import run_into
-    from dubito.bench.plan import Source, read_plan
-    from dubito.bench.running import Bench
-    from dubito.bench.store import Store
+    from dubito.studies.bench.output import run_into
+    from dubito.studies.bench.plan import Source, read_plan
+    from dubito.studies.bench.running import Bench
+    from dubito.studies.bench.store import Store
     from dubito.support.devices import pick_device
 
     own = {"path": data, "labels": labels and str(labels), "table": table}

@@ -54,7 +54,7 @@ def calibrate(
     if out is None and not force:
         raise DubitoError(f"Give --out for the calibrated model, or --force to replace {model}.")
     import dubito
-    from dubito.model.bundle import check_destination
+    from dubito.storage.folder import check_destination
 
     out = out or model
     check_destination(out, force)

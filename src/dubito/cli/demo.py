@@ -34,7 +34,7 @@ def demo(
     """Train, predict and evaluate on synthetic chest phantoms, in a few minutes."""
     source = _prepare(out, data)
     import dubito
-    from dubito.model.export import row_writer
+    from dubito.model.prediction_files import row_writer
     from dubito.report.wording import conditions_table
 
     say(f"1. Training, at only {_IMAGE_SIZE} pixels for speed")

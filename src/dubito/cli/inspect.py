@@ -38,8 +38,8 @@ def inspect(
     split_column: data_options.SplitColumn = None,
 ) -> None:
     """Count a data set's classes, splits and groups, and list its problems."""
-    from dubito.data.columns import TableOptions
     from dubito.data.inspection import check_output_folder, inspect_data
+    from dubito.data.tables.columns import TableOptions
 
     if out is not None:
         check_output_folder(out, data, labels)

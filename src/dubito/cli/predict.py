@@ -52,7 +52,7 @@ def predict(
 ) -> None:
     """Predict images, each with its uncertainty and a decision to accept or refer."""
     import dubito
-    from dubito.model.export import check_table_name, row_writer
+    from dubito.model.prediction_files import check_table_name, row_writer
 
     check_table_name(out)
     loaded = dubito.load(model, device=device)
@@ -90,7 +90,7 @@ def _score_slides(
     patches: bool,
     table: Path | None,
 ) -> Iterator["Predictions"]:
-    from dubito.data.slides.grouping import patches_by_folder, patches_by_table
+    from dubito.data.patches import patches_by_folder, patches_by_table
 
     slides: Any = inputs
     if table is not None:

@@ -59,8 +59,8 @@ def train(
 ) -> None:
     """Train a model on labelled images, and certify when it may answer."""
     import dubito
-    from dubito.model.bundle import check_destination
-    from dubito.model.settings import merge, parse_assignment, read_config
+    from dubito.storage.folder import check_destination
+    from dubito.storage.settings import merge, parse_assignment, read_config
 
     check_destination(out, force)
     flags = {

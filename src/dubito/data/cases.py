@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dubito.data.files import natural_key
-from dubito.data.images import ImageSource
+from dubito.readers.files import natural_key
+from dubito.readers.images import ImageSource
 
 SPLIT_OF_ROLE = {"fit": "train", "tune": "val", "calibration": "val", "test": "test"}
 NO_ROLE = "excluded"  # how a saved table spells a case that was kept out
@@ -28,6 +28,7 @@ class Case:
     digest: str | None = None
     role: str | None = None  # fit, tune, calibration or test
     unit: str | None = None  # shared by the cases that groups and duplicates tie together
+    findings: Mapping[str, bool] = field(default_factory=dict, hash=False)  # those that are known
 
 
 @dataclass(frozen=True, slots=True)

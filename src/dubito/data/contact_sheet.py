@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from dubito.data.cases import NO_ROLE, Case, Dataset
-from dubito.data.images import load_pixels
+from dubito.readers.images import load_pixels
 from dubito.support.files import replacing
 from dubito.support.text import printable
 

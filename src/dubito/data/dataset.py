@@ -7,11 +7,11 @@ from pathlib import Path
 
 from dubito.data import medmnist
 from dubito.data.cases import Case, Dataset, Problem, classes_of, listing
-from dubito.data.columns import TableOptions
-from dubito.data.files import list_images
 from dubito.data.folders import cases_from_folders
-from dubito.data.images import ImageSource
-from dubito.data.labels import cases_from_table
+from dubito.data.tables.columns import TableOptions
+from dubito.data.tables.labels import cases_from_table
+from dubito.readers.files import list_images
+from dubito.readers.images import ImageSource
 from dubito.support.errors import DubitoError
 
 __all__ = ["Case", "Dataset", "Problem", "TableOptions", "open_dataset"]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from dubito.data.cases import SPLIT_NAMES, Case, Problem, composed
-from dubito.data.images import ImageSource
+from dubito.readers.images import ImageSource
 
 
 def cases_from_folders(files: Mapping[str, ImageSource]) -> tuple[list[Case], list[Problem]]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dubito.data.cases import Dataset, Problem, listing
-from dubito.data.columns import plain
+from dubito.data.tables.columns import plain
 from dubito.support.errors import DubitoError
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TextIO
 
 from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Case, Dataset, Problem
-from dubito.data.columns import TableOptions
 from dubito.data.contact_sheet import write_contact_sheet
 from dubito.data.dataset import open_dataset
 from dubito.data.splits import SplitOptions, TooFewCasesError, assign_roles, write_splits
 from dubito.data.survey import survey
+from dubito.data.tables.columns import TableOptions
 from dubito.support.errors import DubitoError
 from dubito.support.files import replacing
 from dubito.support.text import encodable

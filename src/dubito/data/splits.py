@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import Field
 
 from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Dataset, Problem, listing
-from dubito.data.columns import plain
 from dubito.data.holdout import hold_out
 from dubito.data.stratify import deal
+from dubito.data.tables.columns import plain
 from dubito.data.units import unit_noun
 from dubito.support.errors import DubitoError
 from dubito.support.files import replacing

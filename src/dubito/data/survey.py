@@ -13,9 +13,9 @@ import numpy as np
 
 from dubito.data.cases import Case, Dataset, Problem, classes_of
 from dubito.data.duplicates import FINGERPRINT, find_copies, fingerprint
-from dubito.data.files import content_kind
-from dubito.data.images import ImageSource, WholeSlideError, decode, pixel_digest
 from dubito.data.units import link_cases
+from dubito.readers.files import content_kind
+from dubito.readers.images import ImageSource, WholeSlideError, decode, pixel_digest
 from dubito.support.errors import UnreadableImageError
 from dubito.support.progress import progress
 
@@ -99,7 +99,7 @@ def _read(case: Case, read: Reader) -> _Reading | Problem:
 def _patient(source: ImageSource) -> str | None:
     if not isinstance(source, str | os.PathLike) or content_kind(source) != "dicom":
         return None
-    from dubito.data.dicom import patient_id
+    from dubito.readers.dicom import patient_id
 
     return patient_id(Path(source))
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dubito.decision.aggregation import ordered_scores
+from dubito.decision.voting import ordered_scores
 from dubito.evaluation.intervals import JEFFREYS, Bootstrap, estimate, interval
 from dubito.support.errors import DubitoError
 from dubito.uncertainty.scores import ratio, squared_errors

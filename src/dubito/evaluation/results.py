@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from dubito.data.columns import TableOptions
 from dubito.data.phantoms import is_phantom
 from dubito.data.splits import warn_of
+from dubito.data.tables.columns import TableOptions
 from dubito.evaluation import diagnostics
 from dubito.evaluation.conditions import CLEAN, Texts, plan_conditions
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
 from dubito.evaluation.metrics import Outcomes, measure, positive_class
 from dubito.evaluation.selection import Selection, select_cases
 from dubito.evaluation.subgroups import find_subgroups
+from dubito.model.inference import label_indices, unit_indices
 from dubito.model.model import Model
 from dubito.model.predictions import Predictions
-from dubito.model.scoring import label_indices, unit_indices
 from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dubito.data.cases import Case, Dataset
-from dubito.data.files import natural_key
 from dubito.data.units import unit_noun
-from dubito.model.memory import Roster
+from dubito.model.inference import unit_indices
 from dubito.model.model import Model
-from dubito.model.scoring import unit_indices
+from dubito.readers.files import natural_key
+from dubito.storage.memory import Roster
 from dubito.support.errors import DubitoError
 
 _USES = {"fit": "trained", "tune": "tuned", "calibration": "calibrated"}

@@ -10,7 +10,7 @@ from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.intervals import JEFFREYS, Bootstrap, interval
 from dubito.evaluation.results import Results
 from dubito.evaluation.selection import stratified_sample
-from dubito.model.scoring import unit_indices
+from dubito.model.inference import unit_indices
 from dubito.support.parallel import threaded
 
 SIDE, FOLDS, FEWEST_CASES = 4, 5, 40

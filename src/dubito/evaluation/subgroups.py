@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dubito.data.cases import Case
-from dubito.data.files import natural_key
+from dubito.readers.files import natural_key
 
 _MOST_COLUMNS, _MOST_VALUES = 8, 12
 _BLANK = "(blank)"

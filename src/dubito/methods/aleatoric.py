@@ -9,9 +9,9 @@ from torch import Tensor
 from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL
 from dubito.methods.base import Blueprint, Method
-from dubito.methods.fitting import Examples, Lesson, Recipe
 from dubito.methods.mc_dropout import DenseHead, Rate
 from dubito.methods.noise import even_normal
+from dubito.methods.optimisation import Examples, Lesson, Recipe
 from dubito.support.frozen import Frozen
 from dubito.uncertainty.samples import Samples, equal_weights
 

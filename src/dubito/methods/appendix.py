@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from dubito.encoders.features import Features
 from dubito.methods import diffusion
-from dubito.methods.fitting import Curve, Examples, Lesson, Recipe, optimise
+from dubito.methods.optimisation import Curve, Examples, Lesson, Recipe, optimise
 from dubito.support.errors import DubitoError
 from dubito.support.files import is_sealed, replacing, seal
 from dubito.support.frozen import Frozen

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL, Tap
-from dubito.methods.fitting import Lesson
 from dubito.methods.layers import ParallelHeads
+from dubito.methods.optimisation import Lesson
 from dubito.methods.typicality import Typicality
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen

@@ -8,8 +8,8 @@ from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL
 from dubito.methods.base import Blueprint, Method
 from dubito.methods.corrector import Corrector, CorrectorOptions
-from dubito.methods.fitting import Lesson
 from dubito.methods.nested import USUAL_IOTA, member_probabilities
+from dubito.methods.optimisation import Lesson
 from dubito.methods.sampler import Sampler, SamplerOptions
 from dubito.support.frozen import Frozen
 from dubito.uncertainty.samples import Samples, equal_weights

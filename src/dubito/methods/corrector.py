@@ -7,8 +7,8 @@ from torch.nn import functional as F
 
 from dubito.encoders.features import Features
 from dubito.methods import diffusion
-from dubito.methods.fitting import Examples, Lesson, Recipe
 from dubito.methods.layers import Squash
+from dubito.methods.optimisation import Examples, Lesson, Recipe
 from dubito.support.frozen import Frozen
 
 _TIMES_PER_CASE = 8  # y_t gives the label away at most t, so each case is met at several

@@ -7,8 +7,8 @@ from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
 from dubito.encoders.taps import Tap
 from dubito.methods.base import Blueprint, Method
-from dubito.methods.fitting import Lesson, Recipe
 from dubito.methods.layers import Members, ParallelHeads
+from dubito.methods.optimisation import Lesson, Recipe
 from dubito.support.frozen import Frozen
 from dubito.uncertainty.samples import Samples
 

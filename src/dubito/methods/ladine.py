@@ -14,9 +14,9 @@ from dubito.methods import nested
 from dubito.methods.appendix import AppendixOptions, NoisePredictor, WideMapping
 from dubito.methods.base import Blueprint, Method, shallow_blocks
 from dubito.methods.corrector import Corrector, CorrectorOptions
-from dubito.methods.fitting import Lesson
 from dubito.methods.layers import Members
 from dubito.methods.mappings import Mapping, MappingOptions
+from dubito.methods.optimisation import Lesson
 from dubito.methods.sampler import Sampler, SamplerOptions
 from dubito.support.frozen import Frozen
 from dubito.support.progress import progress

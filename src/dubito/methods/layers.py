@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dubito.methods.fitting import Lesson, Recipe
+from dubito.methods.optimisation import Lesson, Recipe
 
 _SATURATION = 2.0  # deviations
 

@@ -5,8 +5,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from dubito.encoders.features import Features
-from dubito.methods.fitting import Lesson, Recipe
 from dubito.methods.layers import ParallelHeads, losses
+from dubito.methods.optimisation import Lesson, Recipe
 from dubito.support.frozen import Frozen
 
 _FOLDS = 3

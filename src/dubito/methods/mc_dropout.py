@@ -9,9 +9,9 @@ from torch.nn import functional as F
 from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL
 from dubito.methods.base import Blueprint, Method
-from dubito.methods.fitting import Lesson, Recipe
 from dubito.methods.layers import Standardise, losses
 from dubito.methods.noise import dropout_masks
+from dubito.methods.optimisation import Lesson, Recipe
 from dubito.support.frozen import Frozen
 from dubito.uncertainty.samples import Samples
 

@@ -13,9 +13,9 @@ from dubito.encoders.features import Features
 from dubito.encoders.taps import Tap
 from dubito.methods.base import Blueprint, Method
 from dubito.methods.corrector import Corrector, CorrectorOptions
-from dubito.methods.fitting import Lesson, Recipe
 from dubito.methods.layers import Members
 from dubito.methods.mappings import Mapping, MappingOptions
+from dubito.methods.optimisation import Lesson, Recipe
 from dubito.methods.sampler import Sampler, SamplerOptions
 from dubito.methods.scales import Divisor, code_taps, encoder_taps, thumbnail_taps
 from dubito.support.errors import DubitoError

@@ -11,9 +11,9 @@ from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL, Tap
 from dubito.methods.base import Blueprint, Method, shallow_blocks
-from dubito.methods.fitting import Lesson
 from dubito.methods.layers import Members
 from dubito.methods.mappings import Mapping, MappingOptions
+from dubito.methods.optimisation import Lesson
 from dubito.support.frozen import Frozen
 from dubito.uncertainty.samples import Samples
 

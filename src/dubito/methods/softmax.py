@@ -3,7 +3,7 @@
 from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL
 from dubito.methods.base import Method
-from dubito.methods.fitting import Lesson
+from dubito.methods.optimisation import Lesson
 from dubito.support.frozen import Frozen
 from dubito.uncertainty.samples import Samples
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from dubito.encoders.features import Features
-from dubito.methods.fitting import Lesson
 from dubito.methods.layers import Standardise
+from dubito.methods.optimisation import Lesson
 
 _RANK = 64
 _ENOUGH_HELD_OUT = 16

@@ -7,9 +7,9 @@ from importlib import metadata
 
 from dubito.data.cases import SPLIT_OF_ROLE, Case, Dataset
 from dubito.decision.policy import Policy
-from dubito.model.learning import Learned
-from dubito.model.record import Record
-from dubito.model.settings import Settings
+from dubito.storage.record import Record
+from dubito.storage.settings import Settings
+from dubito.training.heads import Learned
 
 _LIBRARIES = ("dubito", "torch", "timm", "transformers", "numpy", "pillow", "pydicom")
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.data.files import find_inputs
-from dubito.data.images import ImageSource, load_pixels
+from dubito.readers.files import find_inputs
+from dubito.readers.images import ImageSource, load_pixels
 from dubito.support.errors import DubitoError, UnreadableImageError
 
 Inputs = ImageSource | Iterable[ImageSource]

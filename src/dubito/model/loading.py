@@ -10,11 +10,11 @@ from torch import nn
 from dubito.encoders.features import Extractor
 from dubito.encoders.loading import rebuild_encoder
 from dubito.methods.registry import method_named
-from dubito.model.bundle import read_bundle, under
-from dubito.model.memory import Memory
 from dubito.model.model import Model
 from dubito.model.predictor import Predictor
-from dubito.model.record import Record
+from dubito.storage.folder import read_bundle, under
+from dubito.storage.memory import Memory
+from dubito.storage.record import Record
 from dubito.support.devices import pick_device
 from dubito.support.errors import ModelFileError
 

@@ -13,25 +13,25 @@ import torch
 from torch import Tensor
 
 from dubito.data.cases import Case, Dataset
-from dubito.data.columns import TableOptions
 from dubito.data.dataset import open_dataset
 from dubito.data.splits import write_splits
 from dubito.data.survey import survey
+from dubito.data.tables.columns import TableOptions
 from dubito.encoders.cache import FeatureCache
-from dubito.model import workspace
-from dubito.model.bundle import check_destination, write_bundle
-from dubito.model.calibration import certify_on_site, recertify, unseen_cases, with_targets
+from dubito.model.inference import Transform, assess_sources, label_indices
 from dubito.model.inputs import Inputs, list_inputs, load_batch
-from dubito.model.memory import Memory
 from dubito.model.predictions import Predictions
 from dubito.model.predictor import Assessment, Predictor
-from dubito.model.record import Record
-from dubito.model.scoring import Transform, assess_sources, label_indices
-from dubito.model.settings import Settings
+from dubito.model.recalibration import certify_on_site, recertify, unseen_cases, with_targets
+from dubito.storage.folder import check_destination, write_bundle
+from dubito.storage.memory import Memory
+from dubito.storage.record import Record
+from dubito.storage.settings import Settings
 from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
 from dubito.support.parallel import gather, require_agreement
 from dubito.support.text import printable
+from dubito.training import workspace
 
 logger = logging.getLogger(__name__)
 

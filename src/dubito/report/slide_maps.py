@@ -8,10 +8,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
-from dubito.data.slides.opening import open_slide
-from dubito.data.slides.tiles import Patches
 from dubito.model.predictions import Predictions
 from dubito.model.slides.model import Examination, SlideModel
+from dubito.readers.slides.opening import open_slide
+from dubito.readers.slides.tiles import Patches
 from dubito.report.slide_picture import class_colours, heat_maps
 from dubito.report.slide_table import tile_columns, write_csv, write_geojson
 from dubito.support.errors import UnreadableImageError

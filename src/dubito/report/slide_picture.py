@@ -11,9 +11,9 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from dubito.data.slides.slide import Box, Slide
-from dubito.decision.aggregation import Aggregation
-from dubito.decision.aggregation_gate import UNCERTAIN, UNFAMILIAR, USED
+from dubito.decision.gate import UNCERTAIN, UNFAMILIAR, USED
+from dubito.decision.voting import Aggregation
+from dubito.readers.slides.slide import Box, Slide
 from dubito.report.slide_table import Colour
 from dubito.support.text import printable
 

@@ -7,9 +7,9 @@ from typing import Any, TextIO
 
 from torch import Tensor
 
-from dubito.data.slides.tiles import Patches
-from dubito.decision.aggregation_gate import USED
+from dubito.decision.gate import USED
 from dubito.model.slides.model import Examination
+from dubito.readers.slides.tiles import Patches
 from dubito.support.text import CsvWriter
 from dubito.uncertainty import measures
 

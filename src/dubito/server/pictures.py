@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from dubito.data.images import decode
-from dubito.data.slides.pictures import picture_of
 from dubito.model.model import Model
+from dubito.readers.images import decode
+from dubito.readers.slides.pictures import picture_of
 
 _OVERVIEW_PIXELS = 4096  # along a slide's longer side
 

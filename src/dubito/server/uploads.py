@@ -11,8 +11,8 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response, UploadFile
 
-from dubito.data.files import content_kind
 from dubito.model.model import Model
+from dubito.readers.files import content_kind
 from dubito.server.answers import AsciiJson, Prediction, Refusal
 from dubito.server.pictures import as_png
 from dubito.support.errors import DubitoError

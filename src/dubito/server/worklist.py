@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from dubito.data.cases import listing
-from dubito.data.tables import read_table
+from dubito.data.tables.sheets import read_table
 from dubito.server.fingerprints import is_file
 from dubito.support.errors import DubitoError
 

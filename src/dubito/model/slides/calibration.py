@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 
 from dubito.data.cases import Case
-from dubito.decision.aggregation_gate import USED
 from dubito.decision.evidence import LabelledEvidence
+from dubito.decision.gate import USED
 from dubito.encoders.cache import FeatureCache
-from dubito.model.scoring import label_indices, no_evidence, with_labels
+from dubito.model.inference import label_indices, no_evidence, with_labels
 from dubito.model.slides.model import SlideModel
 from dubito.uncertainty.calibration import fit_temperature
 

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 import numpy as np
 
 from dubito.data.cases import Dataset
-from dubito.data.slides.grouping import group_patches, holds_patches, slide_column
-from dubito.data.slides.opening import ResolutionError, open_slide, resolution_of, tile_side
-from dubito.data.slides.pictures import picture_of
-from dubito.data.slides.tiles import GridTiles, Patches, PatchTiles, SlideSource, Tiles
+from dubito.data.patches import group_patches, holds_patches, slide_column
 from dubito.data.survey import survey
-from dubito.decision.aggregation import Aggregation
-from dubito.model.scoring import label_indices
-from dubito.model.tiling import Tiling
+from dubito.decision.voting import Aggregation
+from dubito.model.inference import label_indices
+from dubito.readers.slides.opening import ResolutionError, open_slide, resolution_of, tile_side
+from dubito.readers.slides.pictures import picture_of
+from dubito.readers.slides.tiles import GridTiles, Patches, PatchTiles, SlideSource, Tiles
+from dubito.storage.tiling import Tiling
 from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)

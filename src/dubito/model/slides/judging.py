@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from dubito.decision.aggregation_gate import UNFAMILIAR, USED
+from dubito.decision.gate import UNFAMILIAR, USED
 from dubito.model.predictor import Assessment
 from dubito.model.slides.tile_scores import TileScores
-from dubito.model.tiling import SlideCalibration
+from dubito.storage.tiling import SlideCalibration
 
 NO_TISSUE = "no tissue"
 

@@ -11,21 +11,21 @@ import numpy as np
 from torch import Tensor
 
 from dubito.data.cases import Dataset
-from dubito.data.columns import TableOptions
 from dubito.data.dataset import open_dataset
-from dubito.data.slides.pictures import picture_of
-from dubito.data.slides.tiles import GridTiles, Patches, SlideSource
-from dubito.decision.aggregation_gate import USED
+from dubito.data.tables.columns import TableOptions
+from dubito.decision.gate import USED
 from dubito.encoders.cache import FeatureCache
+from dubito.model.inference import Transform, choose_batch_size
 from dubito.model.inputs import list_inputs, load_batch
 from dubito.model.model import Cases, Model
 from dubito.model.predictions import UNREADABLE, Predictions
 from dubito.model.predictor import Assessment
-from dubito.model.scoring import Transform, choose_batch_size
 from dubito.model.slides.cutting import open_tiles, refuse_mpp_for_patches, survey_slides
 from dubito.model.slides.judging import assess_slide, why_no_score
 from dubito.model.slides.tile_scores import TileScores, no_score, score_tiles
-from dubito.model.tiling import SlideCalibration, Tiling
+from dubito.readers.slides.pictures import picture_of
+from dubito.readers.slides.tiles import GridTiles, Patches, SlideSource
+from dubito.storage.tiling import SlideCalibration, Tiling
 from dubito.support.errors import DubitoError, UnreadableImageError
 from dubito.support.parallel import require_agreement
 from dubito.support.progress import progress

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.data.slides.tiles import Tiles
 from dubito.decision.evidence import Evidence
 from dubito.encoders.cache import FeatureCache
 from dubito.model.inputs import load_batch
 from dubito.model.predictor import Assessment, Predictor
+from dubito.readers.slides.tiles import Tiles
 from dubito.support.devices import turn_on
 from dubito.support.errors import UnreadableImageError
 from dubito.support.parallel import batches, spread

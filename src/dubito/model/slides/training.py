@@ -8,26 +8,26 @@ from dataclasses import replace
 import torch
 
 from dubito.data.cases import Case, Dataset, listing
-from dubito.data.slides.grouping import ungroup_patches
+from dubito.data.patches import ungroup_patches
 from dubito.data.splits import TooFewCasesError, assign_roles, warn_of
-from dubito.decision.aggregation import Aggregation, choose_aggregation
-from dubito.decision.aggregation_gate import TileGate, fit_gate
+from dubito.decision.gate import TileGate, fit_gate
 from dubito.decision.policy import fit_policy
+from dubito.decision.voting import Aggregation, choose_aggregation
 from dubito.encoders.base import Encoder
 from dubito.encoders.cache import FeatureCache
 from dubito.model.describing import cases_by_role, describe
-from dubito.model.learning import Learned, learn_predictor
-from dubito.model.memory import Memory, Roster
+from dubito.model.inference import assess_sources, no_evidence
 from dubito.model.model import Model
 from dubito.model.predictor import Assessment
-from dubito.model.scoring import assess_sources, no_evidence
-from dubito.model.settings import Settings
 from dubito.model.slides.calibration import slide_evidence, with_temperature
 from dubito.model.slides.cutting import has_patch_labels, survey_slides
 from dubito.model.slides.model import SlideModel
-from dubito.model.slides.relabelling import correct_labels
-from dubito.model.slides.training_tiles import sampled_tiles
-from dubito.model.tiling import SlideCalibration
+from dubito.storage.memory import Memory, Roster
+from dubito.storage.settings import Settings
+from dubito.storage.tiling import SlideCalibration
+from dubito.training.heads import Learned, learn_predictor
+from dubito.training.part_samples import sampled_tiles
+from dubito.training.relabelling import correct_labels
 
 logger = logging.getLogger(__name__)
 

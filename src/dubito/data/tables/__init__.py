@@ -1,0 +1,1 @@
+"""Label tables: their sheets, their columns, and the files that their rows name."""

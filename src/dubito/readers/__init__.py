@@ -1,0 +1,1 @@
+"""From a file to its parts: images, DICOM and slides."""

@@ -1,0 +1,76 @@
+"""Finding the images among a folder's files."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from natsort import natsort_keygen, ns
+
+from dubito.readers import formats
+from dubito.support.errors import DubitoError
+
+_JUNK = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"}
+_natural = natsort_keygen(alg=ns.IGNORECASE)
+
+
+def natural_key(text: str) -> tuple[object, str]:
+    """Sorts `2` before `10`, and the same way on every machine."""
+    return _natural(text), text
+
+
+def find_inputs(inputs: Iterable[str | os.PathLike]) -> list[Path]:
+    """Named files as they are, even missing ones, and the images under named folders."""
+    found: list[Path] = []
+    # Path.expanduser would raise on a file with a name such as `~scan.png`.
+    for path in map(Path, map(os.path.expanduser, inputs)):
+        found += [path / name for name in list_images(path)[0]] if path.is_dir() else [path]
+    return found
+
+
+def list_images(root: Path) -> tuple[list[str], list[str]]:
+    """The images under `root` and what was skipped, as relative POSIX paths in natural order."""
+    images: list[str] = []
+    skipped: list[str] = []
+    for name, is_image in _walk(root, "", frozenset()):
+        (images if is_image else skipped).append(name)
+    return images, skipped
+
+
+def content_kind(path: str | os.PathLike) -> str | None:
+    """`dicom`, `tiff`, `raster` or None, whatever the file is called."""
+    with Path(path).open("rb", buffering=0) as file:
+        return formats.recognise(file.read(formats.HEAD_BYTES))
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, bool]]:
+    if (real := folder.resolve()) in above:  # a link back up the tree
+        return
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: natural_key(entry.name))
+    except OSError as error:
+        raise DubitoError(f"Cannot list the folder {folder}: {error.strerror}.") from None
+    for entry in entries:
+        name = prefix + entry.name
+        if entry.name.startswith(".") or entry.name.lower() in _JUNK:
+            yield name, False
+        elif not _is_folder(entry):
+            yield name, _is_image(entry)
+        elif not Path(f"{entry.path}.mrxs").exists():  # such a folder holds one slide's parts
+            yield from _walk(folder / entry.name, f"{name}/", above | {real})
+
+
+def _is_folder(entry: "os.DirEntry[str]") -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False
+
+
+def _is_image(entry: "os.DirEntry[str]") -> bool:
+    # An image's suffix is enough, so that a damaged file is reported and not passed over.
+    if entry.name.lower().endswith(formats.IMAGE_SUFFIXES):
+        return True
+    try:
+        return entry.is_file() and content_kind(entry.path) is not None
+    except OSError:
+        return True

@@ -1,0 +1,102 @@
+"""Bringing pixel values of any depth to the scale 0..1."""
+
+import numpy as np
+
+from dubito.readers.formats import Refusal, check_size
+
+_DIMMEST_FRACTION = 1 / 16  # a float image that never gets this bright is on some other scale
+_NOISE_BLOCKS = 8
+_NOISE_MARGIN = 0.3
+_NOISE_PEAK = 32
+
+
+def as_float(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        return np.divide(pixels, 255, dtype=np.float32)
+    return pixels
+
+
+def scale(values: np.ndarray) -> np.ndarray:
+    """The rule for images that are not 8-bit, whose files do not say what is white.
+
+    Counts are divided by the top of the smallest even bit depth that holds them, so that 12-bit
+    data in a 16-bit file keeps its brightness. Fractions are kept. All else is stretched.
+    """
+    if values.dtype == np.uint8:
+        return values
+    check_finite(values)
+    low, high = float(values.min()), float(values.max())
+    floating = values.dtype.kind == "f"
+    if low >= 0 and _DIMMEST_FRACTION <= high <= 1:
+        return values.astype(np.float32)
+    if low >= 0 and (not floating or np.array_equal(values, np.rint(values))):
+        bits = max(int(high).bit_length(), 1)
+        return np.divide(values, float(2 ** (bits + bits % 2) - 1), dtype=np.float32)
+    return stretch(values, low, high)
+
+
+def stretch(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    return ((values.astype(np.float64) - low) / (high - low or 1)).clip(0, 1).astype(np.float32)
+
+
+def check_finite(values: np.ndarray) -> None:
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise Refusal("some pixels are NaN or infinite")
+
+
+def from_channels(values: np.ndarray) -> np.ndarray:
+    """Scale (H, W) or (H, W, 1..4), of which an even last channel is alpha."""
+    colour, alpha = _split_alpha(values)
+    return _over_white(scale(colour), alpha)
+
+
+def from_array(array: np.ndarray) -> np.ndarray:
+    """A caller's array. One of floats is never rescaled, since its owner knows the scale."""
+    if array.ndim != 2 and (array.ndim != 3 or array.shape[2] not in (1, 3, 4)):
+        raise Refusal(
+            f"an array of shape {array.shape}; give one image as (height, width) or "
+            "(height, width, channels), with 1, 3 or 4 channels"
+        )
+    check_size(array.shape[1], array.shape[0])
+    if array.dtype.kind == "u" and array.itemsize <= 2:
+        return from_channels(array)
+    if array.dtype.kind != "f":
+        raise Refusal(f"an array of {array.dtype}; give uint8, uint16, or floats from 0 to 1")
+    check_finite(array)
+    low, high = float(array.min()), float(array.max())
+    if (low < 0 or high > 1) and (max(-low, high) > _NOISE_PEAK or not _strays_by_noise(array)):
+        raise Refusal(
+            f"a float array from {low:.4g} to {high:.4g}; floats must be on the scale 0 to 1, "
+            "so divide by the value of white, and leave standardising to the model"
+        )
+    return _over_white(*_split_alpha(array.astype(np.float32, copy=False)))
+
+
+def _strays_by_noise(array: np.ndarray) -> bool:
+    """Noise averages out over a block. Another scale, such as 0..255 or -1..1, does not."""
+    height, width = (max(side // _NOISE_BLOCKS, 1) for side in array.shape[:2])
+    rows, columns = array.shape[0] // height, array.shape[1] // width
+    blocks = array[: rows * height, : columns * width].reshape(rows, height, columns, -1)
+    means = blocks.mean(axis=(1, 3), dtype=np.float32)
+    standard_error = array.std(dtype=np.float32) / np.sqrt(blocks.size / means.size)
+    return bool(np.abs(means - 0.5).max() <= 0.5 + _NOISE_MARGIN + 5 * standard_error)
+
+
+def _split_alpha(values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    if values.ndim == 2:
+        return values, None
+    channels = values.shape[2]
+    colour = values[..., 0] if channels <= 2 else values[..., :3]
+    return colour, values[..., -1] if channels % 2 == 0 else None
+
+
+def _over_white(colour: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
+    if alpha is None:
+        return colour
+    opaque = 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max
+    if alpha.min() >= opaque:
+        return colour
+    opacity = np.divide(alpha, opaque, dtype=np.float32).clip(0, 1)
+    if colour.ndim == 3:
+        opacity = opacity[..., None]
+    return as_float(colour) * opacity + (1 - opacity)

@@ -1,0 +1,118 @@
+"""Everything that decides what model is trained, and the ways to give it."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from dubito.data.splits import SplitOptions
+from dubito.data.tables.columns import TableOptions
+from dubito.decision.targets import Targets
+from dubito.methods.registry import method_named
+from dubito.storage.tiling import Tiling
+from dubito.support.errors import DubitoError
+from dubito.support.frozen import Frozen
+
+Config = str | os.PathLike | Mapping[str, Any]
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {
+        "method": "ladine",
+        "encoder": "google/vit-base-patch16-224",
+        "finetune": 10,
+        "options": {"appendix": {}, "sampler": {"steps": 1000, "ancestral": True}},
+    },
+    "mc-dropout-report": {
+        "method": "mc-dropout",
+        "encoder": "efficientnet-b0",
+        "options": {"recipe": {"optimiser": "rmsprop", "learning_rate": 1e-3, "weight_decay": 0}},
+    },
+}
+
+
+class FinetuneOptions(Frozen):
+    augment: bool = False
+    learning_rate: PositiveFloat | None = None  # the encoder's; None suits it to the architecture
+    batch_size: int = Field(32, ge=2)  # over all processes
+    patience: PositiveInt = 3  # epochs without a better held-out loss
+
+
+class Settings(Frozen):
+    method: str = "multiscale"
+    options: dict[str, Any] = Field(default_factory=dict)  # the method's own
+    encoder: str = "facebook/dinov2-small"
+    image_size: PositiveInt | None = None
+    finetune: NonNegativeInt = 0  # epochs
+    finetuning: FinetuneOptions = FinetuneOptions()
+    # For the encoder's own head, where only the transfer attack reads it. Each costs a full pass.
+    backbone_images: int = Field(192, ge=4)
+    seed: int = Field(0, ge=0, lt=2**32)
+    targets: Targets = Targets()
+    splits: SplitOptions = SplitOptions()
+    table: TableOptions = TableOptions()
+    tiling: Tiling | None = None
+
+    def method_options(self) -> Any:
+        kind = method_named(self.method).Options
+        return kind.parse(self.options, f"options of {self.method}")
+
+
+def resolve_settings(
+    preset: str | None = None,
+    config: Config | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Settings:
+    """Overrides beat the config, which beats the preset. An override of None is not given.
+
+    Every default is written out, so that a saved model outlives a change of defaults.
+    """
+    chosen = merge(read_config(config), overrides or {})
+    named_in_config = chosen.pop("preset", None)
+    preset = preset or named_in_config
+    if preset is not None and preset not in list(PRESETS):
+        raise DubitoError(f"Unknown preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")
+    settings = Settings.parse(merge(PRESETS[preset] if preset else {}, chosen))
+    if settings.finetuning.augment and not settings.finetune:
+        raise DubitoError("Augmentation applies to fine-tuning. Add --finetune EPOCHS.")
+    return settings.model_copy(
+        update={"options": settings.method_options().model_dump(mode="json")}
+    )
+
+
+def read_config(config: Config | None) -> dict[str, Any]:
+    if config is None or isinstance(config, Mapping):
+        return dict(config or {})
+    try:
+        return tomllib.loads(Path(config).expanduser().read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise DubitoError(f"Cannot read {config} as TOML: {cause}.") from None
+
+
+def parse_assignment(text: str) -> dict[str, Any]:
+    """`a.b=1` as nested settings. A value that is not TOML is taken as text."""
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise DubitoError(f"--set takes KEY=VALUE, such as options.dropout=0.3, not {text!r}.")
+    try:
+        parsed = tomllib.loads(f"value = {value}")["value"]
+    except ValueError:
+        parsed = value
+    return reduce(lambda inner, name: {name.strip(): inner}, reversed(key.split(".")), parsed)
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        if isinstance(value, Mapping):
+            inner = merged.get(key)
+            nested = merge(inner if isinstance(inner, Mapping) else {}, value)
+            if nested or not value:  # a table of nothing but None was not given
+                merged[key] = nested
+        elif value is not None:
+            merged[key] = value
+    return merged

@@ -1,0 +1,50 @@
+"""How slides are cut into tiles, and how tiles make a slide's score."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from dubito.decision.gate import TileGate
+from dubito.decision.voting import Aggregation, RuleName
+from dubito.support.frozen import Frozen
+
+Microns = Annotated[float, Field(gt=0, le=100)]  # per pixel
+
+
+class Tiling(Frozen):
+    tile: int = Field(ge=8, le=4096)  # pixels a side
+    mpp: Microns | None = None  # None keeps each slide's own
+    assumed_mpp: Microns | None = None  # for slides that state none, or an implausible one
+    slide_column: str | None = None  # for patches; None looks for the usual names
+
+    min_tissue: float = Field(0.25, ge=0, le=1)  # the share of a tile
+    min_tiles: PositiveInt = 3  # usable ones, below which a slide gets no score
+
+    rule: RuleName | None = None  # None is `share` for ordered classes, and `mean` for others
+    order: tuple[str | int, ...] | None = None  # lowest first; None reads names such as 0, 1+, 2+
+    share: float = Field(0.1, gt=0, lt=1)
+    leave_out: float = Field(0.2, ge=0, lt=1)  # the most uncertain share of held-out tiles
+
+    training_tiles: PositiveInt = 200  # the most that one slide gives
+    correct_labels: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _need_a_tile(cls, values: Any) -> Any:
+        if isinstance(values, dict) and "tile" not in values:
+            raise ValueError("--mpp and the other settings of slides need --tile PIXELS")
+        return values
+
+    @model_validator(mode="after")
+    def _assume_only_what_is_used(self) -> Self:
+        if self.assumed_mpp is not None and self.mpp is None:
+            raise ValueError("assumed_mpp changes nothing without --mpp, so give both or neither")
+        return self
+
+
+class SlideCalibration(Frozen):
+    """What training fits at the level of slides."""
+
+    aggregation: Aggregation
+    gate: TileGate
+    temperature: float = 1.0

@@ -1,0 +1,122 @@
+"""A plan file: what to train, on what, and under which conditions to judge it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from dubito.data.cases import listing
+from dubito.data.splits import SplitOptions
+from dubito.data.tables.columns import TableOptions
+from dubito.evaluation.attacks.attack import parse_attack
+from dubito.evaluation.conditions import CLEAN
+from dubito.evaluation.shifts import parse_shift
+from dubito.storage.settings import merge, read_config
+from dubito.studies.bench.measures import DRIFT, TOPICS
+from dubito.support.errors import DubitoError
+from dubito.support.frozen import Frozen
+
+TRAINING_ROLES = ("fit", "tune", "calibration")
+
+
+class Source(Frozen):
+    """One data set. Its paths are resolved from the working directory."""
+
+    path: str
+    labels: str | None = None
+    table: TableOptions = TableOptions()
+    splits: SplitOptions = SplitOptions()
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One condition, and the most test cases to judge under it."""
+
+    name: str
+    limit: int | None
+    shift: str | None = None
+    attack: str | None = None
+    threat: str = "adaptive"
+
+
+class Plan(Frozen):
+    title: str = ""
+    data: dict[str, Source] = Field(default_factory=dict)
+    methods: tuple[str, ...] = ()
+    encoders: tuple[str, ...] = ()
+    variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    settings: dict[str, Any] = Field(default_factory=dict)  # beneath every variant's own
+    seeds: tuple[NonNegativeInt, ...] = Field((0,), min_length=1)  # of training
+    sample_seed: NonNegativeInt = 0  # of splits, samples, shifts and attacks
+    shifts: tuple[str, ...] = ()
+    attacks: tuple[str, ...] = ()
+    threats: tuple[str, ...] = Field(("adaptive",), min_length=1)
+    limits: dict[str, PositiveInt | Literal["all"]] = Field(default_factory=dict)
+    report: tuple[str, ...] = Field(("accuracy",), min_length=1)
+
+    def limit(self, *keys: str) -> int | None:
+        """The limit under the first of `keys` that has one."""
+        found = next((self.limits[key] for key in keys if key in self.limits), "all")
+        return found if isinstance(found, int) else None
+
+    def trials(self) -> list[Trial]:
+        trials = [Trial(CLEAN, self.limit("test"))]
+        for text in self.shifts:
+            limit = self.limit(parse_shift(text).name, "shift", "test")
+            trials.append(Trial(text, limit, shift=text))
+        for text, threat in self.threatened():
+            attack = parse_attack(text, threat)
+            limit = self.limit(attack.name, "attack", "test")
+            trials.append(Trial(attack.text, limit, attack=text, threat=threat))
+        return list(dict.fromkeys(trials))
+
+    def threatened(self) -> Iterator[tuple[str, str]]:
+        """Each attack with each threat, or with its own if it ends in one, such as /adaptive."""
+        for text in self.attacks:
+            attack, slash, own = text.rpartition("/")
+            if slash and own.isalpha():
+                yield attack, own
+            else:
+                yield from ((text, threat) for threat in self.threats)
+
+
+def read_plan(path: Path, data: Source | None = None) -> Plan:
+    """A checked plan. `data` takes the place of all of its data sets."""
+    plan = Plan.parse(_with_ancestors(path, ()), f"plan {path}")
+    if data is not None:
+        plan = plan.model_copy(update={"data": {Path(data.path).resolve().name: data}})
+    try:
+        _check(plan)
+    except DubitoError as error:
+        raise DubitoError(f"{path}: {error}") from None
+    return plan
+
+
+def _with_ancestors(path: Path, descendants: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in descendants:
+        raise DubitoError(f"The plan {path} extends itself. Remove one `extends`.")
+    values = read_config(path)
+    if "extends" not in values:
+        return values
+    parent = path.parent / str(values.pop("extends"))
+    merged = merge(_with_ancestors(parent, (*descendants, path.resolve())), values)
+    for key in ("data", "variants"):  # `false` drops an inherited entry
+        if isinstance(entries := merged.get(key), dict):
+            merged[key] = {name: entry for name, entry in entries.items() if entry is not False}
+    return merged
+
+
+def _check(plan: Plan) -> None:
+    if not plan.data:
+        raise DubitoError('It names no data. Add [data.NAME] with path = "FOLDER", or pass --data.')
+    if unknown := [name for name in plan.report if name not in TOPICS]:
+        raise DubitoError(f"It cannot report {listing(unknown)}. Choose from: {', '.join(TOPICS)}.")
+    if len(plan.trials()) == 1 and DRIFT in plan.report:
+        raise DubitoError("Drift is measured against the clean image. Add a shift or an attack.")
+    names = [parse_shift(text).name for text in plan.shifts]
+    names += [parse_attack(text).name for text, _ in plan.threatened()]
+    known = dict.fromkeys([*TRAINING_ROLES, "test", "shift", "attack", *names])
+    if unknown := [key for key in plan.limits if key not in known]:
+        raise DubitoError(f"It has no {listing(unknown)} to limit. Limit: {', '.join(known)}.")

@@ -1,0 +1,1 @@
+"""From labelled files to a certified model: survey, split, encode, fit heads, certify."""

@@ -1,0 +1,176 @@
+"""Training the encoder itself (Eq. 26), in one process or many, with a checkpoint every epoch."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dubito.data.cases import Case
+from dubito.encoders.base import EMBEDDING, Encoder
+from dubito.methods.optimisation import Curve
+from dubito.model.inference import label_indices, usual_batch_size
+from dubito.model.inputs import load_checked
+from dubito.storage.settings import Settings
+from dubito.support.devices import turn_on
+from dubito.support.errors import DubitoError
+from dubito.support.launch import process_count, process_rank
+from dubito.support.parallel import batches, gather, join_processes, share_weights, spread
+from dubito.support.progress import progress
+from dubito.training.checkpoints import Checkpoint
+
+_HEAD_RATE, _CONVOLUTION_RATE, _TRANSFORMER_RATE = 1e-3, 3e-4, 2e-5
+_WARM_UP = 0.05
+
+
+class Classifier(nn.Module):
+    def __init__(self, encoder: Encoder, classes: int) -> None:
+        super().__init__()
+        self.encoder = copy.deepcopy(encoder).cpu()
+        blank = torch.zeros(1, 3, encoder.spec.size, encoder.spec.size)
+        self.head = nn.Linear(self.encoder(blank, [EMBEDDING])[EMBEDDING].shape[1], classes)
+        nn.init.normal_(self.head.weight, std=0.01)  # a loud random head would wreck the encoder
+        for parameter in self.parameters():
+            parameter.requires_grad_(parameter.is_floating_point())
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        if self.encoder.spec.library == "timm" and pixels.device.type != "mps":
+            pixels = pixels.contiguous(memory_format=torch.channels_last)  # faster convolutions
+        return self.head(self.encoder(pixels, [EMBEDDING])[EMBEDDING])
+
+
+@dataclass(frozen=True)
+class Finetuning:
+    settings: Settings
+    classes: Sequence[str]
+    fit: Sequence[Case]
+    tune: Sequence[Case]
+    workspace: Path
+    device: torch.device
+
+    def run(self, encoder: Encoder, member: int = 0) -> tuple[Encoder, Curve]:
+        """A trained copy of `encoder`, from its best held-out epoch. Members differ by seed."""
+        torch.manual_seed(self._seed(member))
+        network = Classifier(encoder, len(self.classes)).to(self.device)
+        optimiser = self._optimiser(network)
+        scaler = torch.amp.GradScaler(self.device.type, enabled=self.device.type == "cuda")
+        state = Checkpoint(
+            self.workspace / f"encoder-{member}.safetensors", network, optimiser, scaler
+        )
+        state.resume()
+        shared = self._across_processes(network)
+        epochs, patience = self.settings.finetune, self.settings.finetuning.patience
+        while state.epochs < epochs and state.epochs_since_best < patience:
+            torch.manual_seed(self._seed(member, state.epochs, 1 + process_rank()))
+            order = np.random.default_rng(self._seed(member, state.epochs)).permutation(
+                len(self.fit)
+            )
+            loss = self._train_epoch(shared, state, order, encoder.spec.size)
+            share_weights(network)  # each process has its own batch-norm statistics
+            held_out = self._held_out_loss(network.eval())
+            if not math.isfinite(loss + held_out):
+                raise DubitoError("Fine-tuning diverged. Lower finetuning.learning_rate.")
+            state.record(loss, held_out)
+        network.load_state_dict(state.best)
+        name = f"encoder {member + 1}" if member else "encoder"
+        curve = Curve(name=name, train=state.train, held_out=state.held_out)
+        return network.encoder.eval().requires_grad_(False), curve
+
+    def _train_epoch(
+        self, network: nn.Module, state: Checkpoint, order: np.ndarray, size: int
+    ) -> float:
+        # Even batches, so that none is too small for batch norm in any process.
+        count = math.ceil(len(order) / self.settings.finetuning.batch_size)
+        parts = np.array_split(order, max(min(count, len(order) // 2), 1))
+        processes = process_count()
+        mine = [
+            np.resize(p, max(len(p), 2 * processes))[process_rank() :: processes] for p in parts
+        ]
+        augment = _augmentation(size) if self.settings.finetuning.augment else None
+        total, epoch, epochs = 0.0, state.epochs, self.settings.finetune
+        network.train()
+        with progress(f"Fine-tuning, epoch {epoch + 1} of {epochs}", len(order)) as bar:
+            for step, (pixels, labels) in enumerate(self._load_ahead(mine, size)):
+                if augment is not None:
+                    pixels = torch.stack([augment(image) for image in pixels])
+                done = (epoch + (step + 0.5) / len(parts)) / epochs
+                schedule = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+                for group in state.optimiser.param_groups:
+                    group["lr"] = group["peak"] * schedule
+                with torch.autocast(self.device.type, enabled=state.scaler.is_enabled()):
+                    loss = F.cross_entropy(network(pixels.to(self.device)), labels.to(self.device))
+                state.scaler.scale(loss).backward()
+                state.scaler.step(state.optimiser)
+                state.scaler.update()
+                state.optimiser.zero_grad()
+                total += loss.item() / len(parts)
+                bar.update(len(parts[step]))
+        return sum(gather(total)) / processes
+
+    def _held_out_loss(self, network: Classifier) -> float:
+        @torch.no_grad()
+        def loss(rows: range) -> float:
+            pixels, labels = self._load([self.tune[row] for row in rows], network.encoder.spec.size)
+            with turn_on(self.device):
+                logits = network(pixels.to(self.device)).cpu()
+            return F.cross_entropy(logits, labels, reduction="sum").item()
+
+        jobs = batches(len(self.tune), usual_batch_size(self.device))
+        return sum(spread(loss, jobs)) / len(self.tune)
+
+    def _load_ahead(
+        self, parts: Sequence[np.ndarray], size: int
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        ahead = 1 if self.device.type == "cpu" else 8
+        with ThreadPoolExecutor(ahead) as pool:
+            loading = []
+            for rows in parts:
+                loading.append(pool.submit(self._load, [self.fit[row] for row in rows], size))
+                if len(loading) > ahead:
+                    yield loading.pop(0).result()
+            yield from (future.result() for future in loading)
+
+    def _load(self, cases: Sequence[Case], size: int) -> tuple[Tensor, Tensor]:
+        pixels = load_checked([case.source for case in cases], size)
+        return pixels, torch.from_numpy(label_indices(cases, self.classes))
+
+    def _optimiser(self, network: Classifier) -> torch.optim.Optimizer:
+        has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
+        usual = _CONVOLUTION_RATE if has_batch_norm else _TRANSFORMER_RATE
+        rate = self.settings.finetuning.learning_rate or usual
+        groups = [
+            {"params": network.encoder.parameters(), "peak": rate},
+            {"params": network.head.parameters(), "peak": _HEAD_RATE},
+        ]
+        return torch.optim.AdamW(groups, weight_decay=0.05)
+
+    def _across_processes(self, network: nn.Module) -> nn.Module:
+        if process_count() == 1:
+            return network
+        join_processes()
+        return nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)
+
+    def _seed(self, *place: int) -> int:
+        """Each epoch has its own stream, so a resumed run draws what an unbroken one would."""
+        entropy = [self.settings.seed, len(place), *place]
+        return int(np.random.SeedSequence(entropy).generate_state(1)[0])
+
+
+def _augmentation(size: int) -> Callable[[Tensor], Tensor]:
+    from torchvision.transforms import v2
+
+    return v2.Compose(
+        [
+            v2.RandomResizedCrop(size, scale=(0.6, 1.0)),
+            v2.RandomHorizontalFlip(),
+            v2.ColorJitter(brightness=0.3, contrast=0.3, saturation=0.2),
+            v2.RandomApply([v2.GaussianBlur(9, sigma=(0.1, 2.0))], 0.25),
+            v2.RandomApply([v2.GaussianNoise(sigma=0.1)], 0.25),
+        ]
+    )

@@ -1,0 +1,102 @@
+"""Correcting the labels that tiles inherit from their slides, before any method learns them."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from dubito.data.cases import Case
+from dubito.decision.voting import Aggregation
+from dubito.encoders.base import Encoder
+from dubito.encoders.features import Extractor
+from dubito.encoders.taps import FINAL
+from dubito.methods.optimisation import Examples
+from dubito.storage.settings import Settings
+from dubito.support.launch import is_main_process
+from dubito.support.parallel import share
+from dubito.training.features import encode_cases
+from dubito.training.heads import plan_taps
+from dubito.training.part_labels import DROPPED, tile_labels
+
+logger = logging.getLogger(__name__)
+
+_FOLDS = 5
+_DIMENSIONS = 64
+_FEWEST_DIMENSIONS = 8  # of each feature
+_SAMPLED = 4096  # tiles, to find those dimensions
+
+
+def correct_labels(
+    tiles: Sequence[Case],
+    classes: Sequence[str],
+    aggregation: Aggregation,
+    encoder: Encoder,
+    settings: Settings,
+    device: torch.device,
+) -> list[Case]:
+    """A linear probe judges each tile without having seen its patient."""
+    # These are features that the method will ask for, so the cache makes this pass nearly free.
+    taps = [tap for tap in plan_taps(encoder, settings) if tap.is_pooled and not tap.encoder]
+    extractor = Extractor([encoder]).to(device)
+    examples = encode_cases(extractor, taps or [FINAL], tiles, classes, "Encoding tiles")
+    labels = examples.labels.numpy()
+    # Under a launcher, only the main process holds the features.
+    corrected = share(_corrected(examples, tiles, aggregation) if is_main_process() else labels)
+    fate = "given a lower score" if aggregation.rule == "share" else "left out"
+    logger.info(
+        f"{np.sum(corrected != labels):,} of {len(tiles):,} tiles do not show their slide's label, "
+        f"and were {fate}."
+    )
+    pairs = zip(tiles, corrected.tolist(), strict=True)
+    return [replace(tile, label=classes[label]) for tile, label in pairs if label != DROPPED]
+
+
+def _corrected(examples: Examples, tiles: Sequence[Case], aggregation: Aggregation) -> np.ndarray:
+    labels, units = examples.labels.numpy(), examples.units.numpy()
+    features = _reduced([values.numpy() for values in examples.features.values()])
+    probabilities = _out_of_fold(features, labels, units, len(aggregation.order))
+    slides = defaultdict(list)
+    for row, tile in enumerate(tiles):
+        slides[tile.path].append(row)
+    corrected = labels.copy()
+    for rows in slides.values():
+        label = int(labels[rows[0]])
+        if probabilities[rows, label].any():  # with no other slide of its class, nothing is known
+            corrected[rows] = tile_labels(probabilities[rows], label, aggregation)
+    return corrected
+
+
+def _reduced(features: Sequence[np.ndarray]) -> np.ndarray:
+    """The leading principal components of each feature, with a total variance of at most one."""
+    parts = []
+    for values in features:
+        sample = values[:: len(values) // _SAMPLED + 1]
+        count = min(max(_DIMENSIONS // len(features), _FEWEST_DIMENSIONS), *sample.shape)
+        reduce = make_pipeline(StandardScaler(), PCA(count, random_state=0)).fit(sample)
+        chunks = np.array_split(values, len(values) // _SAMPLED + 1)
+        parts.append(np.vstack([reduce.transform(c) for c in chunks]) / values.shape[1] ** 0.5)
+    return np.hstack(parts) / len(parts) ** 0.5
+
+
+def _out_of_fold(
+    features: np.ndarray, labels: np.ndarray, units: np.ndarray, classes: int
+) -> np.ndarray:
+    """Probabilities (N, C), which are zero for a class that no other fold has."""
+    _, first = np.unique(units, return_index=True)
+    turn = np.argsort(np.argsort(labels[first], kind="stable"))  # units are dealt class by class
+    folds = turn[units] % _FOLDS
+    probabilities = np.zeros((len(labels), classes))
+    for fold in np.unique(folds):
+        held = folds == fold
+        if len(np.unique(labels[~held])) > 1:
+            probe = LogisticRegression(class_weight="balanced", max_iter=1000)
+            probe.fit(features[~held], labels[~held])
+            probabilities[np.ix_(held, probe.classes_)] = probe.predict_proba(features[held])
+    return probabilities
