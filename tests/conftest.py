@@ -170,3 +170,21 @@ def start():
         return subprocess.Popen(command, env=os.environ | (env or {}), **pipes | options)
 
     return start
+
+
+@pytest.fixture
+def make_dicom(tmp_path):
+    """Writes stored values and attributes as a DICOM file, and returns its path."""
+    import pydicom
+
+    def make(stored, photometric="MONOCHROME2", bits=None, name="image.dcm", **attributes):
+        dataset = pydicom.Dataset()
+        dataset.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+        dataset.set_pixel_data(stored, photometric, bits or 8 * stored.itemsize)
+        dataset.update(attributes)
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        dataset.save_as(path, enforce_file_format=True)
+        return path
+
+    return make
