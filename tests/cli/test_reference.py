@@ -9,12 +9,13 @@ import typer
 
 import dubito
 from dubito.cli.app import app
+from dubito.data.tables.options import TableOptions
 from dubito.evaluation.shifts import SHIFT_NAMES
 from dubito.methods.registry import METHODS
 
 REFERENCE = (Path(__file__).parents[2] / "docs" / "reference.md").read_text(encoding="utf-8")
 COMMANDS = typer.main.get_command(app).commands
-TABLE_FLAGS = {"--labels", "--image-column", "--label-column", "--group-column", "--split-column"}
+TABLE_FLAGS = {"--labels", *(f"--{name.replace('_', '-')}" for name in TableOptions.model_fields)}
 
 
 def table(heading):
@@ -44,7 +45,6 @@ def test_every_command_and_flag_is_listed():
     for name, text in rows.items():
         listed = set(re.findall(r"--[a-z-]+", text))
         listed |= TABLE_FLAGS if name not in ("demo", "predict", "serve") else set()
-        listed -= {"--split-column"} if name == "calibrate" else set()
         listed |= {"--device"} if name != "inspect" else set()
         spellings = (flag for p in COMMANDS[name].params for flag in [*p.opts, *p.secondary_opts])
         assert listed == {flag for flag in spellings if flag.startswith("--")}, name

@@ -1,9 +1,10 @@
 import openpyxl
+import pandas as pd
 import pytest
 
 from dubito.data.dataset import open_dataset
 from dubito.data.tables import sheets
-from dubito.data.tables.columns import TableOptions
+from dubito.data.tables.options import TableOptions
 from dubito.support.errors import DubitoError
 
 CLEAN = "image,label,patient,site\n007,None,01,Zürich\n008,1+,01,Oslo\n009,bénin,1,Oslo\n"
@@ -38,7 +39,7 @@ def read(make_folder, tmp_path):
             content.save(path)
         else:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return open_dataset(make_folder(images), path, TableOptions(**options))
+        return open_dataset(make_folder(images), path, TableOptions.parse(options))
 
     return read
 
@@ -73,6 +74,95 @@ def test_a_table_gives_the_same_cases_however_it_was_saved(read, variant):
 def test_other_scripts_are_read_in_their_legacy_encodings(read, encoding, names):
     text = "image,label\n" + "".join(f"{i},{names[i % 3]}\n" for i in range(30))
     assert labels(read(text.encode(encoding), [f"{i}.png" for i in range(30)])) == names * 10
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["bénin", "mélanome", "nævus"],
+        ["gutartig", "bösartig", "Erguß"],
+        ["neumonía", "pequeño", "lesión"],
+        ["lesão", "não", "normal"],
+        ["città", "Tromsø", "5 µm"],
+    ],
+)
+@pytest.mark.parametrize(("encoding", "line_end"), [("cp1252", "\r\n"), ("mac-roman", "\r")])
+def test_western_tables_need_no_encoding(read, names, encoding, line_end):
+    lines = ["image,label", *(f"00{7 + i},{name}" for i, name in enumerate(names)), ""]
+    assert labels(read(line_end.join(lines).encode(encoding))) == names
+
+
+def test_a_guessed_encoding_shows_the_names_and_can_be_overruled(read):
+    content = "image,label\n007,łagodny\n008,złośliwy\n009,łagodny\n".encode("cp1250")
+    guessed = read(content)
+    (problem,) = guessed.problems
+    assert all(text in problem.message for text in [*guessed.classes, "--encoding"])
+    named = read(content, encoding="cp1250")
+    assert (labels(named), named.problems) == (["łagodny", "złośliwy", "łagodny"], ())
+    with pytest.raises(DubitoError, match="cannot be read as utf-8"):
+        read(content, encoding="utf-8")
+    for unknown in ("polish", "hex"):
+        with pytest.raises(DubitoError, match=f"'{unknown}' is unknown"):
+            read(content, encoding=unknown)
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        ("site=oslo", ["008.png", "009.png"]),
+        (["Site = Oslo", "patient=01"], ["008.png"]),
+        ({"label": ["None", "bénin"]}, ["007.png", "009.png"]),
+    ],
+)
+def test_where_keeps_rows_and_does_not_miss_the_others(read, where, kept):
+    dataset = read(CLEAN, where=where)
+    assert ([case.path for case in dataset.cases], dataset.problems) == (kept, ())
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("site=Bern", "no row has site=Bern.*'Oslo', 'Zürich'"),
+        ("town=Oslo", r"no columns are called 'town' \(--where\)"),
+        (["site=Zürich", "patient=1"], "no row meets all of"),
+        ("Oslo", "--where takes COLUMN=VALUE"),
+    ],
+)
+def test_a_condition_that_keeps_nothing_says_why(read, where, message):
+    with pytest.raises(DubitoError, match=message):
+        read(CLEAN, where=where)
+
+
+def test_a_condition_is_never_saved():
+    assert "Smith" not in TableOptions.parse({"where": "patient=Smith"}).model_dump_json()
+
+
+@pytest.mark.parametrize("index", [None, "image"])
+def test_a_data_frame_is_a_table(make_folder, index):
+    root = make_folder(["a.png", "b.png", "c.png"])
+    frame = pd.DataFrame(
+        {"image": [root / "a.png", "b", "c"], "label": [1, 0, None], "patient": ["x", None, "y"]}
+    )
+    dataset = open_dataset(root, frame.set_index(index) if index else frame)
+    assert [(c.path, c.label, c.group) for c in dataset.cases] == [
+        ("a.png", "1", "x"),
+        ("b.png", "0", None),
+    ]
+    assert ("no-label", "c.png") in problems(dataset)
+
+
+@pytest.mark.parametrize(
+    ("data", "table", "message"),
+    [
+        ("~few", None, "~few: no such folder"),
+        ("", None, "empty name"),
+        (".", "~$labels.xlsx", "Cannot read the label table"),
+    ],
+)
+def test_odd_paths_get_a_message(monkeypatch, tmp_path, data, table, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(DubitoError, match=message):
+        open_dataset(data, table)
 
 
 def test_a_workbook_is_read_as_excel_shows_it(read):

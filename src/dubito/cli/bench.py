@@ -18,6 +18,7 @@ _STORE = "store"
 _DATA = "Run on these images, in place of the plan's data sets."
 
 
+@data_options.with_table_options
 def bench(
     plans: Annotated[list[Path], typer.Argument(metavar="PLAN.toml...", help="What to run.")],
     out: Annotated[
@@ -27,15 +28,12 @@ def bench(
     device: options.Device = None,
     data: Annotated[str | None, in_panel("Data", "DATA", _DATA, "--data")] = None,
     labels: data_options.Labels = None,
-    image_column: data_options.ImageColumn = None,
-    label_column: data_options.LabelColumn = None,
-    group_column: data_options.GroupColumn = None,
-    split_column: data_options.SplitColumn = None,
+    *,
+    table: data_options.Table,
     holdout: data_options.Holdout = None,
 ) -> None:
     """Compare methods, encoders, conditions and seeds, as a plan lays them out."""
-    table = data_options.table_columns(image_column, label_column, group_column, split_column)
-    if data is None and any([labels, holdout, *table.values()]):
+    if data is None and any([labels, holdout, table]):
         raise DubitoError("Labels, columns and --holdout describe your own images. Add --data.")
     if process_count() > 1:
         raise DubitoError("bench runs in one process. Start one for each plan, with one --out.")

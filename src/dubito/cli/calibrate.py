@@ -11,6 +11,7 @@ from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
 
 
+@data_options.with_table_options
 def calibrate(
     model: options.ModelFolder,
     data: Annotated[
@@ -28,9 +29,8 @@ def calibrate(
     force: options.Force = False,
     device: options.Device = None,
     labels: data_options.Labels = None,
-    image_column: data_options.ImageColumn = None,
-    label_column: data_options.LabelColumn = None,
-    group_column: data_options.GroupColumn = None,
+    *,
+    table: data_options.Table,
     max_error: options.MaxError = None,
     sensitivity: options.Sensitivity = None,
     set_coverage: Annotated[
@@ -61,7 +61,7 @@ def calibrate(
     calibrated = dubito.load(model, device=device).calibrate(
         data,
         labels=labels,
-        table=data_options.table_columns(image_column, label_column, group_column, None),
+        table=table,
         mpp=mpp,
         max_error=max_error,
         sensitivity=options.parse_sensitivity(sensitivity),

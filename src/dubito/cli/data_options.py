@@ -1,7 +1,10 @@
 """The options that say how to read a data set, shared by the commands that take one."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from dubito.cli.options import in_panel
 
@@ -9,27 +12,48 @@ Labels = Annotated[
     Path | None,
     in_panel("Data", "TABLE", "A CSV, TSV or xlsx table with a row for each image."),
 ]
-ImageColumn = Annotated[str | None, in_panel("Data", "NAME", "The table's column of file names.")]
-LabelColumn = Annotated[str | None, in_panel("Data", "NAME", "The table's column of labels.")]
-GroupColumn = Annotated[
-    str | None,
-    in_panel("Data", "NAME", "The patient, lesion or slide, which no split may part."),
-]
-SplitColumn = Annotated[
-    str | None, in_panel("Data", "NAME", "The table's column of train, val or test.")
-]
 Holdout = Annotated[
     str | None,
     in_panel("Data", "COLUMN=VALUE", "Make these cases the test split, such as site=B."),
 ]
+Table = dict[str, Any]  # the table options that were given, as `table=` takes them in Python
 
 
-def table_columns(
-    image: str | None, label: str | None, group: str | None, split: str | None
-) -> dict[str, str | None]:
-    return {
-        "image_column": image,
-        "label_column": label,
-        "group_column": group,
-        "split_column": split,
-    }
+def _text(help: str, metavar: str = "NAME") -> Any:
+    return Annotated[str | None, in_panel("Data", metavar, help)]
+
+
+# One for each field of TableOptions.
+_TABLE_OPTIONS = {
+    "image_column": _text("The table's column of file names."),
+    "label_column": _text("The table's column of labels."),
+    "group_column": _text("The patient, lesion or slide, which no split may part."),
+    "split_column": _text("The table's column of train, val or test."),
+    "where": Annotated[
+        list[str] | None,
+        in_panel("Data", "COLUMN=VALUE", "Use only these rows, such as site=B. May be repeated."),
+    ],
+    "encoding": _text("The table's text encoding, such as cp1250, if its names are misread."),
+}
+
+
+def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Put every table option in the place of the command's `table` parameter, which gets them."""
+
+    @functools.wraps(command)
+    def gathering(*arguments: Any, **named: Any) -> None:
+        table = {name: named.pop(name, None) for name in _TABLE_OPTIONS}
+        given = {name: value for name, value in table.items() if value is not None}
+        command(*arguments, table=given, **named)
+
+    signature = inspect.signature(command)
+    parameters = list(signature.parameters.values())
+    place = list(signature.parameters).index("table")
+    parameters[place : place + 1] = [
+        parameters[place].replace(name=name, annotation=option, default=None)
+        for name, option in _TABLE_OPTIONS.items()
+    ]
+    # Typer reads both.
+    vars(gathering)["__signature__"] = signature.replace(parameters=parameters)
+    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gathering

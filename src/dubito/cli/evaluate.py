@@ -30,6 +30,7 @@ _THREATS = (
 _POSITIVE = "The class that sensitivity is for. Of two, by default the one that sounds ill."
 
 
+@data_options.with_table_options
 def evaluate(
     model: options.ModelFolder,
     data: options.Data,
@@ -42,10 +43,8 @@ def evaluate(
         int, typer.Option(metavar="N", help="Seeds the sample, the conditions and the intervals.")
     ] = 0,
     labels: data_options.Labels = None,
-    image_column: data_options.ImageColumn = None,
-    label_column: data_options.LabelColumn = None,
-    group_column: data_options.GroupColumn = None,
-    split_column: data_options.SplitColumn = None,
+    *,
+    table: data_options.Table,
     limit: Annotated[
         int | None, in_panel("Data", "N", "Use a stratified sample of this many cases.")
     ] = None,
@@ -72,7 +71,7 @@ def evaluate(
         dubito.load(model, device=device),
         data,
         labels=labels,
-        table=data_options.table_columns(image_column, label_column, group_column, split_column),
+        table=table,
         mpp=mpp,
         shifts=shift or (),
         attacks=attack or (),

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _SHOWN_OF_A_KIND = 20
 
 
+@data_options.with_table_options
 def inspect(
     data: options.Data,
     labels: data_options.Labels = None,
@@ -32,19 +33,16 @@ def inspect(
         int, typer.Option(min=0, metavar="N", help="Split as `train` does with this seed.")
     ] = 0,
     holdout: data_options.Holdout = None,
-    image_column: data_options.ImageColumn = None,
-    label_column: data_options.LabelColumn = None,
-    group_column: data_options.GroupColumn = None,
-    split_column: data_options.SplitColumn = None,
+    *,
+    table: data_options.Table,
 ) -> None:
     """Count a data set's classes, splits and groups, and list its problems."""
     from dubito.data.inspection import check_output_folder, inspect_data
-    from dubito.data.tables.columns import TableOptions
+    from dubito.data.tables.options import TableOptions
 
     if out is not None:
         check_output_folder(out, data, labels)
-    columns = data_options.table_columns(image_column, label_column, group_column, split_column)
-    inspection = inspect_data(data, labels, TableOptions.parse(columns), holdout, seed)
+    inspection = inspect_data(data, labels, TableOptions.parse(table), holdout, seed)
     if as_json:
         inspection.write_json(sys.stdout)
     else:

@@ -18,16 +18,15 @@ _ENCODERS = (
 )
 
 
+@data_options.with_table_options
 def train(
     data: options.Data,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
     force: options.Force = False,
     device: options.Device = None,
     labels: data_options.Labels = None,
-    image_column: data_options.ImageColumn = None,
-    label_column: data_options.LabelColumn = None,
-    group_column: data_options.GroupColumn = None,
-    split_column: data_options.SplitColumn = None,
+    *,
+    table: data_options.Table,
     holdout: data_options.Holdout = None,
     method: Annotated[str | None, in_panel("Model", "NAME", _METHODS)] = None,
     encoder: Annotated[str | None, in_panel("Model", "NAME|DIR", _ENCODERS)] = None,
@@ -64,7 +63,7 @@ def train(
 
     check_destination(out, force)
     flags = {
-        "table": data_options.table_columns(image_column, label_column, group_column, split_column),
+        "table": table or None,
         "splits": {"holdout": holdout},
         "finetuning": {"augment": augment or None},
     }

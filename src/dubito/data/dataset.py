@@ -8,8 +8,9 @@ from pathlib import Path
 from dubito.data import medmnist
 from dubito.data.cases import Case, Dataset, Problem, classes_of, listing
 from dubito.data.folders import cases_from_folders
-from dubito.data.tables.columns import TableOptions
 from dubito.data.tables.labels import cases_from_table
+from dubito.data.tables.options import TableOptions
+from dubito.data.tables.sheets import LabelTable, expanded
 from dubito.readers.files import list_images
 from dubito.readers.images import ImageSource
 from dubito.support.errors import DubitoError
@@ -21,13 +22,13 @@ _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 
 def open_dataset(
     data: str | os.PathLike,
-    labels: str | os.PathLike | None = None,
+    labels: "LabelTable | None" = None,
     table: TableOptions | None = None,
 ) -> Dataset:
     """Open class folders, split folders, a folder with a label table, or a MedMNIST set."""
     table = table or TableOptions()
     if labels is None and table != TableOptions():
-        raise DubitoError("A column was chosen, but no label table. Pass one with --labels.")
+        raise DubitoError("An option describes a label table, but none was given. Add --labels.")
     root = _locate(data)
     files: Mapping[str, ImageSource]
     skipped: list[str] = []
@@ -39,8 +40,7 @@ def open_dataset(
 
     group_column = None
     if labels is not None:
-        path = Path(labels).expanduser()
-        cases, problems, group_column = cases_from_table(path, root, files, table)
+        cases, problems, group_column = cases_from_table(labels, root, files, table)
     else:
         cases, problems = cases_from_folders(files)
         tables = [
@@ -56,7 +56,9 @@ def open_dataset(
 
 
 def _locate(data: str | os.PathLike) -> Path:
-    path = Path(data).expanduser()
+    if not os.fspath(data):
+        raise DubitoError("The data folder has an empty name. For the working folder, give a dot.")
+    path = expanded(data)
     if path.is_dir() or (path.is_file() and path.suffix.lower() == ".npz"):
         return path
     if path.exists():

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dubito.data.cases import Dataset, Problem, listing
 from dubito.data.tables.columns import plain
+from dubito.data.tables.options import parse_condition
 from dubito.support.errors import DubitoError
 
 
@@ -23,9 +24,7 @@ def hold_out(
 
 
 def _matches(dataset: Dataset, holdout: str) -> list[bool]:
-    column, equals, value = (part.strip() for part in holdout.partition("="))
-    if not (column and equals and value):
-        raise DubitoError(f"--holdout takes COLUMN=VALUE, such as site=B, not '{holdout}'.")
+    column, value = parse_condition(holdout, "--holdout")
     group = dataset.group_column or "group"
     names = list(dict.fromkeys(name for case in dataset.cases for name in case.attributes))
     if name := next((name for name in names if plain(name) == plain(column)), None):

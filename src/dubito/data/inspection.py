@@ -13,7 +13,8 @@ from dubito.data.contact_sheet import write_contact_sheet
 from dubito.data.dataset import open_dataset
 from dubito.data.splits import SplitOptions, TooFewCasesError, assign_roles, write_splits
 from dubito.data.survey import survey
-from dubito.data.tables.columns import TableOptions
+from dubito.data.tables.options import TableOptions
+from dubito.data.tables.sheets import LabelTable, expanded
 from dubito.support.errors import DubitoError
 from dubito.support.files import replacing
 from dubito.support.text import encodable
@@ -88,7 +89,7 @@ class Inspection:
 
 def inspect_data(
     data: str | os.PathLike,
-    labels: str | os.PathLike | None = None,
+    labels: "LabelTable | None" = None,
     table: TableOptions | None = None,
     holdout: str | None = None,
     seed: int = 0,
@@ -105,7 +106,7 @@ def inspect_data(
 
 def check_output_folder(folder: Path, data: str | os.PathLike, labels: Path | None) -> None:
     """Refuse, before any work is done, to write among the user's own files."""
-    if folder.resolve().is_relative_to(Path(data).expanduser().resolve()):
+    if folder.resolve().is_relative_to(expanded(data).resolve()):
         raise DubitoError(
             f"--out {folder} is inside the data folder, where the contact sheet would be taken "
             "for a case. Choose a folder outside it."

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from dubito.data.cases import SPLIT_NAMES, SPLIT_OF_ROLE, composed, listing
+from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import Row
 from dubito.support.errors import DubitoError
-from dubito.support.frozen import Frozen
 
 # Names as `plain` spells them. A name in an earlier tier wins; two in one tier are ambiguous.
 _USUAL_NAMES = {
@@ -36,15 +36,6 @@ _FLAGS = {
 }
 _HEADER_ROWS = 50  # how far down the header may lie
 _SAMPLED_ROWS = 300
-
-
-class TableOptions(Frozen):
-    """Columns chosen by name, where their usual names do not settle it."""
-
-    image_column: str | None = None
-    label_column: str | None = None
-    group_column: str | None = None
-    split_column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -83,7 +74,7 @@ def is_set(flag: str) -> bool:
 def split_header(rows: list[Row], find: Finder, options: TableOptions) -> tuple[list[str], int]:
     """The column names and the position of the first row of data, below any titles."""
     known = {name for tiers in _USUAL_NAMES.values() for tier in tiers for name in tier.split()}
-    known |= {plain(name) for name in options.model_dump().values() if name}
+    known |= set(map(plain, options.named_columns))
     top = rows[:_HEADER_ROWS]
     first = next((i for i, row in enumerate(top) if _names_a_file(row, find, known)), len(top))
     above = [i for i in range(first) if sum(map(bool, top[i].cells)) > 1]
@@ -104,7 +95,7 @@ def find_columns(
 ) -> Columns:
     """Raises an error that lists the candidates wherever a choice would be a guess."""
     chosen = {
-        purpose: _named(names, name, purpose)
+        purpose: column_named(names, name, f"--{purpose}-column")
         for purpose in _USUAL_NAMES
         if (name := getattr(options, f"{purpose}_column")) is not None
     }
@@ -134,12 +125,12 @@ def _names_a_file(row: Row, find: Finder, known: set[str]) -> bool:
     return any(plain(cell) not in known and find(cell) for cell in row.cells)
 
 
-def _named(names: list[str], name: str, purpose: str) -> int:
+def column_named(names: list[str], name: str, flag: str) -> int:
     found = [i for i, other in enumerate(names) if other == name]
     found = found or [i for i, other in enumerate(names) if plain(other) == plain(name)]
     if len(found) != 1:
         raise DubitoError(
-            f"{len(found) or 'no'} columns are called '{name}' (--{purpose}-column). "
+            f"{len(found) or 'no'} columns are called '{name}' ({flag}). "
             f"The columns are {listing(names, 40)}."
         )
     return found[0]

@@ -15,9 +15,18 @@ from dubito.data.cases import (
     listing,
 )
 from dubito.data.folders import read_places
-from dubito.data.tables.columns import Columns, TableOptions, find_columns, is_set, split_header
+from dubito.data.tables.columns import Columns, Finder, find_columns, is_set, split_header
 from dubito.data.tables.matching import FileIndex
-from dubito.data.tables.sheets import Row, read_table
+from dubito.data.tables.options import TableOptions
+from dubito.data.tables.sheets import (
+    LabelTable,
+    Row,
+    Table,
+    encoding_remark,
+    read_table,
+    table_name,
+)
+from dubito.data.tables.where import rows_where
 from dubito.readers.images import ImageSource
 from dubito.support.errors import DubitoError
 
@@ -26,61 +35,71 @@ _PICK_ONE = "give each image one label, or choose a column that does with --labe
 
 
 def cases_from_table(
-    path: Path, root: Path, files: Mapping[str, ImageSource], options: TableOptions
+    source: LabelTable, root: Path, files: Mapping[str, ImageSource], options: TableOptions
 ) -> tuple[list[Case], list[Problem], str | None]:
     """The cases in the folder's order, the problems, and the name of the group column."""
-    table = read_table(path)
+    table, title = read_table(source, options.encoding), table_name(source)
     index = FileIndex(root, files)
     try:
-        columns, rows = _choose_sheet(table.sheets, index, options)
+        names, every_row = header_and_rows(table, index.find, options)
+        rows = rows_where(names, every_row, options.where)
+        columns = find_columns(names, rows, index.find, options)
         reader = _RowReader(columns, rows, root, files)
         for row in rows:
             reader.add(row, index.find(row.cells[columns.image]))
     except DubitoError as error:
-        raise DubitoError(f"{path}: {error}") from None
+        raise DubitoError(f"{title}: {error}") from None
 
     problems = reader.problems
     cases = [reader.cases.pop(name) for name in files if name in reader.cases]
     cases += reader.cases.values()
     if not cases:
         example = f" For one, {problems[0].path}: {problems[0].message}." if problems else ""
-        raise DubitoError(f"{path}: no row gives both a label and an image in {root}.{example}")
-    message = f"left out: {path.name} has no row for it"
-    problems += [Problem(name, "no-row", message) for name in files if name not in reader.named]
-    problems += _guesses(path, columns, table.guessed_encoding)
+        raise DubitoError(f"{title}: no row gives both a label and an image in {root}.{example}")
+    named = reader.named
+    if options.where:  # the other rows' images were left out on purpose
+        named |= {path for row in every_row for path in index.find(row.cells[columns.image])}
+    title = Path(title).name
+    message = f"left out: {title} has no row for it"
+    problems += [Problem(name, "no-row", message) for name in files if name not in named]
+    problems += _guesses(title, columns, table)
     return cases, problems, None if columns.group is None else columns.names[columns.group]
 
 
-def _choose_sheet(
-    sheets: list[list[Row]], index: FileIndex, options: TableOptions
-) -> tuple[Columns, list[Row]]:
-    def names_images(sheet: list[Row]) -> bool:
-        return any(index.find(cell) for row in sheet[:100] for cell in row.cells)
+def header_and_rows(
+    table: Table, find: Finder, options: TableOptions
+) -> tuple[list[str], list[Row]]:
+    """The column names and the rows of the sheet that names images."""
 
-    sheets = [sheet for sheet in sheets if sheet]
+    def names_images(sheet: list[Row]) -> bool:
+        return any(find(cell) for row in sheet[:100] for cell in row.cells)
+
+    sheets = [sheet for sheet in table.sheets if sheet]
     if len(sheets) > 1:
         sheets = [sheet for sheet in sheets if names_images(sheet)] or sheets[:1]
     if len(sheets) > 1:
         raise DubitoError("several sheets name images. Save the one to use as a file of its own.")
     if not sheets:
         raise DubitoError("the table is empty.")
-    names, start = split_header(sheets[0], index.find, options)
-    rows = [row for row in sheets[0][start:] if row.cells != names]  # joined tables repeat it
+    (sheet,) = sheets
+    names, start = (
+        (sheet[0].cells, 1) if table.starts_with_header else split_header(sheet, find, options)
+    )
+    rows = [row for row in sheet[start:] if row.cells != names]  # joined tables repeat it
     if not rows:
         raise DubitoError("the table has a header but no rows.")
     for row in rows:
         row.cells.extend([""] * (len(names) - len(row.cells)))
-    return find_columns(names, rows, index.find, options), rows
+    return names, rows
 
 
-def _guesses(path: Path, columns: Columns, encoding: str | None) -> Iterator[Problem]:
-    if encoding:
-        message = f"not UTF-8, so read as {encoding}; if names look wrong, save it as UTF-8"
-        yield Problem(path.name, "guessed-encoding", message)
+def _guesses(title: str, columns: Columns, table: Table) -> Iterator[Problem]:
+    if table.guessed_encoding:
+        yield Problem(title, "guessed-encoding", encoding_remark(table))
     if columns.label_guessed:
         source = "the folders" if columns.label is None else f"'{columns.names[columns.label]}'"
         message = f"labels were taken from {source}; --label-column NAME chooses for certain"
-        yield Problem(path.name, "guessed-column", message)
+        yield Problem(title, "guessed-column", message)
 
 
 class _RowReader:

@@ -1,19 +1,25 @@
 """A CSV, TSV or Excel file as rows of text, however it was saved."""
 
-import codecs
 import csv
 import io
 import itertools
+import os
 import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from dubito.data.cases import listing
 from dubito.support.errors import DubitoError
 from dubito.support.text import from_cell
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+LabelTable: TypeAlias = "str | os.PathLike | pd.DataFrame"
 
 MAX_BYTES = 200_000_000
 MAX_ROWS = 1_000_000
@@ -21,10 +27,14 @@ MAX_CELLS = 20_000_000
 
 _SEPARATORS = ",;\t| "
 _SNIFFED_ROWS = 200
-_BYTE_ORDER_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+# A table has too few words to tell one Latin code page from the next, so only the Western ones are
+# candidates. The others need --encoding.
+_ENCODINGS = (
+    *_UNICODE,
+    *("cp1252", "mac-roman", "cp1251", "cp1253", "cp1255", "cp1256"),
+    *("cp932", "gb18030", "cp949", "big5"),
+)
 _END = "\uffff"  # a last line that only an unclosed quote can swallow
 _INVISIBLE = "\ufeff\u200b\x1a"
 
@@ -37,9 +47,40 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     sheets: list[list[Row]]  # without empty rows
     guessed_encoding: str | None = None
+    starts_with_header: bool = False  # known for certain, as of a DataFrame
 
 
-def read_table(path: Path) -> Table:
+def table_name(source: LabelTable) -> str:
+    """What messages call the table."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the DataFrame"
+
+
+def read_table(source: LabelTable, encoding: str | None = None) -> Table:
+    if isinstance(source, str | os.PathLike):
+        return _read_file(expanded(source), encoding)
+    if not hasattr(source, "itertuples"):
+        raise DubitoError(
+            f"A label table is a file or a pandas DataFrame, not a {type(source).__name__}."
+        )
+    return _read_frame(source)
+
+
+def encoding_remark(table: Table) -> str:
+    """Shows what a guess at the encoding made of the names, which only the user can judge."""
+    cells = (cell for sheet in table.sheets for row in sheet for cell in row.cells)
+    commonest = Counter(cell for cell in cells if not cell.isascii()).most_common(8)
+    return (
+        f"it is not UTF-8, so it was read as {table.guessed_encoding}, which gives "
+        f"{listing(cell for cell, _ in commonest)}. If that is misspelt, name the encoding, "
+        "such as --encoding cp1250 for Polish or Czech, or save the table as UTF-8"
+    )
+
+
+def expanded(path: str | os.PathLike) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on `~$labels.xlsx`)
+
+
+def _read_file(path: Path, encoding: str | None) -> Table:
     try:
         _check_limit(path, path.stat().st_size, MAX_BYTES, "bytes")
         content = path.read_bytes()
@@ -49,9 +90,29 @@ def read_table(path: Path) -> Table:
         return Table(_read_workbook(path, content))
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise DubitoError(f"{path} is an old or encrypted Excel file. Save it as .xlsx or CSV.")
-    text, guess = _decode(path, content)
+    text, used = _decode(path, content, encoding)
     _check_limit(path, max(text.count("\n"), text.count("\r")) - 1, MAX_ROWS, "rows")
-    return Table([_tidy(path, _split(path, text))], guess)
+    return Table([_tidy(path, _split(path, text))], None if encoding or used in _UNICODE else used)
+
+
+def _read_frame(frame: "pd.DataFrame") -> Table:
+    """A DataFrame as text. Its rows are numbered from 0, as by `iloc`."""
+    # An index that is more than a row number often holds the file names.
+    if any(frame.index.names) or frame.index.inferred_type == "string":
+        frame = frame.reset_index(allow_duplicates=True)
+        frame = frame.loc[:, ~frame.columns.duplicated(keep="last")]
+    values = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
+    lines = enumerate(itertools.chain([frame.columns], values), start=-1)
+    rows = (Row(number, [_as_text(value) for value in line]) for number, line in lines)
+    return Table([_tidy(Path("The DataFrame"), rows)], starts_with_header=True)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list | tuple | set):  # several findings
+        return "|".join(map(_as_text, value))
+    if isinstance(value, float) and value.is_integer():  # one blank makes a column of floats
+        return str(int(value))
+    return "" if value is None else str(value).removesuffix(" 00:00:00")
 
 
 def _check_limit(path: Path, amount: int, limit: int, unit: str) -> None:
@@ -75,31 +136,25 @@ def _tidy(path: Path, rows: Iterable[Row]) -> list[Row]:
     return kept
 
 
-def _decode(path: Path, content: bytes) -> tuple[str, str | None]:
-    """The text, and its encoding if that had to be guessed."""
-    encoding = next((e for e, marks in _BYTE_ORDER_MARKS.items() if content.startswith(marks)), "")
-    if not encoding and b"\0" in content[:100]:
-        odd, even = content[1:100:2].count(0), content[:100:2].count(0)
-        encoding = "utf-16-le" if odd > even else "utf-16-be"
+def _decode(path: Path, content: bytes, given: str | None) -> tuple[str, str]:
+    """The text, and the encoding that it was read in."""
+    import chardet
+
+    encoding = (
+        given
+        or chardet.detect(
+            content, max_bytes=MAX_BYTES, include_encodings=_ENCODINGS, compat_names=False
+        )["encoding"]
+    )
+    if encoding is None:
+        raise DubitoError(f"{path} is not a text table. Save it as CSV in UTF-8, or as .xlsx.")
     try:
-        return content.decode(encoding or "utf-8-sig"), None
-    except UnicodeDecodeError:
-        if not encoding and (guess := _guess_encoding(content)):
-            return content.decode(guess), guess
-    raise DubitoError(f"{path} is not a text table. Save it as CSV in UTF-8, or as .xlsx.")
-
-
-def _guess_encoding(content: bytes) -> str | None:
-    from charset_normalizer import from_bytes
-
-    # Western text has accents here and there, where other scripts fill whole words. Detectors
-    # cannot tell its code page from its neighbours' on so little.
-    if not re.search(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]", content):
-        # Where Windows has capital Z-caron and curly signs, the old Mac code page has é and ü.
-        return "mac-roman" if re.search(rb"[a-z][\x87-\x8f\x9f]", content) else "cp1252"
-    usual = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1255", "cp1256", "mac_roman"]
-    best = from_bytes(content, cp_isolation=[*usual, "cp932", "gb18030", "cp949", "big5"]).best()
-    return best.encoding if best else None
+        return content.decode(encoding).removeprefix("\ufeff"), encoding
+    except UnicodeError:
+        raise DubitoError(
+            f"{path} cannot be read as {encoding}. Name its encoding with --encoding NAME, "
+            "or save it as CSV in UTF-8."
+        ) from None
 
 
 def _split(path: Path, text: str) -> Iterator[Row]:

@@ -1,0 +1,57 @@
+"""What a user may say about a label table: its columns, its encoding, and the rows to keep."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from dubito.support.errors import DubitoError
+from dubito.support.frozen import Frozen
+
+
+class TableOptions(Frozen):
+    """Columns are chosen by name only where their usual names do not settle it."""
+
+    image_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    split_column: str | None = None
+    # These two describe one file, and a condition may name a patient. No model saves them.
+    encoding: str | None = Field(None, exclude=True)
+    where: tuple[str, ...] = Field((), exclude=True)  # COLUMN=VALUE
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_text_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(
+                f"'{name}' is unknown. Give --encoding a name such as utf-8 or cp1250"
+            ) from None
+        return name
+
+    @field_validator("where", mode="before")
+    @classmethod
+    def _as_conditions(cls, given: Any) -> Any:
+        """From Python: one condition, a list of them, or columns mapped to their values."""
+        if isinstance(given, Mapping):
+            return [
+                f"{column}={value}"
+                for column, values in given.items()
+                for value in (values if isinstance(values, list | tuple | set) else [values])
+            ]
+        return [given] if isinstance(given, str) else given or ()
+
+    @property
+    def named_columns(self) -> list[str]:
+        """Every column that these options mention."""
+        chosen = [name for field, name in self if field.endswith("_column") and name]
+        return chosen + [parse_condition(text, "--where")[0] for text in self.where]
+
+
+def parse_condition(text: str, flag: str) -> tuple[str, str]:
+    column, equals, value = (part.strip() for part in text.partition("="))
+    if not (column and equals and value):
+        raise DubitoError(f"{flag} takes COLUMN=VALUE, such as site=B, not '{text}'.")
+    return column, value
