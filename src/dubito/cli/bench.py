@@ -11,6 +11,7 @@ from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
 from dubito.support.launch import process_count
+from dubito.support.locations import destination, expanded
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ def bench(
         Path,
         typer.Option(metavar="DIR", help="For tables, plots and models. Reuse it to resume."),
     ],
+    force: options.Force = False,
     device: options.Device = None,
     data: Annotated[str | None, in_panel("Data", "DATA", _DATA, "--data")] = None,
     labels: data_options.Labels = None,
@@ -41,7 +43,7 @@ def bench(
         raise DubitoError(
             f"A plan's results go in a folder of its name. Give each its own, and not {_STORE}."
         )
-    from dubito.studies.bench.output import run_into
+    from dubito.studies.bench.output import bench_files, run_into
     from dubito.studies.bench.plan import Source, read_plan
     from dubito.studies.bench.running import Bench
     from dubito.studies.bench.store import Store
@@ -50,13 +52,16 @@ def bench(
     own = {"path": data, "labels": labels and str(labels), "table": table}
     source = None if data is None else Source.parse(own | {"splits": {"holdout": holdout}})
     checked = {path: read_plan(path, source) for path in plans}
-    store, where = Store(out.expanduser() / _STORE), pick_device(device)
+    store, where = Store(destination(out) / _STORE), pick_device(device)
     benches = {}
     for path, plan in checked.items():  # a fault in the last plan is found before the first runs
         try:
-            benches[store.folder.with_name(path.stem)] = Bench(plan, store, where)
+            benches[expanded(out) / path.stem] = Bench(plan, store, where)
         except DubitoError as error:
             raise DubitoError(f"{path}: {error}") from None
+    outputs = {folder: bench_files(each, folder, plans, force) for folder, each in benches.items()}
+    for files in outputs.values():
+        files.check()
     for folder, each in benches.items():
-        say(run_into(each, folder))
+        say(*run_into(each, outputs[folder]).split("\n"))
         logger.info("Wrote the tables and plots to %s.", folder)

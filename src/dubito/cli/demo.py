@@ -10,6 +10,9 @@ import typer
 from dubito.cli import options
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
+from dubito.support.locations import destination, expanded
+from dubito.support.outputs import Outputs
+from dubito.support.receipts import keep_receipt
 
 logger = logging.getLogger(__name__)
 
@@ -29,37 +32,48 @@ def demo(
         str | None,
         typer.Option("--data", metavar="DATA", help="Your own class folders, not the phantoms."),
     ] = None,
+    force: options.Force = False,
     device: options.Device = None,
 ) -> None:
     """Train, predict and evaluate on synthetic chest phantoms, in a few minutes."""
-    source = _prepare(out, data)
+    out = expanded(out)
+    source = _prepare(out, data, force)
     import dubito
-    from dubito.model.prediction_files import row_writer
+    from dubito.model.prediction_files import prediction_table, row_writer
+    from dubito.report.evaluation import evaluation_files
     from dubito.report.wording import conditions_table
+    from dubito.storage.folder import MANIFEST, check_destination
+
+    manifest = out / "model" / MANIFEST
+    Outputs("demo", [manifest], force=force).check()
+    check_destination(manifest.parent, force=True)
+    evaluation_files(out, [source], force).check()
+    examples = prediction_table(out / "examples.csv", [source], force)
 
     say(f"1. Training, at only {_IMAGE_SIZE} pixels for speed")
     quick = {"image_size": _IMAGE_SIZE, "backbone_images": 32}
     model = dubito.train(source, config=quick, max_error=_MAX_ERROR, device=device)
-    model.save(out / "model", force=True)
+    model.save(manifest.parent, force=True)
+    keep_receipt(manifest, "demo")
     say(model.guarantee)
 
-    say("\n2. Evaluating on test cases, clean and degraded")
+    say("", "2. Evaluating on test cases, clean and degraded")
     evaluation = dubito.evaluate(model, source, shifts=_SHIFTS, limit=_MOST_EVALUATED)
-    say(conditions_table(evaluation.metrics))
-    evaluation.save(out)
+    say(*conditions_table(evaluation.metrics).splitlines())
+    evaluation.save(out, force=force)
 
-    say("\n3. Predicting a few of them")
+    say("", "3. Predicting a few of them")
     cases = evaluation.selection.cases
     cases = cases[:: max(len(cases) // _PREDICTED, 1)][:_PREDICTED]
     rows = model.predict([case.source for case in cases]).rows()
-    with row_writer(out / "examples.csv") as write:
+    with row_writer(examples) as write:
         write(rows)
     width = max(len(case.path) for case in cases)
     for case, row in zip(cases, rows, strict=True):
         answer = f"{row['prediction']} ({row['confidence']:.0%})" if row["prediction"] else "-"
         say(f"{case.path:{width}}  {answer:16}  {row['decision']}")
 
-    say(f"\nNext, open {out / 'report.html'} in a browser.")
+    say("", f"Next, open {out / 'report.html'} in a browser.")
     say(f"To try the model: dubito predict {shlex.quote(str(out / 'model'))} IMAGE")
     if data is None:
         say("The images are synthetic, so these figures say nothing about real X-rays.")
@@ -68,11 +82,13 @@ def demo(
         raise typer.Exit(1)
 
 
-def _prepare(out: Path, data: str | None) -> str | Path:
+def _prepare(out: Path, data: str | None, force: bool) -> str | Path:
     """Claim the folder, and say where the images are."""
-    is_free = not out.exists() or (out.is_dir() and not any(out.iterdir()))
-    if not (is_free or (out / _MARKER).is_file()):
-        raise DubitoError(f"{out} exists, and no demo made it. Choose a new folder with --out.")
+    is_free = not destination(out).exists() or (out.is_dir() and not any(out.iterdir()))
+    if not (is_free or force or (out / _MARKER).is_file()):
+        raise DubitoError(
+            f"{out} exists, and no demo made it. Choose a new folder with --out, or add --force."
+        )
     from dubito.data.dataset import open_dataset
     from dubito.data.phantoms import write_phantoms
 

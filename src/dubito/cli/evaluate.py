@@ -1,7 +1,6 @@
 """`dubito evaluate`."""
 
 import logging
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,6 @@ from dubito.cli import data_options, options
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
-from dubito.support.files import nearest_existing
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +36,7 @@ def evaluate(
         Path,
         typer.Option(metavar="DIR", help="For report.html, predictions.csv and metrics.json."),
     ],
+    force: options.Force = False,
     device: options.Device = None,
     seed: Annotated[
         int, typer.Option(metavar="N", help="Seeds the sample, the conditions and the intervals.")
@@ -63,10 +62,12 @@ def evaluate(
     """Judge a model on labelled images, and write a report."""
     if threat and not attack:
         raise DubitoError("--threat says how to attack. Add an attack, such as --attack pgd=0.03.")
-    _check_writable(out)
     import dubito
+    from dubito.report.evaluation import evaluation_files
     from dubito.report.wording import conditions_table
+    from dubito.storage.folder import model_files
 
+    evaluation_files(out, [data, labels, *model_files(model)], force).check()
     evaluation = dubito.evaluate(
         dubito.load(model, device=device),
         data,
@@ -81,22 +82,9 @@ def evaluate(
         prevalence=prevalence,
         positive=positive,
     )
-    say(conditions_table(evaluation.metrics))
-    evaluation.save(out, anonymous=anonymous)
+    say(*conditions_table(evaluation.metrics).splitlines())
+    evaluation.save(out, anonymous=anonymous, force=force)
     logger.info("Wrote %s, with predictions.csv and metrics.json beside it.", out / "report.html")
     unreadable = (each.unreadable.any() for each in evaluation.predictions.values())
     if evaluation.selection.unplaced or any(unreadable):
         raise typer.Exit(1)
-
-
-def _check_writable(folder: Path) -> None:
-    """Before the long part, and without making the folder."""
-    nearest = nearest_existing(folder)
-    if not nearest.is_dir():
-        raise DubitoError(f"{nearest} is a file, and --out is a folder. Choose another place.")
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise DubitoError(
-            f"Cannot write in {nearest}: {error.strerror}. Choose another place for --out."
-        ) from None

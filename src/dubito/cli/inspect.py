@@ -29,6 +29,7 @@ def inspect(
         Path | None,
         typer.Option(metavar="DIR", help="Write a contact sheet, splits.csv and the JSON here."),
     ] = None,
+    force: options.Force = False,
     seed: Annotated[
         int, typer.Option(min=0, metavar="N", help="Split as `train` does with this seed.")
     ] = 0,
@@ -37,19 +38,18 @@ def inspect(
     table: data_options.Table,
 ) -> None:
     """Count a data set's classes, splits and groups, and list its problems."""
-    from dubito.data.inspection import check_output_folder, inspect_data
+    from dubito.data.inspection import inspect_data, inspection_files
     from dubito.data.tables.options import TableOptions
 
-    if out is not None:
-        check_output_folder(out, data, labels)
+    outputs = out and inspection_files(out, data, labels, force)
     inspection = inspect_data(data, labels, TableOptions.parse(table), holdout, seed)
     if as_json:
         inspection.write_json(sys.stdout)
     else:
         _print_counts(inspection)
         _print_problems(inspection)
-    if out is not None:
-        _say(f"Wrote {', '.join(map(str, inspection.save(out)))}", err=True)
+    if outputs:
+        _say(f"Wrote {', '.join(map(str, inspection.save(outputs)))}", err=True)
     if inspection.dataset.unreadable:
         raise typer.Exit(1)
 
@@ -109,7 +109,7 @@ def _print_problems(inspection: "Inspection") -> None:
 
 
 def _say(line: str, err: bool = False) -> None:
-    _echo(printable(line).replace("\n", "\\n"), err)
+    _echo(printable(line), err)
 
 
 def _echo(text: str, err: bool = False) -> None:

@@ -25,7 +25,12 @@ Device = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="cuda, mps or cpu. By default, the first that works."),
 ]
-Force = Annotated[bool, typer.Option("--force", help="Replace the model that is already at --out.")]
+Force = Annotated[
+    bool,
+    typer.Option(
+        "--force", help="Replace a model, or files that this command did not write. Never an input."
+    ),
+]
 MaxError = Annotated[
     float | None,
     in_panel(

@@ -42,6 +42,7 @@ def serve(
         Path | None,
         in_panel("Review", "FILE.csv", "Write the reviews as a label table, and do not serve."),
     ] = None,
+    force: options.Force = False,
     host: Annotated[
         str, in_panel("Network", "ADDRESS", "Any but loopback needs a token.")
     ] = "127.0.0.1",
@@ -56,7 +57,7 @@ def serve(
     """Serve predictions over HTTP, and a page on which to review referred cases."""
     database = reviews or (cases and cases.parent / f"{cases.stem}.reviews.sqlite")
     if export:
-        return _export(database, export)
+        return _export(database, export, cases, force)
     if model is None:
         raise DubitoError("Give the MODEL to serve: a folder that `train` saved.")
     if cases is None and (images or reviews or blind or everything):
@@ -89,11 +90,11 @@ def serve(
         return listening.run(app, listener)
 
 
-def _export(database: Path | None, table: Path) -> None:
+def _export(database: Path | None, table: Path, cases: Path | None, force: bool) -> None:
     from dubito.server.export import export_labels
     from dubito.server.reviews import ReviewDatabase
 
     if database is None:
         raise DubitoError("--export needs the reviews. Give --cases as when serving, or --reviews.")
-    count = export_labels(ReviewDatabase(database), table)
+    count = export_labels(ReviewDatabase(database), table, [cases], force)
     say(f"Saved {count:,} label{'s' * (count != 1)} to {table}.")

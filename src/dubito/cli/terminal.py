@@ -9,9 +9,10 @@ from dubito.support.launch import is_main_process
 from dubito.support.text import printable
 
 
-def say(text: str) -> None:
+def say(*lines: str) -> None:
+    """Each argument is one line. A line break inside one, as in a file's name, is spelt out."""
     if is_main_process():
-        print(printable(text), flush=True)
+        print(*map(printable, lines), sep="\n", flush=True)
 
 
 def warn(text: str) -> None:

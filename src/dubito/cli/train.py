@@ -9,6 +9,10 @@ import typer
 from dubito.cli import data_options, options
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
+from dubito.support.locations import destination
+from dubito.support.outputs import Outputs
+from dubito.support.receipts import last_writer
+from dubito.support.recognition import looks_like_splits
 
 _METHODS = (
     "multiscale (default), ladine, mc-dropout, aleatoric, softmax, deep-ensemble, sevit or card."
@@ -61,7 +65,12 @@ def train(
     from dubito.storage.folder import check_destination
     from dubito.storage.settings import merge, parse_assignment, read_config
 
-    check_destination(out, force)
+    inputs = [data, labels, config, encoder]
+    check_destination(out, force, inputs)
+    splits = destination(out).with_name(f"{destination(out).name}.splits.csv")
+    # Without a receipt, only the new table can show whether the one that is there was edited.
+    is_undecided = not last_writer(destination(splits)) and looks_like_splits(splits)
+    Outputs("train", [splits], inputs, force or is_undecided).check()
     flags = {
         "table": table or None,
         "splits": {"holdout": holdout},
@@ -85,7 +94,6 @@ def train(
         device=device,
     )
     model.save(out, force=force)
-    splits = out.resolve().with_name(f"{out.resolve().name}.splits.csv")
     model.save_splits(splits)
     say(f"Saved the model to {out}, and its splits beside it as {splits.name}.")
     say(model.guarantee)

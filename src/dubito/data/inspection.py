@@ -14,9 +14,10 @@ from dubito.data.dataset import open_dataset
 from dubito.data.splits import SplitOptions, TooFewCasesError, assign_roles, write_splits
 from dubito.data.survey import survey
 from dubito.data.tables.options import TableOptions
-from dubito.data.tables.sheets import LabelTable, expanded
+from dubito.data.tables.sheets import LabelTable
 from dubito.support.errors import DubitoError
-from dubito.support.files import replacing
+from dubito.support.locations import destination, expanded
+from dubito.support.outputs import Outputs, writing
 from dubito.support.text import encodable
 
 
@@ -68,23 +69,19 @@ class Inspection:
         stream.writelines(_json_list(problems))
         stream.write("}\n")
 
-    def save(self, folder: Path) -> list[Path]:
+    def save(self, outputs: Outputs) -> list[Path]:
         """Write what there is to show, and return the files."""
-        written = [folder / "inspection.json"]
-        try:
-            with replacing(written[0]) as scratch, scratch.open("w", encoding="utf-8") as file:
+        listing, sheet, splits = outputs.files
+        with writing(outputs) as drafts:
+            with drafts.open(listing) as file:
                 self.write_json(file)
             if self.dataset.cases:
-                written.append(folder / "contact-sheet.png")
-                write_contact_sheet(self.dataset, written[-1])
+                write_contact_sheet(self.dataset, drafts[sheet])
+            else:
+                drafts.failure = "No image could be read."
             if any(case.role for case in self.dataset.cases):
-                written.append(folder / "splits.csv")
-                write_splits(self.dataset, written[-1])
-        except OSError as error:
-            raise DubitoError(
-                f"Cannot write {written[-1]}: {error.strerror}. Choose another --out folder."
-            ) from None
-        return written
+                write_splits(self.dataset, drafts[splits])
+            return [path for path in outputs.files if drafts[path].exists()]
 
 
 def inspect_data(
@@ -104,15 +101,17 @@ def inspect_data(
     return Inspection(dataset, held_out=holdout is not None)
 
 
-def check_output_folder(folder: Path, data: str | os.PathLike, labels: Path | None) -> None:
+def inspection_files(folder: Path, data: str, labels: Path | None, force: bool) -> Outputs:
     """Refuse, before any work is done, to write among the user's own files."""
-    if folder.resolve().is_relative_to(expanded(data).resolve()):
+    if data and destination(folder).is_relative_to(os.path.realpath(expanded(data))):
         raise DubitoError(
             f"--out {folder} is inside the data folder, where the contact sheet would be taken "
             "for a case. Choose a folder outside it."
         )
-    if labels is not None and labels.resolve() == (folder / "splits.csv").resolve():
-        raise DubitoError(f"--out {folder} would replace {labels}. Choose another folder.")
+    names = ("inspection.json", "contact-sheet.png", "splits.csv")
+    outputs = Outputs("inspect", [folder / name for name in names], [data, labels], force)
+    outputs.check()
+    return outputs
 
 
 def count_groups(cases: Iterable[Case]) -> int:

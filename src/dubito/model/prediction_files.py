@@ -1,41 +1,117 @@
 """Writing prediction rows as they come, so that a run that is stopped keeps what it finished."""
 
 import json
+import logging
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from dubito.support.errors import DubitoError
+from dubito.support.files import holds_data
 from dubito.support.launch import is_main_process
+from dubito.support.locations import destination
+from dubito.support.outputs import Input, Outputs, writing
+from dubito.support.receipts import drop_receipt, keep_receipt
 from dubito.support.text import CsvWriter
+
+logger = logging.getLogger(__name__)
 
 Rows = Sequence[dict[str, Any]]
 
 
 def check_table_name(path: Path | None) -> None:
-    if path is not None and path.suffix.lower() not in (".csv", ".json"):
+    if path is not None:
+        prediction_table(path)
+
+
+def prediction_table(path: Path, inputs: Sequence[Input] = (), force: bool = False) -> Outputs:
+    """The table's place, checked before any image is read."""
+    if path.suffix.lower() not in (".csv", ".json"):
         raise DubitoError(f"Cannot tell what to write to {path}. End its name in .csv or .json.")
+    table = Outputs("predict", [path], inputs, force)
+    if is_main_process():
+        table.check()
+    return table
 
 
 @contextmanager
-def row_writer(path: Path | None) -> Iterator[Callable[[Rows], None]]:
+def row_writer(table: Outputs | Path | None) -> Iterator[Callable[[Rows], None]]:
     """CSV or JSON by the file's suffix, or CSV on standard output."""
-    check_table_name(path)
     if not is_main_process():
         yield lambda rows: None
-    elif path is None:
+        return
+    if table is None:
         yield _Csv(sys.stdout)
-    else:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.suffix.lower() == ".json":
-            with path.open("wb") as binary:
-                yield _Json(binary)
-        else:
-            with path.open("w", encoding="utf-8", newline="") as text:
-                yield _Csv(text)
+        return
+    table = prediction_table(table) if isinstance(table, Path) else table
+    (path,) = table.files
+    with writing(table, wait=False) as drafts:
+        growing = _GrowingTable(_growing_place(table), path.suffix.lower() == ".json")
+        table.check_file(growing.path)
+        try:
+            with growing.opened:
+                yield growing.add
+        except BaseException:
+            if growing.rows:
+                keep_receipt(growing.path, table.command)
+                logger.warning(f"Stopped. The first {growing.rows:,} rows are in {growing.path}.")
+            raise
+        growing.finish(drafts[path])
+        if not growing.rows:
+            drafts.failure = "No input could be read."
+    if growing.rows and growing.path != destination(path):
+        growing.path.unlink()
+
+
+def _growing_place(table: Outputs) -> Path:
+    """The table itself, unless earlier results there must outlive a run that is stopped."""
+    (path,) = table.files
+    real = destination(path)
+    if not holds_data(real):
+        return real
+    names = (f"{real.stem}.partial{number or ''}{path.suffix}" for number in count())
+    places = map(real.with_name, names)
+    return next(each for each in places if not os.path.lexists(each) or table.is_own(each))
+
+
+class _GrowingTable:
+    """No file is touched until an input has been read, since a failure replaces nothing."""
+
+    def __init__(self, path: Path, is_json: bool) -> None:
+        self.path, self._is_json = path, is_json
+        self.opened = ExitStack()
+        self.rows = 0  # those in the file
+        self._waiting: list[dict[str, Any]] = []
+
+    def add(self, rows: Rows) -> None:
+        self._waiting += rows
+        if not self.rows:
+            if all(row["status"] == "error" for row in rows):
+                return
+            drop_receipt(self.path)  # if this run is killed, its rows are known by their look
+            self._write = self._open(self.path)
+        self._write(self._waiting)
+        self.rows += len(self._waiting)
+        self._waiting = []
+
+    def finish(self, draft: Path) -> None:
+        if self.rows:
+            shutil.copyfile(self.path, draft)
+        elif self._waiting:
+            with self.opened:
+                self._open(draft)(self._waiting)
+
+    def _open(self, path: Path) -> Callable[[Rows], None]:
+        if holds_data(path):
+            path.unlink()  # a hard link to it keeps its content
+        if self._is_json:
+            return _Json(self.opened.enter_context(path.open("wb")))
+        return _Csv(self.opened.enter_context(path.open("w", encoding="utf-8", newline="")))
 
 
 class _Csv:

@@ -12,8 +12,8 @@ from dubito.evaluation.results import Results, run_evaluation
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.report.anonymity import anonymised
-from dubito.support.files import write_text
 from dubito.support.launch import is_main_process
+from dubito.support.outputs import Input, Outputs, as_inputs, writing
 from dubito.support.text import CsvWriter
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ class Evaluation(Results):
     `metrics` is what metrics.json holds, `predictions` has the `Predictions` of each condition,
     and `labels` the true class indices.
     """
+
+    _inputs: Sequence[Input] = ()
 
     def __repr__(self) -> str:
         return f"<Evaluation: {len(self.labels):,} cases, {list(self.predictions)}>"
@@ -42,21 +44,33 @@ class Evaluation(Results):
         ]
         return pd.concat(frames, ignore_index=True)
 
-    def save(self, folder: str | os.PathLike, *, anonymous: bool = False) -> None:
-        """Write report.html, predictions.csv and metrics.json, each whole or not at all.
+    def save(
+        self, folder: str | os.PathLike, *, anonymous: bool = False, force: bool = False
+    ) -> None:
+        """Write report.html, predictions.csv and metrics.json: all three or none.
 
-        `anonymous` leaves out every image and identifier, for sharing.
+        `anonymous` leaves out every image and identifier, for sharing. `force` replaces files that
+        are not an earlier evaluation's, or that have been edited.
         """
         if not is_main_process():
             return
         from dubito.report.page import render_page
 
-        shown, folder = anonymised(self) if anonymous else self, Path(folder).expanduser()
-        # The slow report comes last. If it is interrupted, an older one must not pass for it.
-        (folder / "report.html").unlink(missing_ok=True)
-        write_text(folder / "metrics.json", json.dumps(shown.metrics, indent=1) + "\n")
-        write_text(folder / "predictions.csv", _as_csv(list(_rows(shown))))
-        write_text(folder / "report.html", render_page(shown, with_pictures=not anonymous))
+        outputs = evaluation_files(folder, self._inputs, force)
+        outputs.check()
+        metrics, predictions, report = outputs.files
+        shown = anonymised(self) if anonymous else self
+        with writing(outputs) as drafts:
+            drafts.write_text(metrics, json.dumps(shown.metrics, indent=1) + "\n")
+            drafts.write_text(predictions, _as_csv(list(_rows(shown))))
+            drafts.write_text(report, render_page(shown, with_pictures=not anonymous))
+            if all(each.unreadable.all() for each in self.predictions.values()):
+                drafts.failure = "No image could be read."
+
+
+def evaluation_files(folder: str | os.PathLike, inputs: Sequence[Input], force: bool) -> Outputs:
+    names = ("metrics.json", "predictions.csv", "report.html")
+    return Outputs("evaluate", [Path(folder, name) for name in names], inputs, force)
 
 
 def evaluate(
@@ -94,7 +108,7 @@ def evaluate(
         prevalence=prevalence,
         positive=positive,
     )
-    return Evaluation(**vars(results))
+    return Evaluation(**vars(results), _inputs=as_inputs(data, labels))
 
 
 def _rows(results: Results) -> Iterator[dict[str, Any]]:

@@ -15,7 +15,7 @@ from dubito.decision.gate import UNCERTAIN, UNFAMILIAR, USED
 from dubito.decision.voting import Aggregation
 from dubito.readers.slides.slide import Box, Slide
 from dubito.report.slide_table import Colour
-from dubito.support.text import printable
+from dubito.support.text import printable, printable_lines
 
 _LONGEST = 1000  # pixels of the slide's picture
 _OPACITY = 0.6
@@ -50,7 +50,7 @@ def heat_maps(
     above, below = 1.0, 0.4 + 0.25 * math.ceil((len(colours) + len(_LEFT_OUT)) / 3)  # inches
     height = float(np.clip(4.8 * size[1] / size[0], 1.5, 8)) + above + below
     figure = Figure(figsize=(15, height))
-    figure.suptitle(printable(title), y=1 - 0.1 / height, parse_math=False)
+    figure.suptitle(printable_lines(title), y=1 - 0.1 / height, parse_math=False)
     figure.subplots_adjust(0.01, below / height, 0.99, 1 - above / height, wspace=0.03)
     panels = figure.subplots(1, 3)
     for axes, name in zip(panels, ("Slide", "Class", "Uncertainty"), strict=True):

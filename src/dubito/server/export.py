@@ -1,15 +1,17 @@
 """Reviews as a label table that `train` and `calibrate` accept."""
 
+import csv
 import io
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from dubito.data.cases import listing
 from dubito.server.reviews import Review, ReviewDatabase
 from dubito.support.errors import DubitoError
-from dubito.support.files import write_text
-from dubito.support.text import CsvWriter
+from dubito.support.outputs import Input, Outputs, writing
+from dubito.support.text import CsvWriter, from_cell
 
 BIAS_WARNING = (
     "Referred cases alone are a biased sample. A model can learn from them, but a guarantee "
@@ -41,18 +43,37 @@ def label_table(reviews: Sequence[Review]) -> str:
     return text.getvalue()
 
 
-def export_labels(database: ReviewDatabase, path: Path) -> int:
+def export_labels(
+    database: ReviewDatabase, path: Path, inputs: Sequence[Input] = (), force: bool = False
+) -> int:
     """Write the table, and return how many labels it holds."""
     if path.suffix.lower() != ".csv":
         raise DubitoError(f"The label table is CSV. End the name {path} in .csv.")
-    if path.exists() and not path.read_bytes().startswith(label_table([]).encode()):
-        raise DubitoError(f"{path} exists, and is not an earlier export. Choose another name.")
+    is_own = partial(_is_export_of, database)
+    table = Outputs("serve", [path], [database.path, *inputs], force, proves_own=is_own)
+    table.check()
     reviews = labelled_reviews(database)
     if not reviews:
         raise DubitoError(f"{database.path} holds no labels yet. Review some cases first.")
-    write_text(path, label_table(reviews))
+    with writing(table) as drafts:
+        drafts.write_text(path, label_table(reviews))
     if all(review.decision == "refer" for review in reviews):
         logger.warning(BIAS_WARNING)
     else:
         logger.warning("Calibrate on these only if they are all of the cases or a random sample.")
     return len(reviews)
+
+
+def _is_export_of(database: ReviewDatabase, path: Path) -> bool:
+    """Whether every row is a review in this database: neither edited, nor another reviewer's."""
+    try:
+        with path.open(encoding="utf-8", newline="") as file:
+            header, *rows = ([from_cell(cell) for cell in row] for row in csv.reader(file))
+    except (ValueError, csv.Error):
+        return False
+    if tuple(header) != _COLUMNS:
+        return False
+    files = {Path(row[0]) for row in rows if row}
+    reviews = (review for file in files for review in database.history(file))
+    made = {(r.path, r.label, r.note, r.time) for r in reviews}
+    return all(len(row) == len(header) and (*row[:2], *row[3:5]) in made for row in rows)

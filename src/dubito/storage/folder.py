@@ -7,12 +7,13 @@ therefore sees the old model or the new one, whenever the writer is stopped.
 import glob
 import hashlib
 import json
+import os
 import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,7 +22,16 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from dubito.support.errors import DubitoError, ModelFileError
-from dubito.support.files import checksum_of, flush_to_disk, nearest_existing, write_text
+from dubito.support.files import (
+    checksum_of,
+    flush_to_disk,
+    holds_data,
+    nearest_existing,
+    write_text,
+)
+from dubito.support.locations import destination, expanded
+from dubito.support.locks import locked
+from dubito.support.outputs import Outputs
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
@@ -32,19 +42,42 @@ _SHARD_NAME = re.compile(r"tensors-[0-9a-f]{16}\.safetensors")
 Value = TypeVar("Value")
 
 
-def check_destination(folder: Path, force: bool) -> None:
+def check_destination(
+    folder: Path, force: bool, inputs: Sequence[str | os.PathLike | None] = ()
+) -> None:
     """Refuse a place where saving would lose something, or could not work."""
-    if (folder / MANIFEST).exists():
-        if not force:
+    place = destination(folder)
+    if (place / MANIFEST).exists():
+        if not force and holds_data(place / MANIFEST):
             raise DubitoError(f"{folder} already holds a model. Replace it with --force.")
-    elif folder.is_dir():
-        if any(not _is_ours(file) and file.name[0] != "." for file in folder.iterdir()):
+    elif place.is_dir():
+        if any(not _is_ours(file) and file.name[0] != "." for file in place.iterdir()):
             raise DubitoError(f"{folder} holds other files. Save the model to a new folder.")
-    elif not (nearest := nearest_existing(folder)).is_dir():
+    elif not (nearest := nearest_existing(place)).is_dir():
         raise DubitoError(f"{nearest} is a file, and a model is a folder. Choose another place.")
+    Outputs("model", [folder / MANIFEST], inputs, force).check()
 
 
-def write_bundle(folder: Path, record: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
+def model_files(folder: str | os.PathLike) -> list[Path]:
+    """What loading this model reads, as inputs that no output may replace."""
+    place = expanded(folder)
+    return [place / MANIFEST, *filter(_is_ours, place.glob("*"))]
+
+
+def write_bundle(
+    folder: Path, record: dict[str, Any], tensors: Mapping[str, Tensor], force: bool = True
+) -> None:
+    place = destination(folder)
+    with ExitStack() as locks:
+        if not place.exists():
+            locks.enter_context(locked(place))
+        if place.is_dir():  # perhaps made while this waited. Its parent may be read-only.
+            locks.enter_context(locked(place / MANIFEST))
+        check_destination(folder, force)
+        _write_files(place, record, tensors)
+
+
+def _write_files(folder: Path, record: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
     is_new = not folder.exists()
     target = (
         folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.partial") if is_new else folder
@@ -138,8 +171,9 @@ def _write_shard(folder: Path, tensors: dict[str, Tensor]) -> tuple[str, str]:
 def _remove_abandoned(folder: Path) -> None:
     """What a killed save left behind. A save that is under way has written within the hour."""
     with suppress(OSError):
-        for partial in folder.parent.glob(f".{glob.escape(folder.name)}.{'?' * 8}.partial"):
-            if time.time() - partial.stat().st_mtime > 3600:
+        for partial in folder.parent.glob(f".{glob.escape(folder.name)}.{'[0-9a-f]' * 8}.partial"):
+            only_ours = all(_is_ours(f) or f.name.endswith(MANIFEST) for f in partial.glob("[!.]*"))
+            if only_ours and time.time() - partial.stat().st_mtime > 3600:
                 shutil.rmtree(partial)
 
 

@@ -26,6 +26,10 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
+def holds_data(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
 def nearest_existing(path: Path) -> Path:
     """The path itself, or the first of its parents that exists."""
     return next(each for each in [path, *path.absolute().parents] if each.exists())

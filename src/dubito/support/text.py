@@ -6,13 +6,18 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TextIO
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@])")
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a file name cannot drive the terminal."""
+    """Spell out control characters, so that a name cannot drive the terminal or add a line."""
     return _CONTROL.sub(lambda match: match.group().encode("unicode_escape").decode(), text)
+
+
+def printable_lines(text: str) -> str:
+    """For text whose line breaks are Dubito's own. Make each name in it `printable` first."""
+    return "\n".join(map(printable, text.split("\n")))
 
 
 def encodable(text: str) -> str:
@@ -30,13 +35,23 @@ def from_cell(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
+class _PlainLineEnds:
+    """`csv` quotes a cell with a carriage return only if its own rows end in one."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, row: str) -> None:
+        self._stream.write(row.removesuffix("\r\n") + "\n")
+
+
 class CsvWriter:
     """Writes rows as they come. Text is guarded; None and NaN are left empty."""
 
     def __init__(self, stream: TextIO, columns: Sequence[str]) -> None:
         self._stream = stream
         self._columns = columns
-        self._writer = csv.writer(stream, lineterminator="\n")
+        self._writer = csv.writer(_PlainLineEnds(stream), lineterminator="\r\n")
         self._writer.writerow(map(self._format, columns))
 
     def write(self, rows: Iterable[Mapping[str, object]]) -> None:

@@ -1,38 +1,55 @@
 """Running a plan into a folder of tables and plots."""
 
-import io
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from dubito.studies.bench.measures import TOPICS
 from dubito.studies.bench.plots import draw
 from dubito.studies.bench.running import Bench, Row
 from dubito.studies.bench.summary import summarise
-from dubito.studies.bench.tables import as_markdown
-from dubito.support.files import write_text
+from dubito.studies.bench.tables import UNFINISHED, as_markdown
+from dubito.support.files import holds_data
+from dubito.support.locations import destination
+from dubito.support.outputs import Drafts, Input, Outputs, writing
 from dubito.support.text import CsvWriter
 
+_TABLES = ("results.csv", "summary.csv", "tables.md")
 _COLUMNS = ("data", "variant", "condition", "measure", "part", "seed", "n", "value", "low", "high")
 
 
-def run_into(bench: Bench, folder: Path) -> str:
-    """Give the tables as Markdown. They are saved after each model, and the plots at the end."""
-    for topic in TOPICS:
-        (folder / f"{topic}.png").unlink(missing_ok=True)  # an earlier plan's
+def bench_files(bench: Bench, folder: Path, inputs: Sequence[Input], force: bool) -> Outputs:
+    names = [*_TABLES, *{f"{topic}.png" for topic in bench.plan.report}]
+    tables = [source.labels for source in bench.plan.data.values()]
+    return Outputs("bench", [folder / name for name in names], [*inputs, *tables], force)
+
+
+def run_into(bench: Bench, outputs: Outputs) -> str:
+    """Give the tables as Markdown.
+
+    They are saved after each model, unless that would replace those of a finished run.
+    """
+    folder = outputs.files[0].parent
+    tables = destination(folder / "tables.md")
+    keeps_earlier = holds_data(tables) and UNFINISHED.encode() not in tables.read_bytes()
     rows: list[Row] = []
     for finished, run in enumerate(bench.runs, 1):
         rows += bench.rows_of(run)
-        summaries = summarise(rows)
-        markdown, records = as_markdown(bench, summaries, finished), list(map(vars, summaries))
-        _write_csv(folder / "results.csv", _COLUMNS, rows)
-        _write_csv(folder / "summary.csv", list(records[0]), records)
-        write_text(folder / "tables.md", markdown)
-    for topic in bench.plan.report:
-        draw(topic, summaries, folder / f"{topic}.png")
+        is_last = finished == len(bench.runs)
+        if is_last or not keeps_earlier:
+            summaries = summarise(rows)
+            markdown, records = as_markdown(bench, summaries, finished), list(map(vars, summaries))
+            # An earlier plan's plots get no draft, and so are removed.
+            plots = filter(outputs.is_own, (folder / f"{topic}.png" for topic in TOPICS))
+            with writing(replace(outputs, files=list({*outputs.files, *plots}))) as drafts:
+                _write_csv(drafts, folder / "results.csv", _COLUMNS, rows)
+                _write_csv(drafts, folder / "summary.csv", list(records[0]), records)
+                drafts.write_text(folder / "tables.md", markdown)
+                for topic in bench.plan.report if is_last else ():
+                    draw(topic, summaries, drafts[folder / f"{topic}.png"])
     return markdown
 
 
-def _write_csv(path: Path, columns: Sequence[str], rows: Sequence[Row]) -> None:
-    text = io.StringIO()
-    CsvWriter(text, columns).write(rows)
-    write_text(path, text.getvalue())
+def _write_csv(drafts: Drafts, path: Path, columns: Sequence[str], rows: Sequence[Row]) -> None:
+    with drafts.open(path) as file:
+        CsvWriter(file, columns).write(rows)

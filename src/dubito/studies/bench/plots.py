@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from dubito.studies.bench.measures import DRIFT, MEASURES, TOPICS, Measure
 from dubito.studies.bench.summary import Summary, distinct, having
 from dubito.support.files import replacing
-from dubito.support.text import printable
+from dubito.support.text import printable, printable_lines
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#F0E442", "#777777")
@@ -95,7 +95,7 @@ def _by_depth(figure: Figure, summaries: Sequence[Summary]) -> dict[str, Artist]
 def _tick(summary: Summary) -> str:
     condition = summary.condition.replace("/transfer", "\ntransfer")
     lines = [condition.replace("/adaptive", "\nadaptive"), *summary.part.rsplit(", ", 1)]
-    return printable("\n".join(lines).strip())
+    return printable_lines("\n".join(lines).strip())
 
 
 def _span(summary: Summary, measure: Measure) -> np.ndarray:

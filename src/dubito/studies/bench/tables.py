@@ -11,6 +11,7 @@ from dubito.studies.bench.running import Bench
 from dubito.studies.bench.summary import Summary, distinct, having
 from dubito.support.text import printable
 
+UNFINISHED = "**Unfinished:"
 _LEGEND = (
     "A ± B is the mean and standard deviation over training seeds. All seeds meet the same test "
     "images, so it leaves out the luck of that sample. A (B to C) is one model, with a 95% "
@@ -24,7 +25,7 @@ def as_markdown(bench: Bench, summaries: Sequence[Summary], finished: int) -> st
     plan = bench.plan
     blocks = [f"# {_escaped(plan.title)}"] if plan.title else []
     if finished < len(bench.runs):
-        blocks.append(f"**Unfinished: {finished} of {len(bench.runs)} models are in.**")
+        blocks.append(f"{UNFINISHED} {finished} of {len(bench.runs)} models are in.**")
     for data in distinct(summaries, "data"):
         of_data = having(summaries, data=data)
         blocks += [f"## {_escaped(data)}", *_provenance(bench, data, of_data)]
