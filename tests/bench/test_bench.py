@@ -220,3 +220,19 @@ def test_own_data_keeps_its_patients_apart(bench, few_images, tmp_path, out, rea
 def test_a_bad_plan_is_refused_before_any_training(changes, message, bench, work):
     error = bench(code=2, **changes).err
     assert message in error and "plan.toml" in error and not work["trained"]
+
+
+def test_a_users_files_and_finished_tables_outlive_a_rerun(bench, out, monkeypatch):
+    bench()
+    (out / "plan/ece.png").write_text("mine")
+    finished = (out / "plan/tables.md").read_text()
+    assert "ece.png exists" in bench(report=["ece"], code=2).err
+
+    def fail(*_, **__):
+        raise dubito.DubitoError("stopped")
+
+    monkeypatch.setattr(cell_figures, "evaluate", fail)
+    bench(seeds=[0, 1], code=2)
+    assert (out / "plan/tables.md").read_text() == finished
+    bench()
+    assert (out / "plan/ece.png").read_text() == "mine"

@@ -46,6 +46,11 @@ def fetch(name: str) -> Path:
     name, checksum = family if size == "28" else f"{family}_{size}", sets[family]["md5"][size]
     path = cache_folder() / "medmnist" / f"{name}.npz"
     if not path.is_file() or _md5(path) != checksum:
+        if zipfile.is_zipfile(path):  # whole, so it may be the user's own
+            raise DubitoError(
+                f"{path} differs from the published {name}. To use it, give its path. "
+                "To download the set, move or delete that file."
+            )
         _logger.warning("Downloading %s (MedMNIST v2, %s)", name, sets[family]["licence"])
         _download(URL.format(name=name), path, checksum)
     return path

@@ -8,6 +8,7 @@ import threading
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 from dubito.support.errors import DubitoError
 from dubito.support.locations import cache_folder
@@ -15,7 +16,9 @@ from dubito.support.locations import cache_folder
 logger = logging.getLogger(__name__)
 
 DEFAULT_LIMIT_GB = 10.0
-_SCHEMA = "CREATE TABLE IF NOT EXISTS features (key BLOB UNIQUE, checksum INTEGER, value BLOB)"
+_TABLE = "features (key BLOB UNIQUE, checksum INTEGER, value BLOB)"
+_SCHEMA = f"CREATE TABLE IF NOT EXISTS {_TABLE}"
+_SPARE_NAME = "dubito-features.sqlite"
 _DAMAGED = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
@@ -27,7 +30,7 @@ class FeatureCache:
     """Checksummed bytes by key, in one SQLite file that threads and processes may share."""
 
     def __init__(self) -> None:
-        self.path = cache_folder() / "features.sqlite"
+        self.path = _own_file()
         self.limit = _limit_in_bytes()
         self._lock = threading.Lock()
         self._warned = False
@@ -74,12 +77,28 @@ class FeatureCache:
             except (sqlite3.Error, OSError, MemoryError) as error:
                 if getattr(error, "sqlite_errorname", "").startswith(_DAMAGED):
                     with suppress(OSError):
-                        self.path.unlink()
+                        if _is_ours(self.path):
+                            self.path.unlink()
+                        self.path = _own_file()
                 if not self._warned:
                     logger.warning(
                         f"The cache {self.path} failed ({error}); features are recomputed."
                     )
                     self._warned = True
+
+
+def _own_file() -> Path:
+    """The cache may be a folder of the user's, whose own `features.sqlite` must be left alone."""
+    usual = cache_folder() / "features.sqlite"
+    with suppress(OSError):
+        if usual.stat().st_size and not _is_ours(usual):
+            return usual.with_name(_SPARE_NAME)
+    return usual
+
+
+def _is_ours(path: Path) -> bool:
+    with path.open("rb") as file:  # SQLite keeps the text of the schema on its first page
+        return path.name == _SPARE_NAME or _TABLE.encode() in file.read(4096)
 
 
 def _checksum(key: bytes, value: bytes) -> int:
