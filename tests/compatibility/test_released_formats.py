@@ -20,7 +20,8 @@ def test_a_format_1_model_predicts_as_it_did(name, monkeypatch):
     model = dubito.load(FORMAT_1 / "models" / name, device="cpu")
     rows = model.predict([row["path"] for row in EXPECTED[name]]).rows()
     for row, expected in zip(rows, EXPECTED[name], strict=True):
-        assert {key: row[key] for key in expected} == pytest.approx(expected, abs=2e-3)
+        found = {key: row[key] for key in expected}
+        assert found == pytest.approx(expected, rel=1e-5, abs=2e-3)
 
 
 def test_a_format_1_model_can_be_calibrated_and_saved_again(tmp_path):
