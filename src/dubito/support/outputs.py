@@ -7,9 +7,10 @@ empty file or the same command's unedited output is. A failure replaces nothing.
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TextIO
 
@@ -21,6 +22,7 @@ from dubito.support.receipts import drop_receipt, is_as_written, keep_receipt, l
 from dubito.support.recognition import looks_like_output
 
 Input = str | os.PathLike | None
+Identity = tuple[int, int]  # device and inode, which see through links, hard links and case
 
 _NOT_IMAGES = (".csv", ".json", ".geojson", ".html", ".md")
 
@@ -50,11 +52,12 @@ class Outputs:
             kind = "a folder" if real.is_dir() else "not an ordinary file"
             raise DubitoError(f"{path} is {kind}, and a file must go there. Choose another place.")
         is_own = self.is_own(real)
-        for source in _files_among(self.inputs, images=not is_own):
-            if _is_same_file(source, real):
-                raise DubitoError(
-                    f"Writing {path} would replace the input {source}. Choose another place."
-                )
+        # No command reads its own earlier output as one of a folder's images.
+        inputs = self._named_inputs if is_own else self._all_inputs
+        if source := inputs.get(_identity(real)):
+            raise DubitoError(
+                f"Writing {path} would replace the input {source}. Choose another place."
+            )
         if is_own or self.force or not holds_data(real) or _is_copy(draft, real):
             return
         if last_writer(real) == self.command and not is_as_written(real):
@@ -76,6 +79,15 @@ class Outputs:
         if self.proves_own:
             return self.proves_own(real)
         return bool(writer) or looks_like_output(self.command, real)
+
+    @cached_property
+    def _named_inputs(self) -> dict[Identity, Path]:
+        return _by_identity(map(expanded, filter(None, self.inputs)))
+
+    @cached_property
+    def _all_inputs(self) -> dict[Identity, Path]:
+        images = (image for path in self._named_inputs.values() for image in _images_under(path))
+        return _by_identity(images) | self._named_inputs
 
 
 def as_inputs(*given: object) -> list[Input]:
@@ -151,10 +163,10 @@ def _naming_failures(files: Sequence[Path]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.filename and ".dubito-" not in str(error.filename):
+        if not error.errno or (error.filename and ".dubito-" not in str(error.filename)):
             raise
         raise DubitoError(
-            f"Cannot write {', '.join(map(str, files))}: {error.strerror or error}. "
+            f"Cannot write {', '.join(map(str, files))}: {error.strerror}. "
             "Check the folder's rights and free space."
         ) from None
 
@@ -171,23 +183,27 @@ def _check_writable(folder: Path) -> None:
         ) from None
 
 
-def _files_among(inputs: Sequence[Input], images: bool) -> Iterator[Path]:
-    for path in map(expanded, filter(None, inputs)):
-        yield path
-        seen = set()
-        for folder, inner, names in os.walk(path, followlinks=True) if images else ():
-            if (real := os.path.realpath(folder)) in seen:
-                inner.clear()
-            seen.add(real)
-            yield from (Path(folder, n) for n in names if not n.lower().endswith(_NOT_IMAGES))
+def _images_under(root: Path) -> Iterator[Path]:
+    """Every file that a reader might take for an image."""
+    seen = set()
+    for folder, inner, names in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            inner.clear()
+        seen.add(real)
+        yield from (Path(folder, name) for name in names if not name.lower().endswith(_NOT_IMAGES))
 
 
-def _is_same_file(first: Path, second: Path) -> bool:
-    """By inode, which sees through links, hard links and case."""
-    try:
-        return first.samefile(second)
-    except (OSError, ValueError):
-        return False
+def _identity(path: Path) -> Identity:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def _by_identity(paths: Iterable[Path]) -> dict[Identity, Path]:
+    found = {}
+    for path in paths:
+        with suppress(OSError, ValueError):
+            found[_identity(path)] = path
+    return found
 
 
 def _is_copy(draft: Path | None, file: Path) -> bool:
