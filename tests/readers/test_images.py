@@ -214,9 +214,9 @@ def test_a_jpeg_that_ends_in_zeros_is_truncated():
 
 
 def test_volumes_and_slides_are_refused_by_name(tmp_path):
-    (tmp_path / "brain.nii.gz").write_bytes(b"\x1f\x8b")
+    (tmp_path / "brain.nrrd").write_bytes(b"NRRD0004")
     with pytest.raises(UnreadableImageError, match="a volume"):
-        read_image(tmp_path / "brain.nii.gz")
+        read_image(tmp_path / "brain.nrrd")
     with pytest.raises(WholeSlideError):
         read_image(tiff(COLOURS, tile=(16, 16), description="Aperio Image Library"))
 

@@ -1,15 +1,19 @@
 """Finding the images among a folder's files."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from natsort import natsort_keygen, ns
 
 from dubito.readers import formats
-from dubito.support.errors import DubitoError
+from dubito.readers.sources import blaming, opened, path_of
+from dubito.support.errors import DubitoError, UnreadableImageError
 
 _JUNK = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"}
+_WHOLE_SLIDE_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"
 _natural = natsort_keygen(alg=ns.IGNORECASE)
 
 
@@ -24,7 +28,23 @@ def find_inputs(inputs: Iterable[str | os.PathLike]) -> list[Path]:
     # Path.expanduser would raise on a file with a name such as `~scan.png`.
     for path in map(Path, map(os.path.expanduser, inputs)):
         found += [path / name for name in list_images(path)[0]] if path.is_dir() else [path]
-    return found
+    spare = other_levels(found)
+    return [path for index, path in enumerate(found) if index not in spare]
+
+
+def other_levels(sources: Sequence[object]) -> dict[int, int]:
+    """A DICOM slide is several files, and any one opens them all. So its largest level stands for
+    it, and this gives, for the place of each other file in `sources`, the place of that one."""
+    slides = defaultdict(list)
+    for index, source in enumerate(sources):
+        with suppress(UnreadableImageError), blaming(source), opened(source) as (file, kind):
+            if kind == "dicom" and _WHOLE_SLIDE_CLASS in file.read(formats.HEAD_BYTES):
+                from dubito.readers.dicom.series import slide_level
+
+                series, width = slide_level(file)
+                if series and (path := path_of(source)):
+                    slides[path.parent, series].append((-width, index))
+    return {index: min(files)[1] for files in slides.values() for _, index in sorted(files)[1:]}
 
 
 def list_images(root: Path) -> tuple[list[str], list[str]]:
@@ -37,7 +57,7 @@ def list_images(root: Path) -> tuple[list[str], list[str]]:
 
 
 def content_kind(path: str | os.PathLike) -> str | None:
-    """`dicom`, `tiff`, `raster` or None, whatever the file is called."""
+    """Such as `dicom`, `tiff` or `raster`, whatever the file is called. None if it is no image."""
     with Path(path).open("rb", buffering=0) as file:
         return formats.recognise(file.read(formats.HEAD_BYTES))
 

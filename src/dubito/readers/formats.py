@@ -1,17 +1,23 @@
 """Telling image formats by their first bytes, and the limits that every decoder keeps."""
 
 import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 MAX_PIXELS = 64_000_000  # the largest mammograms have under half as many
-HEAD_BYTES = 132
+MAX_FRAMES = 20_000  # eleven minutes of video
+HEAD_BYTES = 1024
+GZIP = b"\x1f\x8b"
 
 SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi")
-VOLUME_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".mha", ".mhd")
+UNREAD_VOLUME_SUFFIXES = (".nrrd", ".mha", ".mhd")
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif"),
-    *(".jp2", ".j2k", ".pgm", ".ppm", ".heic", ".dcm", ".dicom", ".ima"),
+    *(".jp2", ".j2k", ".pgm", ".ppm", ".heic", ".heif", ".dcm", ".dicom", ".ima"),
+    *(".nii", ".nii.gz", ".mp4", ".m4v", ".mov", ".avi"),
     *SLIDE_SUFFIXES,
-    *VOLUME_SUFFIXES,
+    *UNREAD_VOLUME_SUFFIXES,
 )
 
 _SIGNATURES = {
@@ -19,8 +25,15 @@ _SIGNATURES = {
     # with an element of group 2 or 8: a tag, then a value representation or a short length.
     "dicom": rb".{128}DICM|DICM\x02\x00|(?:[\x02\x08]\x00.\x00|\x00\x08\x00.)(?:[A-Z]{2}|.\x00{3})",
     "tiff": rb"II[*+]\x00|MM\x00[*+]",
-    "raster": rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\x00{4}|....jP  |\xffO\xffQ",
+    "raster": rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\x00{4}|....jP  |\xffO\xffQ"
+    rb"|....ftyp(?:....){0,8}avi[fs]",
+    "heic": rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)",
+    "nifti": rb".{344}n\+1\x00|....n\+2\x00",
+    # These two are named as FFmpeg names them.
+    "mp4": rb"....ftyp(?!M4[ABP])|\x00...(?:moov|mdat|wide)",
+    "avi": rb"RIFF....AVI ",
 }
+CLIPS = ("mp4", "avi")
 _PATTERNS = {kind: re.compile(signature, re.DOTALL) for kind, signature in _SIGNATURES.items()}
 
 
@@ -33,15 +46,23 @@ class SlideRefusal(Refusal):
         return "a whole-slide image, which is read in tiles: it needs `train --tile PIXELS`"
 
 
+class NotACaseRefusal(Refusal):
+    pass
+
+
 class UnknownFormatRefusal(Refusal):
     def __str__(self) -> str:
         return (
             "not a readable image: its header is damaged, or its format is none of "
-            "JPEG, PNG, TIFF, DICOM, BMP, GIF, WebP, JPEG 2000 and PNM"
+            "JPEG, PNG, TIFF, DICOM, BMP, GIF, WebP, AVIF, JPEG 2000 and PNM"
         )
 
 
 def recognise(head: bytes) -> str | None:
+    if head.startswith(GZIP):
+        with suppress(zlib.error):
+            unpacked = zlib.decompressobj(wbits=31).decompress(head, HEAD_BYTES)
+            return "nifti" if _PATTERNS["nifti"].match(unpacked) else None
     return next((kind for kind, pattern in _PATTERNS.items() if pattern.match(head)), None)
 
 
@@ -52,9 +73,27 @@ def check_size(width: int, height: int) -> None:
         raise Refusal("the image has no pixels")
 
 
-def check_jpeg_ends(scans: bytes) -> None:
-    if b"\xff\xd9" not in scans:
-        raise Refusal("truncated: its JPEG data has no end marker")
+def check_frames(count: int) -> None:
+    if count > MAX_FRAMES:
+        raise Refusal(f"too long: over the limit of {MAX_FRAMES:,} frames; cut out the part to use")
+    if count == 0:
+        raise Refusal("it has no frames")
+
+
+@contextmanager
+def importing(library: str, remedy: str) -> Iterator[None]:
+    """Around a decoder's import, so that its failure is not blamed on the file."""
+    try:
+        yield
+    except Exception as error:
+        raise broken_decoder(library, f"{type(error).__name__}: {error}", remedy) from error
+
+
+def broken_decoder(library: str, fault: str, remedy: str) -> Refusal:
+    return Refusal(
+        f"the file may be sound, but its decoder ({library}) is missing or broken ({fault}); "
+        f"try `{remedy}`"
+    )
 
 
 def too_large(size: str) -> Refusal:

@@ -1,23 +1,22 @@
 """The one image reader behind training, prediction and `dubito.read_image`."""
 
 import hashlib
-import io
-import os
-import stat
-from pathlib import Path
-from typing import BinaryIO
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image
 
 from dubito.readers import formats, intensity, raster
-from dubito.support.errors import UnreadableImageError
+from dubito.readers.intensity import PER_FILE, Scale
+from dubito.readers.sources import ImageSource, NotACaseError, WholeSlideError, blaming, opened
+from dubito.support.errors import DubitoError
 
-ImageSource = str | os.PathLike | bytes | np.ndarray | Image.Image
+__all__ = ["ImageSource", "NotACaseError", "WholeSlideError"]
 
-
-class WholeSlideError(UnreadableImageError):
-    """The file may well be sound, but it is a slide, which is read in tiles."""
+_HEIC = (
+    "a HEIC photograph, which is not read: export it as JPEG or PNG, or convert it with "
+    "`heif-convert`. An iPhone saves JPEG with Settings > Camera > Formats > Most Compatible"
+)
 
 
 def read_image(source: ImageSource) -> np.ndarray:
@@ -26,12 +25,15 @@ def read_image(source: ImageSource) -> np.ndarray:
     Returns float32 (height, width, 3) in [0, 1], not resized. A float array that noise has pushed
     outside that range is returned as it is.
     """
-    return _as_rgb(intensity.as_float(decode(source)))
+    return _as_rgb(intensity.as_float(decode(source, cases_only=False)))
 
 
-def load_pixels(source: ImageSource, size: int) -> np.ndarray:
+def load_pixels(source: ImageSource, size: int, scale: Scale = PER_FILE) -> np.ndarray:
     """What a model sees: the whole image, antialiased to float32 (size, size, 3)."""
-    pixels = decode(source)
+    return as_input(decode(source, scale), size)
+
+
+def as_input(pixels: np.ndarray, size: int) -> np.ndarray:
     if pixels.shape[:2] == (size, size):
         return _as_rgb(intensity.as_float(pixels))
     if pixels.ndim == 2:
@@ -66,52 +68,43 @@ def _as_rgb(pixels: np.ndarray) -> np.ndarray:
     return np.require(pixels, requirements=["C", "W"])
 
 
-def decode(source: ImageSource) -> np.ndarray:
-    """Grey (H, W) or colour (H, W, 3), as uint8 or as float32 on the scale 0..1."""
-    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "image"
-    try:
+def decode(source: ImageSource, scale: Scale = PER_FILE, *, cases_only: bool = True) -> np.ndarray:
+    """Grey (H, W) or colour (H, W, 3), as uint8 or as float32 on the scale 0..1.
+
+    With `cases_only`, a DICOM object such as a dose report raises `NotACaseError`.
+    """
+    with blaming(source):
         if isinstance(source, np.ndarray):
-            return intensity.from_array(source)
+            return intensity.from_array(source, scale)
         if isinstance(source, Image.Image):
-            return raster.from_pillow(source)
-        if isinstance(source, bytes):
-            return _decode_file(io.BytesIO(source))
-        if isinstance(source, str | os.PathLike):
-            return _decode_path(Path(os.path.expanduser(source)))  # noqa: PTH111
-        raise formats.Refusal(f"expected a path, bytes or an array, not {type(source).__name__}")
-    except formats.SlideRefusal as refusal:
-        raise WholeSlideError(name, str(refusal)) from None
-    except formats.Refusal as refusal:
-        raise UnreadableImageError(name, str(refusal)) from None
-    except Exception as error:  # decoders raise every type there is on damaged input
-        detail = " ".join(str(error).split())[:200] or type(error).__name__
-        cause = getattr(error, "strerror", None) or f"damaged or truncated ({detail})"
-        raise UnreadableImageError(name, cause) from error
+            return raster.from_pillow(source, scale)
+        with opened(source) as (file, kind):
+            if kind == "dicom":
+                from dubito.readers.dicom.rendering import read_dicom
+
+                return read_dicom(file, scale, cases_only)
+            if kind == "tiff":
+                from dubito.readers.tiff import read_tiff
+
+                return read_tiff(file, scale)
+            if kind == "heic":
+                raise formats.Refusal(_HEIC)
+            if kind == "nifti" or kind in formats.CLIPS:
+                what = "a volume" if kind == "nifti" else "a clip"
+                raise formats.Refusal(
+                    f"{what}; export the frame to classify as an image of its own"
+                )
+            return raster.read_raster(file, scale)
 
 
-def _decode_path(path: Path) -> np.ndarray:
-    if not stat.S_ISREG(path.stat().st_mode):
-        raise formats.Refusal("not a file")
-    if path.suffix.lower() in formats.SLIDE_SUFFIXES and path.stat().st_size:
-        raise formats.SlideRefusal
-    if path.name.lower().endswith(formats.VOLUME_SUFFIXES):
-        raise formats.Refusal("a volume; export the slice to classify as an image of its own")
-    with path.open("rb") as file:
-        return _decode_file(file)
+def dicom_tag(source: ImageSource, keyword: str) -> str | None:
+    """A header's value as text. None if it has none, or the source is not readable DICOM."""
+    with suppress(OSError, formats.Refusal), opened(source) as (file, kind):
+        if kind == "dicom":
+            from dubito.readers.dicom.header import is_keyword, read_tags, text
 
-
-def _decode_file(file: BinaryIO) -> np.ndarray:
-    head = file.read(formats.HEAD_BYTES)
-    file.seek(0)
-    if not head:
-        raise formats.Refusal("the file is empty")
-    kind = formats.recognise(head)
-    if kind == "dicom":
-        from dubito.readers.dicom import read_dicom
-
-        return read_dicom(file)
-    if kind == "tiff":
-        from dubito.readers.tiff import read_tiff
-
-        return read_tiff(file)
-    return raster.read_raster(file)
+            if not is_keyword(keyword):
+                raise DubitoError(f"'{keyword}' is not a DICOM keyword, such as SeriesInstanceUID.")
+            with suppress(Exception):  # reading its pixels names the damage
+                return text(read_tags(file, keyword), keyword) or None
+    return None

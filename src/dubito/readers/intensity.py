@@ -1,13 +1,61 @@
 """Bringing pixel values of any depth to the scale 0..1."""
 
+from collections.abc import Iterable
+from typing import Annotated
+
 import numpy as np
+from pydantic import Field, FiniteFloat
 
 from dubito.readers.formats import Refusal, check_size
+from dubito.support.frozen import Frozen
 
 _DIMMEST_FRACTION = 1 / 16  # a float image that never gets this bright is on some other scale
 _NOISE_BLOCKS = 8
 _NOISE_MARGIN = 0.3
 _NOISE_PEAK = 32
+
+
+_Positive = Annotated[FiniteFloat, Field(gt=0)]
+
+
+class Scale(Frozen):
+    """One scale for all values of more than 8 bits, in place of one for each file."""
+
+    window: tuple[FiniteFloat, _Positive] | None = None  # centre and width, for greyscale
+    white: _Positive | None = None  # for files that state neither a window nor a white
+
+    def windowed(self, values: np.ndarray) -> np.ndarray:
+        assert self.window
+        centre, width = self.window
+        return stretch(values, centre - width / 2, centre + width / 2)
+
+    def apply(self, values: np.ndarray, stated_white: float | None = None) -> np.ndarray:
+        """Grey or RGB values on the scale 0..1. Those of 8 bits are kept as they are."""
+        if values.dtype == np.uint8:
+            return values
+        check_finite(values)
+        if self.window and values.ndim == 2:
+            return self.windowed(values)
+        if white := stated_white or self.white:
+            return np.divide(values, float(white), dtype=np.float32).clip(0, 1)
+        return self.guess(values)
+
+    def guess(self, values: np.ndarray) -> np.ndarray:
+        """The rule for an image of which nobody says what is white.
+
+        Counts are divided by the top of the smallest even bit depth that holds them, so that
+        12-bit data in a 16-bit file keeps its brightness. Fractions are kept. All else is
+        stretched.
+        """
+        low, high = extremes([values])
+        if are_fractions(low, high):
+            return values.astype(np.float32)
+        if bits := depth(values):
+            return np.divide(values, float(2**bits - 1), dtype=np.float32)
+        return stretch(values, low, high)
+
+
+PER_FILE = Scale()
 
 
 def as_float(pixels: np.ndarray) -> np.ndarray:
@@ -16,23 +64,22 @@ def as_float(pixels: np.ndarray) -> np.ndarray:
     return pixels
 
 
-def scale(values: np.ndarray) -> np.ndarray:
-    """The rule for images that are not 8-bit, whose files do not say what is white.
+def are_fractions(low: float, high: float) -> bool:
+    return low >= 0 and _DIMMEST_FRACTION <= high <= 1
 
-    Counts are divided by the top of the smallest even bit depth that holds them, so that 12-bit
-    data in a 16-bit file keeps its brightness. Fractions are kept. All else is stretched.
-    """
-    if values.dtype == np.uint8:
-        return values
-    check_finite(values)
-    low, high = float(values.min()), float(values.max())
-    floating = values.dtype.kind == "f"
-    if low >= 0 and _DIMMEST_FRACTION <= high <= 1:
-        return values.astype(np.float32)
-    if low >= 0 and (not floating or np.array_equal(values, np.rint(values))):
-        bits = max(int(high).bit_length(), 1)
-        return np.divide(values, float(2 ** (bits + bits % 2) - 1), dtype=np.float32)
-    return stretch(values, low, high)
+
+def depth(values: np.ndarray) -> int | None:
+    """The smallest even number of bits that holds `values`, if they are counts."""
+    if values.min() < 0 or (values.dtype.kind == "f" and (values != np.rint(values)).any()):
+        return None
+    bits = max(int(values.max()).bit_length(), 1)
+    return bits + bits % 2
+
+
+def extremes(arrays: Iterable[np.ndarray]) -> tuple[float, float]:
+    """The least and the greatest of all values, holding one array at a time."""
+    ends = [float(end) for array in arrays if array.size for end in (array.min(), array.max())]
+    return min(ends, default=0.0), max(ends, default=0.0)
 
 
 def stretch(values: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -44,13 +91,13 @@ def check_finite(values: np.ndarray) -> None:
         raise Refusal("some pixels are NaN or infinite")
 
 
-def from_channels(values: np.ndarray) -> np.ndarray:
+def from_channels(values: np.ndarray, scale: Scale, white: float | None = None) -> np.ndarray:
     """Scale (H, W) or (H, W, 1..4), of which an even last channel is alpha."""
     colour, alpha = _split_alpha(values)
-    return _over_white(scale(colour), alpha)
+    return _over_white(scale.apply(colour, white), alpha)
 
 
-def from_array(array: np.ndarray) -> np.ndarray:
+def from_array(array: np.ndarray, scale: Scale) -> np.ndarray:
     """A caller's array. One of floats is never rescaled, since its owner knows the scale."""
     if array.ndim != 2 and (array.ndim != 3 or array.shape[2] not in (1, 3, 4)):
         raise Refusal(
@@ -59,7 +106,7 @@ def from_array(array: np.ndarray) -> np.ndarray:
         )
     check_size(array.shape[1], array.shape[0])
     if array.dtype.kind == "u" and array.itemsize <= 2:
-        return from_channels(array)
+        return from_channels(array, scale)
     if array.dtype.kind != "f":
         raise Refusal(f"an array of {array.dtype}; give uint8, uint16, or floats from 0 to 1")
     check_finite(array)

@@ -1,5 +1,6 @@
 """JPEG, PNG and the other formats that Pillow decodes."""
 
+import io
 import re
 import sys
 from typing import BinaryIO
@@ -7,36 +8,53 @@ from typing import BinaryIO
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
-from dubito.readers import formats, intensity
+from dubito.readers import formats, intensity, jpeg
+from dubito.readers.intensity import Scale
 
 # Named, because among Pillow's other formats is one that runs Ghostscript on the file.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 _FIRST_FRAME_IS_THE_IMAGE = ("MPO", "TIFF")  # a camera's previews; pages that `tiff` has checked
+_STATE_THEIR_WHITE = ("PPM", "JPEG2000")  # which Pillow brings to the top of 16 bits
 _SIXTEEN_BIT_COLOUR = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 
 
-def read_raster(file: BinaryIO) -> np.ndarray:
+def read_raster(file: BinaryIO, scale: Scale, white: float | None = None) -> np.ndarray:
     image = _open(file)
-    if image.format == "JPEG":  # a failed copy can end in zeros, which decode without complaint
-        formats.check_jpeg_ends(file.read())  # opening stops where the scans begin
+    if image.format in ("JPEG", "MPO"):
+        file.seek(0)
+        check_jpeg(file.read(), image)
     if not (deep := _SIXTEEN_BIT_COLOUR.fullmatch(_raw_mode(image))):
-        return from_pillow(image)
-    return intensity.from_channels(_both_bytes(file, *deep.groups()))
+        return from_pillow(image, scale, white)
+    channels, order = deep.groups()
+    return intensity.from_channels(_both_bytes(file, channels, order), scale, white)
 
 
-def from_pillow(image: Image.Image) -> np.ndarray:
+def check_jpeg(stream: bytes, image: Image.Image | None = None) -> None:
+    """Refuse a JPEG that is cut short. `image` is that stream, if it is open already."""
+    jpeg.check_ends(stream)
+    image = image or _open(io.BytesIO(stream))
+    corner = np.atleast_1d(image.getpixel((-1, -1)) or 0)
+    if image.info.get("progressive") or np.isin(corner, (127, 128)).all():  # 127 in inverted CMYK
+        jpeg.check_whole(
+            stream, np.asarray(image), lambda data: np.asarray(_open(io.BytesIO(data)))
+        )
+
+
+def from_pillow(image: Image.Image, scale: Scale, white: float | None = None) -> np.ndarray:
     formats.check_size(*image.size)
     if image.format not in _FIRST_FRAME_IS_THE_IMAGE and getattr(image, "n_frames", 1) > 1:
         raise formats.multi_frame(getattr(image, "n_frames", 1))
     image.load()
     orientation = _orientation(image)
     if image.mode in ("I", "F") or image.mode.startswith("I;"):
-        pass  # converting would clip at 255
+        # Not converted, which would clip at 255.
+        if image.format in _STATE_THEIR_WHITE and image.mode != "F":
+            scale, white = intensity.PER_FILE, 65535
     elif image.has_transparency_data:
         image = image.convert("LA" if image.mode in ("L", "LA", "La") else "RGBA")
     elif image.mode not in ("L", "RGB"):
         image = image.convert("RGB")
-    return upright(intensity.from_channels(np.asarray(image)), orientation)
+    return upright(intensity.from_channels(np.asarray(image), scale, white), orientation)
 
 
 def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

@@ -7,11 +7,12 @@ import numpy as np
 import tifffile
 
 from dubito.readers import formats, intensity, raster
+from dubito.readers.intensity import Scale
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 
 
-def read_tiff(file: BinaryIO) -> np.ndarray:
+def read_tiff(file: BinaryIO, scale: Scale) -> np.ndarray:
     with tifffile.TiffFile(file, name="image") as tiff:
         page = tiff.pages.first
         oversize = page.imagewidth * page.imagelength > formats.MAX_PIXELS
@@ -20,14 +21,14 @@ def read_tiff(file: BinaryIO) -> np.ndarray:
         formats.check_size(page.imagewidth, page.imagelength)
         _check_whole_and_single(tiff)
         if not _is_deep(page):
-            return raster.read_raster(file)
+            return raster.read_raster(file, scale)
         if (values := _stored_values(page)) is None:
-            return _read_deep_with_pillow(file, page)
+            return _read_deep_with_pillow(file, page, scale)
         if page.axes.startswith("S"):
             values = np.moveaxis(values, 0, -1)
         if values.ndim == 3 and not any(page.extrasamples) and page.photometric == _RGB:
             values = values[..., :3]
-        pixels = intensity.from_channels(values)
+        pixels = intensity.from_channels(values, scale)
         if page.photometric == _WHITE_IS_ZERO:
             pixels = 1 - intensity.as_float(pixels)
         return raster.upright(pixels, page.tags.valueof("Orientation", 1))
@@ -63,13 +64,13 @@ def _stored_values(page: tifffile.TiffPage) -> np.ndarray | None:
     return None
 
 
-def _read_deep_with_pillow(file: BinaryIO, page: tifffile.TiffPage) -> np.ndarray:
+def _read_deep_with_pillow(file: BinaryIO, page: tifffile.TiffPage, scale: Scale) -> np.ndarray:
     # Pillow opens other layouts too, but swaps their bytes, mistakes their sign or drops a byte.
     right = ("<u2", ">u2", "<i2", "<i4", "<f4")
     sample = np.dtype(page.dtype).newbyteorder(page.parent.byteorder).str
     if sample in right and not page.axes.startswith("S"):
         with suppress(formats.UnknownFormatRefusal):
-            pixels = raster.read_raster(file)
+            pixels = raster.read_raster(file, scale)
             # Pillow inverts only up to 8 bits.
             return 1 - pixels if page.photometric == _WHITE_IS_ZERO else pixels
     raise formats.Refusal(

@@ -6,6 +6,7 @@ module is the child.
 
 import atexit
 import io
+import json
 import os
 import queue
 import subprocess
@@ -15,32 +16,46 @@ from contextlib import suppress
 from typing import IO
 
 import numpy as np
+from pydicom.encaps import encapsulate
+from pydicom.pixels import get_decoder
 
-from dubito.readers.formats import Refusal
+from dubito.readers.formats import Refusal, broken_decoder
 
 _TIME_LIMIT_SECONDS = 120
+_READY = b"ready"
 _idle: queue.SimpleQueue["subprocess.Popen[bytes]"] = queue.SimpleQueue()
 
 
-def decode_in_child(content: bytes, plugin: str) -> np.ndarray:
-    """The stored values of the DICOM file `content`, by the named pydicom plugin."""
+def decode_here(stream: bytes, syntax: str, plugin: str, options: dict) -> tuple[np.ndarray, str]:
+    """One frame's stored values and their colour space, by the named pydicom plugin."""
+    options = options | {"number_of_frames": 1, "raw": True, "decoding_plugin": plugin}
+    try:
+        stored, found = get_decoder(syntax).as_array(encapsulate([stream]), **options)
+    except RuntimeError as error:
+        raise ValueError(str(error).rpartition("plugins:")[2]) from error
+    return stored, str(found["photometric_interpretation"])
+
+
+def decode_in_child(
+    stream: bytes, syntax: str, plugin: str, options: dict
+) -> tuple[np.ndarray, str]:
     child = _take_child()
     assert child.stdin and child.stdout
     watchdog = threading.Timer(_TIME_LIMIT_SECONDS, child.kill)
     watchdog.daemon = True
     watchdog.start()
     try:
-        _send(child.stdin, plugin.encode(), content)
-        complaint, array = _receive(child.stdout), _receive(child.stdout)
+        _send(child.stdin, json.dumps([syntax, plugin, options]).encode(), stream)
+        remark, array = _receive(child.stdout).decode(), _receive(child.stdout)
     except (EOFError, OSError):
         _stop(child)
         raise Refusal("damaged: its compressed pixels crashed or stalled the decoder") from None
     finally:
         watchdog.cancel()
     _idle.put(child)
-    if complaint:
-        raise ValueError(complaint.decode())
-    return np.load(io.BytesIO(array), allow_pickle=False)
+    if not array:
+        raise ValueError(remark)
+    return np.load(io.BytesIO(array), allow_pickle=False), remark
 
 
 def _take_child() -> "subprocess.Popen[bytes]":
@@ -51,7 +66,15 @@ def _take_child() -> "subprocess.Popen[bytes]":
     # -P keeps the working folder, which may hold anything, off the child's import path.
     command = [sys.executable, "-P", "-m", __name__]
     pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+    try:
+        child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+        assert child.stdout
+        if child.stdout.read(len(_READY)) == _READY:
+            return child
+        _stop(child)
+    except OSError:
+        pass
+    raise broken_decoder("DICOM", "its process did not start", f"python -m {__name__}")
 
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:
@@ -90,19 +113,19 @@ def _receive(pipe: IO[bytes]) -> bytes:
 
 
 def _serve() -> None:
-    import pydicom
-
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a decoder prints must not land among the replies
+    replies.write(_READY)
+    replies.flush()
     while True:
-        plugin, content = _receive(sys.stdin.buffer), _receive(sys.stdin.buffer)
-        complaint, array = "", io.BytesIO()
+        request, stream = _receive(sys.stdin.buffer), _receive(sys.stdin.buffer)
+        array = io.BytesIO()
         try:
-            dataset = pydicom.dcmread(io.BytesIO(content), force=True)
-            np.save(array, pydicom.pixels.pixel_array(dataset, decoding_plugin=plugin.decode()))
+            stored, remark = decode_here(stream, *json.loads(request))
+            np.save(array, stored)
         except Exception as error:
-            complaint = str(error).rpartition("plugins:")[2] or type(error).__name__
-        _send(replies, complaint.encode(errors="replace"), array.getvalue())
+            remark = str(error) or type(error).__name__
+        _send(replies, remark.encode(errors="replace"), array.getvalue())
 
 
 if __name__ == "__main__":

@@ -1,0 +1,30 @@
+"""A DICOM frame as a viewer shows it."""
+
+from collections.abc import Callable
+from typing import BinaryIO
+
+import numpy as np
+
+from dubito.readers import formats
+from dubito.readers.dicom.colour import render_colour
+from dubito.readers.dicom.documents import not_a_case
+from dubito.readers.dicom.file import DicomFile, Frame
+from dubito.readers.dicom.greyscale import Contrast, choose_contrast, is_grey, render_greyscale
+from dubito.readers.dicom.shutters import apply_shutter
+from dubito.readers.intensity import Scale
+
+
+def read_dicom(file: BinaryIO, scale: Scale, cases_only: bool) -> np.ndarray:
+    dicom = DicomFile(file)
+    if dicom.count > 1:
+        raise formats.multi_frame(dicom.count)
+    (frame,) = dicom.frames([0])
+    return render(frame, lambda: choose_contrast([(dicom.header, 0)], [frame], scale), cases_only)
+
+
+def render(frame: Frame, contrast: Callable[[], Contrast], cases_only: bool) -> np.ndarray:
+    """Grey or RGB from 0 to 1. Only a grey frame asks for the `contrast`."""
+    pixels = render_greyscale(frame, contrast()) if is_grey(frame) else render_colour(frame)
+    if cases_only and (kind := not_a_case(frame.header, pixels)):
+        raise formats.NotACaseRefusal(f"{kind}, not an image to classify")
+    return apply_shutter(pixels, frame.header, frame.number)

@@ -1,0 +1,86 @@
+"""What a JPEG, JPEG-LS or JPEG 2000 stream says of itself, and whether it is all there."""
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dubito.readers.formats import Refusal
+
+_END = b"\xff\xd9"
+_SCAN, _ADOBE, _JFIF, _J2K_SIZE, _J2K_CODING, _J2K_TILE = 0xDA, 0xEE, 0xE0, 0x51, 0x52, 0x90
+_FRAME_HEADERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
+_J2K_START = b"\xff\x4f\xff\x51"
+# Arbitrary coded data, also after each of the eight restart markers that may be awaited.
+_MORE_DATA = b"".join(bytes([*range(1, 129), 0xFF, 0xD0 + n]) for n in [*range(8)] * 2)
+
+
+class Stream(NamedTuple):
+    rows: int
+    columns: int
+    channels: int
+    bits: int
+    decodes_to_rgb: bool  # its decoder undoes a colour transform unasked
+    subsampled: bool  # which only YCbCr ever is
+
+
+def describe(stream: bytes) -> Stream | None:
+    """None where the headers are too damaged to tell, which the decoder then reports."""
+    try:
+        if stream.startswith(b"\xff\xd8"):
+            return _describe_jpeg(list(_segments(stream)))
+        return _describe_j2k(dict(_segments(stream[stream.index(_J2K_START) :])))
+    except (LookupError, ValueError, StopIteration, struct.error):
+        return None
+
+
+def check_ends(stream: bytes) -> int:
+    """Where the end marker is. A failed copy can end in zeros, which decode without complaint."""
+    headers = sum(len(body) + 4 for _, body in _segments(stream))  # a thumbnail has its own end
+    if (end := stream.find(_END, headers)) < 0:
+        raise Refusal("truncated: its JPEG data has no end marker")
+    return end
+
+
+def check_whole(stream: bytes, pixels: np.ndarray, decode: Callable[[bytes], np.ndarray]) -> None:
+    """Refuse a stream that was cut short and given an end marker.
+
+    Decoders fill the rest with grey and do not say so. But only a decoder that ran out of data
+    makes any use of more, so `pixels` are compared with those of a lengthened stream.
+    """
+    end = check_ends(stream)
+    if not np.array_equal(pixels, decode(stream[:end] + _MORE_DATA + _END)):
+        raise Refusal("truncated: its JPEG data ends before the picture does")
+
+
+def _segments(stream: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each marker before the coded data, with its content."""
+    place = 2
+    while place + 4 <= len(stream) and stream[place] == 0xFF:
+        marker = stream[place + 1]
+        if marker == 0xFF:  # padding
+            place += 1
+            continue
+        if marker in (_SCAN, _J2K_TILE):
+            return
+        end = place + 2 + int.from_bytes(stream[place + 2 : place + 4])
+        yield marker, stream[place + 4 : end]
+        place = end
+
+
+def _describe_jpeg(segments: list[tuple[int, bytes]]) -> Stream:
+    frame = next(body for marker, body in segments if marker in _FRAME_HEADERS)
+    bits, rows, columns, channels = struct.unpack_from(">BHHB", frame)
+    jfif = any(marker == _JFIF and body.startswith(b"JFIF") for marker, body in segments)
+    adobe = [body[11] for marker, body in segments if marker == _ADOBE and body[:5] == b"Adobe"]
+    converted = bool(adobe) and (jfif or adobe[0] == 1)
+    return Stream(rows, columns, channels, bits, converted, len(set(frame[7::3])) > 1)
+
+
+def _describe_j2k(segments: dict[int, bytes]) -> Stream:
+    right, bottom, left, top, channels, depth = struct.unpack_from(
+        ">2x4I16xHB", segments[_J2K_SIZE]
+    )
+    transformed = bool(segments[_J2K_CODING][4])
+    return Stream(bottom - top, right - left, channels, (depth & 0x7F) + 1, transformed, False)

@@ -1,0 +1,27 @@
+"""A caller's array as a volume, with its frames along the first axis."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dubito.readers import formats
+from dubito.readers.volumes.volume import PlainVolume
+
+
+def has_frames(array: np.ndarray) -> bool:
+    return array.ndim == 4 or (array.ndim == 3 and array.shape[2] not in (1, 3, 4))
+
+
+class ArrayVolume(PlainVolume):
+    def __init__(self, array: np.ndarray) -> None:
+        if array.shape[3:] not in ((), (1,), (3,)) or array.dtype.kind not in "uif":
+            raise formats.Refusal(
+                f"an array of {array.dtype} and shape {array.shape}; give a volume as numbers "
+                "of shape (frames, height, width) or (frames, height, width, 3)"
+            )
+        formats.check_size(array.shape[2], array.shape[1])
+        self._array = array[..., 0] if array.shape[3:] == (1,) else array
+        self.count = len(array)
+
+    def values(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        return (self._array[index] for index in indices)

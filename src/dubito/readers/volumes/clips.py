@@ -1,0 +1,61 @@
+"""Video files, decoded as a stream so that only the frames asked for are ever kept."""
+
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
+
+import numpy as np
+
+from dubito.readers import formats
+from dubito.readers.intensity import Scale
+from dubito.readers.volumes.volume import Volume
+
+with formats.importing("PyAV", "pip install av"):
+    import av
+
+MAX_PIXELS = 4096 * 2304  # a decoder holds up to 16 frames for reference
+
+
+class Clip(Volume):
+    def __init__(self, file: BinaryIO, container: str) -> None:
+        self._file, self._container = file, container
+        self.count = 0
+        with self._open() as clip:
+            video = _video_of(clip)
+            formats.check_frames(video.frames or 1)
+            for packet in clip.demux():  # counted, since a header's count is often missing or wrong
+                if packet.is_corrupt:
+                    raise formats.Refusal("truncated: the file ends before its frames do")
+                if packet.stream is video and packet.size and not packet.is_discard:
+                    self.count += 1
+                    formats.check_frames(self.count)
+
+    def frames(self, indices: Sequence[int], scale: Scale) -> Iterator[np.ndarray]:
+        wanted = set(indices)
+        with self._open() as clip:
+            for index, frame in enumerate(clip.decode(_video_of(clip))):
+                if frame.is_corrupt:
+                    raise formats.Refusal(f"damaged: frame {index + 1} cannot be decoded whole")
+                if index in wanted:
+                    yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                if index == indices[-1]:
+                    return
+        raise formats.Refusal(f"damaged: not all of its {self.count} frames can be decoded")
+
+    def _open(self) -> "av.container.InputContainer":
+        self._file.seek(0)
+        # The format is named, because FFmpeg also opens playlists, which point to other places.
+        return av.open(self._file, "r", format=self._container, metadata_errors="replace")
+
+
+def _video_of(clip: "av.container.InputContainer") -> "av.VideoStream":
+    if not clip.streams.video:
+        raise formats.Refusal("a clip with no video in it")
+    video = clip.streams.video[0]
+    if video.codec_context is None:
+        raise formats.Refusal("a clip in an unknown codec; export it as H.264 in MP4")
+    if video.width * video.height > MAX_PIXELS:
+        size = f"{video.width:,} x {video.height:,} pixels"
+        raise formats.Refusal(f"too large: frames of {size}, over the limit of {MAX_PIXELS:,}")
+    video.thread_count = 1  # callers read a case to a core
+    video.codec_context.options = {"err_detect": "explode"}  # or it paints over damage
+    return video

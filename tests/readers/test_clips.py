@@ -1,0 +1,106 @@
+import sys
+from importlib import import_module
+
+import av
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from dubito.readers import formats
+from dubito.readers.images import read_image
+from dubito.readers.volumes.frames import count_frames, is_volume, read_frames
+from dubito.support.errors import UnreadableImageError
+
+FRAMES = 40
+
+
+def picture(index):
+    """Its red tells its index, and its top is blue."""
+    pixels = np.full((48, 64, 3), (40 + 4 * index, 120, 40), np.uint8)
+    pixels[:16, :, 2] = 200
+    return pixels
+
+
+def write_clip(path, codec, pixel_format="yuv420p", draw=picture, prepare=None, **options):
+    with av.open(path, "w", options=options) as clip:
+        video = clip.add_stream(codec, 25, width=64, height=48, pix_fmt=pixel_format)
+        if prepare:
+            prepare(video)
+        for index in range(FRAMES):
+            clip.mux(video.encode(av.VideoFrame.from_ndarray(draw(index))))
+        clip.mux(video.encode())
+    return path
+
+
+def with_frames_out_of_order(video):
+    video.codec_context.max_b_frames = 2
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixel_format"),
+    [
+        ("a.mp4", "mpeg4", "yuv420p"),
+        ("a.avi", "mpeg4", "yuv420p"),
+        ("a.avi", "mjpeg", "yuvj420p"),
+        ("a.avi", "rawvideo", "bgr24"),
+        ("a.avi", "ffv1", "bgr0"),
+    ],
+)
+def test_frames_are_sampled_evenly_in_the_order_shown(tmp_path, name, codec, pixel_format):
+    prepare = with_frames_out_of_order if codec == "mpeg4" else None
+    path = write_clip(tmp_path / name, codec, pixel_format, prepare=prepare)
+    for source in (path, path.read_bytes()):
+        assert is_volume(source)
+        frames = read_frames(source, 4)
+        assert (frames.count, frames.indices) == (FRAMES, [5, 15, 25, 35])
+        expected = [picture(index)[[4, 40], 32] for index in frames.indices]
+        assert_allclose([frame[[4, 40], 32] for frame in frames.pixels], expected, atol=7)
+    assert len(read_frames(path, 99).pixels) == FRAMES
+    with pytest.raises(UnreadableImageError, match="a clip"):
+        read_image(path)
+
+
+def test_a_phone_held_upright_is_shown_upright(tmp_path):
+    content = bytearray(write_clip(tmp_path / "a.mp4", "mpeg4").read_bytes())
+    matrix = content.index(b"tkhd") + 44  # ISO 14496-12: this one turns a quarter clockwise
+    content[matrix : matrix + 20] = (np.array([0, 1, 0, -1, 0]) << 16).astype(">i4").tobytes()
+    (frame,) = read_frames(bytes(content), 1).pixels
+    assert frame.shape == (64, 48, 3)
+    assert frame[32, -1, 2] > 150 > frame[32, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("a.mp4", {}), ("a.mp4", {"movflags": "faststart"}), ("a.avi", {})],
+)
+def test_a_truncated_clip_is_refused(tmp_path, name, options):
+    def noise(index):
+        return np.random.default_rng(index).integers(0, 256, (48, 64, 3), np.uint8)
+
+    content = write_clip(tmp_path / name, "mpeg4", draw=noise, **options).read_bytes()
+    with pytest.raises(UnreadableImageError, match="truncated"):
+        read_frames(content[: len(content) * 3 // 4], 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"movflags": "empty_moov"}], ids=["stated", "counted"])
+def test_a_clip_past_the_limit_is_refused(tmp_path, monkeypatch, options):
+    monkeypatch.setattr(formats, "MAX_FRAMES", FRAMES - 1)
+    with pytest.raises(UnreadableImageError, match="limit of 39 frames"):
+        count_frames(write_clip(tmp_path / "a.mp4", "mpeg4", **options))
+
+
+def test_a_missing_library_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    path = write_clip(tmp_path / "a.mp4", "mpeg4")
+    monkeypatch.delitem(sys.modules, import_module("dubito.readers.volumes.clips").__name__)
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(UnreadableImageError, match=r"may be sound.*pip install av"):
+        read_frames(path)
+
+
+def test_a_real_clip(shared_data):
+    path = shared_data / "formats" / "patient_25_R1.mp4"
+    with av.open(path) as clip:
+        everything = [np.asarray(frame.to_image()) for frame in clip.decode(video=0)]
+    frames = read_frames(path, 3)
+    assert frames.count == len(everything)
+    assert np.array_equal(frames.pixels, [everything[index] for index in frames.indices])
