@@ -23,7 +23,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable '.[slides,serve]'
+	$(BIN)/python -m pip install --editable '.[slides,volumes,serve]'
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python

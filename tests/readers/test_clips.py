@@ -93,7 +93,7 @@ def test_a_missing_library_is_not_blamed_on_the_file(tmp_path, monkeypatch):
     path = write_clip(tmp_path / "a.mp4", "mpeg4")
     monkeypatch.delitem(sys.modules, import_module("dubito.readers.volumes.clips").__name__)
     monkeypatch.setitem(sys.modules, "av", None)
-    with pytest.raises(UnreadableImageError, match=r"may be sound.*pip install av"):
+    with pytest.raises(UnreadableImageError, match=r"may be sound.*pip install .*volumes"):
         read_frames(path)
 
 

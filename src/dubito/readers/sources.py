@@ -45,8 +45,8 @@ def blaming(source: object) -> Iterator[None]:
     except formats.Refusal as refusal:
         raise _ERRORS.get(type(refusal), UnreadableImageError)(name, str(refusal)) from None
     except ImportError as error:
-        refusal = formats.broken_decoder(error.name or "a library", str(error), "reinstall it")
-        raise UnreadableImageError(name, str(refusal)) from error
+        broken = formats.broken_decoder(error.name or "a library", str(error), "pip check")
+        raise UnreadableImageError(name, str(broken)) from error
     except MemoryError as error:
         raise UnreadableImageError(name, "there is not enough free memory to read it") from error
     except Exception as error:  # decoders raise every type there is on damaged input

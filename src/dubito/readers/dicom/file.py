@@ -63,6 +63,7 @@ class DicomFile:
         return tag in _PIXEL_TAGS
 
     def _uncompressed(self, numbers: Sequence[int], options: dict) -> Iterator[Frame]:
+        options["correct_unused_bits"] = False
         space = self.header.PhotometricInterpretation
         if halved := space in ("YBR_FULL_422", "YBR_PARTIAL_422"):
             options["photometric_interpretation"] = "YBR_FULL_422"  # the one that pydicom unpacks
@@ -70,7 +71,7 @@ class DicomFile:
         for number in numbers:
             self._file.seek(self._start)
             words, _ = get_decoder(self._syntax).as_array(
-                self._file, index=number, raw=True, correct_unused_bits=False, **options
+                self._file, index=number, raw=True, **options
             )
             stored = agreement.stored_bits(words, self.header)
             if number == numbers[len(numbers) // 2] and not halved:

@@ -9,7 +9,7 @@ from dubito.readers import formats
 from dubito.readers.intensity import Scale
 from dubito.readers.volumes.volume import Volume
 
-with formats.importing("PyAV", "pip install av"):
+with formats.importing("PyAV", "pip install '.[volumes]'"):
     import av
 
 MAX_PIXELS = 4096 * 2304  # a decoder holds up to 16 frames for reference

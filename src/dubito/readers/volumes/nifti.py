@@ -10,7 +10,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from dubito.readers import formats
 from dubito.readers.volumes.volume import PlainVolume
 
-with formats.importing("nibabel", "pip install nibabel"):
+with formats.importing("nibabel", "pip install '.[volumes]'"):
     import nibabel
     from nibabel.orientations import aff2axcodes
 
@@ -30,7 +30,7 @@ class Nifti(PlainVolume):
         stream.seek(0)
         image = version.from_stream(stream)  # type: ignore[arg-type]
         self._shape = _three_axes(image.shape)
-        self._data = image.dataobj.reshape(self._shape)
+        self._data = image.dataobj.reshape(self._shape)  # type: ignore[attr-defined]
         self._axes, self._reversed = _view(image, self._shape)
         self.count, rows, columns = (self._shape[axis] for axis in self._axes)
         formats.check_size(columns, rows)
@@ -50,7 +50,7 @@ class Nifti(PlainVolume):
             slices = list(np.moveaxis(np.stack(lines, axis=2), across, 0))
         for values in slices:
             turned = values if down < along else values.swapaxes(0, 1)
-            yield np.flip(turned, np.flatnonzero(self._reversed[1:]).tolist())
+            yield np.flip(turned, tuple(np.flatnonzero(self._reversed[1:])))
 
     def _plane(self, index: int) -> np.ndarray:
         plane = self._data[:, :, index]
