@@ -20,8 +20,9 @@ def test_a_format_1_model_predicts_as_it_did(name, monkeypatch):
     model = dubito.load(FORMAT_1 / "models" / name, device="cpu")
     rows = model.predict([row["path"] for row in EXPECTED[name]]).rows()
     for row, expected in zip(rows, EXPECTED[name], strict=True):
-        found = {key: row[key] for key in expected}
-        assert found == pytest.approx(expected, rel=1e-5, abs=2e-3)
+        for key, value in expected.items():
+            near = pytest.approx(value, rel=1e-5, abs=2e-3) if isinstance(value, float) else value
+            assert row[key] == near, key
 
 
 def test_a_format_1_model_can_be_calibrated_and_saved_again(tmp_path):
