@@ -29,7 +29,11 @@ if __name__ == "__main__":
     method = model.predictor.method
     cases = dubito.evaluate(model, given.data, labels=given.labels).selection.cases
     test = encode_cases(
-        model.predictor.extractor, method.blueprint.taps, cases, model.classes, "Encoding"
+        model.predictor.extractor,
+        method.blueprint.taps,
+        cases,
+        model.record.task.output,
+        "Encoding",
     )
 
     def report(name: str, probabilities: torch.Tensor) -> None:

@@ -63,7 +63,7 @@ def describe_tiles(model, core, found):
             "entropy": predictive_entropy(scored.samples),
             "mutual_information": mutual_information(scored.samples),
             "atypicality": scored.atypicality,
-            "verdict": model.slides.gate.verdicts(scored.evidence()),
+            "verdict": model.record.voting.gate.verdicts(scored.evidence()),
         }
     )
     return pd.concat([tiles, bare]).assign(core=core.name)

@@ -19,7 +19,7 @@ from scipy.stats import binomtest
 import dubito
 from dubito.decision.gate import USED
 from dubito.encoders.cache import FeatureCache
-from dubito.model.slides.judging import why_no_score
+from dubito.model.parts import vote
 
 TILE, ACROSS = 150, 5
 CLASSES = ("lympho", "mucosa", "stroma", "tumor")
@@ -78,22 +78,22 @@ def train(assemble, classes, pools, **tiling):
 
 
 def examine(model, slides):
-    return list(model.examinations([mosaic(tiles) for tiles in slides], cache=FeatureCache()))
+    scored = model.scorer.score([mosaic(tiles) for tiles in slides], cache=FeatureCache())
+    return [each.examination for each in scored]
 
 
 def answers(model, examined, rule=None, **bars):
     """Each slide's class or None, with another rule or with some of the gate's bars lifted."""
-    rule = rule or model.slides.aggregation.rule
-    aggregation = model.slides.aggregation.model_copy(update={"rule": rule})
-    gate = model.slides.gate.model_copy(update=bars)
-    slides = model.slides.model_copy(update={"aggregation": aggregation, "gate": gate})
-    model = replace(model, record=model.record.model_copy(update={"slides": slides}))
+    voting = model.record.voting
+    aggregation = voting.aggregation.model_copy(update={"rule": rule or voting.aggregation.rule})
+    gate = voting.gate.model_copy(update=bars)
+    voting = voting.model_copy(update={"aggregation": aggregation, "gate": gate})
     for found in examined:
-        verdicts = gate.verdicts(found.scores.evidence)
-        failure = why_no_score(verdicts, model.tiling.min_tiles)
-        yield model.row("", replace(found, verdicts=verdicts, failure=failure)).rows()[0][
-            "prediction"
-        ]
+        verdicts = gate.verdicts(found.scores.evidence())
+        if voting.why_no_score(verdicts):
+            yield None
+        else:
+            yield model.classes[vote(replace(found, verdicts=verdicts), voting).predicted]
 
 
 def tally(given, labels):

@@ -38,8 +38,8 @@ def reasons(policy, doubt, atypicality):
     n = len(doubt)
     evidence = Evidence(np.full((n, 2), 0.5), np.zeros(n, int), *np.array([doubt, atypicality]))
     decisions = policy.decide(evidence)
-    assert decisions.accepted.tolist() == [not reason for reason in decisions.reasons]
-    return [reason.partition(":")[0] for reason in decisions.reasons]
+    assert decisions.accepted.tolist() == [not each for each in decisions.referrals]
+    return [each.reason if each else "" for each in decisions.referrals]
 
 
 def test_reasons_and_their_precedence(policy, draw):
@@ -113,7 +113,7 @@ def test_sets_may_be_empty_or_lack_a_class(draw, tune, calibration):
     policy = fit_policy(CLASSES, *parts, targets)
     assert "45 malignant cases, if none is missed; there were 0" in policy.summary()
     assert policy.decide(draw(30).evidence).sets[:, 1].all()
-    assert policy.decide(draw(0).evidence).reasons == []
+    assert policy.decide(draw(0).evidence).referrals == []
     assert reasons(policy, [0, 0], [0, 6]) == ["uncertified", "unfamiliar"]
     assert "drift" in policy.drift(np.full(30, 20.0), np.zeros(30))
 

@@ -11,7 +11,8 @@ from sklearn.metrics import roc_auc_score
 
 import dubito
 from dubito.data.cases import Case, Dataset
-from dubito.evaluation.selection import select_cases, stratified_sample
+from dubito.data.stratify import stratified_sample
+from dubito.evaluation.selection import select_cases
 from dubito.evaluation.shortcut import check_thumbnails
 from dubito.evaluation.subgroups import find_subgroups
 from dubito.storage.memory import Roster

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from dubito.decision.voting import ordered_scores
-from dubito.evaluation.metrics import Outcomes, measure, positive_class
+from dubito.data.task import ordered_scores, positive_class
+from dubito.evaluation.metrics import Outcomes, measure
 from dubito.support.errors import DubitoError
 from dubito.uncertainty.scores import ece
 

@@ -36,8 +36,10 @@ DAMAGE = {
     "does not match its checksum": flip_a_bit,
     "safetensors is missing": lambda folder: shard(folder).unlink(),
     "not a model's JSON": lambda folder: (folder / "model.json").write_text('{"format_v'),
-    "has changed since": lambda folder: edit(folder, lambda x: x["classes"].reverse()),
-    "version 2, which is newer": lambda folder: edit(folder, lambda x: x.update(format_version=2)),
+    "has changed since": lambda folder: edit(
+        folder, lambda x: x["task"]["outputs"][0]["classes"].reverse()
+    ),
+    "version 3, which is newer": lambda folder: edit(folder, lambda x: x.update(format_version=3)),
     "has no model.json": lambda folder: (folder / "model.json").unlink(),
     "no such folder": shutil.rmtree,
 }
@@ -104,5 +106,5 @@ def test_large_models_are_split_over_files(tmp_path, monkeypatch):
     tensors = {str(size): torch.arange(float(size)) for size in (10, 11, 50, 3)}
     bundle.write_bundle(tmp_path / "model", {"a": 1}, tensors)
     record, loaded = bundle.read_bundle(tmp_path / "model")
-    assert record == {"a": 1} and len(list((tmp_path / "model").glob("*.safetensors"))) == 3
+    assert record["a"] == 1 and len(list((tmp_path / "model").glob("*.safetensors"))) == 3
     torch.testing.assert_close(loaded, tensors)

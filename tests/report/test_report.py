@@ -13,6 +13,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import dubito
+from dubito.data.task import Task
 from dubito.report import charts, galleries
 from dubito.report.explanation import explain
 from dubito.report.findings import findings
@@ -34,7 +35,7 @@ def evaluation(model, make_images, tmp_path_factory):
         rows.append([f"{ODD_FILE}{i}.png", label, f"Jones{i // 2}", ODD_SITE if i % 3 else "B"])
     with (folder / "labels.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
-    record = model.record.model_copy(update={"classes": ("benign", ODD_CLASS)})
+    record = model.record.model_copy(update={"task": Task.of_classes(("benign", ODD_CLASS))})
     odd = replace(model, record=record)
     return dubito.evaluate(odd, folder, labels=folder / "labels.csv", shifts=["noise=0.3"])
 

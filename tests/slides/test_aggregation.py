@@ -2,19 +2,19 @@ import numpy as np
 import pytest
 import torch
 
+from dubito.data.task import Task
 from dubito.decision.evidence import Evidence
 from dubito.decision.gate import fit_gate
-from dubito.decision.voting import choose_aggregation
-from dubito.model.slides.judging import why_no_score
+from dubito.decision.voting import Voting, choose_aggregation
 from dubito.support.errors import DubitoError
-from dubito.training.part_labels import DROPPED, tile_labels
+from dubito.training.tile_labels import DROPPED, tile_labels
 from dubito.uncertainty.measures import mutual_information
 
 HER2 = ("0", "1+", "2+", "3+")
 
 
 def rule(name, classes=HER2, order=None):
-    return choose_aggregation(classes, name, order, 0.1)
+    return choose_aggregation(Task.of_classes(classes, order).output, name, 0.1)
 
 
 def by_hand(name, tiles):
@@ -101,7 +101,9 @@ def test_a_rare_class_is_not_held_to_the_common_ones_bar(count, kept):
 
 def test_too_few_usable_tiles_give_no_score():
     def reason(**counts):
-        return why_no_score(np.repeat(list(counts), list(counts.values())), 3)
+        voting = Voting.model_construct(fewest_parts=3)
+        referral = voting.why_no_score(np.repeat(list(counts), list(counts.values())))
+        return referral and str(referral)
 
     assert reason(used=3, uncertain=9) is None
     assert reason(used=2).startswith("no tissue")

@@ -4,11 +4,10 @@ import pytest
 import tifffile
 from PIL import Image
 
-from dubito.model.slides.cutting import open_tiles
 from dubito.readers import formats
 from dubito.readers.slides import flat, opening, pyramid
 from dubito.readers.slides.opening import ResolutionError, open_slide
-from dubito.storage.tiling import Tiling
+from dubito.readers.slides.reader import SlideReader
 from dubito.support.errors import DubitoError, UnreadableImageError
 
 LAYOUT = [["2+", None, None, "pale"], [None, "pale", None, None], [None, None, "0", None]]
@@ -16,7 +15,9 @@ CORNERS = {(0, 0), (96, 0), (32, 32), (64, 64)}
 
 
 def cut(source, override=None, **settings):
-    with open_tiles(source, Tiling(tile=32, **settings), override) as tiles:
+    with SlideReader(32, **{"min_tissue": 0.25, **settings}, true_mpp=override).open(
+        source
+    ) as tiles:
         read = {tuple(xy): tiles.read(i, 32) for i, xy in enumerate(tiles.corners.tolist())}
     return {corner: tile for corner, tile in read.items() if tile is not None}
 
@@ -134,11 +135,11 @@ def test_a_truncated_slide_is_unreadable(tmp_path, draw_slide, write_pyramid, na
 
 def test_real_slides(shared_data):
     aperio = shared_data / "formats" / "cmu_small_region.svs"
-    with open_tiles(aperio, Tiling(tile=256, mpp=0.5)) as tiles:
+    with SlideReader(256, 0.25, mpp=0.5).open(aperio) as tiles:
         x, y = tiles.corners[30].tolist()
         expected = openslide.OpenSlide(aperio).read_region((x, y), 0, (256, 256)).convert("RGB")
         np.testing.assert_array_equal(tiles.read(30, 256), expected)
-    with open_tiles(shared_data / "her2_cores" / "0" / "9b0f64d1.jpg", Tiling(tile=224)) as tiles:
+    with SlideReader(224, 0.25).open(shared_data / "her2_cores" / "0" / "9b0f64d1.jpg") as tiles:
         kept = [xy for i, xy in enumerate(tiles.corners.tolist()) if tiles.read(i, 8) is not None]
     assert all([x, y] in kept for x in range(672, 2016, 224) for y in range(672, 2016, 224))
     assert not [xy for xy in kept if xy[0] in (0, 2464)]

@@ -1,7 +1,6 @@
 """`dubito predict`."""
 
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +11,7 @@ from dubito.cli.options import in_panel
 from dubito.support.errors import DubitoError
 
 if TYPE_CHECKING:
-    from dubito.model.predictions import Predictions
+    pass
 
 logger = logging.getLogger(__name__)
 
@@ -56,17 +55,18 @@ def predict(
 
     check_table_name(out)
     loaded = dubito.load(model, device=device)
-    if loaded.settings.tiling is not None:
-        batches = _score_slides(
-            loaded.at_resolution(mpp), inputs, batch_size, maps, patches, slides
-        )
-    elif maps or mpp is not None or patches or slides:
+    if loaded.sees_whole_cases and (maps or mpp is not None or patches or slides):
         raise DubitoError(
             f"--maps, --mpp, --patches and --slides are for slides, and {model} scores single "
             "images. Leave them out, or train with --tile PIXELS."
         )
-    else:
-        batches = loaded.stream(inputs, batch_size=batch_size)
+    loaded, show = loaded.at_resolution(mpp), None
+    cases = _gathered(inputs, patches, slides, loaded.settings.parts_column)
+    if maps is not None:
+        from dubito.report.slide_maps import MapFolder
+
+        show = MapFolder(maps, loaded).add
+    batches = loaded.stream_showing(cases, show, batch_size)
     total = accepted = unreadable = 0
     with row_writer(out) as write:
         for batch in batches:
@@ -82,26 +82,12 @@ def predict(
         raise typer.Exit(1)
 
 
-def _score_slides(
-    model: Any,
-    inputs: list[Path],
-    batch_size: int | None,
-    maps: Path | None,
-    patches: bool,
-    table: Path | None,
-) -> Iterator["Predictions"]:
+def _gathered(inputs: list[Path], patches: bool, table: Path | None, column: str | None) -> Any:
+    """The inputs, or the patches among them by slide."""
     from dubito.data.patches import patches_by_folder, patches_by_table
 
-    slides: Any = inputs
-    if table is not None:
-        if len(inputs) > 1:
-            raise DubitoError("--slides describes one folder of patches. Give only that folder.")
-        slides = patches_by_table(inputs[0], table, model.tiling.slide_column)
-    elif patches:
-        slides = patches_by_folder(inputs)
-    if maps is None:
-        return model.stream(slides, batch_size=batch_size)
-
-    from dubito.report.slide_maps import MapFolder
-
-    return model.stream_showing(slides, MapFolder(maps, model).add, batch_size)
+    if table is None:
+        return patches_by_folder(inputs) if patches else inputs
+    if len(inputs) > 1:
+        raise DubitoError("--slides describes one folder of patches. Give only that folder.")
+    return patches_by_table(inputs[0], table, column)

@@ -1,9 +1,11 @@
 """The records that the data layer passes along: cases, problems and the data set of both."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import numpy as np
 
 from dubito.readers.files import natural_key
 from dubito.readers.images import ImageSource
@@ -19,12 +21,14 @@ SPLIT_NAMES = {
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """What gets one answer. A `Reader` opens its source as parts: an image, or a slide's tiles."""
+
     path: str  # relative to the data folder, with forward slashes
     source: ImageSource = field(compare=False, repr=False)
     label: str
     group: str | None = None  # a patient, lesion or slide
     split: str | None = None  # as supplied: train, val or test
-    attributes: Mapping[str, str] = field(default_factory=dict, hash=False)
+    attributes: Mapping[str, str] = field(default_factory=dict, hash=False)  # such as covariates
     digest: str | None = None
     role: str | None = None  # fit, tune, calibration or test
     unit: str | None = None  # shared by the cases that groups and duplicates tie together
@@ -51,9 +55,19 @@ class Dataset:
     skipped: tuple[str, ...] = ()  # files that are not images
     group_column: str | None = None
 
+    def in_role(self, *roles: str) -> list[Case]:
+        return [case for case in self.cases if case.role in roles]
+
 
 def classes_of(cases: Iterable[Case]) -> tuple[str, ...]:
     return tuple(sorted({case.label for case in cases}, key=natural_key))
+
+
+def unit_indices(cases: Sequence[Case]) -> np.ndarray:
+    """A number for each patient, or whatever else makes cases depend on one another."""
+    numbers: dict[str, int] = {}
+    units = (case.unit or case.group or case.path for case in cases)
+    return np.array([numbers.setdefault(unit, len(numbers)) for unit in units], dtype=np.int64)
 
 
 def composed(text: str) -> str:

@@ -3,36 +3,22 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dubito.data.cases import Case, Dataset, listing
 from dubito.data.dataset import open_dataset
-from dubito.data.splits import warn_of
+from dubito.data.splits import SplitOptions, assign_roles, warn_of
 from dubito.data.tables.columns import TableOptions, plain
 from dubito.data.tables.sheets import read_table
 from dubito.readers.files import find_inputs
-from dubito.readers.slides.opening import open_slide
 from dubito.readers.slides.tiles import Patches
-from dubito.support.errors import DubitoError, UnreadableImageError
+from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)
 
 _USUAL_NAMES = ("slide", "slideid", "slidename", "slidenumber", "wsi", "wsiid")
-_SAMPLED = 3
-
-
-def holds_patches(dataset: Dataset, tile: int) -> bool:
-    """Whether a few images from across the set are all too small to be cut in two."""
-    found = False
-    for case in dataset.cases[:: max(len(dataset.cases) // _SAMPLED, 1)]:
-        with suppress(UnreadableImageError), open_slide(case.source) as slide:
-            if max(slide.size) >= 2 * tile:
-                return False
-            found = True
-    return found
 
 
 def slide_column(dataset: Dataset, chosen: str | None) -> str:
@@ -107,6 +93,20 @@ def ungroup_patches(dataset: Dataset) -> Dataset:
         )
     ]
     return replace(dataset, cases=tuple(cases)) if cases else dataset
+
+
+def has_patch_labels(dataset: Dataset) -> bool:
+    return any(isinstance(case.source, Patches) and case.source.labels for case in dataset.cases)
+
+
+def assign_case_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
+    """`assign_roles`. Patches with labels of their own may have classes that no slide has."""
+    if not has_patch_labels(dataset):
+        return assign_roles(dataset, options, seed)
+    patches = assign_roles(ungroup_patches(dataset), options, seed)
+    roles = {(patch.unit, patch.digest, patch.split): patch.role for patch in patches.cases}
+    slides = (replace(s, role=roles[s.unit, s.digest, s.split]) for s in dataset.cases)
+    return replace(patches, cases=tuple(slides))
 
 
 def patches_by_folder(inputs: Sequence[Path]) -> dict[str, list[Path]]:

@@ -1,6 +1,6 @@
-"""Dealing whole units out to parts of given sizes, with the classes in proportion."""
+"""Splitting and sampling cases with the classes in proportion, and never parting a unit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -37,3 +37,26 @@ def deal(
         parts[unit] = part = ((filled + row / 2) / targets @ row).argmin()
         filled[part] += row
     return [names[part] for part in parts]
+
+
+def deal_folds(
+    labels: np.ndarray, units: np.ndarray, folds: int, seed: int | None = None
+) -> np.ndarray:
+    """Each case's fold. Whole units are dealt in turn, class by class, shuffled if seeded."""
+    distinct, unit_of = np.unique(units, return_inverse=True)
+    if seed is not None:
+        unit_of = np.random.default_rng(seed).permutation(len(distinct))[unit_of]
+    unit_labels = np.zeros(len(distinct), np.int64)
+    np.maximum.at(unit_labels, unit_of, labels)
+    return (unit_labels.argsort(kind="stable").argsort() % folds)[unit_of]
+
+
+def stratified_sample(labels: Sequence[str], size: int, seed: int) -> np.ndarray:
+    """Positions, with one of every class first and then the classes in proportion."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    shuffled, turn = np.array(labels)[order], np.zeros(len(labels))
+    for label in set(labels):
+        members = np.flatnonzero(shuffled == label)
+        turn[members] = (np.arange(len(members)) + 0.5) / len(members)
+        turn[members[0]] = 0
+    return np.sort(order[np.argsort(turn, kind="stable")[:size]])

@@ -2,9 +2,7 @@
 
 import os
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +15,7 @@ from dubito.data.units import link_cases
 from dubito.readers.files import content_kind
 from dubito.readers.images import ImageSource, WholeSlideError, decode, pixel_digest
 from dubito.support.errors import UnreadableImageError
+from dubito.support.prefetch import prefetched
 from dubito.support.progress import progress
 
 Reader = Callable[[ImageSource], np.ndarray]
@@ -74,15 +73,9 @@ def _read_all(cases: Sequence[Case], read: Reader) -> Iterator[_Reading | Proble
     """In order, with only a few batches under way, so that memory stays flat."""
     threads = min(os.cpu_count() or 1, _MOST_THREADS)
     size = min(len(cases) // 100 + 1, _LARGEST_BATCH)
-    pending: deque[Future[list[_Reading | Problem]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(cases), size):
-            batch = cases[start : start + size]
-            pending.append(pool.submit(lambda batch: [_read(case, read) for case in batch], batch))
-            if len(pending) > threads:
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
+    batches = (cases[start : start + size] for start in range(0, len(cases), size))
+    for readings in prefetched(lambda batch: [_read(c, read) for c in batch], batches, threads):
+        yield from readings
 
 
 def _read(case: Case, read: Reader) -> _Reading | Problem:

@@ -14,6 +14,7 @@ class Certificate(Frozen):
     accepted: int = 0
     accepted_wrong: int = 0
     likely_needed: int | None = None  # an estimate of the units it would take, if none passed
+    failure_chance: float = FAILURE_CHANCE
 
     def describe_success(self, targets: Targets) -> list[str]:
         promises = [f"at most {percent(targets.max_error)} of accepted cases are wrong"] + [
@@ -21,7 +22,7 @@ class Certificate(Frozen):
             for name, rate in targets.sensitivity.items()
         ]
         return [
-            f"With {percent(1 - FAILURE_CHANCE)} confidence, {', and '.join(promises)}.",
+            f"With {percent(1 - self.failure_chance)} confidence, {', and '.join(promises)}.",
             f"Of {self.units:,} independent calibration cases the rule accepted {self.accepted:,} "
             f"({self.accepted / self.units:.0%}), with {self.accepted_wrong:,} wrong.",
         ]

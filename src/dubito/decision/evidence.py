@@ -28,6 +28,11 @@ class LabelledEvidence:
     labels: np.ndarray  # (N,) class indices
     units: np.ndarray  # (N,) integers; cases that are not independent, as one patient's, share one
 
+    @classmethod
+    def empty(cls, classes: int) -> Self:
+        scores, indices = np.zeros(0), np.zeros(0, np.int64)
+        return cls(Evidence(np.zeros((0, classes)), indices, scores, scores), indices, indices)
+
     def __len__(self) -> int:
         return len(self.labels)
 

@@ -47,6 +47,9 @@ class DriftCheck(Frozen):
     cut: float
     usual: float
     limit: float
+    alarm: float = _ALARM
+    cases_per_unit: int = _CASES_PER_UNIT
+    fewest_cases: int = _FEWEST_CASES
 
 
 def fit_drift_checks(cases: LabelledEvidence, unfamiliar_above: float) -> tuple[DriftCheck, ...]:
@@ -80,11 +83,11 @@ def drift_warning(
     for check in checks:
         scores = _scores(check.signal, atypicality, doubt)
         scores = scores[~np.isnan(scores)]
-        if len(scores) < _FEWEST_CASES:
+        if len(scores) < check.fewest_cases:
             continue
         share = float(np.mean(scores > check.cut))
-        independent = len(scores) / _CASES_PER_UNIT
-        if share > check.limit and independent * _divergence(share, check.limit) > _ALARM:
+        independent = len(scores) / check.cases_per_unit
+        if share > check.limit and independent * _divergence(share, check.limit) > check.alarm:
             return (
                 f"Possible drift: these {len(scores):,} images are {_FINDINGS[check.signal]} than "
                 f"the calibration cases ({share:.0%} are past a mark that {check.usual:.0%} of "

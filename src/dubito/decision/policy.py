@@ -16,13 +16,10 @@ from dubito.decision.familiarity import (
 )
 from dubito.decision.learn_then_test import WRONG, last_certified, p_values
 from dubito.decision.planning import likely_cases_needed, make_plan
+from dubito.decision.reasons import Reason, Referral
 from dubito.decision.sets import fit_set_bars, prediction_sets
 from dubito.decision.targets import Targets
 from dubito.support.frozen import Frozen
-
-UNFAMILIAR = "unfamiliar: unlike the images that the model knows"
-UNCERTIFIED = "uncertified: calibration could not guarantee the targets"
-UNCERTAIN = "uncertain: too much doubt for the guaranteed error rate"
 
 _SITE_TUNING_SHARE = 0.2
 
@@ -30,7 +27,7 @@ _SITE_TUNING_SHARE = 0.2
 @dataclass(frozen=True)
 class Decisions:
     accepted: np.ndarray  # (N,) bool
-    reasons: list[str]  # empty where accepted
+    referrals: list[Referral | None]  # None where accepted
     sets: np.ndarray  # (N, C) bool
 
 
@@ -56,9 +53,12 @@ class Policy(Frozen):
     def decide(self, evidence: Evidence) -> Decisions:
         """Decide each case by itself. A score that is NaN refers its case."""
         accepted, known = self.accepts(evidence), familiar(evidence, self.unfamiliar_above)
-        otherwise = UNCERTAIN if self.certified else UNCERTIFIED
-        reasons = np.select([accepted, known], ["", otherwise], UNFAMILIAR).tolist()
-        return Decisions(accepted, reasons, prediction_sets(evidence, self.set_bars))
+        otherwise = Reason.UNCERTAIN if self.certified else Reason.UNCERTIFIED
+        referrals = [
+            None if sure else Referral(otherwise if usual else Reason.UNFAMILIAR)
+            for sure, usual in zip(accepted, known, strict=True)
+        ]
+        return Decisions(accepted, referrals, prediction_sets(evidence, self.set_bars))
 
     def drift(self, atypicality: np.ndarray, doubt: np.ndarray) -> str | None:
         """A warning, if this batch as a whole differs from the calibration cases."""

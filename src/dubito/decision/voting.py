@@ -1,28 +1,30 @@
 """From the probabilities of a slide's tiles to those of the slide."""
 
 import math
-import re
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from dubito.data.cases import listing
+from dubito.data.task import Output, ordered_scores
+from dubito.decision.gate import UNFAMILIAR, USED, TileGate
+from dubito.decision.reasons import Reason, Referral
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 from dubito.uncertainty.samples import Samples
 
 RuleName = Literal["mean", "vote", "share"]
 
-_SCORE = re.compile(r"(?:(?:grade|score|stage|level)[ _-]?)?(\d+)\+?", re.IGNORECASE)
-_TILTS = 100
-
 
 class Aggregation(Frozen):
     rule: RuleName
     order: tuple[int, ...]  # class indices, from the lowest score to the highest
     share: float
+    tilts: int = 100  # steps in `samples`
 
     def logits(self, tiles: Tensor) -> Tensor:
         """From probabilities (T, ..., C) to logits (..., C), whose largest is the rule's answer."""
@@ -47,7 +49,7 @@ class Aggregation(Frozen):
         target = (self.logits(mixtures) / temperature).log_softmax(-1)
         logits, weights = (self.logits(members) / temperature).log_softmax(-1), weights.mean(0)
         log_weights = weights.clamp_min(1e-30).log().unsqueeze(-1)
-        for _ in range(_TILTS):
+        for _ in range(self.tilts):
             logits = (logits + target - (log_weights + logits).logsumexp(0)).log_softmax(-1)
         probabilities = logits.exp()[None]
         slide = Samples(probabilities.unsqueeze(2), probabilities, logits[None], weights[None])
@@ -58,33 +60,41 @@ class Aggregation(Frozen):
         return int(self.logits(F.one_hot(torch.tensor(tiles), len(self.order)).double()).argmax())
 
 
-def choose_aggregation(
-    classes: Sequence[str], rule: RuleName | None, order: Sequence[str | int] | None, share: float
-) -> Aggregation:
-    named = ", ".join(map(repr, classes))
-    if order is not None and sorted(map(str, order)) != sorted(classes):
-        raise DubitoError(f"tiling.order must name each class once, lowest first: {named}.")
-    scores = ordered_scores(classes, order)
+class Voting(Frozen):
+    """How a case gets its score from its parts' own: a gate, then a rule."""
+
+    aggregation: Aggregation
+    gate: TileGate
+    fewest_parts: int  # usable ones, below which a case gets no score
+    temperature: float = 1.0
+    median_to_z: float = 2.0  # the median part's atypicality varies half as much as one part's
+
+    def why_no_score(self, verdicts: np.ndarray) -> Referral | None:
+        tiles, needs = len(verdicts), f"a score takes {self.fewest_parts}"
+        used, strange = np.sum(verdicts == USED), np.sum(verdicts == UNFAMILIAR)
+        if tiles < self.fewest_parts:
+            return Referral(Reason.NO_TISSUE, f"{needs} tiles of tissue, and the slide has {tiles}")
+        if 2 * strange > tiles:  # another stain or organ: the few tiles that pass do so by chance
+            detail = f"{strange:,} of {tiles:,} tiles are unlike those that the model knows"
+            return Referral(Reason.UNFAMILIAR, detail)
+        if used < self.fewest_parts:
+            return Referral(Reason.NO_TISSUE, f"{needs} usable tiles, and {tiles:,} gave {used}")
+        return None
+
+
+def choose_aggregation(output: Output, rule: RuleName | None, share: float) -> Aggregation:
+    scores = ordered_scores(output.classes, output.order)
     if rule == "share" and scores is None:
         raise DubitoError(
-            f"The share rule needs ordered classes, and {named} are not scores. List them from "
-            """lowest to highest, as in --set 'tiling.order=["normal","tumour"]'."""
+            f"The share rule needs ordered classes, and {listing(output.classes)} are not scores. "
+            "List them from lowest to highest, as in "
+            """--set 'tiling.order=["normal","tumour"]'."""
         )
     return Aggregation(
         rule=rule or ("share" if scores else "mean"),
-        order=tuple(sorted(range(len(classes)), key=scores.__getitem__ if scores else None)),
+        order=tuple(sorted(range(len(output.classes)), key=scores.__getitem__ if scores else None)),
         share=share,
     )
-
-
-def ordered_scores(
-    classes: Sequence[str], order: Sequence[str | int] | None = None
-) -> list[int] | None:
-    """Each class's place in `order`, else the numbers in three or more names such as 0, 1+, 2+."""
-    if order:
-        return [list(map(str, order)).index(name) for name in classes]
-    scores = [int(match[1]) for name in classes if (match := _SCORE.fullmatch(name.strip()))]
-    return scores if len(set(scores)) == len(classes) > 2 else None
 
 
 def _share_margins(counts: Tensor, tiles: int, share: float) -> Tensor:

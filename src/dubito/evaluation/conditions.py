@@ -44,8 +44,10 @@ def plan_conditions(
     """The clean condition, each shift, then each attack under each threat."""
     conditions = [Condition(CLEAN, "clean"), *(_shifted(text, seed) for text in _listed(shifts))]
     if _listed(attacks):
-        if model.settings.tiling is not None:
-            raise DubitoError("Attacks act on single images, not on slides. Leave out --attack.")
+        if not model.sees_whole_cases:
+            raise DubitoError(
+                f"Attacks act on single images, not on {model.reader.noun}s. Leave out --attack."
+            )
         conditions += [
             _attacked(model, parse_attack(text, threat), seed)
             for text in _listed(attacks)

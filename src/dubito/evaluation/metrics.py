@@ -1,6 +1,5 @@
 """The figures of an evaluation, with intervals, ready for JSON."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,17 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dubito.decision.voting import ordered_scores
+from dubito.data.task import ordered_scores, positive_class
 from dubito.evaluation.intervals import JEFFREYS, Bootstrap, estimate, interval
-from dubito.support.errors import DubitoError
 from dubito.uncertainty.scores import ratio, squared_errors
 
 Statistics = dict[str, np.ndarray]
-
-_HEALTHY = re.compile(
-    r"(?<![a-z])(normal|benign|negative|neg|healthy|control|absent|none|not?|false)(?![a-z])"
-    r"|^non|^0$"
-)
 
 
 @dataclass(frozen=True)
@@ -91,19 +84,6 @@ def measure(
             for index, name in enumerate(classes)
         },
     }
-
-
-def positive_class(classes: Sequence[str], chosen: str | None = None) -> str | None:
-    """The chosen class; else, of two, the one that does not sound healthy; else the last of two."""
-    if chosen is not None and chosen not in classes:
-        raise DubitoError(
-            f"The positive class {chosen!r} does not exist. "
-            f"Name one of: {', '.join(map(repr, classes))}."
-        )
-    if chosen is not None or len(classes) != 2:
-        return chosen
-    first_healthy, last_healthy = (bool(_HEALTHY.search(name.lower())) for name in classes)
-    return classes[0] if last_healthy and not first_healthy else classes[1]
 
 
 def _overall(outcomes: Outcomes, bootstrap: Bootstrap) -> Statistics:

@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from dubito.data.cases import unit_indices
 from dubito.data.phantoms import is_phantom
 from dubito.data.splits import warn_of
 from dubito.data.tables.columns import TableOptions
+from dubito.data.task import positive_class
+from dubito.decision.reasons import Reason
 from dubito.evaluation import diagnostics
 from dubito.evaluation.conditions import CLEAN, Texts, plan_conditions
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
-from dubito.evaluation.metrics import Outcomes, measure, positive_class
+from dubito.evaluation.metrics import Outcomes, measure
 from dubito.evaluation.selection import Selection, select_cases
 from dubito.evaluation.subgroups import find_subgroups
-from dubito.model.inference import label_indices, unit_indices
 from dubito.model.model import Model
 from dubito.model.predictions import Predictions
 from dubito.support.errors import DubitoError
@@ -50,18 +52,19 @@ def run_evaluation(
     positive: str | None = None,
 ) -> Results:
     _check(limit, seed, prevalence)
-    classes, positive = model.classes, positive_class(model.classes, positive)
+    output = model.record.task.output
+    classes, order = output.classes, output.order
+    positive = positive_class(classes, output.positive if positive is None else positive)
     conditions = plan_conditions(model, shifts, attacks, threat, seed)
     dataset = model.open(data, labels, TableOptions.parse(table or {}))
     warn_of(dataset.problems)
     selection = select_cases(model, dataset, limit, seed)
     cases = selection.cases
-    truth, units = label_indices(cases, classes), unit_indices(cases)
+    truth, units = output.indices(cases), unit_indices(cases)
     logger.info("Evaluating %s cases. %s", f"{len(cases):,}", selection.description)
     for warning in selection.warnings:
         logger.warning("%s", warning)
 
-    order = model.settings.tiling.order if model.settings.tiling else None
     predictions, figures = {}, {}
     for condition in conditions:
         predictions[condition.name] = scored = condition.score(model, cases, truth)
@@ -101,7 +104,7 @@ def _outcomes(predictions: Predictions, labels: np.ndarray, units: np.ndarray) -
         predicted=predictions.evidence.predicted,
         probabilities=predictions.probabilities,
         accepted=predictions.accepted,
-        unfamiliar=np.array([reason.startswith("unfamiliar") for reason in predictions.reasons]),
+        unfamiliar=predictions.referred_as(Reason.UNFAMILIAR),
         units=units,
     )
 
@@ -114,7 +117,7 @@ def _extended(
     held = scored.sets[np.arange(len(scored)), outcomes.labels]
     coverage = Bootstrap(outcomes.units, seed).rate(held, np.ones_like(held))
     return measured | {
-        "referrals": dict(Counter(reason.partition(":")[0] for reason in scored.reasons if reason)),
+        "referrals": dict(Counter(str(each.reason) for each in scored.referrals if each)),
         "set_coverage": estimate(coverage),
         "set_size": float(scored.sets.sum(1).mean()),
         "intervals": measured["intervals"] | {"set_coverage": interval(coverage)},

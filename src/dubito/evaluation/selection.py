@@ -1,13 +1,12 @@
 """Which of a data set's cases a model is judged on, and what it has already seen of them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dubito.data.cases import Case, Dataset
+from dubito.data.cases import Case, Dataset, unit_indices
+from dubito.data.stratify import stratified_sample
 from dubito.data.units import unit_noun
-from dubito.model.inference import unit_indices
 from dubito.model.model import Model
 from dubito.readers.files import natural_key
 from dubito.storage.memory import Roster
@@ -76,17 +75,6 @@ def select_cases(model: Model, dataset: Dataset, limit: int | None, seed: int) -
         unit_noun=unit_noun(dataset),
         unplaced=unplaced,
     )
-
-
-def stratified_sample(labels: Sequence[str], size: int, seed: int) -> np.ndarray:
-    """Positions, with one of every class first and then the classes in proportion."""
-    order = np.random.default_rng(seed).permutation(len(labels))
-    shuffled, turn = np.array(labels)[order], np.zeros(len(labels))
-    for label in set(labels):
-        members = np.flatnonzero(shuffled == label)
-        turn[members] = (np.arange(len(members)) + 0.5) / len(members)
-        turn[members[0]] = 0
-    return np.sort(order[np.argsort(turn, kind="stable")[:size]])
 
 
 def _test_cases(

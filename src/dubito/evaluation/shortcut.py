@@ -1,19 +1,19 @@
 """A check for shortcuts: how well does a thumbnail, too small to show anatomy, give the label?"""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from torch.nn import functional as F
 
+from dubito.data import probes
+from dubito.data.cases import unit_indices
+from dubito.data.stratify import stratified_sample
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.intervals import JEFFREYS, Bootstrap, interval
 from dubito.evaluation.results import Results
-from dubito.evaluation.selection import stratified_sample
-from dubito.model.inference import unit_indices
 from dubito.support.parallel import threaded
 
-SIDE, FOLDS, FEWEST_CASES = 4, 5, 40
+SIDE, FOLDS, FEWEST_CASES = 4, probes.FOLDS, 40
 _MOST_CASES = 1000
 
 
@@ -39,8 +39,8 @@ class Shortcut:
 
 
 def check_thumbnails(results: Results) -> Shortcut | None:
-    """None for slides, or where there are too few cases, classes or patients to tell."""
-    if results.model.settings.tiling is not None:
+    """None where parts vote, or where there are too few cases, classes or patients to tell."""
+    if not results.model.sees_whole_cases:
         return None
     cases, seed = results.selection.cases, results.metrics["seed"]
 
@@ -65,28 +65,12 @@ def check_thumbnails(results: Results) -> Shortcut | None:
         )
         return float(statistic[0]), interval(statistic)
 
+    x = np.stack(list(thumbnails.values()))
+    x = (x - x.mean(0)) / x.std(0).clip(min=1e-6)
+    guesses = probes.out_of_fold(x, labels, units, len(results.model.classes), seed).argmax(1)
     return Shortcut(
         len(rows),
         1 / len(present),
-        *balanced_accuracy(_out_of_fold(np.stack(list(thumbnails.values())), labels, units, seed)),
+        *balanced_accuracy(guesses),
         *balanced_accuracy(results.predictions[CLEAN].evidence.predicted[rows]),
     )
-
-
-def _out_of_fold(x: np.ndarray, labels: np.ndarray, units: np.ndarray, seed: int) -> np.ndarray:
-    """Each case's label by a logistic regression that saw none of its patient's images."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    _, unit = np.unique(units, return_inverse=True)
-    folds = np.random.default_rng(seed).permutation(unit.max() + 1)[unit] % FOLDS
-    predicted = np.empty_like(labels)
-    for held in (folds == fold for fold in np.unique(folds)):
-        if len(set(labels[~held])) == 1:
-            predicted[held] = labels[~held][0]
-            continue
-        learner = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced"))
-        with warnings.catch_warnings(action="ignore"):  # a rough fit is enough for a warning sign
-            predicted[held] = learner.fit(x[~held], labels[~held]).predict(x[held])
-    return predicted

@@ -1,6 +1,7 @@
 """A head that predicts the noise in its own logits (Kendall and Gal 2017)."""
 
 import math
+from typing import ClassVar
 
 import torch
 from pydantic import PositiveInt
@@ -15,12 +16,10 @@ from dubito.methods.optimisation import Examples, Lesson, Recipe
 from dubito.support.frozen import Frozen
 from dubito.uncertainty.samples import Samples, equal_weights
 
-_LOG_VARIANCE_LIMIT = 20.0
 
-
-def corrupt(logits: Tensor, log_variance: Tensor, noise: Tensor) -> Tensor:
+def corrupt(logits: Tensor, log_variance: Tensor, noise: Tensor, limit: float = 20.0) -> Tensor:
     """c + sigma * eps: from logits (..., C) and a log variance (...) to (..., M, C)."""
-    sigma = (log_variance.clamp(-_LOG_VARIANCE_LIMIT, _LOG_VARIANCE_LIMIT) / 2).exp()
+    sigma = (log_variance.clamp(-limit, limit) / 2).exp()
     return logits.unsqueeze(-2) + sigma[..., None, None] * noise
 
 
@@ -38,10 +37,13 @@ class Aleatoric(Method):
         hidden: tuple[PositiveInt, PositiveInt] = (256, 128)
         recipe: Recipe = Recipe()
 
+    constants: ClassVar = {"log_variance_limit": 20.0}
+
     noise: Tensor
 
     def __init__(self, blueprint: Blueprint, options: Options) -> None:
         super().__init__(blueprint, options)
+        self.limit = self.constant("log_variance_limit")
         outputs = blueprint.classes + 1  # the last is the log variance
         self.head = DenseHead(
             blueprint.width(FINAL), options.hidden, outputs, options.dropout, options.passes
@@ -53,7 +55,7 @@ class Aleatoric(Method):
         def loss(examples: Examples, rows: Tensor) -> Tensor:
             output = self.head(examples.take(FINAL.name, rows))
             noise = torch.randn_like(self.noise) if self.head.training else self.noise
-            noisy = corrupt(output[..., :-1], output[..., -1], noise)
+            noisy = corrupt(output[..., :-1], output[..., -1], noise, self.limit)
             return aleatoric_loss(noisy.flatten(1, 2), examples.truth(rows))
 
         fit, tune = lesson.fit, lesson.tune
@@ -68,8 +70,8 @@ class Aleatoric(Method):
 
     def sample(self, features: Features) -> Samples:
         output = self.head(features[FINAL.name])
-        noisy = corrupt(output[..., :-1], output[..., -1], self.noise)
-        variance = output[..., -1].clamp_max(_LOG_VARIANCE_LIMIT).exp().mean(1)
+        noisy = corrupt(output[..., :-1], output[..., -1], self.noise, self.limit)
+        variance = output[..., -1].clamp_max(self.limit).exp().mean(1)
         return Samples(
             noisy, noisy.softmax(-1).mean(2), output[..., :-1], equal_weights(output), variance
         )

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from dubito.encoders.base import Encoder
@@ -24,6 +25,7 @@ class Blueprint(Frozen):
     classes: int
     taps: tuple[Tap, ...]
     widths: dict[str, int]  # by tap name, `FINAL` included
+    constants: dict[str, float] = Field(default_factory=dict)  # the method's, when it was trained
 
     def width(self, tap: Tap) -> int:
         return self.widths[tap.name]
@@ -37,6 +39,7 @@ class Method(nn.Module, ABC):
     """
 
     Options: ClassVar[type[Frozen]]
+    constants: ClassVar[dict[str, float]] = {}  # for new models; read them with `constant`
     usual_temperature: ClassVar[float] = 1.0
     temperature: Tensor
 
@@ -53,6 +56,10 @@ class Method(nn.Module, ABC):
     def plan(cls, encoder: Encoder, options: Any, finetuned: bool) -> list[Tap]:
         """The features to compute. Raises `DubitoError` for an encoder that cannot serve."""
         return [FINAL]
+
+    def constant(self, name: str) -> float:
+        """As this model was trained with it, whatever today's is."""
+        return (self.constants | self.blueprint.constants)[name]
 
     @abstractmethod
     def learn(self, lesson: Lesson) -> None: ...

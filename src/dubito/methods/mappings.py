@@ -4,6 +4,7 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from dubito.data.stratify import deal_folds
 from dubito.encoders.features import Features
 from dubito.methods.layers import ParallelHeads, losses
 from dubito.methods.optimisation import Lesson, Recipe
@@ -37,7 +38,8 @@ class Mapping(nn.Module):
         """Train, and return the out-of-fold logits of the training cases."""
         x, labels, tune = lesson.fit.take(self.feature), lesson.fit.truth(), lesson.tune
         x, classify = self.folds.standardise.fit(x), self.folds.classify
-        blind = _fold_of(lesson.fit.units, lesson.fit.labels).to(x.device)
+        folds = deal_folds(lesson.fit.labels.numpy(), lesson.fit.units.numpy(), _FOLDS)
+        blind = torch.from_numpy(folds).to(x.device)
         sees = (blind[:, None] != torch.arange(_FOLDS, device=x.device)).float()
         lesson.teach(
             f"mapping on {self.feature}",
@@ -50,14 +52,3 @@ class Mapping(nn.Module):
         )
         with torch.no_grad():
             return classify(x)[torch.arange(len(x)), blind]
-
-
-def _fold_of(units: Tensor, labels: Tensor) -> Tensor:
-    """Deal whole units to the folds, class by class. With few units, deal single cases."""
-    _, unit_of = units.unique(return_inverse=True)
-    if unit_of.max() < 4 * _FOLDS * len(labels.unique()):
-        unit_of = torch.arange(len(labels))
-    unit_labels = labels.new_zeros(int(unit_of.max()) + 1).scatter_reduce(
-        0, unit_of, labels, "amax"
-    )
-    return (unit_labels.argsort(stable=True).argsort() % _FOLDS)[unit_of]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 from itertools import pairwise, zip_longest
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -28,7 +29,6 @@ _MERIT = 1.5  # a member with half the held-out loss has 2 ** _MERIT times the w
 _WARINESS = 0.8  # the log weight that a member loses for each unit of atypicality
 _THUMBNAIL_WARINESS = 0.2  # less, since they are the last resort
 _WARNING = 0.25  # and for each unit at the next finer scale, where damage shows first
-_ALLOWANCE = 1.4  # the loss that is forgiven, since clean images vary too; saved models rely on it
 _LOSS_FLOOR = 0.05  # below this, differences in held-out loss are luck
 
 
@@ -44,6 +44,9 @@ class Multiscale(Method):
         )
         denoiser: CorrectorOptions = CorrectorOptions()
         sampler: SamplerOptions = SamplerOptions()
+
+    # The loss of weight that is forgiven, since clean images vary too.
+    constants: ClassVar = {"allowance": 1.4}
 
     merit: Tensor  # (K,) log weights on a typical case
     wariness: Tensor  # (K, K) from each member's atypicality to each member's loss of log weight
@@ -114,7 +117,8 @@ class Multiscale(Method):
         atypicality = self.typicality.by_feature(features)
         if not self.options.weighting:
             return equal_weights(atypicality)
-        return (self.merit - (atypicality @ self.wariness - _ALLOWANCE).relu()).softmax(1)
+        excess = atypicality @ self.wariness - self.constant("allowance")
+        return (self.merit - excess.relu()).softmax(1)
 
 
 def _wariness(taps: tuple[Tap, ...]) -> Tensor:

@@ -1,90 +1,146 @@
-"""Running a predictor over many sources, on every core and process that there is."""
+"""Running a predictor over many cases, on every core and process that there is."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.data.cases import Case, listing
-from dubito.decision.evidence import Evidence, LabelledEvidence
+from dubito.data.cases import Case, unit_indices
+from dubito.data.task import Output
+from dubito.decision.evidence import LabelledEvidence
+from dubito.decision.reasons import Reason, Referral
+from dubito.decision.voting import Voting
 from dubito.encoders.cache import FeatureCache
 from dubito.model.inputs import load_batch
-from dubito.model.predictions import UNREADABLE
+from dubito.model.parts import Examination, examine, no_vote, score_parts, vote
 from dubito.model.predictor import Assessment, Predictor
-from dubito.readers.images import ImageSource
+from dubito.readers.parts import Reader
 from dubito.support.devices import turn_on
-from dubito.support.errors import DubitoError
+from dubito.support.errors import DubitoError, UnreadableImageError
 from dubito.support.parallel import batches, spread
 from dubito.support.progress import progress
 
+logger = logging.getLogger(__name__)
+
 Transform = Callable[[Tensor, range], Tensor]  # from CPU pixels, and their places among the sources
-Scored = tuple[range, Assessment, list[str | None]]  # places, scores, and why any has no score
 
 
 def usual_batch_size(device: torch.device) -> int:
     return 8 if device.type == "cpu" else 64  # on a CPU, a small batch stays in the core's cache
 
 
-def choose_batch_size(wanted: int | None, device: torch.device) -> int:
-    if wanted is not None and wanted < 1:
-        raise DubitoError(f"The batch size must be at least 1, not {wanted}.")
-    return wanted or usual_batch_size(device)
+@dataclass(frozen=True)
+class Scored:
+    rows: range  # places among the sources
+    assessment: Assessment
+    failures: list[Referral | None]  # why a case has no score
+    examination: Examination | None = None  # of the one case, if its parts voted
 
 
-def assess_sources(
-    predictor: Predictor,
-    sources: Sequence[ImageSource],
-    *,
-    transform: Transform | None = None,
-    cache: FeatureCache | None = None,
-    batch_size: int | None = None,
-    description: str = "Predicting",
-) -> Iterator[Scored]:
-    batch_size = choose_batch_size(batch_size, predictor.device)
+@dataclass(frozen=True)
+class Scorer:
+    """All of a model but its policy. Training certifies with it, as new cases will be scored."""
 
-    def assess(rows: range) -> Scored:
-        pixels, causes = load_batch(sources[rows.start : rows.stop], predictor.size)
-        with turn_on(predictor.device):
-            assessment = predictor.assess(transform(pixels, rows) if transform else pixels, cache)
-        finite = assessment.samples.mixture.isfinite().all(1).tolist()
-        for row in range(len(rows)):
-            if not (causes[row] or finite[row]):
-                causes[row] = "its values are too large to compute with"
-        return rows, assessment, [cause and f"{UNREADABLE}: {cause}" for cause in causes]
+    predictor: Predictor
+    reader: Reader
+    voting: Voting | None = None
 
-    jobs = batches(len(sources), batch_size)
-    with progress(description, len(sources)) as bar:
-        for scored in spread(assess, jobs):
-            bar.update(len(scored[0]))
+    def score(
+        self,
+        sources: Sequence[Any],
+        *,
+        transform: Transform | None = None,
+        cache: FeatureCache | None = None,
+        batch_size: int | None = None,
+        description: str = "Predicting",
+    ) -> Iterator[Scored]:
+        if batch_size is not None and batch_size < 1:
+            raise DubitoError(f"The batch size must be at least 1, not {batch_size}.")
+        size = batch_size or usual_batch_size(self.predictor.device)
+        score = self._by_batch if self.voting is None else self._by_vote
+        with progress(description, len(sources), self.reader.noun) as bar:
+            yield from score(sources, transform, cache, size, bar)
+
+    def evidence(self, cases: Sequence[Case], output: Output) -> tuple[LabelledEvidence, bool]:
+        """Of the cases that get a score, and whether any was unreadable.
+
+        The others are referred whatever the rule.
+        """
+        labels = output.indices(cases)
+        if not cases:
+            return LabelledEvidence.empty(len(output.classes)), False
+        sources, parts, failures = [case.source for case in cases], [], []
+        for batch in self.score(sources, cache=FeatureCache(), description="Calibrating"):
+            parts.append(batch.assessment)
+            failures += batch.failures
+        for case, failure in zip(cases, failures, strict=True):
+            if failure:
+                logger.warning("Calibrating without %s: %s.", case.path, failure)
+        found = LabelledEvidence(
+            Assessment.concatenate(parts).evidence(), labels, unit_indices(cases)
+        )
+        unreadable = any(each and each.reason is Reason.UNREADABLE for each in failures)
+        return found.take(np.array([each is None for each in failures])), unreadable
+
+    def _by_batch(
+        self,
+        sources: Sequence[Any],
+        transform: Transform | None,
+        cache: FeatureCache | None,
+        batch_size: int,
+        bar: Any,
+    ) -> Iterator[Scored]:
+        predictor = self.predictor
+
+        def assess(rows: range) -> Scored:
+            pixels, causes = load_batch(sources[rows.start : rows.stop], predictor.size)
+            with turn_on(predictor.device):
+                found = predictor.assess(transform(pixels, rows) if transform else pixels, cache)
+            for row in (~found.samples.mixture.isfinite().all(1)).nonzero()[:, 0].tolist():
+                causes[row] = causes[row] or "its values are too large to compute with"
+            return Scored(
+                rows, found, [Referral(Reason.UNREADABLE, c) if c else None for c in causes]
+            )
+
+        for scored in spread(assess, batches(len(sources), batch_size)):
+            bar.update(len(scored.rows))
             yield scored
 
+    def _by_vote(
+        self,
+        sources: Sequence[Any],
+        transform: Transform | None,
+        cache: FeatureCache | None,
+        batch_size: int,
+        bar: Any,
+    ) -> Iterator[Scored]:
+        assert self.voting is not None
+        bar.bar_format = "{l_bar}{bar}| {n:.1f}/{total} {unit}s [{elapsed}<{remaining}]"
 
-def with_labels(
-    evidence: Evidence, cases: Sequence[Case], classes: Sequence[str]
-) -> LabelledEvidence:
-    return LabelledEvidence(evidence, label_indices(cases, classes), unit_indices(cases))
+        def advance(cases: float) -> None:
+            bar.update(min(cases, len(sources) - bar.n))  # rounding must not pass the end
+
+        for rows, source in zip(batches(len(sources), 1), sources, strict=True):
+            shift = transform and partial(_shifted, transform, rows)
+            try:
+                with self.reader.open(source) as parts:
+                    scores = score_parts(self.predictor, parts, batch_size, advance, cache, shift)
+                    found = examine(source, parts, *scores, self.voting)
+            except UnreadableImageError as error:
+                found = Examination(source, failure=Referral(Reason.UNREADABLE, error.cause))
+            assessment = self._no_vote if found.failure else vote(found, self.voting)
+            yield Scored(rows, assessment, [found.failure], found)
+            advance(rows.stop - bar.n)
+
+    @cached_property
+    def _no_vote(self) -> Assessment:
+        return no_vote(self.predictor)
 
 
-def no_evidence(classes: int) -> LabelledEvidence:
-    scores, indices = np.zeros(0), np.zeros(0, np.int64)
-    evidence = Evidence(np.zeros((0, classes)), indices, scores, scores)
-    return LabelledEvidence(evidence, indices, indices)
-
-
-def label_indices(cases: Sequence[Case], classes: Sequence[str]) -> np.ndarray:
-    """Labels are matched to the model's classes by name."""
-    index = {name: number for number, name in enumerate(classes)}
-    if unknown := sorted({case.label for case in cases} - set(classes)):
-        raise DubitoError(
-            f"The data has the classes {listing(unknown)}, which the model does not know. "
-            f"Its classes are {listing(classes)}."
-        )
-    return np.array([index[case.label] for case in cases], dtype=np.int64)
-
-
-def unit_indices(cases: Sequence[Case]) -> np.ndarray:
-    """A number for each patient, or whatever else makes cases depend on one another."""
-    numbers: dict[str, int] = {}
-    units = (case.unit or case.group or case.path for case in cases)
-    return np.array([numbers.setdefault(unit, len(numbers)) for unit in units], dtype=np.int64)
+def _shifted(transform: Transform, rows: range, pixels: Tensor) -> Tensor:
+    return transform(pixels, rows)

@@ -1,7 +1,7 @@
 """From whatever a caller has, to named sources, to batches of pixels."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,19 @@ from torch import Tensor
 
 from dubito.readers.files import find_inputs
 from dubito.readers.images import ImageSource, load_pixels
+from dubito.readers.parts import Reader
 from dubito.support.errors import DubitoError, UnreadableImageError
 
 Inputs = ImageSource | Iterable[ImageSource]
+Cases = Inputs | Mapping[str, Inputs]  # a mapping gives the parts of each named case
+
+
+def list_cases(inputs: Cases, reader: Reader) -> tuple[list[str], list[Any]]:
+    if not isinstance(inputs, Mapping):
+        return list_inputs(inputs)
+    if not inputs:
+        raise DubitoError("There are no patches among the inputs. Give their files or folders.")
+    return list(map(str, inputs)), [reader.joined(*list_inputs(x)) for x in inputs.values()]
 
 
 def list_inputs(inputs: Inputs) -> tuple[list[str], list[Any]]:

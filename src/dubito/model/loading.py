@@ -12,9 +12,8 @@ from dubito.encoders.loading import rebuild_encoder
 from dubito.methods.registry import method_named
 from dubito.model.model import Model
 from dubito.model.predictor import Predictor
-from dubito.storage.folder import read_bundle, under
-from dubito.storage.memory import Memory
-from dubito.storage.record import Record
+from dubito.storage.folder import under
+from dubito.storage.saved_model import SavedModel
 from dubito.support.devices import pick_device
 from dubito.support.errors import ModelFileError
 
@@ -27,9 +26,9 @@ def load(
 ) -> Model:
     """Open a model's folder. One trained on your own module needs that `encoder` again."""
     folder, where = Path(path).expanduser(), pick_device(device)
-    manifest, tensors = read_bundle(folder)
     try:
-        record = Record.model_validate(manifest)
+        saved = SavedModel.read(folder)
+        record, tensors = saved.record, saved.weights
         with torch.random.fork_rng(devices=[]):  # building a network draws from the caller's stream
             encoders = [
                 rebuild_encoder(spec, under(f"encoder.{index}.", tensors), encoder)
@@ -51,9 +50,4 @@ def load(
                 "with them. Give the module that it was trained with."
             )
     predictor = Predictor(Extractor(encoders), method).eval().requires_grad_(False).to(where)
-    memory = Memory.from_arrays({k: x.numpy().copy() for k, x in under("memory.", tensors).items()})
-    if record.settings.tiling is not None:
-        from dubito.model.slides.model import SlideModel
-
-        return SlideModel(predictor, record, memory)
-    return Model(predictor, record, memory)
+    return Model(predictor, record, saved.memory, record.settings.reader())

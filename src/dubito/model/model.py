@@ -3,7 +3,7 @@
 import logging
 import os
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,30 +12,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.data.cases import Case, Dataset
+from dubito.data.cases import Dataset
 from dubito.data.dataset import open_dataset
+from dubito.data.patches import ungroup_patches
 from dubito.data.splits import write_splits
-from dubito.data.survey import survey
 from dubito.data.tables.columns import TableOptions
 from dubito.encoders.cache import FeatureCache
-from dubito.model.inference import Transform, assess_sources, label_indices
-from dubito.model.inputs import Inputs, list_inputs, load_batch
+from dubito.model.inference import Scored, Scorer, Transform
+from dubito.model.inputs import Cases, list_cases, load_batch
+from dubito.model.labelled_cases import survey_cases
+from dubito.model.parts import Examination
 from dubito.model.predictions import Predictions
-from dubito.model.predictor import Assessment, Predictor
+from dubito.model.predictor import Predictor
 from dubito.model.recalibration import certify_on_site, recertify, unseen_cases, with_targets
-from dubito.storage.folder import check_destination, write_bundle
+from dubito.readers.parts import Reader
+from dubito.storage.folder import check_destination
 from dubito.storage.memory import Memory
 from dubito.storage.record import Record
+from dubito.storage.saved_model import SavedModel
 from dubito.storage.settings import Settings
-from dubito.support.errors import DubitoError
+from dubito.support.errors import DubitoError, UnreadableImageError
 from dubito.support.launch import is_main_process
 from dubito.support.parallel import gather, require_agreement
-from dubito.support.text import printable
-from dubito.training import workspace
 
 logger = logging.getLogger(__name__)
 
-Cases = Inputs | Mapping[str, Inputs]  # a mapping gives each named slide's patches
+Show = Callable[[Predictions, Examination], None]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -45,8 +47,9 @@ class Model:
     predictor: Predictor
     record: Record
     memory: Memory
+    reader: Reader
     _dataset: Dataset | None = None  # these are known only to the process that made it
-    _workspace: Path | None = None
+    _once_saved: Callable[[], None] | None = None
     _skipped: bool = False  # whether it met unreadable cases that `_dataset` does not list
 
     @property
@@ -79,9 +82,7 @@ class Model:
         self, inputs: Cases, *, batch_size: int | None = None, mpp: float | None = None
     ) -> Iterator[Predictions]:
         """Like `predict`, a batch or a slide at a time, so that memory stays flat."""
-        model = self.at_resolution(mpp)
-        parts = model.score(*model.list_cases(inputs), batch_size=batch_size)
-        return self._watching_for_drift(parts)
+        return self.at_resolution(mpp).stream_showing(inputs, None, batch_size)
 
     def calibrate(
         self,
@@ -113,10 +114,9 @@ class Model:
         model = self.at_resolution(mpp)
         dataset = model.open(data, labels, columns)
         cases = unseen_cases(dataset, self.memory)
-        label_indices(cases, self.classes)  # refuse unknown classes before the long part
-        scored = model.score_for_calibration(cases)
-        record, memory = certify_on_site(record, self.memory, cases, scored.evidence)
-        skipped = bool(dataset.unreadable or scored.unreadable.any())
+        evidence, skipped = model.scorer.evidence(cases, record.task.output)
+        record, memory = certify_on_site(record, self.memory, cases, evidence)
+        skipped = skipped or bool(dataset.unreadable)
         return replace(self, record=record, memory=memory, _skipped=skipped)
 
     def save(self, path: str | os.PathLike, *, force: bool = False) -> None:
@@ -124,15 +124,9 @@ class Model:
         if is_main_process():
             folder = Path(path).expanduser()
             check_destination(folder, force)
-            tensors = {f"memory.{k}": torch.tensor(x) for k, x in self.memory.to_arrays().items()}
-            tensors |= self.predictor.method.state_dict(prefix="method.")
-            tensors |= self.predictor.extractor.networks.state_dict(prefix="encoder.")
-            for index, encoder in enumerate(self.predictor.extractor.encoders):
-                if encoder.spec.library == "custom":
-                    tensors[f"signature.{index}"] = encoder.signature()
-            write_bundle(folder, self.record.model_dump(mode="json"), tensors)
-            if self._workspace is not None:
-                workspace.clear(self._workspace)
+            SavedModel(self.record, self.memory, self.predictor.saved_weights()).write(folder)
+            if self._once_saved is not None:
+                self._once_saved()
         gather(None)  # so that every process can load it next
 
     def save_splits(self, path: str | os.PathLike) -> None:
@@ -142,35 +136,50 @@ class Model:
                 "A saved model holds no file names. Save splits right after training."
             )
         if is_main_process():
-            write_splits(self._dataset, Path(path).expanduser())
+            write_splits(ungroup_patches(self._dataset), Path(path).expanduser())
 
-    # What follows is not public. It serves the other layers, and a model of slides overrides it.
+    # What follows is not public. It serves the other layers.
 
     @property
     def skipped_unreadable(self) -> bool:
         return self._skipped or bool(self._dataset and self._dataset.unreadable)
 
-    def at_resolution(self, mpp: float | None) -> Self:
-        """This model, taking every slide to have `mpp` microns per pixel."""
-        if mpp is not None:
-            raise DubitoError("--mpp is for slides, and this model scores single images. Drop it.")
-        return self
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer(self.predictor, self.reader, self.record.voting)
 
-    def list_cases(self, inputs: Cases) -> tuple[list[str], list[Any]]:
-        if isinstance(inputs, Mapping):
-            raise DubitoError("A mapping is for slides' patches. Give this model a list of images.")
-        return list_inputs(inputs)
+    @property
+    def sees_whole_cases(self) -> bool:
+        """Whether the predictor maps a case's `picture` to its answer, as attacks need."""
+        return self.record.voting is None
+
+    def at_resolution(self, mpp: float | None) -> Self:
+        return replace(self, reader=self.reader.at_resolution(mpp))
 
     def open(
         self, data: str | os.PathLike, labels: str | os.PathLike | None, table: TableOptions
     ) -> Dataset:
         """A surveyed data set whose cases are what this model scores."""
-        return survey(open_dataset(data, labels, table))
+        dataset, record = open_dataset(data, labels, table), self.record
+        aggregation = record.voting.aggregation if record.voting else None
+        return survey_cases(dataset, self.reader, record.task.output, aggregation, self.settings)
 
     def picture(self, source: Any) -> Tensor | None:
-        """The case as the model sees it (3, size, size), or None if it is unreadable."""
-        pixels, (cause,) = load_batch([source], self.predictor.size)
-        return None if cause else pixels[0]
+        """The case at the model's size (3, size, size), or None if it is unreadable."""
+        size = self.predictor.size
+        try:
+            return load_batch([self.reader.picture(source, size)], size)[0][0]
+        except UnreadableImageError:
+            return None
+
+    def stream_showing(
+        self, inputs: Cases, show: Show | None, batch_size: int | None = None
+    ) -> Iterator[Predictions]:
+        """Like `stream`, and `show` is given the parts behind each row."""
+        names, sources = list_cases(inputs, self.reader)
+        return self._watching_for_drift(
+            self.score(names, sources, batch_size=batch_size, show=show)
+        )
 
     def score(
         self,
@@ -181,43 +190,33 @@ class Model:
         cache: FeatureCache | None = None,
         batch_size: int | None = None,
         description: str = "Predicting",
+        show: Show | None = None,
     ) -> Iterator[Predictions]:
         require_agreement(names, "inputs")
-        parts = assess_sources(
-            self.predictor,
+        for scored in self.scorer.score(
             sources,
             transform=transform,
             cache=cache,
             batch_size=batch_size,
             description=description,
-        )
-        for rows, assessment, failures in parts:
-            yield self.decide(names[rows.start : rows.stop], assessment, failures)
+        ):
+            predictions = self._decide(names[scored.rows.start : scored.rows.stop], scored)
+            if show and scored.examination:
+                show(predictions, scored.examination)
+            yield predictions
 
-    def score_for_calibration(self, cases: Sequence[Case]) -> Predictions:
-        names, sources = [case.path for case in cases], [case.source for case in cases]
-        parts = self.score(names, sources, cache=FeatureCache(), description="Calibrating")
-        scored = Predictions.concatenate(list(parts))
-        for row in np.flatnonzero(scored.evidence.predicted < 0):
-            logger.warning(printable(f"Calibrating without {names[row]}: {scored.reasons[row]}."))
-        return scored
-
-    def decide(
-        self, names: Sequence[str], assessment: Assessment, failures: Sequence[str | None]
-    ) -> Predictions:
+    def _decide(self, names: Sequence[str], scored: Scored) -> Predictions:
         """Apply the policy. A case with a failure is referred with that as its reason."""
-        failed = np.array([failure is not None for failure in failures])
-        decisions = self.record.policy.decide(assessment.evidence())
+        failed = np.array([failure is not None for failure in scored.failures])
+        decisions = self.record.policy.decide(scored.assessment.evidence())
         return Predictions(
             self.classes,
             list(names),
-            assessment.without(torch.from_numpy(failed)),
+            scored.assessment.without(torch.from_numpy(failed)),
             decisions.accepted & ~failed,
-            [
-                failure or reason
-                for failure, reason in zip(failures, decisions.reasons, strict=True)
-            ],
+            [a or b for a, b in zip(scored.failures, decisions.referrals, strict=True)],
             decisions.sets & ~failed[:, None],
+            scored.examination.counts() if scored.examination else {},
         )
 
     def _watching_for_drift(self, parts: Iterator[Predictions]) -> Iterator[Predictions]:

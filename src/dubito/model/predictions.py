@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from dubito.decision.evidence import Evidence
+from dubito.decision.reasons import Reason, Referral
 from dubito.model.predictor import Assessment
 from dubito.uncertainty import measures
 from dubito.uncertainty.samples import Samples
@@ -18,7 +19,6 @@ from dubito.uncertainty.samples import Samples
 if TYPE_CHECKING:
     import pandas as pd
 
-UNREADABLE = "unreadable"
 SET_SEPARATOR = "|"
 
 
@@ -30,7 +30,7 @@ class Predictions:
     paths: list[str]
     assessment: Assessment
     accepted: np.ndarray  # (N,) bool
-    reasons: list[str]  # empty where accepted
+    referrals: list[Referral | None]  # None where accepted
     sets: np.ndarray  # (N, C) bool
     extra: dict[str, list[Any]] = field(default_factory=dict)  # further columns, such as `tiles`
 
@@ -41,7 +41,7 @@ class Predictions:
             list(chain.from_iterable(part.paths for part in parts)),
             Assessment.concatenate([part.assessment for part in parts]),
             np.concatenate([part.accepted for part in parts]),
-            list(chain.from_iterable(part.reasons for part in parts)),
+            list(chain.from_iterable(part.referrals for part in parts)),
             np.concatenate([part.sets for part in parts]),
             {name: [x for part in parts for x in part.extra[name]] for name in parts[0].extra},
         )
@@ -67,7 +67,15 @@ class Predictions:
 
     @property
     def unreadable(self) -> np.ndarray:
-        return np.array([reason.startswith(UNREADABLE) for reason in self.reasons])
+        return self.referred_as(Reason.UNREADABLE)
+
+    @cached_property
+    def reasons(self) -> list[str]:
+        """In words, and empty where accepted."""
+        return [str(referral or "") for referral in self.referrals]
+
+    def referred_as(self, reason: Reason) -> np.ndarray:
+        return np.array([each is not None and each.reason is reason for each in self.referrals])
 
     def rows(self) -> list[dict[str, Any]]:
         """One dictionary for each input, ready for JSON: what is not known is None."""

@@ -71,6 +71,14 @@ class Predictor(nn.Module):
     def device(self) -> torch.device:
         return self.extractor.device
 
+    def saved_weights(self) -> dict[str, Tensor]:
+        tensors = self.method.state_dict(prefix="method.")
+        tensors |= self.extractor.networks.state_dict(prefix="encoder.")
+        for index, encoder in enumerate(self.extractor.encoders):
+            if encoder.spec.library == "custom":
+                tensors[f"signature.{index}"] = encoder.signature()
+        return tensors
+
     def features(self, pixels: Tensor, cache: FeatureCache | None = None) -> Features:
         taps = self.method.blueprint.taps
         if cache is None:

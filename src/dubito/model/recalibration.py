@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from dubito.data.cases import Case, Dataset
+from dubito.data.cases import Case, Dataset, unit_indices
 from dubito.data.splits import warn_of
-from dubito.decision.evidence import Evidence
+from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.policy import fit_policy, recalibrate_for_site
 from dubito.decision.targets import Targets
-from dubito.model.inference import unit_indices, with_labels
 from dubito.storage.memory import Memory
 from dubito.storage.record import Record
 from dubito.support.errors import DubitoError
@@ -35,7 +34,7 @@ def recertify(record: Record, memory: Memory) -> Record:
     policy = fit_policy(
         record.classes, memory.tune, memory.calibration, settings.targets, settings.seed
     )
-    return record.model_copy(update={"policy": policy})
+    return record.model_copy(update={"policies": (policy,)})
 
 
 def unseen_cases(dataset: Dataset, memory: Memory) -> list[Case]:
@@ -64,16 +63,15 @@ def unseen_cases(dataset: Dataset, memory: Memory) -> list[Case]:
 
 
 def certify_on_site(
-    record: Record, memory: Memory, cases: Sequence[Case], evidence: Evidence
+    record: Record, memory: Memory, cases: Sequence[Case], scored: LabelledEvidence
 ) -> tuple[Record, Memory]:
     classes, settings = record.classes, record.settings
-    scored = with_labels(evidence, cases, classes).take(evidence.predicted >= 0)
     policy, tune, calibration = recalibrate_for_site(
         classes, scored, settings.targets, settings.seed
     )
     roster = memory.roster.including([replace(case, role="calibration") for case in cases])
     found = Counter(calibration.labels.tolist())
     counts = record.counts | {"calibration": {name: found[i] for i, name in enumerate(classes)}}
-    return record.model_copy(update={"policy": policy, "counts": counts}), Memory(
+    return record.model_copy(update={"policies": (policy,), "counts": counts}), Memory(
         roster, tune, calibration
     )

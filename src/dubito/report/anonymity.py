@@ -23,5 +23,6 @@ def _numbered(predictions: Predictions) -> Predictions:
     return replace(
         predictions,
         paths=[f"case {number + 1}" for number in range(len(predictions))],
-        reasons=[reason.partition(":")[0] for reason in predictions.reasons],  # causes quote files
+        # Details quote files.
+        referrals=[each and replace(each, detail="") for each in predictions.referrals],
     )

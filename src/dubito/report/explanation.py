@@ -17,7 +17,7 @@ _MOST_HEAD_PARAMETERS = 100_000_000  # beyond it, one pass takes minutes and gig
 
 def can_explain(model: Model) -> bool:
     parameters = sum(each.numel() for each in model.predictor.method.parameters())
-    return model.settings.tiling is None and parameters <= _MOST_HEAD_PARAMETERS
+    return model.sees_whole_cases and parameters <= _MOST_HEAD_PARAMETERS
 
 
 def explain(predictor: Predictor, picture: Tensor, predicted: int) -> Tensor:

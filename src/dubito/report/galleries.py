@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from dubito.decision.reasons import Reason
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.diagnostics import uncertainty_scores
 from dubito.evaluation.results import Results
@@ -36,6 +37,7 @@ class Belief:
 class Card:
     row: dict[str, Any]  # as in predictions.csv
     label: str
+    reason: Reason | None
     beliefs: list[Belief]
     picture: str | None  # data addresses
     map: str | None
@@ -68,7 +70,8 @@ def build_galleries(results: Results) -> dict[str, Gallery]:
             for c in sorted({*likeliest, label})
         ]
         address = None if picture is None else _address(picture)
-        return Card(rows[index], model.classes[label], beliefs, address, overlay)
+        reason = referral.reason if (referral := predictions.referrals[index]) else None
+        return Card(rows[index], model.classes[label], reason, beliefs, address, overlay)
 
     shown, cards = sorted({index for order in rankings.values() for index in order}), {}
     with progress("Drawing the report", len(shown), "case") as bar:

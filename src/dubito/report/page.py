@@ -28,6 +28,8 @@ def render_page(results: Results, with_pictures: bool) -> str:
         metrics=metrics,
         clean=metrics["conditions"][CLEAN],
         record=record,
+        case=results.model.reader.noun,
+        whole=results.model.sees_whole_cases,
         input_size=results.model.predictor.size,
         unit_noun=results.selection.unit_noun,
         findings=findings(metrics, thumbnails),

@@ -8,8 +8,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
+from dubito.model.model import Model
+from dubito.model.parts import Examination
 from dubito.model.predictions import Predictions
-from dubito.model.slides.model import Examination, SlideModel
 from dubito.readers.slides.opening import open_slide
 from dubito.readers.slides.tiles import Patches
 from dubito.report.slide_picture import class_colours, heat_maps
@@ -25,10 +26,11 @@ _LONGEST_NAME = 50  # characters, so that the longest in any script fits a file 
 
 
 class MapFolder:
-    def __init__(self, folder: Path, model: SlideModel) -> None:
+    def __init__(self, folder: Path, model: Model) -> None:
+        assert model.record.voting is not None
         folder.mkdir(parents=True, exist_ok=True)
         self._folder, self._classes = folder, model.classes
-        self._colours = class_colours(model.classes, model.slides.aggregation)
+        self._colours = class_colours(model.classes, model.record.voting.aggregation)
         self._taken: set[str] = set()
 
     def add(self, prediction: Predictions, found: Examination) -> None:

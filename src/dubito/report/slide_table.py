@@ -8,8 +8,7 @@ from typing import Any, TextIO
 from torch import Tensor
 
 from dubito.decision.gate import USED
-from dubito.model.slides.model import Examination
-from dubito.readers.slides.tiles import Patches
+from dubito.model.parts import Examination
 from dubito.support.text import CsvWriter
 from dubito.uncertainty import measures
 
@@ -20,17 +19,12 @@ _BOX = ("x", "y", "width", "height")
 
 def tile_columns(found: Examination, classes: Sequence[str]) -> dict[str, list[Any]]:
     """Where each tile lies, what the model makes of it, and whether it counted."""
-    columns: dict[str, list[Any]] = {}
-    if isinstance(found.source, Patches):
-        indices = found.scores.indices.tolist() if found.scores else []
-        columns["path"] = [found.source.names[index] for index in indices]
-    elif found.boxes is not None:
-        columns |= dict(zip(_BOX, found.boxes.T.tolist(), strict=True))
+    columns = found.places
     names = ["prediction", "confidence", *(f"p_{name}" for name in classes), "entropy"]
     names += ["mutual_information", "atypicality", "verdict"]
     if found.scores is None:
         return columns | {name: [] for name in names}
-    evidence, samples = found.scores.evidence, found.scores.assessment.samples.map(Tensor.double)
+    evidence, samples = found.scores.evidence(), found.scores.samples.map(Tensor.double)
     several = samples.weights.shape[1] > 1
     values = [
         [classes[index] for index in evidence.predicted],

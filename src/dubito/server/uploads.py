@@ -12,7 +12,6 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request, Response, UploadFile
 
 from dubito.model.model import Model
-from dubito.readers.files import content_kind
 from dubito.server.answers import AsciiJson, Prediction, Refusal
 from dubito.server.pictures import as_png
 from dubito.support.errors import DubitoError
@@ -65,8 +64,7 @@ def _predict(model: Model, upload: UploadFile, illustrated: bool) -> dict[str, A
         file = Path(folder, "upload" + (suffix.group() if suffix else ""))
         with file.open("wb") as copy:
             shutil.copyfileobj(upload.file, copy)
-        if model.settings.tiling is not None and content_kind(file) is None:
-            # Some slide formats are an index that names other files, here this machine's.
+        if not model.reader.is_self_contained(file):  # the others would be this machine's
             raise HTTPException(422, f"{name}: unreadable: not an image or a single-file slide")
         try:
             result = model.predict(file)

@@ -33,7 +33,7 @@ from dubito.support.locations import destination, expanded
 from dubito.support.locks import locked
 from dubito.support.outputs import Outputs
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 
 _SHARD_BYTES = 2**30
@@ -88,7 +88,7 @@ def _write_files(folder: Path, record: dict[str, Any], tensors: Mapping[str, Ten
         files = dict(_write_shard(target, shard) for shard in _shards(tensors))
         manifest = {"format_version": FORMAT_VERSION, **record, "files": files}
         manifest["checksum"] = _checksum(manifest)
-        write_text(target / MANIFEST, json.dumps(manifest, indent=1) + "\n")
+        write_text(target / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False) + "\n")
         if is_new:
             target.rename(folder)
     except (OSError, SafetensorError) as error:
@@ -111,7 +111,6 @@ def read_bundle(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         if checksum_of(folder / name) != checksum:
             raise damaged(folder, f"{name} does not match its checksum")
         tensors |= load_file(folder / name)
-    del manifest["format_version"]
     return manifest, tensors
 
 

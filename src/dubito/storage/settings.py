@@ -13,6 +13,7 @@ from dubito.data.splits import SplitOptions
 from dubito.data.tables.columns import TableOptions
 from dubito.decision.targets import Targets
 from dubito.methods.registry import method_named
+from dubito.readers.parts import Reader
 from dubito.storage.tiling import Tiling
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
@@ -55,6 +56,22 @@ class Settings(Frozen):
     splits: SplitOptions = SplitOptions()
     table: TableOptions = TableOptions()
     tiling: Tiling | None = None
+
+    def reader(self) -> Reader:
+        if (tiling := self.tiling) is None:
+            return Reader()
+        from dubito.readers.slides.reader import SlideReader
+
+        return SlideReader(tiling.tile, tiling.min_tissue, tiling.mpp, tiling.assumed_mpp)
+
+    @property
+    def class_order(self) -> tuple[str | int, ...] | None:
+        return self.tiling.order if self.tiling else None
+
+    @property
+    def parts_column(self) -> str | None:
+        """The table's column that names each file's case, where files are parts."""
+        return self.tiling.slide_column if self.tiling else None
 
     def method_options(self) -> Any:
         kind = method_named(self.method).Options

@@ -4,8 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from dubito.decision.gate import TileGate
-from dubito.decision.voting import Aggregation, RuleName
+from dubito.decision.voting import RuleName
 from dubito.support.frozen import Frozen
 
 Microns = Annotated[float, Field(gt=0, le=100)]  # per pixel
@@ -40,11 +39,3 @@ class Tiling(Frozen):
         if self.assumed_mpp is not None and self.mpp is None:
             raise ValueError("assumed_mpp changes nothing without --mpp, so give both or neither")
         return self
-
-
-class SlideCalibration(Frozen):
-    """What training fits at the level of slides."""
-
-    aggregation: Aggregation
-    gate: TileGate
-    temperature: float = 1.0

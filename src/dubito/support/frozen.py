@@ -11,7 +11,7 @@ class Frozen(BaseModel):
     """Typed, immutable and validated. An unknown key is an error, so a typo cannot pass."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", ser_json_inf_nan="constants", defer_build=True
+        frozen=True, extra="forbid", ser_json_inf_nan="strings", defer_build=True
     )
 
     @model_validator(mode="before")

@@ -3,11 +3,10 @@
 import atexit
 import gc
 import hashlib
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ from torch import distributed
 
 from dubito.support.errors import DubitoError
 from dubito.support.launch import process_count, process_rank
+from dubito.support.prefetch import prefetched
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -45,17 +45,9 @@ def threaded(work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Res
     if workers <= 1:
         yield from map(work, jobs)
         return
-    pool = ThreadPoolExecutor(workers, initializer=_use_cores, initargs=(cores // workers,))
-    pending: deque[Future[Result]] = deque()
     try:
-        for job in jobs:
-            pending.append(pool.submit(work, job))
-            if len(pending) > 2 * workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from prefetched(work, jobs, workers, partial(_use_cores, cores // workers))
     finally:
-        pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)  # new threads inherit the last value set by any thread
 
 

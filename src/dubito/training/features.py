@@ -4,18 +4,22 @@ import io
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 import torch
 
-from dubito.data.cases import Case
+from dubito.data.cases import Case, unit_indices
+from dubito.data.stratify import stratified_sample
+from dubito.data.task import Output
 from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Extractor, Features
-from dubito.encoders.taps import Tap
-from dubito.methods.optimisation import Examples
-from dubito.model.inference import label_indices, unit_indices, usual_batch_size
+from dubito.encoders.taps import FINAL, Tap
+from dubito.methods.optimisation import Curve, Examples, Lesson
+from dubito.model.inference import usual_batch_size
 from dubito.model.inputs import load_checked
+from dubito.storage.settings import Settings
 from dubito.support.devices import turn_on
 from dubito.support.launch import is_main_process
 from dubito.support.locations import cache_folder
@@ -31,11 +35,39 @@ def measure_widths(extractor: Extractor, taps: Sequence[Tap]) -> dict[str, int]:
     return {name: values.shape[1] for name, values in extractor(blank, taps).items()}
 
 
+def encode_lessons(
+    extractor: Extractor,
+    taps: Sequence[Tap],
+    fit: Sequence[Case],
+    tune: Sequence[Case],
+    output: Output,
+    settings: Settings,
+    workspace: Path,
+    curves: list[Curve],
+) -> tuple[Lesson, Lesson]:
+    """What the method learns from, and what the backbone's head does."""
+
+    def lesson(taps: Sequence[Tap], fit: Sequence[Case], tune: Sequence[Case], what: str) -> Lesson:
+        first = held = encode_cases(extractor, taps, fit, output, f"Encoding {what}")
+        if tune:  # or else the training cases stand in
+            held = encode_cases(extractor, taps, tune, output, "Encoding held-out images")
+        return Lesson(first, held, workspace, curves)
+
+    def few(cases: Sequence[Case], count: int) -> list[Case]:
+        labels = [case.label for case in cases]
+        return [cases[row] for row in stratified_sample(labels, max(count, len(set(labels))), 0)]
+
+    whole, count = lesson(taps, fit, tune, "training images"), settings.backbone_images
+    if FINAL in taps:
+        return whole, whole
+    return whole, lesson([FINAL], few(fit, count), few(tune, count // 4), "for the backbone's head")
+
+
 def encode_cases(
     extractor: Extractor,
     taps: Sequence[Tap],
     cases: Sequence[Case],
-    classes: Sequence[str],
+    output: Output,
     description: str,
 ) -> Examples:
     cache = FeatureCache()
@@ -57,7 +89,7 @@ def encode_cases(
                 store.write(batch[name].numpy().tobytes())
             bar.update(len(rows))
         features = {name: _read(store).view(len(cases), -1) for name, store in stores.items()}
-    labels, units = label_indices(cases, classes), unit_indices(cases)
+    labels, units = output.indices(cases), unit_indices(cases)
     return Examples(features, torch.from_numpy(labels), torch.from_numpy(units), extractor.device)
 
 

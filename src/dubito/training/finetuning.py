@@ -2,8 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,15 +12,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.data.cases import Case
+from dubito.data.task import Output
 from dubito.encoders.base import EMBEDDING, Encoder
 from dubito.methods.optimisation import Curve
-from dubito.model.inference import label_indices, usual_batch_size
+from dubito.model.inference import usual_batch_size
 from dubito.model.inputs import load_checked
 from dubito.storage.settings import Settings
 from dubito.support.devices import turn_on
 from dubito.support.errors import DubitoError
 from dubito.support.launch import process_count, process_rank
 from dubito.support.parallel import batches, gather, join_processes, share_weights, spread
+from dubito.support.prefetch import prefetched
 from dubito.support.progress import progress
 from dubito.training.checkpoints import Checkpoint
 
@@ -48,7 +49,7 @@ class Classifier(nn.Module):
 @dataclass(frozen=True)
 class Finetuning:
     settings: Settings
-    classes: Sequence[str]
+    output: Output
     fit: Sequence[Case]
     tune: Sequence[Case]
     workspace: Path
@@ -57,7 +58,7 @@ class Finetuning:
     def run(self, encoder: Encoder, member: int = 0) -> tuple[Encoder, Curve]:
         """A trained copy of `encoder`, from its best held-out epoch. Members differ by seed."""
         torch.manual_seed(self._seed(member))
-        network = Classifier(encoder, len(self.classes)).to(self.device)
+        network = Classifier(encoder, len(self.output.classes)).to(self.device)
         optimiser = self._optimiser(network)
         scaler = torch.amp.GradScaler(self.device.type, enabled=self.device.type == "cuda")
         state = Checkpoint(
@@ -94,9 +95,14 @@ class Finetuning:
         ]
         augment = _augmentation(size) if self.settings.finetuning.augment else None
         total, epoch, epochs = 0.0, state.epochs, self.settings.finetune
+        loaded = prefetched(
+            lambda rows: self._load([self.fit[row] for row in rows], size),
+            mine,
+            threads=1 if self.device.type == "cpu" else 4,
+        )
         network.train()
         with progress(f"Fine-tuning, epoch {epoch + 1} of {epochs}", len(order)) as bar:
-            for step, (pixels, labels) in enumerate(self._load_ahead(mine, size)):
+            for step, (pixels, labels) in enumerate(loaded):
                 if augment is not None:
                     pixels = torch.stack([augment(image) for image in pixels])
                 done = (epoch + (step + 0.5) / len(parts)) / epochs
@@ -124,21 +130,9 @@ class Finetuning:
         jobs = batches(len(self.tune), usual_batch_size(self.device))
         return sum(spread(loss, jobs)) / len(self.tune)
 
-    def _load_ahead(
-        self, parts: Sequence[np.ndarray], size: int
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        ahead = 1 if self.device.type == "cpu" else 8
-        with ThreadPoolExecutor(ahead) as pool:
-            loading = []
-            for rows in parts:
-                loading.append(pool.submit(self._load, [self.fit[row] for row in rows], size))
-                if len(loading) > ahead:
-                    yield loading.pop(0).result()
-            yield from (future.result() for future in loading)
-
     def _load(self, cases: Sequence[Case], size: int) -> tuple[Tensor, Tensor]:
         pixels = load_checked([case.source for case in cases], size)
-        return pixels, torch.from_numpy(label_indices(cases, self.classes))
+        return pixels, torch.from_numpy(self.output.indices(cases))
 
     def _optimiser(self, network: Classifier) -> torch.optim.Optimizer:
         has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())

@@ -1,34 +1,38 @@
-"""`dubito.train`: from labelled files to a certified model."""
+"""`dubito.train`: survey, split, encode, fit heads, certify."""
 
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 
-import numpy as np
 import torch
 from torch import nn
 
-from dubito.data.cases import Case, Dataset
+from dubito.data.cases import SPLIT_OF_ROLE, Dataset
 from dubito.data.dataset import open_dataset
-from dubito.data.splits import assign_roles, warn_of
-from dubito.data.survey import survey
-from dubito.decision.evidence import LabelledEvidence
+from dubito.data.patches import assign_case_roles
+from dubito.data.splits import warn_of
+from dubito.data.task import Output, Task
 from dubito.decision.policy import fit_policy
 from dubito.encoders.base import Encoder
-from dubito.encoders.cache import FeatureCache
+from dubito.encoders.features import Extractor, fingerprint
 from dubito.encoders.loading import open_encoder
-from dubito.model.describing import cases_by_role, describe
-from dubito.model.inference import (
-    assess_sources,
-    no_evidence,
-    with_labels,
-)
+from dubito.encoders.taps import FINAL
+from dubito.methods.optimisation import Curve
+from dubito.model.labelled_cases import survey_cases
 from dubito.model.model import Model
-from dubito.model.predictor import Assessment, Predictor
+from dubito.model.predictor import Predictor
 from dubito.storage.memory import Memory, Roster
 from dubito.storage.settings import Config, Settings, resolve_settings
 from dubito.support.devices import pick_device
-from dubito.training.heads import learn_predictor, plan_taps
+from dubito.support.parallel import require_agreement, share
+from dubito.training import workspace
+from dubito.training.features import encode_lessons, measure_widths
+from dubito.training.finetuning import Finetuning
+from dubito.training.heads import fit_heads, plan_blueprint, plan_taps, seeded
+from dubito.training.provenance import make_record
+from dubito.training.voting import Taught, aggregation_for, fit_scorer, taught_images
 
 logger = logging.getLogger(__name__)
 
@@ -70,40 +74,78 @@ def train(
     with torch.random.fork_rng(devices=[]):
         network = open_encoder(settings.encoder if module is None else module, settings.image_size)
     plan_taps(network, settings)  # an encoder that cannot serve is refused before the long part
-    if settings.tiling is not None:
-        from dubito.model.slides.training import train_on_slides
-
-        return train_on_slides(dataset, network, settings, where)
-    return _train_on_images(dataset, network, settings, where)
+    return _train(_survey_and_split(dataset, settings), network, settings, where)
 
 
-def _train_on_images(
-    dataset: Dataset, encoder: Encoder, settings: Settings, device: torch.device
-) -> Model:
-    dataset = assign_roles(survey(dataset), settings.splits, settings.seed)
-    warn_of(dataset.problems)
-    cases, classes = cases_by_role(dataset), dataset.classes
-    logger.info("Cases: " + ", ".join(f"{len(part):,} {role}" for role, part in cases.items()))
-    learned = learn_predictor(encoder, settings, classes, cases["fit"], cases["tune"], device)
-    tune, calibration = (
-        _evidence(learned.predictor, cases[r], classes) for r in ("tune", "calibration")
+def _survey_and_split(dataset: Dataset, settings: Settings) -> Dataset:
+    reader, output = (
+        settings.reader(),
+        Task.of_classes(dataset.classes, settings.class_order).output,
     )
-    policy = fit_policy(classes, tune, calibration, settings.targets, settings.seed)
-    record = describe(learned, dataset, settings, policy)
-    memory = Memory(Roster.of(dataset.cases), tune, calibration)
-    return Model(learned.predictor, record, memory, dataset, learned.workspace)
+    aggregation = aggregation_for(output, settings)
+    dataset = survey_cases(dataset, reader, output, aggregation, settings, training=True)
+    try:
+        dataset = assign_case_roles(dataset, settings.splits, settings.seed)
+    finally:
+        warn_of(dataset.problems)  # if the cases are too few, unreadable ones may be why
+    counts = (f"{len(dataset.in_role(role)):,} {role}" for role in SPLIT_OF_ROLE)
+    logger.info(f"Cases: {', '.join(counts)}")
+    return dataset
 
 
-def _evidence(
-    predictor: Predictor, cases: Sequence[Case], classes: Sequence[str]
-) -> LabelledEvidence:
-    """Scored exactly as new cases will be."""
-    if not cases:
-        return no_evidence(len(classes))
-    sources = [case.source for case in cases]
-    scored = list(
-        assess_sources(predictor, sources, cache=FeatureCache(), description="Calibrating")
+def _train(dataset: Dataset, encoder: Encoder, settings: Settings, device: torch.device) -> Model:
+    task = Task.of_classes(dataset.classes, settings.class_order)
+    output = task.output
+    with taught_images(dataset, output, encoder, settings, device) as taught:
+        folder = _workspace_for(encoder, settings, taught)
+        with workspace.occupying(folder):
+            predictor, curves = _fit_predictor(encoder, taught, output, settings, folder, device)
+        scorer = fit_scorer(predictor, taught, dataset.in_role("tune"), output, settings)
+
+    tune, tune_unread = scorer.evidence(dataset.in_role("tune"), output)
+    calibration, calibration_unread = scorer.evidence(dataset.in_role("calibration"), output)
+    policy = fit_policy(output.classes, tune, calibration, settings.targets, settings.seed)
+    return Model(
+        predictor,
+        make_record(task, settings, dataset, scorer, policy, curves),
+        Memory(Roster.of(dataset.cases), tune, calibration),
+        scorer.reader,
+        dataset,
+        partial(workspace.clear, folder),
+        taught.skipped_unreadable or tune_unread or calibration_unread,
     )
-    evidence = Assessment.concatenate([assessment for _, assessment, _ in scored]).evidence()
-    readable = np.array([failure is None for _, _, failures in scored for failure in failures])
-    return with_labels(evidence, cases, classes).take(readable)
+
+
+def _fit_predictor(
+    encoder: Encoder,
+    taught: Taught,
+    output: Output,
+    settings: Settings,
+    folder: Path,
+    device: torch.device,
+) -> tuple[Predictor, Sequence[Curve]]:
+    taps, encoders = plan_taps(encoder, settings), [encoder]
+    curves: list[Curve] = []
+    if settings.finetune:
+        job = Finetuning(settings, output, taught.fit, taught.tune or taught.fit, folder, device)
+        with seeded(settings.seed, device):
+            runs = [job.run(encoder, index) for index in range(1 + max(t.encoder for t in taps))]
+        encoders, curves = [tuned for tuned, _ in runs], [curve for _, curve in runs]
+    extractor = Extractor(encoders).to(device)
+    lessons = encode_lessons(
+        extractor, taps, taught.fit, taught.tune, output, settings, folder, curves
+    )
+    blueprint = plan_blueprint(
+        settings, len(output.classes), taps, measure_widths(extractor, [*taps, FINAL])
+    )
+    method = fit_heads(blueprint, settings, *lessons)
+    return Predictor(extractor, method).eval().requires_grad_(False), share(curves)
+
+
+def _workspace_for(encoder: Encoder, settings: Settings, taught: Taught) -> Path:
+    cases = [" ".join(f"{c.digest}:{c.label}" for c in part) for part in (taught.fit, taught.tune)]
+    folder = workspace.workspace_for(
+        fingerprint(encoder), settings.model_dump_json(exclude={"targets"}), *cases
+    )
+    require_agreement([folder.name], "data or settings")
+    return folder

@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dubito.data.cases import Case
+from dubito.data.probes import out_of_fold
+from dubito.data.task import Output
 from dubito.decision.voting import Aggregation
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Extractor
@@ -23,11 +24,10 @@ from dubito.support.launch import is_main_process
 from dubito.support.parallel import share
 from dubito.training.features import encode_cases
 from dubito.training.heads import plan_taps
-from dubito.training.part_labels import DROPPED, tile_labels
+from dubito.training.tile_labels import DROPPED, tile_labels
 
 logger = logging.getLogger(__name__)
 
-_FOLDS = 5
 _DIMENSIONS = 64
 _FEWEST_DIMENSIONS = 8  # of each feature
 _SAMPLED = 4096  # tiles, to find those dimensions
@@ -35,7 +35,7 @@ _SAMPLED = 4096  # tiles, to find those dimensions
 
 def correct_labels(
     tiles: Sequence[Case],
-    classes: Sequence[str],
+    output: Output,
     aggregation: Aggregation,
     encoder: Encoder,
     settings: Settings,
@@ -45,7 +45,7 @@ def correct_labels(
     # These are features that the method will ask for, so the cache makes this pass nearly free.
     taps = [tap for tap in plan_taps(encoder, settings) if tap.is_pooled and not tap.encoder]
     extractor = Extractor([encoder]).to(device)
-    examples = encode_cases(extractor, taps or [FINAL], tiles, classes, "Encoding tiles")
+    examples = encode_cases(extractor, taps or [FINAL], tiles, output, "Encoding tiles")
     labels = examples.labels.numpy()
     # Under a launcher, only the main process holds the features.
     corrected = share(_corrected(examples, tiles, aggregation) if is_main_process() else labels)
@@ -55,13 +55,13 @@ def correct_labels(
         f"and were {fate}."
     )
     pairs = zip(tiles, corrected.tolist(), strict=True)
-    return [replace(tile, label=classes[label]) for tile, label in pairs if label != DROPPED]
+    return [replace(tile, label=output.classes[label]) for tile, label in pairs if label != DROPPED]
 
 
 def _corrected(examples: Examples, tiles: Sequence[Case], aggregation: Aggregation) -> np.ndarray:
     labels, units = examples.labels.numpy(), examples.units.numpy()
     features = _reduced([values.numpy() for values in examples.features.values()])
-    probabilities = _out_of_fold(features, labels, units, len(aggregation.order))
+    probabilities = out_of_fold(features, labels, units, len(aggregation.order))
     slides = defaultdict(list)
     for row, tile in enumerate(tiles):
         slides[tile.path].append(row)
@@ -83,20 +83,3 @@ def _reduced(features: Sequence[np.ndarray]) -> np.ndarray:
         chunks = np.array_split(values, len(values) // _SAMPLED + 1)
         parts.append(np.vstack([reduce.transform(c) for c in chunks]) / values.shape[1] ** 0.5)
     return np.hstack(parts) / len(parts) ** 0.5
-
-
-def _out_of_fold(
-    features: np.ndarray, labels: np.ndarray, units: np.ndarray, classes: int
-) -> np.ndarray:
-    """Probabilities (N, C), which are zero for a class that no other fold has."""
-    _, first = np.unique(units, return_index=True)
-    turn = np.argsort(np.argsort(labels[first], kind="stable"))  # units are dealt class by class
-    folds = turn[units] % _FOLDS
-    probabilities = np.zeros((len(labels), classes))
-    for fold in np.unique(folds):
-        held = folds == fold
-        if len(np.unique(labels[~held])) > 1:
-            probe = LogisticRegression(class_weight="balanced", max_iter=1000)
-            probe.fit(features[~held], labels[~held])
-            probabilities[np.ix_(held, probe.classes_)] = probe.predict_proba(features[held])
-    return probabilities

@@ -9,13 +9,13 @@ from dubito.readers.slides.opening import open_slide
 from dubito.readers.slides.tiles import Patches, SlideSource
 
 _SMALLEST_PATCH = 4
-_one_at_a_time = threading.Lock()  # a large flat image takes gigabytes
+one_at_a_time = threading.Lock()  # a large flat image takes gigabytes
 
 
 def picture_of(source: SlideSource, longest: int) -> Image.Image:
     """A thumbnail, or a mosaic of patches that does not depend on their names or order."""
     if not isinstance(source, Patches):
-        with _one_at_a_time, open_slide(source) as slide:
+        with one_at_a_time, open_slide(source) as slide:
             return slide.thumbnail(longest)
     across = math.ceil(math.sqrt(len(source.names)))
     side = max(longest // across, _SMALLEST_PATCH)

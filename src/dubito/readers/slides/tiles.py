@@ -1,12 +1,15 @@
 """A slide's tiles, read one at a time, whether they are cut here or came as files."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from dubito.readers.images import ImageSource, decode
+from dubito.readers.parts import Parts
 from dubito.readers.slides.flat import as_image
 from dubito.readers.slides.slide import Slide
 from dubito.readers.slides.tissue import likely_tissue, tissue_share
@@ -32,11 +35,8 @@ class Patches:
 SlideSource = ImageSource | Patches
 
 
-class Tiles(ABC):
+class Tiles(Parts):
     least_tissue: float
-
-    @abstractmethod
-    def __len__(self) -> int: ...
 
     @abstractmethod
     def image(self, index: int) -> Image.Image: ...
@@ -55,6 +55,8 @@ class GridTiles(Tiles):
     def __init__(self, slide: Slide, side: int, tile: int, least_tissue: float) -> None:
         self.slide, self.side, self.tile, self.least_tissue = slide, side, tile, least_tissue
         self.corners = likely_tissue(slide, side, least_tissue)
+        if max(slide.size) < 2 * side:
+            self.hint = "; if this is a patch, group it with `predict --patches` or `--slides`"
 
     def __len__(self) -> int:
         return len(self.corners)
@@ -62,6 +64,10 @@ class GridTiles(Tiles):
     def image(self, index: int) -> Image.Image:
         x, y = self.corners[index].tolist()
         return self.slide.region((x, y, x + self.side, y + self.side), (self.tile, self.tile))
+
+    def places(self, indices: Sequence[int]) -> dict[str, list[Any]]:
+        (x, y), sides = self.corners[list(indices)].T.tolist(), [self.side] * len(indices)
+        return {"x": x, "y": y, "width": sides, "height": sides}
 
 
 class PatchTiles(Tiles):
@@ -73,3 +79,9 @@ class PatchTiles(Tiles):
 
     def image(self, index: int) -> Image.Image:
         return self.patches.image(index)
+
+    def places(self, indices: Sequence[int]) -> dict[str, list[Any]]:
+        return {"path": [self.patches.names[index] for index in indices]}
+
+    def label(self, index: int) -> str | None:
+        return self.patches.labels[index] if self.patches.labels else None

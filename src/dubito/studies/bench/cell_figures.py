@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dubito.evaluation.conditions import plan_conditions
 from dubito.evaluation.diagnostics import uncertainty_scores
-from dubito.model.inference import label_indices, usual_batch_size
+from dubito.model.inference import usual_batch_size
 from dubito.model.inputs import load_checked
 from dubito.model.model import Model
 from dubito.model.predictions import Predictions
@@ -68,7 +68,7 @@ def drift(model: Model, sample: Sample, trials: Sequence[Trial], seed: int) -> l
             "Report it in a plan without this encoder."
         )
     blocks = range(1, encoder.depth + 1)
-    labels = torch.from_numpy(label_indices(sample.cases, model.classes))
+    labels = torch.from_numpy(model.record.task.output.indices(sample.cases))
     changes = [
         plan_conditions(model, trial.shift or (), trial.attack or (), trial.threat, seed)[-1].change
         for trial in trials

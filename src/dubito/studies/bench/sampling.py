@@ -7,8 +7,8 @@ from pathlib import Path
 from dubito.data.cases import Case, Dataset
 from dubito.data.dataset import open_dataset
 from dubito.data.splits import assign_roles, warn_of, write_splits
+from dubito.data.stratify import stratified_sample
 from dubito.data.survey import survey
-from dubito.evaluation.selection import stratified_sample
 from dubito.studies.bench.plan import TRAINING_ROLES, Plan, Source
 from dubito.studies.bench.store import Store, digest, stamp
 from dubito.support.errors import DubitoError

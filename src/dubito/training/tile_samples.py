@@ -12,10 +12,8 @@ import numpy as np
 from PIL import Image
 
 from dubito.data.cases import Case, listing
-from dubito.model.slides.cutting import open_tiles
 from dubito.readers.images import pixel_digest
-from dubito.readers.slides.tiles import Patches
-from dubito.storage.tiling import Tiling
+from dubito.readers.parts import Reader
 from dubito.support.errors import UnreadableImageError
 from dubito.support.locations import cache_folder
 from dubito.support.progress import progress
@@ -26,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def sampled_tiles(
-    slides: Sequence[Case], tiling: Tiling, size: int, seed: int
+    slides: Sequence[Case], reader: Reader, most: int, size: int, seed: int
 ) -> Iterator[tuple[list[Case], bool]]:
     """Each tile as a case with its slide's path, unit and role, and whether any was unreadable."""
     cache_folder().mkdir(parents=True, exist_ok=True)
@@ -37,7 +35,7 @@ def sampled_tiles(
         with progress("Cutting tiles", len(slides), "slide") as bar:
             for slide in slides:
                 try:
-                    own = _sample(slide, tiling, size, seed, Path(scratch))
+                    own = _sample(slide, reader, most, size, seed, Path(scratch))
                 except UnreadableImageError as error:
                     logger.warning(f"{printable(slide.path)} is left out: {error.cause}.")
                     skipped = True
@@ -50,17 +48,18 @@ def sampled_tiles(
         yield tiles, skipped
 
 
-def _sample(slide: Case, tiling: Tiling, size: int, seed: int, folder: Path) -> list[Case]:
-    labels = slide.source.labels if isinstance(slide.source, Patches) else None
+def _sample(
+    slide: Case, reader: Reader, most: int, size: int, seed: int, folder: Path
+) -> list[Case]:
     random = np.random.default_rng([seed, int(slide.digest or "0", 16)])
     cases = []
-    with open_tiles(slide.source, tiling) as tiles:
+    with reader.open(slide.source) as tiles:
         read = ((i, tiles.read(i, size)) for i in random.permutation(len(tiles)).tolist())
         tissue = ((index, pixels) for index, pixels in read if pixels is not None)
-        for index, pixels in islice(tissue, tiling.training_tiles):
+        for index, pixels in islice(tissue, most):
             digest = pixel_digest(pixels)
             path = folder / f"{digest}.png"
             Image.fromarray(pixels).save(path, compress_level=1)
-            label = labels[index] if labels else slide.label
+            label = tiles.label(index) or slide.label
             cases.append(replace(slide, source=path, label=label, digest=digest))
     return cases

@@ -2,35 +2,43 @@
 
 import platform
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 
-from dubito.data.cases import SPLIT_OF_ROLE, Case, Dataset
+from dubito.data.cases import SPLIT_OF_ROLE, Dataset
+from dubito.data.task import Task
 from dubito.decision.policy import Policy
-from dubito.storage.record import Record
+from dubito.methods.optimisation import Curve
+from dubito.model.inference import Scorer
+from dubito.storage.record import ALGORITHMS, Record
 from dubito.storage.settings import Settings
-from dubito.training.heads import Learned
 
 _LIBRARIES = ("dubito", "torch", "timm", "transformers", "numpy", "pillow", "pydicom")
 
 
-def cases_by_role(dataset: Dataset) -> dict[str, list[Case]]:
-    return {role: [case for case in dataset.cases if case.role == role] for role in SPLIT_OF_ROLE}
-
-
-def describe(learned: Learned, dataset: Dataset, settings: Settings, policy: Policy) -> Record:
-    encoders = tuple(encoder.spec for encoder in learned.predictor.extractor.encoders)
+def make_record(
+    task: Task,
+    settings: Settings,
+    dataset: Dataset,
+    scorer: Scorer,
+    policy: Policy,
+    curves: Sequence[Curve],
+) -> Record:
+    encoders = tuple(encoder.spec for encoder in scorer.predictor.extractor.encoders)
     counts = Counter((case.role, case.label) for case in dataset.cases)
     # As given, the encoder may be a path and the held-out value a patient.
     splits = settings.splits.model_copy(update={"holdout": None})
     return Record(
-        classes=dataset.classes,
+        task=task,
         settings=settings.model_copy(update={"encoder": encoders[0].name, "splits": splits}),
         encoders=encoders,
-        blueprint=learned.predictor.method.blueprint,
-        policy=policy,
+        blueprint=scorer.predictor.method.blueprint,
+        voting=scorer.voting,
+        policies=(policy,),
         counts={role: {c: counts[role, c] for c in dataset.classes} for role in SPLIT_OF_ROLE},
-        curves=tuple(learned.curves),
+        curves=tuple(curves),
+        algorithms=ALGORITHMS,
         versions=_library_versions(),
     )
 

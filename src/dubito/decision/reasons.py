@@ -1,0 +1,31 @@
+"""Why a case is referred."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """Each value begins the `reason` column, where users' scripts look for it."""
+
+    UNREADABLE = "unreadable"
+    NO_TISSUE = "no tissue"
+    UNFAMILIAR = "unfamiliar"
+    UNCERTIFIED = "uncertified"
+    UNCERTAIN = "uncertain"
+
+
+_USUAL_DETAILS = {
+    Reason.UNFAMILIAR: "unlike the images that the model knows",
+    Reason.UNCERTIFIED: "calibration could not guarantee the targets",
+    Reason.UNCERTAIN: "too much doubt for the guaranteed error rate",
+}
+
+
+@dataclass(frozen=True)
+class Referral:
+    reason: Reason
+    detail: str | None = None  # None takes the reason's usual words
+
+    def __str__(self) -> str:
+        detail = _USUAL_DETAILS[self.reason] if self.detail is None else self.detail
+        return f"{self.reason}: {detail}" if detail else str(self.reason)

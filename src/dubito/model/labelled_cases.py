@@ -1,0 +1,46 @@
+"""A data set as a model sees it: files gathered into cases, and each case surveyed."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+
+from dubito.data.cases import Dataset
+from dubito.data.patches import group_patches, has_patch_labels, slide_column
+from dubito.data.survey import survey
+from dubito.data.task import Output
+from dubito.decision.voting import Aggregation
+from dubito.readers.parts import Reader
+from dubito.storage.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+def survey_cases(
+    dataset: Dataset,
+    reader: Reader,
+    output: Output,
+    aggregation: Aggregation | None,
+    settings: Settings,
+    training: bool = False,
+) -> Dataset:
+    """Where parts vote, the `output`'s classes stay: a part may have one that no case has."""
+    if aggregation and reader.holds_parts([case.source for case in dataset.cases]):
+        column = slide_column(dataset, settings.parts_column)
+        dataset = _gathered(dataset, column, output, aggregation)
+    dataset = survey(dataset, read=partial(reader.sample, training=training))
+    return replace(dataset, classes=output.classes) if aggregation else dataset
+
+
+def _gathered(dataset: Dataset, column: str, output: Output, aggregation: Aggregation) -> Dataset:
+    output.indices(dataset.cases)  # refuses unknown classes
+    classes = output.classes
+    slides = group_patches(
+        dataset, column, lambda labels: classes[aggregation.label(list(map(classes.index, labels)))]
+    )
+    logger.info(f"{len(dataset.cases):,} patches make {len(slides.cases):,} slides.")
+    if has_patch_labels(slides):
+        logger.warning(
+            "Patches of one slide have different labels, so each keeps its own, and the slide's "
+            f"label is what the {aggregation.rule} rule makes of them."
+        )
+    return slides

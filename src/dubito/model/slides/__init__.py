@@ -1,1 +1,0 @@
-"""Models that score a slide by its tiles."""

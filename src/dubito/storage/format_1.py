@@ -1,0 +1,56 @@
+"""The upgrade from format 1, which kept its constants in code.
+
+It writes out every field of format 2, so that no default of today's reaches an old model. A test
+holds it to that.
+"""
+
+from typing import Any
+
+from dubito.data.task import positive_class
+
+Json = dict[str, Any]
+
+_ALGORITHMS = ("windowing", "tissue", "pixel_digest", "views", "layers", "diffusion")
+_METHOD_CONSTANTS = {"multiscale": {"allowance": 1.4}, "aleatoric": {"log_variance_limit": 20.0}}
+_DRIFT_CONSTANTS = {"alarm": 6.0, "cases_per_unit": 3, "fewest_cases": 10}
+
+
+def upgrade(old: Json) -> Json:
+    settings, blueprint = old["settings"], old["blueprint"]
+    tiling = settings["tiling"] or {}
+    output = {
+        "classes": old["classes"],
+        "order": tiling.get("order") and list(map(str, tiling["order"])),
+        "positive": positive_class(old["classes"]),
+        "finding": None,
+    }
+    taps = [tap | {"view": {"colour_scale": None} | tap["view"]} for tap in blueprint["taps"]]
+    constants = _METHOD_CONSTANTS.get(settings["method"], {})
+    return {
+        "task": {"outputs": [output]},
+        "settings": _settings(settings),
+        "encoders": old["encoders"],
+        "blueprint": blueprint | {"taps": taps, "constants": constants},
+        "voting": old.get("slides") and _voting(old["slides"], tiling),
+        "policies": [_policy(old["policy"])],
+        "counts": old["counts"],
+        "curves": old["curves"],
+        "algorithms": dict.fromkeys(_ALGORITHMS, 1),
+        "versions": old["versions"],
+    }
+
+
+def _settings(old: Json) -> Json:
+    return old
+
+
+def _voting(old: Json, tiling: Json) -> Json:
+    aggregation = old["aggregation"] | {"tilts": 100}
+    return old | {"aggregation": aggregation, "fewest_parts": tiling["min_tiles"], "median_to_z": 2}
+
+
+def _policy(old: Json) -> Json:
+    return old | {
+        "drift_checks": [check | _DRIFT_CONSTANTS for check in old["drift_checks"]],
+        "certificate": old["certificate"] | {"failure_chance": 0.1},
+    }

@@ -1,0 +1,44 @@
+"""A model as its folder holds it: a record, and tensors under fixed prefixes."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from dubito.storage import format_1
+from dubito.storage.folder import read_bundle, under, write_bundle
+from dubito.storage.memory import Memory
+from dubito.storage.record import ALGORITHMS, Record
+from dubito.support.errors import ModelFileError
+
+_UPGRADES = {1: format_1.upgrade}  # each to the next version
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    record: Record
+    memory: Memory
+    weights: Mapping[str, Tensor]  # under `method.`, `encoder.N.` and `signature.N`
+
+    def write(self, folder: Path) -> None:
+        memory = {f"memory.{key}": torch.tensor(x) for key, x in self.memory.to_arrays().items()}
+        write_bundle(folder, json.loads(self.record.model_dump_json()), {**memory, **self.weights})
+
+    @classmethod
+    def read(cls, folder: Path) -> "SavedModel":
+        """Of any released format."""
+        manifest, tensors = read_bundle(folder)
+        version = manifest.pop("format_version")
+        while version in _UPGRADES:
+            manifest, version = _UPGRADES[version](manifest), version + 1
+        for name, needed in manifest["algorithms"].items():
+            if needed > ALGORITHMS.get(name, 0):
+                raise ModelFileError(
+                    f"The model {folder} needs version {needed} of the {name} algorithm, which is "
+                    "newer than this Dubito has. Upgrade Dubito."
+                )
+        arrays = {key: x.numpy().copy() for key, x in under("memory.", tensors).items()}
+        return cls(Record.model_validate(manifest), Memory.from_arrays(arrays), tensors)
