@@ -25,6 +25,7 @@ SHIFTS = (
     "noise=0.5 clipped-noise=0.5 lowres=4 contrast=0.7 blur=2 jpeg=20 brightness=0.2 gamma=1.5 "
     "occlusion=0.1 impulse=0.05 stain=0.2"
 )
+ATTACKS = ["fgsm=0.03", "pgd=8/255:2", "apgd=0.03:2", "square=0.03:2"]
 KINDS = {"no value": None, "text": "text", "a number": "0.5", "a whole number": "3"}
 PROGRAM = typer.main.get_command(app)
 PATIENTS = ("--labels", answers.FIXTURES / "patients.csv")
@@ -52,7 +53,7 @@ def parameters():
     for name, each in {"dubito": PROGRAM, **PROGRAM.commands}.items():
         arguments = [p for p in each.params if p.param_type_name == "argument"]
         options = [p for p in each.params if p.param_type_name == "option"]
-        found[name] = {f"argument {place}": p for place, p in enumerate(arguments, 1)}
+        found[name] = {f"argument {n}, {_shown(p)}": p for n, p in enumerate(arguments, 1)}
         found[name] |= {flag: p for p in options for flag in p.opts + p.secondary_opts}
     return found
 
@@ -67,6 +68,10 @@ def takes(parameter, kind):
     except typer.BadParameter:
         return False
     return True
+
+
+def _shown(argument):
+    return (argument.metavar or argument.name).strip("[].").upper()
 
 
 def _repeats(parameter):
@@ -117,7 +122,7 @@ def outputs(data, folder):
     command("predict", models / "slides-vote", slide, "--out", folder / "slides.csv", *maps)
     command("serve", "--reviews", reviews, "--export", folder / "reviews.csv")
     command("inspect", data / "site", *PATIENTS, "--out", folder / "inspect")
-    shift = ["--shift", "blur=2", "--out", folder / "evaluate"]
+    shift = ["--shift", "blur=2", "--shift", "brightness=0.6", "--out", folder / "evaluate"]
     command("evaluate", models / "ladine", data / "site", *PATIENTS, *shift)
 
     files = {file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*.*"))}
@@ -130,7 +135,8 @@ def outputs(data, folder):
     names["inspect --json"] = key_paths(json.loads(command("inspect", data / "probe", "--json")))
 
     model = answers.load("softmax")
-    evaluation = dubito.evaluate(model, data / "probe", shifts=SHIFTS.split(), limit=3)
+    conditions = {"shifts": SHIFTS.split(), "attacks": ATTACKS, "threat": ["adaptive", "transfer"]}
+    evaluation = dubito.evaluate(model, data / "probe", limit=3, **conditions)
     predictions = model.predict(image)
     columns["Predictions.to_pandas"] = list(predictions.to_pandas())
     columns["Predictions.rows"] = list(predictions.rows()[0])
