@@ -96,7 +96,7 @@ def test_a_failed_save_leaves_the_old_model_or_none(copy, tmp_path, monkeypatch)
     monkeypatch.setattr(bundle, "write_text", full_disk)
     for folder in (copy, tmp_path / "new"):
         with pytest.raises(dubito.DubitoError, match="No space left"):
-            bundle.write_bundle(folder, {}, {"other": torch.ones(3)})
+            bundle.write_bundle(folder, {}, {"other": torch.ones(3)}, force=True)
     assert {file.name: file.read_bytes() for file in copy.iterdir()} == before
     assert list(tmp_path.iterdir()) == [copy]
 

@@ -9,6 +9,7 @@ import typer
 from dubito.cli import options
 from dubito.cli.options import in_panel
 from dubito.support.errors import DubitoError
+from dubito.support.recognition import is_heat_map
 
 if TYPE_CHECKING:
     pass
@@ -27,6 +28,7 @@ def predict(
             metavar="FILE", help="A .csv or .json file. By default, CSV on standard output."
         ),
     ] = None,
+    force: options.Force = False,
     batch_size: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Images at a time. It changes no result.")
     ] = None,
@@ -51,9 +53,13 @@ def predict(
 ) -> None:
     """Predict images, each with its uncertainty and a decision to accept or refer."""
     import dubito
-    from dubito.model.prediction_files import check_table_name, row_writer
+    from dubito.model.prediction_files import prediction_table, row_writer
+    from dubito.storage.folder import model_files
 
-    check_table_name(out)
+    if maps is not None:  # a pattern such as *.png also finds an earlier run's maps
+        inputs = [path for path in inputs if not is_heat_map(path)]
+    read = [*inputs, slides, *model_files(model)]
+    table = out and prediction_table(out, read, force)
     loaded = dubito.load(model, device=device)
     if loaded.sees_whole_cases and (maps or mpp is not None or patches or slides):
         raise DubitoError(
@@ -65,10 +71,12 @@ def predict(
     if maps is not None:
         from dubito.report.slide_maps import MapFolder
 
-        show = MapFolder(maps, loaded).add
+        folder = MapFolder(maps, loaded, force)
+        folder.check(cases, read)
+        show = folder.add
     batches = loaded.stream_showing(cases, show, batch_size)
     total = accepted = unreadable = 0
-    with row_writer(out) as write:
+    with row_writer(table) as write:
         for batch in batches:
             write(batch.rows())
             total += len(batch)
@@ -88,6 +96,6 @@ def _gathered(inputs: list[Path], patches: bool, table: Path | None, column: str
 
     if table is None:
         return patches_by_folder(inputs) if patches else inputs
-    if len(inputs) > 1:
+    if len(inputs) != 1:
         raise DubitoError("--slides describes one folder of patches. Give only that folder.")
     return patches_by_table(inputs[0], table, column)

@@ -94,7 +94,7 @@ def train(
         device=device,
     )
     model.save(out, force=force)
-    model.save_splits(splits)
+    model.save_splits(splits, force=force)
     say(f"Saved the model to {out}, and its splits beside it as {splits.name}.")
     say(model.guarantee)
     if model.skipped_unreadable:

@@ -54,6 +54,7 @@ class Dataset:
     unreadable: tuple[Case, ...] = ()
     skipped: tuple[str, ...] = ()  # files that are not images
     group_column: str | None = None
+    inputs: tuple[Path, ...] = ()  # the folder and any label table, which no output may replace
 
     def in_role(self, *roles: str) -> list[Case]:
         return [case for case in self.cases if case.role in roles]

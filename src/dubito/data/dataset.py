@@ -10,10 +10,12 @@ from dubito.data.cases import Case, Dataset, Problem, classes_of, listing
 from dubito.data.folders import cases_from_folders
 from dubito.data.tables.labels import cases_from_table
 from dubito.data.tables.options import TableOptions
-from dubito.data.tables.sheets import LabelTable, expanded
+from dubito.data.tables.sheets import LabelTable
 from dubito.readers.files import list_images
 from dubito.readers.images import ImageSource
 from dubito.support.errors import DubitoError
+from dubito.support.locations import expanded
+from dubito.support.outputs import as_inputs
 
 __all__ = ["Case", "Dataset", "Problem", "TableOptions", "open_dataset"]
 
@@ -52,7 +54,10 @@ def open_dataset(
         problems += [Problem(name, "unused-table", f"{hint} {root / name}") for name in tables]
     classes = classes_of(cases)
     problems += _lookalike_classes(classes)
-    return Dataset(root, tuple(cases), classes, tuple(problems), (), tuple(skipped), group_column)
+    inputs = as_inputs(root, labels)
+    return Dataset(
+        root, tuple(cases), classes, tuple(problems), (), tuple(skipped), group_column, inputs
+    )
 
 
 def _locate(data: str | os.PathLike) -> Path:

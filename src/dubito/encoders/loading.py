@@ -15,6 +15,7 @@ from dubito.encoders import vit
 from dubito.encoders.adapters import CustomEncoder, TimmEncoder, TransformersEncoder
 from dubito.encoders.base import IMAGENET_MEAN, IMAGENET_STD, Encoder, EncoderSpec
 from dubito.support.errors import DubitoError
+from dubito.support.locations import expanded
 
 ALIASES = {
     "resnet-18": "timm/resnet18.a1_in1k",
@@ -79,8 +80,8 @@ def rebuild_encoder(
 
 def _locate(source: str) -> tuple[Path, str]:
     """The encoder's folder, and a name for it that gives away no local path."""
-    if Path(source).expanduser().is_dir():
-        folder = Path(source).expanduser().resolve()
+    if expanded(source).is_dir():
+        folder = expanded(source).resolve()
         return folder, folder.name
     name = ALIASES.get(source.lower(), source.removeprefix("hf-hub:").removeprefix("hf_hub:"))
     if name.count("/") > 1 or name.startswith(("/", ".", "~")):

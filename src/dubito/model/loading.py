@@ -1,7 +1,6 @@
 """Opening a saved model, with no download and no code from the file."""
 
 import os
-from pathlib import Path
 
 import torch
 from pydantic import ValidationError
@@ -16,6 +15,7 @@ from dubito.storage.folder import under
 from dubito.storage.saved_model import SavedModel
 from dubito.support.devices import pick_device
 from dubito.support.errors import ModelFileError
+from dubito.support.locations import expanded
 
 
 def load(
@@ -25,7 +25,7 @@ def load(
     encoder: nn.Module | None = None,
 ) -> Model:
     """Open a model's folder. One trained on your own module needs that `encoder` again."""
-    folder, where = Path(path).expanduser(), pick_device(device)
+    folder, where = expanded(path), pick_device(device)
     try:
         saved = SavedModel.read(folder)
         record, tensors = saved.record, saved.weights

@@ -4,6 +4,7 @@ import logging
 import os
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -26,13 +27,14 @@ from dubito.model.predictions import Predictions
 from dubito.model.predictor import Predictor
 from dubito.model.recalibration import certify_on_site, recertify, unseen_cases, with_targets
 from dubito.readers.parts import Reader
-from dubito.storage.folder import check_destination
 from dubito.storage.memory import Memory
 from dubito.storage.record import Record
 from dubito.storage.saved_model import SavedModel
 from dubito.storage.settings import Settings
-from dubito.support.errors import DubitoError, UnreadableImageError
+from dubito.support.errors import DubitoError, ModelFileError, UnreadableImageError
 from dubito.support.launch import is_main_process
+from dubito.support.locations import expanded
+from dubito.support.outputs import Outputs, writing
 from dubito.support.parallel import gather, require_agreement
 
 logger = logging.getLogger(__name__)
@@ -51,6 +53,7 @@ class Model:
     _dataset: Dataset | None = None  # these are known only to the process that made it
     _once_saved: Callable[[], None] | None = None
     _skipped: bool = False  # whether it met unreadable cases that `_dataset` does not list
+    _is_recalibrated: bool = False
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -110,33 +113,37 @@ class Model:
         if data is None:
             if labels is not None or columns != TableOptions() or mpp is not None:
                 raise DubitoError("Labels, columns and --mpp describe images. Give their folder.")
-            return replace(self, record=recertify(record, self.memory))
+            return replace(self, record=recertify(record, self.memory), _is_recalibrated=True)
         model = self.at_resolution(mpp)
         dataset = model.open(data, labels, columns)
         cases = unseen_cases(dataset, self.memory)
         evidence, skipped = model.scorer.evidence(cases, record.task.output)
         record, memory = certify_on_site(record, self.memory, cases, evidence)
         skipped = skipped or bool(dataset.unreadable)
-        return replace(self, record=record, memory=memory, _skipped=skipped)
+        return replace(self, record=record, memory=memory, _skipped=skipped, _is_recalibrated=True)
 
     def save(self, path: str | os.PathLike, *, force: bool = False) -> None:
         """Write the model's folder, whole or not at all. `force` replaces a model that is there."""
         if is_main_process():
-            folder = Path(path).expanduser()
-            check_destination(folder, force)
-            SavedModel(self.record, self.memory, self.predictor.saved_weights()).write(folder)
+            folder = expanded(path)
+            if force and self._is_recalibrated:
+                _check_guarantee_survives(self.record, folder)
+            SavedModel(self.record, self.memory, self.predictor.saved_weights()).write(
+                folder, force
+            )
             if self._once_saved is not None:
                 self._once_saved()
         gather(None)  # so that every process can load it next
 
-    def save_splits(self, path: str | os.PathLike) -> None:
+    def save_splits(self, path: str | os.PathLike, *, force: bool = False) -> None:
         """Write each training case's role, as a table that can be passed back as `labels`."""
         if self._dataset is None:
             raise DubitoError(
                 "A saved model holds no file names. Save splits right after training."
             )
         if is_main_process():
-            write_splits(ungroup_patches(self._dataset), Path(path).expanduser())
+            with writing(Outputs("train", [Path(path)], self._dataset.inputs, force)) as drafts:
+                write_splits(ungroup_patches(self._dataset), drafts[Path(path)])
 
     # What follows is not public. It serves the other layers.
 
@@ -227,3 +234,15 @@ class Model:
             yield part
         if warning := self.record.policy.drift(np.array(atypicality), np.array(doubt)):
             logger.warning("%s", warning)
+
+
+def _check_guarantee_survives(new: Record, folder: Path) -> None:
+    """A calibration that certifies nothing has failed, and must not replace one that worked."""
+    if any(policy.certified for policy in new.policies):
+        return
+    with suppress(ModelFileError):
+        if any(policy.certified for policy in SavedModel.read(folder).record.policies):
+            raise DubitoError(
+                f"This calibration certifies nothing, so the certified model in {folder} is kept. "
+                f"To save it anyway, choose a new folder with --out. {new.policy.summary()}"
+            )

@@ -24,11 +24,6 @@ logger = logging.getLogger(__name__)
 Rows = Sequence[dict[str, Any]]
 
 
-def check_table_name(path: Path | None) -> None:
-    if path is not None:
-        prediction_table(path)
-
-
 def prediction_table(path: Path, inputs: Sequence[Input] = (), force: bool = False) -> Outputs:
     """The table's place, checked before any image is read."""
     if path.suffix.lower() not in (".csv", ".json"):
@@ -40,7 +35,7 @@ def prediction_table(path: Path, inputs: Sequence[Input] = (), force: bool = Fal
 
 
 @contextmanager
-def row_writer(table: Outputs | Path | None) -> Iterator[Callable[[Rows], None]]:
+def row_writer(table: Outputs | None) -> Iterator[Callable[[Rows], None]]:
     """CSV or JSON by the file's suffix, or CSV on standard output."""
     if not is_main_process():
         yield lambda rows: None
@@ -48,7 +43,6 @@ def row_writer(table: Outputs | Path | None) -> Iterator[Callable[[Rows], None]]
     if table is None:
         yield _Csv(sys.stdout)
         return
-    table = prediction_table(table) if isinstance(table, Path) else table
     (path,) = table.files
     with writing(table, wait=False) as drafts:
         growing = _GrowingTable(_growing_place(table), path.suffix.lower() == ".json")

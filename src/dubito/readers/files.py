@@ -11,6 +11,7 @@ from natsort import natsort_keygen, ns
 from dubito.readers import formats
 from dubito.readers.sources import blaming, opened, path_of
 from dubito.support.errors import DubitoError, UnreadableImageError
+from dubito.support.recognition import is_heat_map
 
 _JUNK = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"}
 _WHOLE_SLIDE_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"
@@ -87,6 +88,8 @@ def _is_folder(entry: "os.DirEntry[str]") -> bool:
 
 
 def _is_image(entry: "os.DirEntry[str]") -> bool:
+    if is_heat_map(entry):
+        return False
     # An image's suffix is enough, so that a damaged file is reported and not passed over.
     if entry.name.lower().endswith(formats.IMAGE_SUFFIXES):
         return True

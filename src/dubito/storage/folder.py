@@ -65,7 +65,7 @@ def model_files(folder: str | os.PathLike) -> list[Path]:
 
 
 def write_bundle(
-    folder: Path, record: dict[str, Any], tensors: Mapping[str, Tensor], force: bool = True
+    folder: Path, record: dict[str, Any], tensors: Mapping[str, Tensor], force: bool = False
 ) -> None:
     place = destination(folder)
     with ExitStack() as locks:

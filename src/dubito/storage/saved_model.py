@@ -23,9 +23,10 @@ class SavedModel:
     memory: Memory
     weights: Mapping[str, Tensor]  # under `method.`, `encoder.N.` and `signature.N`
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, force: bool = False) -> None:
         memory = {f"memory.{key}": torch.tensor(x) for key, x in self.memory.to_arrays().items()}
-        write_bundle(folder, json.loads(self.record.model_dump_json()), {**memory, **self.weights})
+        record = json.loads(self.record.model_dump_json())
+        write_bundle(folder, record, {**memory, **self.weights}, force)
 
     @classmethod
     def read(cls, folder: Path) -> "SavedModel":

@@ -4,7 +4,6 @@ import os
 import tomllib
 from collections.abc import Mapping
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -17,6 +16,7 @@ from dubito.readers.parts import Reader
 from dubito.storage.tiling import Tiling
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
+from dubito.support.locations import expanded
 
 Config = str | os.PathLike | Mapping[str, Any]
 
@@ -104,7 +104,7 @@ def read_config(config: Config | None) -> dict[str, Any]:
     if config is None or isinstance(config, Mapping):
         return dict(config or {})
     try:
-        return tomllib.loads(Path(config).expanduser().read_text(encoding="utf-8-sig"))
+        return tomllib.loads(expanded(config).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise DubitoError(f"Cannot read {config} as TOML: {cause}.") from None

@@ -90,9 +90,10 @@ class Outputs:
         return _by_identity(images) | self._named_inputs
 
 
-def as_inputs(*given: object) -> list[Input]:
+def as_inputs(*given: object) -> tuple[Path, ...]:
     """Those that are paths, pinned so that a change of working folder cannot hide them."""
-    return [expanded(each).absolute() for each in given if isinstance(each, str | os.PathLike)]
+    paths = (each for each in given if isinstance(each, str | os.PathLike))
+    return tuple(expanded(path).absolute() for path in paths)
 
 
 @dataclass

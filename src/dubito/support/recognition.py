@@ -5,6 +5,7 @@ Release 0.1 kept no receipts, and a cache may be cleared or lie on another machi
 
 import csv
 import json
+import os
 import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
@@ -40,10 +41,12 @@ def looks_like_splits(path: Path) -> bool:
         return False
 
 
-def is_heat_map(path: Path) -> bool:
+def is_heat_map(path: os.PathLike[str]) -> bool:
     """Whether `predict --maps` drew this picture, which must not be taken for a slide."""
-    stem = path.name.removesuffix(".maps.png")
-    return stem != path.name and looks_like_output("maps", path.with_name(f"{stem}.tiles.csv"))
+    try:
+        return os.fspath(path).endswith(".maps.png") and _is_plot(Path(path), dpi=110)
+    except OSError:
+        return False
 
 
 def _head(path: Path) -> bytes:
@@ -112,7 +115,7 @@ _TESTS: dict[str, dict[str, Test]] = {
         "*.geojson": _starts(
             r'\{"type": "FeatureCollection", "features": \[\n(\]\}|[^\n]*"objectType": "tile")'
         ),
-        "*.maps.png": lambda path: is_heat_map(path) and _is_plot(path, dpi=110),
+        "*.maps.png": is_heat_map,
     },
     "evaluate": {
         "metrics.json": _is_metrics,

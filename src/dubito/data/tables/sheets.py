@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from dubito.data.cases import listing
 from dubito.support.errors import DubitoError
+from dubito.support.locations import expanded
 from dubito.support.text import from_cell
 
 if TYPE_CHECKING:
@@ -74,10 +75,6 @@ def encoding_remark(table: Table) -> str:
         f"{listing(cell for cell, _ in commonest)}. If that is misspelt, name the encoding, "
         "such as --encoding cp1250 for Polish or Czech, or save the table as UTF-8"
     )
-
-
-def expanded(path: str | os.PathLike) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on `~$labels.xlsx`)
 
 
 def _read_file(path: Path, encoding: str | None) -> Table:

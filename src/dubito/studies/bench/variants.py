@@ -11,6 +11,7 @@ from dubito.storage.settings import Settings, merge, resolve_settings
 from dubito.studies.bench.plan import Plan
 from dubito.studies.bench.store import digest, stamp
 from dubito.support.errors import DubitoError
+from dubito.support.locations import expanded
 
 _NOT_A_VARIANTS = ("seed", "splits", "table", "tiling")
 
@@ -35,7 +36,7 @@ class Run:
         """Changes with whatever would change the model."""
         if isinstance(self.recipe, Path):
             return digest((self.recipe / MANIFEST).read_text("utf-8", "replace"))
-        encoder = Path(self.recipe.encoder).expanduser()
+        encoder = expanded(self.recipe.encoder)
         weights = [stamp(file) for file in sorted(encoder.glob("*"))]  # none for a hub name
         return digest(self.recipe.model_dump(mode="json"), weights, training_cases)
 
@@ -84,7 +85,7 @@ def _run(plan: Plan, data: str, name: str, seed: int, values: dict[str, Any]) ->
     if len(values) > 1:
         raise DubitoError("A saved model has its own settings. Give `model` alone.")
     pattern = str(values["model"])
-    folder = Path(pattern.replace("{data}", data).replace("{seed}", str(seed))).expanduser()
+    folder = expanded(pattern.replace("{data}", data).replace("{seed}", str(seed)))
     if not (folder / MANIFEST).is_file():
         raise DubitoError(f"{folder} holds no model. Name a folder that `dubito train` saved.")
     return Run(data, name, seed if "{seed}" in pattern else None, folder)
