@@ -1,4 +1,8 @@
 import importlib.util
+import queue
+import shutil
+import subprocess
+import sys
 from importlib.resources import files
 from pathlib import Path
 
@@ -6,8 +10,10 @@ import numpy as np
 import pydicom
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 
+from dubito.readers.dicom import isolated
 from dubito.readers.images import read_image
 from dubito.support.errors import UnreadableImageError
 
@@ -164,7 +170,9 @@ def test_twelve_bit_jpeg_uses_its_decoder_or_names_it():
 
 def with_frame_changed(name, change, path):
     dataset = pydicom.dcmread(sample(name))
-    dataset.PixelData = encapsulate([change(next(generate_frames(dataset.PixelData)))])
+    dataset.PixelData = encapsulate(
+        [change(next(generate_frames(dataset.PixelData, number_of_frames=1)))]
+    )
     dataset.save_as(path)
     return path
 
@@ -199,3 +207,112 @@ def test_the_real_chest_radiograph_has_a_bright_spine(shared_data):
     pixels = read_image(shared_data / "formats" / "RG1_J2KI.dcm")
     assert pixels.shape == (1955, 1841, 3)
     assert pixels[900:1300, 880:1000].mean() > pixels[600:900, 450:600].mean() + 0.2
+
+
+@pytest.mark.parametrize(
+    "name", ["JPEG-LL", "SC_rgb_jpeg_gdcm", "SC_rgb_jpeg_dcmtk", "MR_small_jp2klossless"]
+)
+def test_a_cut_frame_is_refused_even_with_an_end_marker(tmp_path, name):
+    def cut(frame):
+        return frame[: len(frame) * 3 // 4] + b"\xff\xd9"
+
+    with pytest.raises(UnreadableImageError, match="truncated"):
+        read_image(with_frame_changed(name, cut, tmp_path / "cut"))
+
+
+@pytest.mark.skipif(not shutil.which("dcmcjpeg"), reason="needs DCMTK")
+@pytest.mark.parametrize("corner", [0, 2048])
+def test_a_whole_lossless_frame_may_end_in_the_grey_that_fills_a_cut_one(make_dicom, corner):
+    stored = np.random.default_rng(0).integers(0, 4096, (16, 16), np.uint16)
+    stored[-4:] = corner
+    path = make_dicom(stored, bits=12)
+    subprocess.run(["dcmcjpeg", path, path.with_name("packed")], check=True)
+    assert_array_equal(read_image(path.with_name("packed")), read_image(path))
+
+
+@pytest.mark.parametrize("kind", ["XRayAngiographic", "XRayRadiofluoroscopic"])
+def test_an_angiogram_is_shown_without_its_modality_table(make_dicom, kind):
+    sop_class = getattr(uid, f"{kind}ImageStorage")
+    linearising = table(0, np.arange(4096) * 16, 16)
+    path = make_dicom(
+        RAMP, bits=12, SOPClassUID=sop_class, ModalityLUTSequence=linearising, **WINDOW
+    )
+    assert_allclose(read_image(path)[0, :, 0], LINEAR, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("stored", "intercept", "first"),
+    [
+        (np.uint16([[1024, 2048, 3072]]), -1024, -1024),  # none is negative, but some could be
+        (np.int16([[8256, 9280, 10304]]), 32768, 40000),  # signed, but none could be negative
+    ],
+)
+def test_a_voi_tables_sign_follows_the_range_of_the_rescale(make_dicom, stored, intercept, first):
+    ramp = table(first % 65536, np.arange(4096), 12)
+    path = make_dicom(stored, RescaleSlope=1, RescaleIntercept=intercept, VOILUTSequence=ramp)
+    dataset = pydicom.dcmread(path)
+    dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    dataset.save_as(path)
+    assert_allclose(read_image(path)[0, :, 0] * 4095, [1024, 2048, 3072], atol=0.01)
+
+
+ROW, COLUMN = np.mgrid[1:21, 1:31]
+RECTANGLE = {
+    "ShutterLeftVerticalEdge": 4,
+    "ShutterRightVerticalEdge": 20,
+    "ShutterUpperHorizontalEdge": 2,
+    "ShutterLowerHorizontalEdge": 15,
+}
+IN_RECTANGLE = (COLUMN >= 4) & (COLUMN <= 20) & (ROW >= 2) & (ROW <= 15)
+CIRCLE = {"CenterOfCircularShutter": [10, 16], "RadiusOfCircularShutter": 8}
+IN_CIRCLE = (ROW - 10) ** 2 + (COLUMN - 16) ** 2 <= 64
+
+
+@pytest.mark.parametrize(
+    ("shape", "attributes", "visible"),
+    [
+        ("RECTANGULAR", RECTANGLE, IN_RECTANGLE),
+        ("CIRCULAR", CIRCLE, IN_CIRCLE),
+        (
+            "CIRCULAR",
+            CIRCLE | {"PixelAspectRatio": [2, 1]},
+            4 * (ROW - 10) ** 2 + (COLUMN - 16) ** 2 <= 64,
+        ),
+        (["RECTANGULAR", "CIRCULAR"], RECTANGLE | CIRCLE, IN_RECTANGLE & IN_CIRCLE),
+        (
+            "POLYGONAL",
+            {"VerticesOfThePolygonalShutter": [2, 5, 2, 20, 17, 5]},
+            (ROW >= 2) & (COLUMN >= 5) & (ROW + COLUMN <= 22),
+        ),
+        ("BITMAP", {"ShutterOverlayGroup": 0x6002}, IN_CIRCLE),
+        ("RECTANGULAR", dict.fromkeys(RECTANGLE, 0), ROW > 0),
+    ],
+)
+def test_what_a_shutter_hides_is_black_and_left_out_of_the_range(
+    make_dicom, shape, attributes, visible
+):
+    stored = np.where(visible, 100 + 10 * (COLUMN % 3), 4000).astype(np.uint16)
+    bitmap = pydicom.DataElement(0x60023000, "OW", pydicom.pixels.pack_bits(~visible))
+    dataset = pydicom.dcmread(path := make_dicom(stored, ShutterShape=shape, **attributes))
+    dataset.add(bitmap)
+    dataset.save_as(path)
+    assert_allclose(read_image(path)[..., 0], visible * (COLUMN % 3) / 2)
+
+
+def test_a_shutter_has_its_own_grey_even_on_colour(make_dicom):
+    shutter = CIRCLE | {"ShutterShape": "CIRCULAR", "ShutterPresentationValue": 65535}
+    pixels = read_image(make_dicom(np.zeros((20, 30, 3), np.uint8), "RGB", **shutter))
+    assert_array_equal(pixels, np.dstack([~IN_CIRCLE] * 3))
+
+
+def test_a_folder_named_dl_does_not_break_the_decoders(tmp_path):
+    (tmp_path / "dl").mkdir()
+    program = "import sys, dubito; dubito.read_image(sys.argv[1]); import dl"
+    subprocess.run([sys.executable, "-c", program, sample("MR_small")], cwd=tmp_path, check=True)
+
+
+def test_a_decoder_that_cannot_start_is_not_a_damaged_file(monkeypatch):
+    monkeypatch.setattr(isolated, "_idle", queue.SimpleQueue())
+    monkeypatch.setattr(sys, "executable", shutil.which("false"))
+    with pytest.raises(UnreadableImageError, match=r"may be sound, but its decoder"):
+        read_image(sample("JPEG-LL"))

@@ -4,13 +4,23 @@ import struct
 import zlib
 
 import numpy as np
+import openjpeg
 import pytest
 import tifffile
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
-from dubito.readers.images import WholeSlideError, decode, load_pixels, pixel_digest, read_image
-from dubito.support.errors import UnreadableImageError
+from dubito.readers.files import find_inputs
+from dubito.readers.images import (
+    WholeSlideError,
+    decode,
+    guessed_depth,
+    load_pixels,
+    pixel_digest,
+    read_image,
+)
+from dubito.readers.intensity import Scale
+from dubito.support.errors import DubitoError, UnreadableImageError
 
 COLOURS = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
 
@@ -240,3 +250,152 @@ def test_the_digest_depends_on_pixels_alone():
     assert len(digests) == 1
     others = [read_image(grey) + np.float32(1e-4), grey.reshape(32, 24), COLOURS]
     assert len(digests | set(map(pixel_digest, others))) == 4
+
+
+DIM = np.full((64, 64), 900, np.uint16)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"P5 64 64 4095\n" + DIM.astype(">u2").tobytes(),
+        b"P2 1 1 4095\n900\n",
+        openjpeg.encode(DIM, bits_stored=12),
+        tiff(DIM, extratags=[(281, "H", 1, 4095)]),
+        lzw_tiff(DIM, extratags=[(281, "H", 1, 4095)]),
+        tiff(DIM, ome=True, metadata={"SignificantBits": 12}),
+    ],
+    ids=["PGM", "plain PGM", "JPEG 2000", "TIFF", "LZW", "OME"],
+)
+def test_a_stated_white_is_believed(content):
+    assert_allclose(read_image(content), 900 / 4095, atol=1e-4)
+    assert guessed_depth(content) is None
+
+
+@pytest.mark.parametrize("stated", [255, 65535])
+def test_a_tiffs_white_is_ignored_if_exceeded_or_the_default(stated):
+    assert_allclose(read_image(tiff(DIM, extratags=[(281, "H", 1, stated)])), 900 / 1023)
+
+
+def test_one_white_holds_whatever_the_brightest_pixel():
+    plain, metal = (saved(np.uint16([[1000, top]]), "PNG") for top in (2500, 4200))
+    assert [guessed_depth(each) for each in (plain, metal, saved(COLOURS, "PNG"))] == [12, 14, None]
+    assert_allclose(decode(plain, Scale(white=4095)), [[1000 / 4095, 2500 / 4095]])
+    assert_allclose(decode(metal, Scale(white=4095)), [[1000 / 4095, 1]])
+    assert_allclose(decode(metal, Scale(window=(1500, 2000))), [[0.25, 1]])
+    assert_array_equal(decode(COLOURS, Scale(white=4095, window=(40, 400))), COLOURS)
+
+
+YCBCR = np.asarray(Image.fromarray(COLOURS).convert("YCbCr"))
+STUDIO = np.rint([16, 128, 128] + (YCBCR - [0, 128, 128]) * [219, 224, 224] / 255).astype(np.uint8)
+LEVELS = [16, 1, 235, 1, 128, 1, 240, 1, 128, 1, 240, 1]
+INDICES = np.arange(24 * 32, dtype=np.uint16).reshape(24, 32)
+
+
+def studio_tiff(**options):
+    file = io.BytesIO(tiff(STUDIO, photometric="ycbcr", subsampling=(1, 1), **options))
+    with tifffile.TiffFile(file) as written:
+        written.pages.first.tags["ReferenceBlackWhite"].overwrite(LEVELS)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(saved(Image.fromarray(COLOURS).convert(mode), "TIFF") for mode in ("YCbCr", "CMYK")),
+        tiff(np.moveaxis(YCBCR, 2, 0), photometric="ycbcr", planarconfig="separate"),
+        tiff(YCBCR * np.uint16(256), photometric="ycbcr"),
+        studio_tiff(),
+        studio_tiff(compression="zlib"),
+        tiff(INDICES, colormap=np.resize(COLOURS * np.uint16(257), (65536, 3)).T),
+    ],
+    ids=["YCbCr", "CMYK", "planes", "deep", "studio", "studio by libtiff", "deep palette"],
+)
+def test_a_tiffs_colour_space_is_converted(content):
+    assert_allclose(read_image(content) * 255, COLOURS, atol=5)
+
+
+def test_lab_a_shallow_palette_and_premultiplied_alpha():
+    # sRGB's red has L* 54, a* 81 and b* 70 under D50.
+    lab = tiff(np.full((2, 2, 3), (138, 81, 70), np.uint8), photometric="cielab")
+    assert_allclose(read_image(lab)[0, 0], (1, 0, 0), atol=0.04)
+    palette = tiff(np.uint8([[0]]), colormap=np.resize(np.uint16([255, 0, 51]), (256, 3)).T)
+    assert_allclose(read_image(palette)[0, 0], (1, 0, 0.2))
+    faint = tiff(
+        np.uint16([[[51, 0, 0, 51]]]) * 257, photometric="rgb", extrasamples=["assocalpha"]
+    )
+    assert_allclose(read_image(faint)[0, 0], (1, 0.8, 0.8), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        (np.moveaxis(COLOURS, 2, 0), {"photometric": "cielab", "planarconfig": "separate"}),
+        (COLOURS, {"photometric": "icclab"}),
+        (DIM, {"photometric": "cfa"}),
+        (
+            np.zeros((8, 8, 4), np.uint8),
+            {"photometric": "separated", "extratags": [(332, "H", 1, 2)]},
+        ),
+    ],
+)
+def test_a_colour_space_that_is_not_converted_is_named(values, options):
+    with pytest.raises(UnreadableImageError, match=f"space {options['photometric'].upper()}"):
+        read_image(tiff(values, **options))
+
+
+@pytest.mark.parametrize(
+    ("tag", "value"), [("ImageWidth", 31), ("ImageWidth", 33), ("ImageLength", 40)]
+)
+def test_a_tiff_whose_header_has_another_size_is_refused(tag, value):
+    file = io.BytesIO(tiff(COLOURS, rowsperstrip=8, metadata=None) + bytes(999))
+    with tifffile.TiffFile(file) as written:
+        written.pages.first.tags[tag].overwrite(value)
+    with pytest.raises(UnreadableImageError, match="another size"):
+        read_image(file.getvalue())
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+def test_a_cut_jpeg_with_an_end_marker_is_told_from_one_that_ends_in_grey(mode, options):
+    pixels = np.tile(COLOURS, (3, 2, 1))
+    pixels[-24:] = 128
+    content = saved(Image.fromarray(pixels).convert(mode), "JPEG", **options)
+    assert_allclose(read_image(content + b"a trailer")[-1], 0.5, atol=0.01)
+    cuts = [
+        len(content) * 2 // 3,
+        *([content.index(b"\xff\xd1")] if len(options) and "progressive" not in options else []),
+    ]
+    for cut in cuts:
+        with pytest.raises(UnreadableImageError, match="truncated"):
+            read_image(content[:cut] + b"\xff\xd9")
+
+
+@pytest.mark.parametrize("end", [b"", b"\xff\xd9"])
+def test_a_cut_jpeg_inside_a_tiff_is_refused(end):
+    content = bytearray(saved(COLOURS, "TIFF", compression="jpeg"))
+    assert read_image(bytes(content)).shape == COLOURS.shape
+    tags = Image.open(io.BytesIO(content)).tag_v2
+    start, length = tags[273][0], tags[279][0]
+    content[start + length // 2 : start + length] = end.ljust(length - length // 2, b"\0")
+    with pytest.raises(UnreadableImageError, match="truncated"):
+        read_image(bytes(content))
+
+
+def test_avif_is_read_and_heic_is_named_with_a_remedy():
+    flat = np.full((16, 16, 3), (200, 60, 30), np.uint8)
+    assert_allclose(read_image(saved(flat, "AVIF")) * 255, flat, atol=3)
+    with pytest.raises(UnreadableImageError, match=r"HEIC.*export it as JPEG"):
+        read_image(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic" + bytes(200))
+
+
+@pytest.mark.parametrize("name", ["~few/scan.png", "x" * 5000, "a\0b"])
+def test_an_odd_path_is_an_unreadable_input(name):
+    (path,) = find_inputs([name])
+    with pytest.raises(UnreadableImageError):
+        read_image(path)
+
+
+def test_an_empty_path_is_not_the_working_folder():
+    with pytest.raises(DubitoError, match="empty"):
+        find_inputs([""])

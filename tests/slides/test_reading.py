@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import openslide
 import pytest
@@ -143,3 +145,69 @@ def test_real_slides(shared_data):
         kept = [xy for i, xy in enumerate(tiles.corners.tolist()) if tiles.read(i, 8) is not None]
     assert all([x, y] in kept for x in range(672, 2016, 224) for y in range(672, 2016, 224))
     assert not [xy for xy in kept if xy[0] in (0, 2464)]
+
+
+@pytest.mark.parametrize("tile", [None, (32, 32)])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"ome": True, "metadata": {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}},
+        {
+            "ome": True,
+            "resolution": (72, 72),
+            "metadata": {f"PhysicalSize{axis}": 500 for axis in "XY"}
+            | {f"PhysicalSize{axis}Unit": "nm" for axis in "XY"},
+        },
+        {"imagej": True, "resolution": (2, 2), "metadata": {"unit": "micron"}},
+        {"imagej": True, "resolution": (2, 2), "metadata": {"unit": "\\u00B5m"}},
+        {"imagej": True, "resolution": (2000, 2000), "metadata": {"unit": "mm"}},
+    ],
+)
+def test_the_resolution_may_be_in_the_description(tmp_path, draw_slide, options, tile):
+    tifffile.imwrite(tmp_path / "a.tif", draw_slide(LAYOUT), tile=tile, **options)
+    with open_slide(tmp_path / "a.tif") as slide:
+        assert slide.mpp == pytest.approx((0.5, 0.5))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"tile": (16, 16)},
+        {"tile": (32, 32), "compression": "zlib", "predictor": True},
+        {"rowsperstrip": 20},
+    ],
+)
+def test_levels_in_subifds_are_used(tmp_path, draw_slide, layout):
+    pixels = draw_slide(LAYOUT)
+    half = 255 - pixels[::2, ::2]  # unlike any reduction of the first level
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as tiff:
+        tiff.write(pixels, tile=(32, 32), subifds=2)
+        tiff.write(half, subfiletype=1, **layout)
+        tiff.write(pixels[:32, :32], subfiletype=1)  # a label
+    with open_slide(tmp_path / "a.ome.tif") as slide:
+        np.testing.assert_array_equal(slide.thumbnail(128), pixels)
+        np.testing.assert_array_equal(slide.region((20, 10, 128, 96), (54, 43)), half[5:, 10:])
+        np.testing.assert_array_equal(
+            slide.thumbnail(16), Image.fromarray(half).resize((16, 12), Image.Resampling.BOX)
+        )
+
+
+@pytest.mark.parametrize("stored_as", ["ycbcr", "rgb"])
+def test_a_subifd_may_hold_jpeg_tiles(tmp_path, stored_as):
+    colour = (200, 60, 30)
+    Image.new("RGB", (32, 32), colour).save(
+        tile := io.BytesIO(), "JPEG", keep_rgb=stored_as == "rgb"
+    )
+    with tifffile.TiffWriter(path := tmp_path / "a.ome.tif") as tiff:
+        tiff.write(np.zeros((128, 128, 3), np.uint8), tile=(32, 32), subifds=1)
+        level = {"shape": (64, 64, 3), "dtype": "u1", "tile": (32, 32), "photometric": stored_as}
+        tiff.write(iter([tile.getvalue()] * 4), compression="zlib", subfiletype=1, **level)
+    with tifffile.TiffFile(path, mode="r+b") as tiff:  # tifffile alone cannot write JPEG
+        tags = tiff.pages.first.pages[0].tags
+        tags["Compression"].overwrite(tifffile.COMPRESSION.JPEG)
+        if stored_as == "ycbcr":
+            tags["YCbCrSubSampling"].overwrite((2, 2))
+    with open_slide(path) as slide:
+        np.testing.assert_allclose(
+            slide.thumbnail(64), np.broadcast_to(colour, (64, 64, 3)), atol=3
+        )

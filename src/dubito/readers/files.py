@@ -11,6 +11,7 @@ from natsort import natsort_keygen, ns
 from dubito.readers import formats
 from dubito.readers.sources import blaming, opened, path_of
 from dubito.support.errors import DubitoError, UnreadableImageError
+from dubito.support.locations import expanded
 from dubito.support.recognition import is_heat_map
 
 _JUNK = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"}
@@ -26,9 +27,12 @@ def natural_key(text: str) -> tuple[object, str]:
 def find_inputs(inputs: Iterable[str | os.PathLike]) -> list[Path]:
     """Named files as they are, even missing ones, and the images under named folders."""
     found: list[Path] = []
-    # Path.expanduser would raise on a file with a name such as `~scan.png`.
-    for path in map(Path, map(os.path.expanduser, inputs)):
-        found += [path / name for name in list_images(path)[0]] if path.is_dir() else [path]
+    for given in inputs:
+        if not os.fspath(given):  # as an unset shell variable gives, and Path takes for "."
+            raise DubitoError("One of the paths is empty. Give an image file or a folder.")
+        path = expanded(given)
+        is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on too long a name)
+        found += [path / name for name in list_images(path)[0]] if is_folder else [path]
     spare = other_levels(found)
     return [path for index, path in enumerate(found) if index not in spare]
 
@@ -59,7 +63,7 @@ def list_images(root: Path) -> tuple[list[str], list[str]]:
 
 def content_kind(path: str | os.PathLike) -> str | None:
     """Such as `dicom`, `tiff` or `raster`, whatever the file is called. None if it is no image."""
-    with Path(path).open("rb", buffering=0) as file:
+    with expanded(path).open("rb", buffering=0) as file:
         return formats.recognise(file.read(formats.HEAD_BYTES))
 
 

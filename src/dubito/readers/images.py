@@ -97,6 +97,20 @@ def decode(source: ImageSource, scale: Scale = PER_FILE, *, cases_only: bool = T
             return raster.read_raster(file, scale)
 
 
+def guessed_depth(source: ImageSource) -> int | None:
+    """The bit depth that `decode` infers from the brightest pixel, if the file states none."""
+    depths: list[int | None] = []
+
+    class Noting(Scale):
+        def guess(self, values: np.ndarray) -> np.ndarray:
+            depths.append(intensity.depth(values))
+            return super().guess(values)
+
+    if dicom_tag(source, "BitsAllocated") is None:
+        decode(source, Noting())
+    return next(iter(depths), None)
+
+
 def dicom_tag(source: ImageSource, keyword: str) -> str | None:
     """A header's value as text. None if it has none, or the source is not readable DICOM."""
     with suppress(OSError, formats.Refusal), opened(source) as (file, kind):

@@ -36,7 +36,8 @@ class Scale(Frozen):
         check_finite(values)
         if self.window and values.ndim == 2:
             return self.windowed(values)
-        if white := stated_white or self.white:
+        believed = stated_white and values.min() >= 0 and values.max() <= stated_white
+        if white := stated_white if believed else self.white:
             return np.divide(values, float(white), dtype=np.float32).clip(0, 1)
         return self.guess(values)
 
@@ -91,10 +92,12 @@ def check_finite(values: np.ndarray) -> None:
         raise Refusal("some pixels are NaN or infinite")
 
 
-def from_channels(values: np.ndarray, scale: Scale, white: float | None = None) -> np.ndarray:
+def from_channels(
+    values: np.ndarray, scale: Scale, white: float | None = None, premultiplied: bool = False
+) -> np.ndarray:
     """Scale (H, W) or (H, W, 1..4), of which an even last channel is alpha."""
     colour, alpha = _split_alpha(values)
-    return _over_white(scale.apply(colour, white), alpha)
+    return _over_white(scale.apply(colour, white), alpha, premultiplied)
 
 
 def from_array(array: np.ndarray, scale: Scale) -> np.ndarray:
@@ -137,7 +140,9 @@ def _split_alpha(values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     return colour, values[..., -1] if channels % 2 == 0 else None
 
 
-def _over_white(colour: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
+def _over_white(
+    colour: np.ndarray, alpha: np.ndarray | None, premultiplied: bool = False
+) -> np.ndarray:
     if alpha is None:
         return colour
     opaque = 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max
@@ -146,4 +151,6 @@ def _over_white(colour: np.ndarray, alpha: np.ndarray | None) -> np.ndarray:
     opacity = np.divide(alpha, opaque, dtype=np.float32).clip(0, 1)
     if colour.ndim == 3:
         opacity = opacity[..., None]
+    if premultiplied:
+        return (as_float(colour) + (1 - opacity)).clip(0, 1)
     return as_float(colour) * opacity + (1 - opacity)

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ _END = b"\xff\xd9"
 _SCAN, _ADOBE, _JFIF, _J2K_SIZE, _J2K_CODING, _J2K_TILE = 0xDA, 0xEE, 0xE0, 0x51, 0x52, 0x90
 _FRAME_HEADERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
 _J2K_START = b"\xff\x4f\xff\x51"
-# Arbitrary coded data, also after each of the eight restart markers that may be awaited.
-_MORE_DATA = b"".join(bytes([*range(1, 129), 0xFF, 0xD0 + n]) for n in [*range(8)] * 2)
+_LOSSLESS = 0xC3
+_MORE_DATA = bytes(range(1, 255)) * 2
+# A stream that was cut at a restart marker takes more data only after the next such marker.
+_RESTARTS = b"".join(bytes([0xFF, 0xD0 + number]) + _MORE_DATA for number in range(8))
 
 
 class Stream(NamedTuple):
@@ -50,8 +53,13 @@ def check_whole(stream: bytes, pixels: np.ndarray, decode: Callable[[bytes], np.
     makes any use of more, so `pixels` are compared with those of a lengthened stream.
     """
     end = check_ends(stream)
-    if not np.array_equal(pixels, decode(stream[:end] + _MORE_DATA + _END)):
-        raise Refusal("truncated: its JPEG data ends before the picture does")
+    more = _MORE_DATA
+    if _LOSSLESS not in dict(_segments(stream)):  # whose decoder rejects a stray marker
+        more += _RESTARTS
+    with suppress(ValueError, OSError):  # rejecting the extra data shows that it was used
+        if np.array_equal(pixels, decode(stream[:end] + more + _END)):
+            return
+    raise Refusal("truncated: its JPEG data ends before the picture does")
 
 
 def _segments(stream: bytes) -> Iterator[tuple[int, bytes]]:

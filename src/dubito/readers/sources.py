@@ -13,6 +13,7 @@ from PIL import Image
 
 from dubito.readers import formats
 from dubito.support.errors import DubitoError, UnreadableImageError
+from dubito.support.locations import expanded
 
 ImageSource = str | os.PathLike | bytes | np.ndarray | Image.Image
 
@@ -29,9 +30,7 @@ _ERRORS = {formats.SlideRefusal: WholeSlideError, formats.NotACaseRefusal: NotAC
 
 
 def path_of(source: object) -> Path | None:
-    # Path.expanduser would raise on a file with a name such as `~scan.png`.
-    is_path = isinstance(source, str | os.PathLike)
-    return Path(os.path.expanduser(source)) if is_path else None  # type: ignore[call-overload]  # noqa: PTH111
+    return expanded(source) if isinstance(source, str | os.PathLike) else None
 
 
 @contextmanager

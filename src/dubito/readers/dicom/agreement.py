@@ -51,12 +51,11 @@ def check_layout(stored: np.ndarray, header: Dataset) -> None:
 
 
 def _is_line_length(values: np.ndarray, line: int, stated: int) -> bool:
-    """Values one line apart are neighbours, and so closer than those a little more or less apart.
+    """Values one line apart are neighbours, and so closer than those at other distances.
 
-    Stripes and ramps can favour a wrong length over the stated one, but not over all the others.
+    A repeating pattern can favour a wrong length over the stated one, but not over all the others.
     """
-    aside = line // 24 * 3  # in whole colour pixels
-    others = (stated, line - aside, line + aside, line + aside + 3)
+    others = (stated, line * 5 // 4, *range(line // 4, line * 3 // 4))
     difference = _difference(values, line)
     return all(difference < _CLEARLY_SMOOTHER * _difference(values, lag) for lag in others)
 

@@ -40,7 +40,8 @@ def decode_frame(stream: bytes, syntax: uid.UID, options: dict) -> tuple[np.ndar
     stored, space = decode(stream)
     if described and syntax in uid.JPEGTransferSyntaxes:
         past_grey = stored[-1, -1].astype(np.int64) - 2 ** (described.bits - 1)
-        if not (past_grey % 2 ** options["bits_stored"]).any():
+        # The GPL decoder is left out, since how it takes a lengthened stream is untested.
+        if plugin != "pylibjpeg" and not (past_grey % 2 ** options["bits_stored"]).any():
             jpeg.check_whole(stream, stored, lambda data: decode(data)[0])
     if described and stored.ndim == 3:
         space = _colour_space(space, described, syntax, plugin)

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps, TiffImagePlugin
 from dubito.readers import formats
 from dubito.readers.images import ImageSource, decode
 from dubito.readers.slides.slide import Box, Size, Slide, resized
+from dubito.readers.sources import path_of
 from dubito.support.errors import UnreadableImageError
 
 MAX_PIXELS = 400_000_000  # 1.6 GB, at Pillow's four bytes a pixel
@@ -22,8 +23,8 @@ _pillow_limit = threading.Lock()
 class FlatImage(Slide):
     def __init__(self, source: ImageSource) -> None:
         self.name, self.mpp, pixels = "image", None, 0
-        if isinstance(source, str | os.PathLike) and Path(source).is_file():
-            self.name = os.fspath(source)
+        if (path := path_of(source)) and os.path.isfile(path):  # noqa: PTH113
+            self.name = str(path)
             with suppress(Exception), _header(self.name) as image:  # `decode` names any fault
                 pixels, self.mpp = image.width * image.height, _stated_mpp(image)
         large = pixels > formats.MAX_PIXELS

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,6 +12,7 @@ from dubito.readers import formats
 from dubito.readers.images import ImageSource, WholeSlideError
 from dubito.readers.slides.flat import FlatImage
 from dubito.readers.slides.slide import Slide
+from dubito.readers.sources import blaming, opened, path_of
 from dubito.support.errors import DubitoError, UnreadableImageError
 from dubito.support.text import printable
 
@@ -30,6 +31,7 @@ class ResolutionError(UnreadableImageError):
 @contextmanager
 def open_slide(source: ImageSource) -> Iterator[Slide]:
     with closing(_reader(source)) as slide:
+        slide.mpp = _described_mpp(source) or slide.mpp
         yield slide
 
 
@@ -78,13 +80,11 @@ def _warn_of_assuming(mpp: float) -> None:
 
 
 def _reader(source: ImageSource) -> Slide:
-    is_file = isinstance(source, str | os.PathLike) and Path(source).is_file()
-    path = os.fspath(source) if is_file else None  # type: ignore[arg-type]
+    file = path_of(source)
+    path = str(file) if file and os.path.isfile(file) else None  # noqa: PTH113
     has_openslide = find_spec("openslide") is not None
-    if path and has_openslide and _suits_openslide(path):
-        from dubito.readers.slides.pyramid import Pyramid
-
-        return Pyramid(path)
+    if path and has_openslide and (pyramid := _pyramid(path)):
+        return pyramid
     if path and not has_openslide and Path(path).suffix.lower() in formats.SLIDE_SUFFIXES:
         raise DubitoError(f"{path} {_NEEDS_OPENSLIDE}")
     try:
@@ -99,17 +99,38 @@ def _reader(source: ImageSource) -> Slide:
         raise UnreadableImageError(error.name, cause) from None
 
 
-def _suits_openslide(path: str) -> bool:
-    import openslide
+def _pyramid(path: str) -> Slide | None:
+    """None where the file does not suit OpenSlide."""
+    remedy = "pip install --force-reinstall openslide-python openslide-bin"
+    with blaming(path), formats.importing("OpenSlide", remedy):
+        import openslide
     import tifffile
+
+    from dubito.readers.slides.pyramid import Pyramid
+    from dubito.readers.slides.subifds import smaller_levels
 
     vendor = openslide.OpenSlide.detect_format(path)
     if vendor != "generic-tiff":
-        return vendor is not None
+        return Pyramid(path) if vendor else None
     # OpenSlide would keep only the high byte of a deep image, and the first page of a stack.
     try:
         with tifffile.TiffFile(path) as tiff:
             first = tiff.pages.first
-            return first.bitspersample == 8 and sum(p.shape == first.shape for p in tiff.pages) == 1
+            if first.bitspersample != 8 or sum(p.shape == first.shape for p in tiff.pages) > 1:
+                return None
+            levels = smaller_levels(path, first)
     except Exception:  # the plain reader then names the damage
-        return False
+        return None
+    return Pyramid(path, levels)
+
+
+def _described_mpp(source: ImageSource) -> tuple[float, float] | None:
+    with suppress(UnreadableImageError), blaming(source), opened(source) as (file, kind):
+        if kind == "tiff":
+            import tifffile
+
+            from dubito.readers.tiff_metadata import described_mpp
+
+            with tifffile.TiffFile(file, name="slide") as tiff:
+                return described_mpp(tiff.pages.first)
+    return None
