@@ -1,6 +1,10 @@
+import csv
+
 import numpy as np
 import pytest
 from PIL import Image
+
+from dubito.data.dataset import TableOptions, open_dataset
 
 
 @pytest.fixture
@@ -15,3 +19,19 @@ def make_folder(tmp_path):
         return root
 
     return make
+
+
+@pytest.fixture
+def open_table(make_folder, tmp_path):
+    """Opens a table of these columns, with an image for each row."""
+
+    def opened(options=None, **columns):
+        columns = {
+            "image": [f"{i}.png" for i in range(len(next(iter(columns.values()))))]
+        } | columns
+        with (tmp_path / "table.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+        root = make_folder(columns["image"])
+        return open_dataset(root, tmp_path / "table.csv", TableOptions.parse(options or {}))
+
+    return opened

@@ -1,6 +1,10 @@
+import itertools
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from dubito.data import splits
 from dubito.data.dataset import open_dataset
 from dubito.readers.files import find_inputs
 from dubito.support.errors import DubitoError
@@ -90,3 +94,70 @@ def test_inputs_keep_their_order_and_folders_open_naturally(make_folder, make_di
     make_dicom(np.ones((2, 2), np.uint8), name="images/IM1")
     found = find_inputs([root / "missing.png", root])
     assert [path.name for path in found] == ["missing.png", "2.PNG", "10.png", "IM1"]
+
+
+def tree(layout, *levels):
+    return [f"{layout.format(*names)}/1.png" for names in itertools.product(*levels)]
+
+
+@pytest.mark.parametrize(
+    ("layout", "names"),
+    [
+        ("{}/{}", ["training_set", "test_set"]),
+        ("{}/{}", ["Train Data", "TestData"]),
+        ("{}/{}", ["a. Training Set", "b. Testing Set"]),
+        ("{}/{}", ["trainset", "test1"]),
+        ("{0}/{0}/{1}", ["seg_train", "seg_test"]),
+        ("ISIC2018_Task3_{}_Input/{}", ["Training", "Test"]),
+        ("{}/images/{}", ["train", "test"]),
+        ("{}_{}", ["train", "test"]),
+        ("{1}-{0}", ["train", "test"]),
+    ],
+)
+def test_split_folders_are_never_classes(make_folder, layout, names):
+    paths = tree(layout, names, ["cat", "dog"])
+    expected = itertools.product(["train", "test"], ["cat", "dog"])
+    dataset = open_dataset(make_folder(paths))
+    assert (places(dataset), dataset.problems) == (dict(zip(paths, expected, strict=True)), ())
+
+
+@pytest.mark.parametrize(
+    ("layout", "tops", "inside", "classes", "kind"),
+    [
+        ("{}/{}", ["9000", "9001", "9002"], "01", "01", "guessed-layout"),
+        ("train/{}/{}", ["patient1", "patient2"], "ab", "ab", "guessed-layout"),
+        ("{}/{}", ["fold1", "fold2"], "ab", "ab", "guessed-layout"),
+        ("{}/{}", ["40X", "100X"], "ab", "ab", "guessed-layout"),
+        ("{}/{}", ["Bern", "Oslo"], "ab", None, "odd-classes"),
+        ("{}", ["1001", "1002", "1003"], "a", None, "odd-classes"),
+        ("{}/{}", ["patient1", "patient2"], ["left", "right"], None, "patients-as-classes"),
+        ("{}/{}", ["a", "b"], ["40X", "100X"], None, None),
+        ("{}/{}", ["a", "b"], ["p1", "p2"], None, None),
+        ("{}/{}", ["a", "b"], ["images"], None, None),
+        ("{}", ["test_negative", "test_positive"], "a", None, None),
+        ("train/{}", ["Invalid", "Valid"], "a", None, None),
+    ],
+)
+def test_other_folders_are_never_classes_unawares(make_folder, layout, tops, inside, classes, kind):
+    dataset = open_dataset(make_folder(tree(layout, tops, inside)))
+    assert dataset.classes == tuple(classes or tops)
+    assert [problem.kind for problem in dataset.problems] == [kind] * bool(kind)
+    are_patients = classes and tops[0] in ("9000", "patient1")
+    assert {case.group for case in dataset.cases} == (set(tops) if are_patients else {None})
+
+
+def test_patients_cannot_be_trained_on_as_classes(make_folder, monkeypatch):
+    dataset = open_dataset(make_folder(tree("patient{}", range(4))))
+    with pytest.raises(DubitoError, match=r"4 classes.*seem to be patients"):
+        splits.assign_roles(dataset, splits.SplitOptions(), 0)
+    monkeypatch.setattr(splits, "MAX_CLASSES", 3)
+    with pytest.raises(DubitoError, match="seem to be patients"):
+        splits.assign_roles(replace(dataset, problems=()), splits.SplitOptions(), 0)
+
+
+@pytest.mark.parametrize("above", ["", "train/"])
+def test_a_set_unpacked_inside_itself_is_no_class(make_folder, above):
+    paths = tree(above + "{}", ["no", "yes"])
+    dataset = open_dataset(make_folder([*paths, *tree(above + "brain/{}", ["no", "yes"])]))
+    assert list(places(dataset)) == paths
+    assert [(p.kind, p.path) for p in dataset.problems] == [("nested-copy", "brain")]

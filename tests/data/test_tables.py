@@ -1,9 +1,12 @@
+import shutil
+
 import openpyxl
 import pandas as pd
 import pytest
 
 from dubito.data.dataset import open_dataset
 from dubito.data.tables import sheets
+from dubito.data.tables.matching import FileIndex
 from dubito.data.tables.options import TableOptions
 from dubito.support.errors import DubitoError
 
@@ -270,3 +273,20 @@ def test_a_huge_file_is_refused_by_its_size(tmp_path):
         file.truncate(sheets.MAX_BYTES + 1)
     with pytest.raises(DubitoError, match="200,000,000 bytes"):
         sheets.read_table(tmp_path / "huge.csv")
+
+
+def test_a_name_is_not_ambiguous_between_identical_files(make_folder, tmp_path):
+    root = make_folder(["part1/1.png", "part1/2.png", "copy/part1/2.png"])
+    shutil.copy(root / "part1/1.png", root / "copy/part1")
+    (tmp_path / "t.csv").write_text("image,label\n1,a\n2,b\n")
+    dataset = open_dataset(root, tmp_path / "t.csv")
+    assert [case.path for case in dataset.cases] == ["part1/1.png"]
+    assert problems(dataset) == [("ambiguous-file", "2"), ("nested-copy", "")]
+
+
+def test_a_name_that_every_row_gives_is_looked_up_once(read, monkeypatch):
+    looked_up, find_any = [], FileIndex.find_any
+    monkeypatch.setattr(FileIndex, "find_any", lambda i, c: looked_up.append(c) or find_any(i, c))
+    dataset = read("image,label\n1,a\n" + "IM1,a\n" * 9, ["1.png", "a/IM1.png", "b/IM1.png"])
+    assert problems(dataset) == [("ambiguous-file", "IM1")] * 9
+    assert looked_up.count("IM1") == 1

@@ -1,13 +1,14 @@
 """Listing a data set's cases, without decoding any pixels."""
 
 import os
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dubito.data import medmnist
-from dubito.data.cases import Case, Dataset, Problem, classes_of, listing
+from dubito.data.cases import Case, Dataset, Problem, classes_of
+from dubito.data.classes import class_problems
 from dubito.data.folders import cases_from_folders
+from dubito.data.masks import mask_problems, masks_by_name
 from dubito.data.tables.labels import cases_from_table
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
@@ -40,11 +41,11 @@ def open_dataset(
     else:
         files = medmnist.read_archive(root)
 
-    group_column = None
+    group_column, masks = None, masks_by_name(files)
     if labels is not None:
-        cases, problems, group_column = cases_from_table(labels, root, files, table)
+        cases, problems, group_column = cases_from_table(labels, root, files, masks, table)
     else:
-        cases, problems = cases_from_folders(files)
+        cases, problems = cases_from_folders({n: f for n, f in files.items() if n not in masks})
         tables = [
             name for name in skipped if name.lower().endswith(_TABLE_SUFFIXES) and _on_top(name)
         ]
@@ -53,7 +54,9 @@ def open_dataset(
         hint = "not used: labels come from the folders. For its patients or splits, pass --labels"
         problems += [Problem(name, "unused-table", f"{hint} {root / name}") for name in tables]
     classes = classes_of(cases)
-    problems += _lookalike_classes(classes)
+    for case in cases:
+        masks.pop(case.path, None)
+    problems += [*mask_problems(masks), *class_problems(classes)]
     inputs = as_inputs(root, labels)
     return Dataset(
         root, tuple(cases), classes, tuple(problems), (), tuple(skipped), group_column, inputs
@@ -90,14 +93,3 @@ def _why_no_cases(root: Path, images: int, tables: Sequence[str]) -> str:
         f"{root} holds {images:,} images but no class folders. "
         f"Put each class in a folder of its own, or pass --labels {table}."
     )
-
-
-def _lookalike_classes(classes: Sequence[str]) -> list[Problem]:
-    spellings = defaultdict(list)
-    for name in classes:
-        spellings["".join(name.casefold().split())].append(name)
-    return [
-        Problem("", "similar-classes", f"{listing(names)} are separate classes; is one a typo?")
-        for names in spellings.values()
-        if len(names) > 1
-    ]

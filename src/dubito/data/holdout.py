@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dubito.data.cases import Dataset, Problem, listing
-from dubito.data.tables.columns import plain
+from dubito.data.names import plain
 from dubito.data.tables.options import parse_condition
 from dubito.support.errors import DubitoError
 

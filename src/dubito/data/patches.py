@@ -9,8 +9,9 @@ from typing import Any
 
 from dubito.data.cases import Case, Dataset, listing
 from dubito.data.dataset import open_dataset
+from dubito.data.names import plain
 from dubito.data.splits import SplitOptions, assign_roles, warn_of
-from dubito.data.tables.columns import TableOptions, plain
+from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import read_table
 from dubito.readers.files import find_inputs
 from dubito.readers.slides.tiles import Patches

@@ -10,9 +10,11 @@ import numpy as np
 from pydantic import Field
 
 from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Dataset, Problem, listing
+from dubito.data.folders import PATIENTS_AS_CLASSES
 from dubito.data.holdout import hold_out
+from dubito.data.names import plain
+from dubito.data.patient_hints import parted_patients
 from dubito.data.stratify import deal
-from dubito.data.tables.columns import plain
 from dubito.data.units import unit_noun
 from dubito.support.errors import DubitoError
 from dubito.support.files import replacing
@@ -20,6 +22,7 @@ from dubito.support.frozen import Frozen
 from dubito.support.text import CsvWriter, printable
 
 MIN_CASES = 4
+MAX_CLASSES = 1000
 _FEWEST_TO_HOLD_OUT = 20  # below this, every case is needed for fitting
 _FEWEST_TO_TEST = 40
 _FEWEST_UNITS_TO_TEST = 5
@@ -47,11 +50,7 @@ class SplitOptions(Frozen):
 def assign_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
     """Set each case's role, by class and never parting a unit. A case kept out has none."""
     cases = dataset.cases
-    if len(dataset.classes) < 2 or len(cases) < MIN_CASES:
-        raise TooFewCasesError(
-            f"Training needs at least 2 classes and {MIN_CASES} readable images. {dataset.root} "
-            f"has {len(cases)}, in {listing(dataset.classes) or 'no class'}."
-        )
+    _check_classes(dataset)
     starts: list[str | None] = [case.role or case.split or "train" for case in cases]
     problems: list[Problem] = []
     if options.holdout is not None:
@@ -71,7 +70,7 @@ def assign_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
         problems += [Problem(cases[i].path, "excluded", message) for i in dropped]
 
     column = {name: index for index, name in enumerate(dataset.classes)}
-    counts = np.zeros((len(kept), len(column)))
+    counts = np.zeros((len(kept), len(column)), np.int32)
     for unit, members in enumerate(kept):
         for i in members:
             counts[unit, column[cases[i].label]] += 1
@@ -81,7 +80,7 @@ def assign_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
 
     role_of = {i: role for members, role in zip(kept, roles, strict=True) for i in members}
     assigned = tuple(replace(case, role=role_of.get(i)) for i, case in enumerate(cases))
-    problems += _thin_classes(dataset, counts, roles)
+    problems += [*_thin_classes(dataset, counts, roles), *parted_patients(assigned)]
     return replace(dataset, cases=assigned, problems=(*dataset.problems, *problems))
 
 
@@ -111,6 +110,20 @@ def warn_of(problems: Iterable[Problem]) -> None:
     more = [f"{n - _SHOWN_OF_A_KIND:,} {kind}" for kind, n in seen.items() if n > _SHOWN_OF_A_KIND]
     if more:
         _logger.warning("More problems (%s): `dubito inspect` lists them.", ", ".join(more))
+
+
+def _check_classes(dataset: Dataset) -> None:
+    classes = dataset.classes
+    if len(classes) < 2 or len(dataset.cases) < MIN_CASES:
+        raise TooFewCasesError(
+            f"Training needs at least 2 classes and {MIN_CASES} readable images. {dataset.root} "
+            f"has {len(dataset.cases)}, in {listing(classes) or 'no class'}."
+        )
+    if len(classes) > MAX_CLASSES or any(p.kind == PATIENTS_AS_CLASSES for p in dataset.problems):
+        raise TooFewCasesError(
+            f"{dataset.root} has {len(classes):,} classes, such as {listing(classes[:3])}, which "
+            "seem to be patients. Give a table of their diagnoses with --labels."
+        )
 
 
 def _check_fittable(dataset: Dataset, counts: np.ndarray) -> None:

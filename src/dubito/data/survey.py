@@ -11,6 +11,8 @@ import numpy as np
 
 from dubito.data.cases import Case, Dataset, Problem, classes_of
 from dubito.data.duplicates import FINGERPRINT, find_copies, fingerprint
+from dubito.data.masks import Look, look_of, without_masks
+from dubito.data.patients import with_patients
 from dubito.data.units import link_cases
 from dubito.readers.files import content_kind
 from dubito.readers.images import ImageSource, WholeSlideError, decode, pixel_digest
@@ -28,12 +30,14 @@ class _Reading(NamedTuple):
     digest: str
     fingerprint: np.ndarray
     patient: str | None
+    look: Look
 
 
 def survey(dataset: Dataset, *, read: Reader = decode) -> Dataset:
     """Fill in each case's `digest`, `group` and `unit`, and set the unreadable cases aside."""
     cases: list[Case] = []
     patients: list[str | None] = []
+    looks: list[Look] = []
     unreadable, problems = list(dataset.unreadable), list(dataset.problems)
     prints = np.zeros(len(dataset.cases), FINGERPRINT)
     with progress("Checking images", len(dataset.cases)) as bar, warnings.catch_warnings():
@@ -46,24 +50,29 @@ def survey(dataset: Dataset, *, read: Reader = decode) -> Dataset:
                 prints[len(cases)] = reading.fingerprint
                 cases.append(replace(case, digest=reading.digest))
                 patients.append(reading.patient)
+                looks.append(reading.look)
             bar.update()
 
-    cases = _with_patients(cases, patients, problems)
+    read_classes = classes_of(cases)
+    kept, masks = without_masks([case.path for case in cases], looks)
+    cases, remarks = with_patients([cases[i] for i in kept], [patients[i] for i in kept])
+    problems += masks + remarks
     # Identical images are searched for once, or they would crowd each other's neighbours.
     distinct = list({case.digest: index for index, case in enumerate(cases)}.values())
-    copies = [(distinct[a], distinct[b]) for a, b in find_copies(prints[distinct])]
+    copies = [
+        (distinct[a], distinct[b]) for a, b in find_copies(prints[[kept[i] for i in distinct]])
+    ]
     cases, found = link_cases(cases, copies)
-    classes = classes_of(cases)
     problems += found
     problems += [
         Problem("", "empty-class", f"class '{name}' has no readable image")
         for name in dataset.classes
-        if cases and name not in classes
+        if cases and name not in read_classes
     ]
     return replace(
         dataset,
         cases=tuple(cases),
-        classes=classes,
+        classes=classes_of(cases),
         problems=tuple(problems),
         unreadable=tuple(unreadable),
     )
@@ -86,7 +95,7 @@ def _read(case: Case, read: Reader) -> _Reading | Problem:
     except UnreadableImageError as error:
         return Problem(case.path, "unreadable", error.cause)
     patient = None if case.group else _patient(case.source)
-    return _Reading(pixel_digest(pixels), fingerprint(pixels), patient)
+    return _Reading(pixel_digest(pixels), fingerprint(pixels), patient, look_of(pixels))
 
 
 def _patient(source: ImageSource) -> str | None:
@@ -95,17 +104,3 @@ def _patient(source: ImageSource) -> str | None:
     from dubito.readers.dicom import patient_id
 
     return patient_id(Path(source))
-
-
-def _with_patients(
-    cases: list[Case], patients: list[str | None], problems: list[Problem]
-) -> list[Case]:
-    known = [patient for patient in patients if patient]
-    if len(known) > 1 and len(set(known)) == 1:  # an anonymiser's placeholder
-        message = "every DICOM file has the same PatientID, so it cannot keep patients apart"
-        problems.append(Problem("", "one-patient", f"{message}; give a patient column in --labels"))
-        return cases
-    return [
-        replace(case, group=patient) if patient else case
-        for case, patient in zip(cases, patients, strict=True)
-    ]

@@ -1,6 +1,6 @@
 """Independent units: the cases that a shared patient or a shared picture ties together."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -20,7 +20,9 @@ def link_cases(cases: Sequence[Case], copies: Sequence[Link]) -> tuple[list[Case
         problems += _duplicate_problems(twins)
     for members in _sets(cases, same_group):
         problems += _leak(members, f"group '{members[0].group}'")
-    firsts = _first_linked(len(cases), same_picture + same_group)
+    unknown, remarks = _unknown_patients(cases)
+    problems += remarks
+    firsts = _first_linked(len(cases), same_picture + same_group + unknown)
     linked = [replace(case, unit=cases[i].path) for case, i in zip(cases, firsts, strict=True)]
     return linked, problems
 
@@ -31,6 +33,27 @@ def unit_noun(dataset: Dataset) -> str:
         return "distinct images"
     column = (dataset.group_column or "patient").lower()
     return next((f"{word}s" for word in ("patient", "lesion", "slide") if word in column), "groups")
+
+
+def _unknown_patients(cases: Sequence[Case]) -> tuple[list[Link], list[Problem]]:
+    """Where others have a patient, cases with none may all be one, unless too few would be left."""
+    unknown = [case for case in cases if case.group is None]
+    if len(unknown) in (0, len(cases)):
+        return [], []
+    message = (
+        f"{len(unknown):,} of {len(cases):,} images have no patient, such as '{unknown[0].path}'. "
+    )
+    sizes = Counter(case.label for case in cases)
+    if any(n > sizes[label] / 2 for label, n in Counter(c.label for c in unknown).items()):
+        message += (
+            "Each is counted as another patient. If some share one, the test results and the "
+            "guarantee are too good: fill in the patient column"
+        )
+        return [], [Problem("", "missing-patient", message)]
+    message += "They are kept together, and count as one patient. Fill in the patient column"
+    # Supplied splits stand: a link across them would drop every such case from training.
+    places = (None if case.group else case.role or case.split or "" for case in cases)
+    return list(_sharing(places)), [Problem("", "missing-patient", message)]
 
 
 def _sharing(keys: Iterable[str | None]) -> Iterator[Link]:

@@ -1,41 +1,33 @@
-"""Which row of a label table is its header, and which column means what."""
+"""Which column of a label table means what."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from dubito.data.cases import SPLIT_NAMES, SPLIT_OF_ROLE, composed, listing
+from dubito.data.cases import SPLIT_OF_ROLE, listing
+from dubito.data.names import plain, split_named
+from dubito.data.tables.column_names import (
+    USUAL_NAMES,
+    by_usual_name,
+    column_named,
+    describes_acquisition,
+    is_never_label,
+    is_place,
+    only,
+)
+from dubito.data.tables.findings import findings_by_cell
+from dubito.data.tables.groups import group_columns
+from dubito.data.tables.matching import Finder
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import Row
 from dubito.support.errors import DubitoError
 
-# Names as `plain` spells them. A name in an earlier tier wins; two in one tier are ambiguous.
-_USUAL_NAMES = {
-    "image": [
-        "image images imageid imagename imagepath imagefile imagefilename imageindex img imgid "
-        "imgname imgpath file files filename filepath fileid path isicid sopinstanceuid",
-    ],
-    "label": [
-        "label",
-        "labels class classname classlabel category diagnosis dx target finding findings "
-        "findinglabel findinglabels grade score groundtruth outcome y",
-    ],
-    "group": [
-        "patient patientid patientnumber patientno patid pid mrn subject subjectid participant "
-        "participantid",
-        "group groupid",
-        "lesion lesionid slide slideid slidename wsi wsiid",
-        "caseid studyid studyinstanceuid",
-    ],
-    "split": ["split", "set subset partition datasplit dataset"],
-}
-_NEVER_LABELS = "site hospital centre center sex gender age scanner device view date notes id index"
 _FLAGS = {
     **dict.fromkeys(["1", "1.0", "1,0", "true", "yes"], True),
     **dict.fromkeys(["0", "0.0", "0,0", "false", "no", ""], False),
 }
-_HEADER_ROWS = 50  # how far down the header may lie
+_UNCERTAIN = ("-1", "-1.0")
 _SAMPLED_ROWS = 300
+_MOST_GRADES = 12  # more numbers than this are a measurement, unless their column is named a label
 
 
 @dataclass(frozen=True)
@@ -46,9 +38,13 @@ class Columns:
     image: int
     label: int | None
     one_hot: list[int]
-    group: int | None
+    groups: list[int]  # the group's own, then finer ids that can stand in where it is blank
     split: int | None
     label_guessed: bool
+
+    @property
+    def group(self) -> int | None:
+        return self.groups[0] if self.groups else None
 
     @property
     def has_labels(self) -> bool:
@@ -60,34 +56,8 @@ class Columns:
         return [i for i, name in enumerate(self.names) if name and i not in taken]
 
 
-Finder = Callable[[str], list[str]]
-
-
-def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", composed(name).casefold())
-
-
 def is_set(flag: str) -> bool:
     return _FLAGS[flag.lower()]
-
-
-def split_header(rows: list[Row], find: Finder, options: TableOptions) -> tuple[list[str], int]:
-    """The column names and the position of the first row of data, below any titles."""
-    known = {name for tiers in _USUAL_NAMES.values() for tier in tiers for name in tier.split()}
-    known |= set(map(plain, options.named_columns))
-    top = rows[:_HEADER_ROWS]
-    first = next((i for i, row in enumerate(top) if _names_a_file(row, find, known)), len(top))
-    above = [i for i in range(first) if sum(map(bool, top[i].cells)) > 1]
-    if not above:
-        width = max(len(row.cells) for row in top)
-        return [f"column {i + 1}" for i in range(width)], first % len(top)
-
-    def likeness(i: int) -> tuple[int, int, int]:
-        cells = top[i].cells
-        return len(known.intersection(map(plain, cells))), sum(map(bool, cells)), -i
-
-    header = max(above, key=likeness)
-    return top[header].cells, header + 1
 
 
 def find_columns(
@@ -96,72 +66,44 @@ def find_columns(
     """Raises an error that lists the candidates wherever a choice would be a guess."""
     chosen = {
         purpose: column_named(names, name, f"--{purpose}-column")
-        for purpose in _USUAL_NAMES
+        for purpose in USUAL_NAMES
         if (name := getattr(options, f"{purpose}_column")) is not None
     }
     filled = [i for i in range(len(names)) if any(row.cells[i] for row in rows)]
     if "image" not in chosen:
         chosen["image"] = _image_column(names, rows, filled, find)
-    for purpose in ("label", "group", "split"):
-        free = [i for i in range(len(names)) if i not in chosen.values()]
-        if purpose == "split":
-            free = [i for i in free if plain(names[i]) == "split" or _holds_splits(rows, i)]
-        if purpose not in chosen and (found := _by_usual_name(names, free, purpose)):
-            chosen[purpose] = _only(names, found, purpose)
+    free = [i for i in range(len(names)) if i not in chosen.values()]
+    groups = [chosen["group"]] if "group" in chosen else group_columns(names, rows, free)
+    splits = [i for i in free if plain(names[i]) == "split" or _holds_splits(rows, i)]
+    if "split" not in chosen and (found := by_usual_name(names, splits, "split")):
+        chosen["split"] = only(names, found, "split")
 
-    label, one_hot = chosen.get("label"), []
-    not_labels = " ".join([_NEVER_LABELS, *_USUAL_NAMES["image"], *_USUAL_NAMES["group"]]).split()
-    spare = [i for i in filled if i not in chosen.values() and plain(names[i]) not in not_labels]
-    spare = [i for i in spare if names[i]]
-    if label is None and spare and not (one_hot := _one_hot(names, rows, spare)):
-        label = _only(names, spare, "label")
-    guessed = "label" not in chosen and not one_hot
-    return Columns(
-        names, chosen["image"], label, one_hot, chosen.get("group"), chosen.get("split"), guessed
-    )
-
-
-def _names_a_file(row: Row, find: Finder, known: set[str]) -> bool:
-    return any(plain(cell) not in known and find(cell) for cell in row.cells)
-
-
-def column_named(names: list[str], name: str, flag: str) -> int:
-    found = [i for i, other in enumerate(names) if other == name]
-    found = found or [i for i, other in enumerate(names) if plain(other) == plain(name)]
-    if len(found) != 1:
-        raise DubitoError(
-            f"{len(found) or 'no'} columns are called '{name}' ({flag}). "
-            f"The columns are {listing(names, 40)}."
-        )
-    return found[0]
-
-
-def _by_usual_name(names: list[str], among: Sequence[int], purpose: str) -> list[int]:
-    tiers = ([i for i in among if plain(names[i]) in t.split()] for t in _USUAL_NAMES[purpose])
-    return next(filter(None, tiers), [])
-
-
-def _only(names: list[str], candidates: Sequence[int], purpose: str) -> int:
-    if len(candidates) > 1:
-        raise DubitoError(
-            f"cannot tell which column holds the {purpose}: "
-            f"{listing((names[i] for i in candidates), 40)}. Choose with --{purpose}-column NAME."
-        )
-    return candidates[0]
+    label, one_hot, guessed = chosen.get("label"), [], False
+    if label is None:
+        free = [i for i in free if i not in groups and i != chosen.get("split")]
+        free = _without_places(names, free)
+        if found := by_usual_name(names, free, "label"):
+            label = only(names, found, "label")
+            _check_classes(names[label], [row.cells[label] for row in rows], guessed=False)
+        else:
+            spare = [i for i in free if i in filled and not is_never_label(names[i])]
+            label, one_hot = _guess_labels(names, rows, spare)
+            guessed = not one_hot
+    return Columns(names, chosen["image"], label, one_hot, groups, chosen.get("split"), guessed)
 
 
 def _image_column(names: list[str], rows: Sequence[Row], filled: list[int], find: Finder) -> int:
     sample = rows[:: max(len(rows) // _SAMPLED_ROWS, 1)]
-    for candidates in (_by_usual_name(names, filled, "image"), filled):
+    for candidates in (by_usual_name(names, filled, "image"), filled):
         files = {i: [find(row.cells[i]) for row in sample] for i in candidates}
         hits = {i: len({found[0] for found in files[i] if found}) for i in candidates}
         if most := max(hits.values(), default=0):
             best = [i for i in candidates if hits[i] > most / 2]
             # An id beside a path names the same files twice, which leaves nothing to choose.
-            agree = all(_agree(files[i], files[best[0]]) for i in best)
+            agree = all(i == best[0] or _agree(files[i], files[best[0]]) for i in best)
             exact = max(best, key=lambda i: sum(len(found) == 1 for found in files[i]))
-            return exact if agree else _only(names, best, "image")
-    if usual := _by_usual_name(names, filled, "image"):
+            return exact if agree else only(names, best, "image")
+    if usual := by_usual_name(names, filled, "image"):
         return usual[0]
     raise DubitoError(
         f"no column names any of the images. The columns are {listing(names, 40)}. "
@@ -174,19 +116,61 @@ def _agree(ours: Iterable[list[str]], theirs: Iterable[list[str]]) -> bool:
 
 
 def _holds_splits(rows: Sequence[Row], column: int) -> bool:
-    values = {row.cells[column].lower() for row in rows}
-    return bool(values & {*SPLIT_NAMES, *SPLIT_OF_ROLE})
+    values = {row.cells[column].lower() for row in rows[:: max(len(rows) // _SAMPLED_ROWS, 1)]}
+    return any(value in SPLIT_OF_ROLE or split_named(value) for value in values)
+
+
+def _without_places(names: list[str], among: list[int]) -> list[int]:
+    """`y` is a usual name for labels, but beside an `x` it is a coordinate."""
+    places = [i for i in among if is_place(names[i])]
+    has_x = any(plain(names[i]).endswith("x") for i in among if i in places or "[" in names[i])
+    return [i for i in among if i not in places or (plain(names[i]) == "y" and not has_x)]
+
+
+def _guess_labels(
+    names: list[str], rows: Sequence[Row], spare: list[int]
+) -> tuple[int | None, list[int]]:
+    """The only column left, or one-hot columns, or neither."""
+    if one_hot := _one_hot(names, rows, spare):
+        return None, one_hot
+    spare = [i for i in spare if not describes_acquisition(names[i])] or spare
+    if not spare:
+        return None, []
+    label = only(names, spare, "label")
+    _check_classes(names[label], [row.cells[label] for row in rows], guessed=True)
+    return label, []
+
+
+def _check_classes(name: str, cells: list[str], guessed: bool) -> None:
+    """Stop at a column of ids, file names, boxes or measurements that the user did not choose."""
+    filled = [cell for cell in cells if cell]
+    values = {value for listed in findings_by_cell(filled).values() for value in listed}
+    numbers = all(value.replace(".", "", 1).lstrip("-").isdigit() for value in values)
+    fractions = numbers and any(value.partition(".")[2].strip("0") for value in values)
+    most = _MOST_GRADES if fractions or (numbers and guessed) else max(len(filled) // 2, 7)
+    if len(values) > min(most, max(len(filled) // 2, 7)):
+        cause = f"has {len(values):,} different values in {len(filled):,} rows"
+    elif guessed and values and all(split_named(value) for value in values):
+        cause = "holds splits"
+    else:
+        return
+    raise DubitoError(
+        f"the column '{name}' {cause}, such as {listing(sorted(values)[:3])}, so it does not seem "
+        "to hold classes. Choose the labels with --label-column NAME, even if it is this column."
+    )
 
 
 def _one_hot(names: list[str], rows: Sequence[Row], spare: list[int]) -> list[int]:
-    flags = [i for i in spare if all(row.cells[i].lower() in _FLAGS for row in rows)]
+    values = {i: {row.cells[i].lower() for row in rows} for i in spare}
+    flags = [i for i in spare if values[i] <= {*_FLAGS, *_UNCERTAIN}]
     if len(flags) < 2:
         return []
-    single = sum(sum(is_set(row.cells[i]) for i in flags) == 1 for row in rows)
+    certain = not any(values[i].intersection(_UNCERTAIN) for i in flags)
+    single = certain and sum(sum(is_set(row.cells[i]) for i in flags) == 1 for row in rows)
     if single < 0.8 * len(rows):
         raise DubitoError(
             f"many images have several findings, or none, among "
-            f"{listing((names[i] for i in flags), 40)}. A model learns one label per image: "
-            "choose a column with --label-column NAME."
+            f"{listing((names[i] for i in flags), 40)}. To learn them all, name them with "
+            "--findings COLUMN,COLUMN. To learn one, choose it with --label-column NAME."
         )
     return flags

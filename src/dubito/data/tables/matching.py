@@ -1,8 +1,9 @@
 """Finding the file that a table's cell names."""
 
+import filecmp
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -10,16 +11,37 @@ from dubito.data.cases import composed
 from dubito.readers.formats import IMAGE_SUFFIXES
 from dubito.support.text import encodable
 
+Finder = Callable[[str], list[str]]
+
+_MOST_COPIES = 8  # more files of one name are a naming scheme, such as IM0001, and not copies
+
 
 class FileIndex:
-    """The images under `root`, by every name that a table might use for them."""
+    """The files under `root`, by every name that a table might use for them."""
 
-    def __init__(self, root: Path, paths: Collection[str]) -> None:
+    def __init__(self, root: Path, paths: Collection[str], masks: Collection[str] = ()) -> None:
         self._root = root
         self._paths = paths
+        self._masks = masks
+        self._images: dict[str, list[str]] = {}
 
     def find(self, cell: str) -> list[str]:
-        """The paths that `cell` could mean. A closer match hides every looser one."""
+        """The images that `cell` could mean. Every row may give one name, so answers are kept."""
+        if cell not in self._images:
+            self._images[cell] = [path for path in self.find_any(cell) if path not in self._masks]
+        return self._images[cell]
+
+    def are_copies(self, paths: list[str]) -> bool:
+        """Whether these files hold the same bytes, so that it does not matter which is meant."""
+        first, *others = (self._root / path for path in paths[: _MOST_COPIES + 1])
+        try:
+            same = (filecmp.cmp(first, other, shallow=False) for other in others)
+            return len(paths) <= _MOST_COPIES and all(same)
+        except OSError:
+            return False
+
+    def find_any(self, cell: str) -> list[str]:
+        """The images and masks that `cell` could mean. A closer match hides every looser one."""
         if cell in self._paths:
             return [cell]
         parts = PurePosixPath(cell.replace("\\", "/")).parts
@@ -56,12 +78,16 @@ class FileIndex:
 
     def _without_prefix(self, parts: tuple[str, ...]) -> list[str]:
         """A path that starts above the data folder, perhaps on another machine."""
-        for start in range(1, len(parts)):
-            rest = _fold("/".join(parts[start:]))
-            found = self._by_ending.get(rest, [])
-            if whole := [path for path in found if path.count("/") == rest.count("/")]:
-                return whole
-        return []
+        rests = (_fold("/".join(parts[start:])) for start in range(1, len(parts)))
+        return next(filter(None, map(self._by_whole_path.get, rests)), [])
+
+    @cached_property
+    def _by_whole_path(self) -> dict[str, list[str]]:
+        return {
+            ending: whole
+            for ending, paths in self._by_ending.items()
+            if (whole := [path for path in paths if path.count("/") == ending.count("/")])
+        }
 
 
 def _fold(name: str) -> str:

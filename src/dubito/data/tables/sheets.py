@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from dubito.data.cases import listing
+from dubito.data.tables.workbooks import Cells, visible_sheets
 from dubito.support.errors import DubitoError
 from dubito.support.locations import expanded
 from dubito.support.text import from_cell
@@ -37,6 +38,8 @@ _ENCODINGS = (
     *("cp932", "gb18030", "cp949", "big5"),
 )
 _END = "\uffff"  # a last line that only an unclosed quote can swallow
+# What a spreadsheet shows for a formula that failed, in English and in the other large languages.
+_ERROR = re.compile(r"#(N/[ADB]|NV|Н/Д|DIV/0!|[¡¿]?[^\W\d_]{3,}[!?]|#{2,})")  # noqa: RUF001
 _INVISIBLE = "\ufeff\u200b\x1a"
 
 
@@ -128,6 +131,7 @@ def _tidy(path: Path, rows: Iterable[Row]) -> list[Row]:
         _check_limit(path, size, MAX_CELLS, "cells")
         _check_limit(path, len(kept), MAX_ROWS, "rows")
         cells = [from_cell(cell.strip().strip(_INVISIBLE)) for cell in cells]
+        cells = ["" if cell[:1] == "#" and _ERROR.fullmatch(cell) else cell for cell in cells]
         if any(cells):
             kept.append(Row(number, cells))
     return kept
@@ -186,15 +190,11 @@ def _regularity(text: str, separator: str) -> float:
 
 
 def _read_workbook(path: Path, content: bytes) -> list[list[Row]]:
-    import openpyxl
-
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             unpacked = sum(member.file_size for member in archive.infolist())
         _check_limit(path, unpacked, MAX_BYTES, "unpacked bytes")
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        return [_tidy(path, _sheet_rows(sheet)) for sheet in visible]
+        return [_tidy(path, _in_columns(cells)) for cells in visible_sheets(io.BytesIO(content))]
     except DubitoError:
         raise
     except Exception as error:  # zip, XML and openpyxl each have their own
@@ -203,18 +203,8 @@ def _read_workbook(path: Path, content: bytes) -> list[list[Row]]:
         ) from None
 
 
-def _sheet_rows(sheet: Any) -> Iterator[Row]:
-    sheet.reset_dimensions()  # some writers record a wrong size
-    for number, cells in enumerate(sheet.iter_rows(), start=1):
-        yield Row(number, [_shown(cell) for cell in cells])
-
-
-def _shown(cell: Any) -> str:
-    """A cell as Excel shows it: the number 7 under the format `000` is the id 007."""
-    value = cell.value
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float) and value == int(value):
-        padded = re.fullmatch("0+", cell.number_format or "")
-        return str(int(value)).zfill(len(padded.group()) if padded else 0)
-    return "" if value is None else str(value).removesuffix(" 00:00:00")
+def _in_columns(cells: Cells) -> Iterator[Row]:
+    """Only the columns in use, so that one stray cell far to the right costs nothing."""
+    used = sorted({column for row in cells.values() for column in row})
+    for number, row in cells.items():
+        yield Row(number, [row.get(column, "") for column in used])

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from dubito.data.cases import composed, listing
-from dubito.data.tables.columns import column_named
+from dubito.data.tables.column_names import column_named
 from dubito.data.tables.options import parse_condition
 from dubito.data.tables.sheets import Row
 from dubito.support.errors import DubitoError

@@ -1,0 +1,112 @@
+"""Telling segmentation masks from the images that they belong to: by name, and by their pixels."""
+
+import functools
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Literal
+
+import numpy as np
+
+from dubito.data.cases import Problem
+from dubito.data.names import words
+
+Look = Literal["picture", "mask", "black"]
+
+# These may also name a class, as `seg` does a blood cell, so the paths must agree in all else.
+_MASK_WORDS = {"mask", "seg", "segs", "gt", "anno", "label", "labels", "truth", "contour"}
+_CERTAIN_WORDS = {
+    *("masks", "segmentation", "segmentations", "groundtruth", "annotation", "annotations"),
+    *("superpixels", "overlay", "overlays"),
+}
+_IMAGE_WORDS = {"image", "images", "img", "imgs", "input", "original", "originals", "raw", "ground"}
+_ANY_MASK_WORD = _MASK_WORDS | _CERTAIN_WORDS
+_MENTIONS_ONE = re.compile("|".join(_ANY_MASK_WORD), re.IGNORECASE)
+
+_SAMPLED_SIDE = 64
+_MOST_REGIONS = 32
+
+
+def masks_by_name(paths: Collection[str]) -> dict[str, str]:
+    """Each file that is named as another's mask, and that image: `1_mask.png`, `masks/1.png`."""
+    if not any(map(_MENTIONS_ONE.search, paths)):
+        return {}
+    names = {path: _Name(path) for path in paths}
+    by_path: dict[object, str] = {}
+    by_stem: dict[object, str] = {}
+    for path in sorted(paths, key=lambda path: -names[path].mentions):  # the plainest comes last
+        by_path[names[path].folders, names[path].stem] = by_stem[names[path].stem] = path
+    masks = {}
+    for path, name in names.items():
+        image = by_path[name.folders, name.stem]
+        if name.is_certain and names[image].mentions == name.mentions:
+            image = by_stem[name.stem]
+        if names[image].mentions < name.mentions:
+            masks[path] = image
+    return masks
+
+
+def mask_problems(masks: Mapping[str, str]) -> list[Problem]:
+    return [
+        Problem(path, "mask", f"left out: its name says that it is a mask of {image}")
+        for path, image in masks.items()
+    ]
+
+
+class _Name:
+    """A path without the words that tell an image from its mask."""
+
+    def __init__(self, path: str) -> None:
+        file = PurePosixPath(path)
+        folders = [_words(folder) for folder in file.parent.parts]
+        stem = _words(file.stem)
+        found = [word for name in (*folders, stem) for word in name if word in _ANY_MASK_WORD]
+        self.mentions = len(found)
+        self.is_certain = bool(_CERTAIN_WORDS.intersection(found))
+        self.folders = tuple(filter(None, map(_bare, folders)))
+        # What follows the word tells one image's masks apart, as in `7_mask_2`.
+        end = next((i for i, word in enumerate(stem) if word in _ANY_MASK_WORD and i), None)
+        self.stem = _bare(stem[:end]) or _bare(stem)
+
+
+def _words(name: str) -> list[str]:
+    return " ".join(words(name)).replace("ground truth", "groundtruth").split()
+
+
+def _bare(name: list[str]) -> tuple[str, ...]:
+    return tuple(word for word in name if word not in _ANY_MASK_WORD and word not in _IMAGE_WORDS)
+
+
+def without_masks(paths: Sequence[str], looks: Sequence[Look]) -> tuple[list[int], list[Problem]]:
+    """The positions to keep. A set that is nearly all drawings, such as traces, is left whole."""
+    if "mask" not in looks or looks.count("picture") < len(looks) / 5:
+        return list(range(len(paths))), []
+    message = "left out: it is a few flat regions on black, so it was taken for a segmentation mask"
+    masks = (path for path, look in zip(paths, looks, strict=True) if look != "picture")
+    kept = [index for index, look in enumerate(looks) if look == "picture"]
+    return kept, [Problem(path, "mask", message) for path in masks]
+
+
+def look_of(pixels: np.ndarray) -> Look:
+    """A black image is a mask of nothing only in the company of other masks."""
+    steps = [max(side // _SAMPLED_SIDE, 1) for side in pixels.shape[:2]]
+    sample = pixels[:: steps[0], :: steps[1]]
+    if sample.dtype != np.uint8:
+        sample = np.rint(sample.clip(0, 1) * 255).astype(np.uint8)
+    if min(sample.shape[:2]) < 8 or sample.min() > 8:
+        return "picture"
+    if not sample.any():
+        return "black"
+    return "mask" if _is_flat_regions(np.atleast_3d(sample)) else "picture"
+
+
+def _is_flat_regions(sample: np.ndarray) -> bool:
+    brightness = functools.reduce(np.maximum, sample.transpose(2, 0, 1))
+    # JPEG and resizing blur the edge between black and white, but nothing else.
+    white, black = np.mean(brightness >= 240), np.mean(brightness <= 15)
+    if white and black and 1 - white - black <= min(white, black) / 4:
+        return True
+    drawn = brightness[:, 1:] > 0
+    if brightness.min() > 0 or not drawn.any() or len(np.unique(brightness)) > _MOST_REGIONS:
+        return False
+    return bool((sample[:, 1:] == sample[:, :-1]).all(axis=-1)[drawn].mean() >= 0.6)

@@ -1,0 +1,83 @@
+"""Patient ids as people and anonymisers write them, and the cases that have none."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from dubito.data.cases import Case, Problem, listing
+from dubito.data.names import PATIENT_FOLDER, plain
+
+_PLACEHOLDER = re.compile(
+    r"|na|nan|nat|null|nil|none|unk|unknown|missing|tbd|x{3,}|default|dummy|removed|redacted"
+    r"|anon|anonym(ous|i[sz]ed?)?|deidentified|no(id|name|patient(id)?)|(unknown|anonymous)patient"
+    r"|not(available|applicable|known|recorded|provided|specified)|patient(id)?"
+    r"|unbekannt|inconnu|desconocido|desconhecido|sconosciuto|brak"
+)
+_SENTINEL = re.compile(r"0+|-?9{2,}|-1")  # these may also be real ids
+
+
+def is_placeholder(text: str) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(plain(text)))
+
+
+def read_ids(written: Sequence[str], source: str) -> tuple[list[str | None], list[Problem]]:
+    """Each id in its first spelling, and None for a blank or a placeholder such as `unknown`."""
+    keys = {text: _key(text) for text in dict.fromkeys(written) if text}
+    sizes = Counter(keys[text] for text in written if text and not is_placeholder(text))
+    largest = max((n for key, n in sizes.items() if not _SENTINEL.fullmatch(key)), default=0)
+    placeholders = [
+        text
+        for text, key in keys.items()
+        if key not in sizes or (_SENTINEL.fullmatch(key) and sizes[key] > max(2 * largest, 4))
+    ]
+    first: dict[str, str] = {}
+    ids = {t: first.setdefault(key, t) for t, key in keys.items() if t not in placeholders}
+    problems = []
+    if respelt := [text for text in ids if ids[text] != text]:
+        message = (
+            f"{source} spells some ids in several ways, such as "
+            f"{listing([ids[respelt[0]], respelt[0]])}; each was taken for one patient"
+        )
+        problems.append(Problem("", "similar-patients", message))
+    if placeholders:
+        count = sum(text in placeholders for text in written)
+        message = f"{source} is {listing(placeholders)} for {count:,} images, which names nobody"
+        if not ids:
+            message += ". Each image counts as another patient; give the true ids in --labels"
+        problems.append(Problem("", "placeholder-patient" if ids else "one-patient", message))
+    return [ids.get(text) for text in written], problems
+
+
+def with_patients(
+    cases: Sequence[Case], dicom_ids: Sequence[str | None]
+) -> tuple[list[Case], list[Problem]]:
+    """A case's group is its table's, or else its DICOM PatientID, or else its patient folder."""
+    known = [patient for patient in dicom_ids if patient]
+    if len(known) > 1 and len(set(known)) == 1:  # an anonymiser's placeholder
+        message = "every DICOM file has the same PatientID, so it cannot keep patients apart"
+        problems = [Problem("", "one-patient", f"{message}; give a patient column in --labels")]
+        ids: list[str | None] = [None] * len(cases)
+    else:
+        ids, problems = read_ids([text or "" for text in dicom_ids], "the DICOM PatientID")
+    ids = [case.group or patient for case, patient in zip(cases, ids, strict=True)]
+    if not any(ids):
+        folders = [_patient_folder(case) for case in cases]
+        if len(set(folders)) > 2 or (all(folders) and len(set(folders)) > 1):
+            ids, problems = read_ids(folders, "the folder tree")
+            message = f"patients were taken from folder names, such as '{max(folders)}'"
+            problems.append(Problem("", "guessed-patients", message))
+    return [replace(case, group=group) for case, group in zip(cases, ids, strict=True)], problems
+
+
+def _patient_folder(case: Case) -> str:
+    folders = (name for name in case.path.split("/")[:-1] if name != case.label)
+    return next((name for name in folders if PATIENT_FOLDER.fullmatch(plain(name))), "")
+
+
+def _key(text: str) -> str:
+    """`P-01`, `p01` and `P 01` are one id. `1-11` and `11-1` are two, and so are `01` and `1`."""
+    text = unicodedata.normalize("NFKC", text).casefold().lstrip("'")
+    text = re.sub(r"^(-?\d+)[.,]0$", r"\1", text)
+    return re.sub(r"(?<=[^\W\d_])[\s_.-]+|[\s_.-]+(?=[^\W\d_]|$)", "", text)

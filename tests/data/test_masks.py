@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from dubito.data.dataset import open_dataset
+from dubito.data.masks import look_of, masks_by_name
+from dubito.data.survey import survey
+
+DISC = np.hypot(*np.ogrid[-48:48, -48:48]) < 20
+
+
+def reported(dataset):
+    return [(problem.kind, problem.path) for problem in dataset.problems]
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("benign/benign (1).png", "benign/benign (1)_mask.png"),
+        ("benign/benign (1).png", "benign/benign (1)_mask_2.png"),
+        ("a/ISIC_01.jpg", "a/ISIC_01_superpixels.png"),
+        ("a/train_1.bmp", "a/train_1_anno.bmp"),
+        ("a/img_1.png", "a/mask_1.png"),
+        ("a/1.png", "a/1.mask.png"),
+        ("COVID/images/1.png", "COVID/masks/1.png"),
+        ("Kvasir-SEG/images/x.jpg", "Kvasir-SEG/masks/x.jpg"),
+        ("Original/a/1.tif", "Ground Truth/a/1.tif"),
+        ("BUSI_with_GT/img/1.png", "BUSI_with_GT/gt/1.png"),
+        ("a/1.png", "masks/1.png"),
+        ("Task1-2_Input/ISIC_01.jpg", "Task1_GroundTruth/ISIC_01_segmentation.png"),
+    ],
+)
+def test_a_mask_is_known_by_its_name_and_paired_with_its_image(image, mask):
+    assert masks_by_name([mask, image, "other/2.png"]) == {mask: image}
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        ["mask/1.png", "no_mask/1.png"],
+        ["seg/1.png", "band/1.png"],
+        ["a/1_label_0.png", "a/2_label_1.png"],
+        ["a/1_segmentation.png", "a/2.png"],
+    ],
+)
+def test_a_word_alone_makes_no_mask(paths):
+    assert masks_by_name(paths) == {}
+
+
+def test_masks_are_no_class_and_do_not_hide_the_classes(make_folder):
+    masks = ["masks/a/1.png", "masks/b/2.png"]
+    dataset = open_dataset(make_folder(["images/a/1.png", "images/b/2.png", *masks]))
+    assert dataset.classes == ("a", "b")
+    assert reported(dataset) == [("mask", path) for path in masks]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,label\n1,a\n",
+        "image,outline,label\nimages/1.png,masks/1.png,a\n",
+        "image,label\nimages/1.png,a\nmasks/1.png,a\n",
+    ],
+)
+def test_a_table_means_the_image_and_not_its_mask(make_folder, tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    dataset = open_dataset(make_folder(["images/1.png", "masks/1.png"]), tmp_path / "t.csv")
+    assert [case.path for case in dataset.cases] == ["images/1.png"]
+    assert reported(dataset) == [("mask", "masks/1.png")]
+
+
+def test_a_table_may_choose_the_files_that_are_named_like_masks(make_folder, tmp_path):
+    (tmp_path / "t.csv").write_text("image,label\n1_seg.png,a\n")
+    dataset = open_dataset(make_folder(["1.png", "1_seg.png"]), tmp_path / "t.csv")
+    assert [case.path for case in dataset.cases] == ["1_seg.png"]
+
+
+def test_masks_with_any_name_are_known_by_their_pixels(make_folder):
+    root = make_folder(["a/1.png", "b/2.png"])
+    (root / "c").mkdir()
+    masks = {
+        "a/1-bit.png": DISC,
+        "a/ones.png": DISC.astype(np.uint8),
+        "b/deep.png": DISC * np.uint16(65535),
+        "b/lossy.jpg": DISC * np.uint8(255),
+        "c/colours.png": np.dstack([DISC, np.roll(DISC, 9), DISC * 0]).astype(np.uint8) * 128,
+        "c/empty.png": DISC * np.uint8(0),
+    }
+    for name, pixels in masks.items():
+        Image.fromarray(pixels).save(root / name)
+    dataset = survey(open_dataset(root))
+    assert ([case.path for case in dataset.cases], dataset.classes) == (
+        ["a/1.png", "b/2.png"],
+        ("a", "b"),
+    )
+    assert reported(dataset) == [("mask", name) for name in masks]
+
+
+def test_a_set_of_drawings_is_left_whole(tmp_path):
+    for i in range(4):
+        (tmp_path / str(i)).mkdir()
+        Image.fromarray(np.roll(DISC, 9 * i)).save(tmp_path / str(i) / "spiral.png")
+    assert len(survey(open_dataset(tmp_path)).cases) == 4
+
+
+@pytest.mark.parametrize("levels", [(0, 3), (40, 250), (200, 256)])
+def test_an_organ_on_black_is_no_mask(levels):
+    tissue = np.random.default_rng(0).integers(*levels, DISC.shape, np.uint8)
+    assert look_of(DISC * tissue) == "picture"
