@@ -135,7 +135,7 @@ def test_train_spares_its_labels_and_edited_splits(run, refused, forget, few, ti
     assert run(*train).code == 2 and splits.read_text() == edited
 
 
-def test_python_spares_its_labels(model, few, tiny_vit, monkeypatch):
+def test_python_spares_its_labels(model, few, tiny_vit):
     rows = [f"{path.parent.name}/{path.name},{path.parent.name}" for path in few.glob("*/*")]
     Path("predictions.csv").write_text("\n".join(["image,label", *rows]))
     before = contents()
@@ -167,7 +167,7 @@ def test_evaluate_spares_a_report_that_is_not_its_own(
 def test_inspect_spares_edited_splits(run, refused, forget, few):
     assert run("inspect", few, "--out", ".").code == 0
     forget()
-    assert run("inspect", few / ".." / few.name, "--out", ".", "--seed", 1).code == 0
+    assert run("inspect", few, "--out", ".", "--seed", 1).code == 0
     Path("splits.csv").write_text(Path("splits.csv").read_text().replace(",fit", ",test", 1))
     refused("has changed", "inspect", few, "--out", ".")
     forget()
@@ -207,8 +207,22 @@ def test_saves_at_the_same_time_leave_one_whole_model(force):
     with ThreadPoolExecutor(6) as pool:
         errors = list(filter(None, pool.map(save, range(6))))
     assert len(errors) == (0 if force else 5) and all("already holds" in e for e in errors)
-    record, tensors = bundle.read_bundle(Path("m"))[-2:]
+    record, tensors = bundle.read_bundle(Path("m"))
     assert record["n"] == tensors["n"].item() and len(contents()) == 2
+
+
+def test_a_model_that_is_replaced_while_it_loads_is_not_called_damaged(monkeypatch):
+    bundle.write_bundle(Path("m"), {"n": 1}, {"n": torch.tensor([1])})
+
+    def replace_first(file):
+        monkeypatch.setattr(bundle, "checksum_of", checksum_of)
+        bundle.write_bundle(Path("m"), {"n": 2}, {"n": torch.tensor([2])}, force=True)
+        return checksum_of(file)
+
+    checksum_of = bundle.checksum_of
+    monkeypatch.setattr(bundle, "checksum_of", replace_first)
+    record, tensors = bundle.read_bundle(Path("m"))
+    assert record["n"] == tensors["n"].item() == 2
 
 
 @posix_only

@@ -41,7 +41,7 @@ def inspect(
     from dubito.data.inspection import inspect_data, inspection_files
     from dubito.data.tables.options import TableOptions
 
-    outputs = out and inspection_files(out, data, labels, force)
+    outputs = inspection_files(out, data, labels, force) if out else None
     inspection = inspect_data(data, labels, TableOptions.parse(table), holdout, seed)
     if as_json:
         inspection.write_json(sys.stdout)

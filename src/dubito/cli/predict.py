@@ -59,7 +59,7 @@ def predict(
     if maps is not None:  # a pattern such as *.png also finds an earlier run's maps
         inputs = [path for path in inputs if not is_heat_map(path)]
     read = [*inputs, slides, *model_files(model)]
-    table = out and prediction_table(out, read, force)
+    table = prediction_table(out, read, force) if out else None
     loaded = dubito.load(model, device=device)
     if loaded.sees_whole_cases and (maps or mpp is not None or patches or slides):
         raise DubitoError(

@@ -104,14 +104,24 @@ def _write_files(folder: Path, record: dict[str, Any], tensors: Mapping[str, Ten
 def read_bundle(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The record, and tensors that are mapped from disk."""
     manifest = _read_manifest(folder)
+    files = manifest.pop("files")
+    try:
+        return manifest, _read_shards(folder, files)
+    except (ModelFileError, FileNotFoundError):
+        if _read_manifest(folder)["files"] == files:
+            raise
+    return read_bundle(folder)  # another command replaced the model meanwhile
+
+
+def _read_shards(folder: Path, files: Mapping[str, str]) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
-    for name, checksum in manifest.pop("files").items():
+    for name, checksum in files.items():
         if not _SHARD_NAME.fullmatch(name) or not (folder / name).is_file():
             raise damaged(folder, f"{name} is missing")
         if checksum_of(folder / name) != checksum:
             raise damaged(folder, f"{name} does not match its checksum")
         tensors |= load_file(folder / name)
-    return manifest, tensors
+    return tensors
 
 
 def damaged(folder: Path, cause: str) -> ModelFileError:
