@@ -4,18 +4,27 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from dubito.data.cases import Case, Dataset, Problem, classes_of
+from dubito.data.depths import differing_depths
 from dubito.data.duplicates import FINGERPRINT, find_copies, fingerprint
 from dubito.data.masks import Look, look_of, without_masks
 from dubito.data.patients import with_patients
 from dubito.data.units import link_cases
-from dubito.readers.files import content_kind
-from dubito.readers.images import ImageSource, WholeSlideError, decode, pixel_digest
+from dubito.readers.files import other_levels
+from dubito.readers.images import (
+    ImageSource,
+    NotACaseError,
+    WholeSlideError,
+    decode,
+    dicom_tag,
+    guessed_depth,
+    pixel_digest,
+)
+from dubito.readers.intensity import PER_FILE, Scale
 from dubito.support.errors import UnreadableImageError
 from dubito.support.prefetch import prefetched
 from dubito.support.progress import progress
@@ -24,6 +33,7 @@ Reader = Callable[[ImageSource], np.ndarray]
 
 _MOST_THREADS = 4  # each holds a full-size image
 _LARGEST_BATCH = 32
+_NOT_A_CASE = "not-a-case"
 
 
 class _Reading(NamedTuple):
@@ -31,30 +41,39 @@ class _Reading(NamedTuple):
     fingerprint: np.ndarray
     patient: str | None
     look: Look
+    depth: int | None  # where it is guessed from the brightest pixel
 
 
-def survey(dataset: Dataset, *, read: Reader = decode) -> Dataset:
-    """Fill in each case's `digest`, `group` and `unit`, and set the unreadable cases aside."""
+def survey(dataset: Dataset, *, read: Reader = decode, scale: Scale = PER_FILE) -> Dataset:
+    """Fill in each case's `digest`, `group` and `unit`, and set the unreadable cases aside.
+
+    `scale` is the one that `read` applies.
+    """
+    dataset = _one_case_per_slide(dataset)
     cases: list[Case] = []
     patients: list[str | None] = []
     looks: list[Look] = []
+    depths: list[int | None] = []
     unreadable, problems = list(dataset.unreadable), list(dataset.problems)
     prints = np.zeros(len(dataset.cases), FINGERPRINT)
     with progress("Checking images", len(dataset.cases)) as bar, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # decoders' remarks on files that they go on to read
-        for case, reading in zip(dataset.cases, _read_all(dataset.cases, read), strict=True):
+        for case, reading in zip(dataset.cases, _read_all(dataset.cases, read, scale), strict=True):
             if isinstance(reading, Problem):
-                unreadable.append(case)
+                if reading.kind != _NOT_A_CASE:
+                    unreadable.append(case)
                 problems.append(reading)
             else:
                 prints[len(cases)] = reading.fingerprint
                 cases.append(replace(case, digest=reading.digest))
                 patients.append(reading.patient)
                 looks.append(reading.look)
+                depths.append(reading.depth)
             bar.update()
 
     read_classes = classes_of(cases)
     kept, masks = without_masks([case.path for case in cases], looks)
+    problems += differing_depths({cases[i].path: depths[i] for i in kept})
     cases, remarks = with_patients([cases[i] for i in kept], [patients[i] for i in kept])
     problems += masks + remarks
     # Identical images are searched for once, or they would crowd each other's neighbours.
@@ -78,29 +97,35 @@ def survey(dataset: Dataset, *, read: Reader = decode) -> Dataset:
     )
 
 
-def _read_all(cases: Sequence[Case], read: Reader) -> Iterator[_Reading | Problem]:
+def _one_case_per_slide(dataset: Dataset) -> Dataset:
+    cases = dataset.cases
+    spare = other_levels([case.source for case in cases])
+    problems = (
+        Problem(cases[index].path, "slide-part", f"left out: it is part of {cases[main].path}")
+        for index, main in spare.items()
+    )
+    kept = tuple(case for index, case in enumerate(cases) if index not in spare)
+    return replace(dataset, cases=kept, problems=(*dataset.problems, *problems))
+
+
+def _read_all(cases: Sequence[Case], read: Reader, scale: Scale) -> Iterator[_Reading | Problem]:
     """In order, with only a few batches under way, so that memory stays flat."""
     threads = min(os.cpu_count() or 1, _MOST_THREADS)
     size = min(len(cases) // 100 + 1, _LARGEST_BATCH)
     batches = (cases[start : start + size] for start in range(0, len(cases), size))
-    for readings in prefetched(lambda batch: [_read(c, read) for c in batch], batches, threads):
+    for readings in prefetched(lambda b: [_read(c, read, scale) for c in b], batches, threads):
         yield from readings
 
 
-def _read(case: Case, read: Reader) -> _Reading | Problem:
+def _read(case: Case, read: Reader, scale: Scale) -> _Reading | Problem:
     try:
         pixels = read(case.source)
     except WholeSlideError as error:
         return Problem(case.path, "whole-slide", error.cause)
+    except NotACaseError as error:
+        return Problem(case.path, _NOT_A_CASE, f"left out: {error.cause}")
     except UnreadableImageError as error:
         return Problem(case.path, "unreadable", error.cause)
-    patient = None if case.group else _patient(case.source)
-    return _Reading(pixel_digest(pixels), fingerprint(pixels), patient, look_of(pixels))
-
-
-def _patient(source: ImageSource) -> str | None:
-    if not isinstance(source, str | os.PathLike) or content_kind(source) != "dicom":
-        return None
-    from dubito.readers.dicom import patient_id
-
-    return patient_id(Path(source))
+    patient = None if case.group else dicom_tag(case.source, "PatientID")
+    depth = None if pixels.dtype == np.uint8 else guessed_depth(case.source, scale)
+    return _Reading(pixel_digest(pixels), fingerprint(pixels), patient, look_of(pixels), depth)

@@ -98,7 +98,9 @@ class Scorer:
         predictor = self.predictor
 
         def assess(rows: range) -> Scored:
-            pixels, causes = load_batch(sources[rows.start : rows.stop], predictor.size)
+            pixels, causes = load_batch(
+                sources[rows.start : rows.stop], predictor.size, self.reader.scale
+            )
             with turn_on(predictor.device):
                 found = predictor.assess(transform(pixels, rows) if transform else pixels, cache)
             for row in (~found.samples.mixture.isfinite().all(1)).nonzero()[:, 0].tolist():

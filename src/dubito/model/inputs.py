@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dubito.readers.files import find_inputs
 from dubito.readers.images import ImageSource, load_pixels
+from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.parts import Reader
 from dubito.support.errors import DubitoError, UnreadableImageError
 
@@ -46,21 +47,23 @@ def list_inputs(inputs: Inputs) -> tuple[list[str], list[Any]]:
     return names, sources
 
 
-def load_batch(sources: Sequence[ImageSource], size: int) -> tuple[Tensor, list[str | None]]:
+def load_batch(
+    sources: Sequence[ImageSource], size: int, scale: Scale = PER_FILE
+) -> tuple[Tensor, list[str | None]]:
     """Pixels (N, 3, size, size), and the cause for each that is unreadable and left black."""
     pixels = torch.zeros(len(sources), 3, size, size)
     causes: list[str | None] = [None] * len(sources)
     for row, source in enumerate(sources):
         try:
-            pixels[row] = torch.from_numpy(load_pixels(source, size)).permute(2, 0, 1)
+            pixels[row] = torch.from_numpy(load_pixels(source, size, scale)).permute(2, 0, 1)
         except UnreadableImageError as error:
             causes[row] = error.cause
     return pixels, causes
 
 
-def load_checked(sources: Sequence[ImageSource], size: int) -> Tensor:
+def load_checked(sources: Sequence[ImageSource], size: int, scale: Scale) -> Tensor:
     """Pixels of sources that were readable a moment ago, and that training depends on."""
-    pixels, causes = load_batch(sources, size)
+    pixels, causes = load_batch(sources, size, scale)
     for source, cause in zip(sources, causes, strict=True):
         if cause is not None:
             raise DubitoError(f"{source!s} changed during training: {cause}. Run it again.")

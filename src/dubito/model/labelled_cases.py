@@ -27,7 +27,7 @@ def survey_cases(
     if aggregation and reader.holds_parts([case.source for case in dataset.cases]):
         column = slide_column(dataset, settings.parts_column)
         dataset = _gathered(dataset, column, output, aggregation)
-    dataset = survey(dataset, read=partial(reader.sample, training=training))
+    dataset = survey(dataset, read=partial(reader.sample, training=training), scale=reader.scale)
     return replace(dataset, classes=output.classes) if aggregation else dataset
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 from dubito.readers import formats, intensity, raster
 from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.sources import ImageSource, NotACaseError, WholeSlideError, blaming, opened
-from dubito.support.errors import DubitoError
+from dubito.support.errors import DubitoError, UnreadableImageError
 
 __all__ = ["ImageSource", "NotACaseError", "WholeSlideError"]
 
@@ -97,7 +97,7 @@ def decode(source: ImageSource, scale: Scale = PER_FILE, *, cases_only: bool = T
             return raster.read_raster(file, scale)
 
 
-def guessed_depth(source: ImageSource) -> int | None:
+def guessed_depth(source: ImageSource, scale: Scale = PER_FILE) -> int | None:
     """The bit depth that `decode` infers from the brightest pixel, if the file states none."""
     depths: list[int | None] = []
 
@@ -106,8 +106,9 @@ def guessed_depth(source: ImageSource) -> int | None:
             depths.append(intensity.depth(values))
             return super().guess(values)
 
-    if dicom_tag(source, "BitsAllocated") is None:
-        decode(source, Noting())
+    with suppress(UnreadableImageError):
+        if dicom_tag(source, "BitsAllocated") is None:
+            decode(source, Noting(window=scale.window, white=scale.white))
     return next(iter(depths), None)
 
 

@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from dubito.readers.images import ImageSource, decode, load_pixels
+from dubito.readers.intensity import PER_FILE, Scale
 from dubito.support.errors import DubitoError
 
 
@@ -37,12 +38,13 @@ class Parts(ABC):
 @dataclass(frozen=True)
 class OneImage(Parts):
     source: ImageSource
+    scale: Scale
 
     def __len__(self) -> int:
         return 1
 
     def read(self, index: int, size: int) -> np.ndarray:
-        return load_pixels(self.source, size)
+        return load_pixels(self.source, size, self.scale)
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,18 @@ class Reader:
 
     noun: ClassVar[str] = "image"
 
+    scale: Scale = field(default=PER_FILE, kw_only=True)
+
     def open(self, source: Any) -> AbstractContextManager[Parts]:
-        return nullcontext(OneImage(source))
+        return nullcontext(OneImage(source, self.scale))
 
     def picture(self, source: Any, longest: int) -> np.ndarray:
         """The whole case, as `decode` gives pixels. One too large to hold is cut to `longest`."""
-        return decode(source)
+        return decode(source, self.scale)
 
     def sample(self, source: Any, training: bool) -> np.ndarray:
         """The pixels by which a survey knows a case, and finds its copies."""
-        return decode(source)
+        return decode(source, self.scale)
 
     def at_resolution(self, mpp: float | None) -> Self:
         """This reader, taking every case to have `mpp` microns per pixel."""

@@ -41,7 +41,7 @@ def upgrade(old: Json) -> Json:
 
 
 def _settings(old: Json) -> Json:
-    return old
+    return old | {"intensity": {"window": None, "white": None}}
 
 
 def _voting(old: Json, tiling: Json) -> Json:

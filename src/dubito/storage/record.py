@@ -12,7 +12,7 @@ from dubito.support.frozen import Frozen
 # What a model's answers depend on, but a file cannot hold. To change one, keep its code for the
 # models that name it, and add the next version beside it.
 ALGORITHMS = {
-    "windowing": 1,  # readers/intensity.py and readers/dicom_greyscale.py
+    "windowing": 1,  # readers/intensity.py and readers/dicom/greyscale.py
     "tissue": 1,  # readers/slides/tissue.py
     "pixel_digest": 1,  # readers/images.py
     "views": 1,  # encoders/taps.py

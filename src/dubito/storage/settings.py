@@ -12,6 +12,7 @@ from dubito.data.splits import SplitOptions
 from dubito.data.tables.columns import TableOptions
 from dubito.decision.targets import Targets
 from dubito.methods.registry import method_named
+from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.parts import Reader
 from dubito.storage.tiling import Tiling
 from dubito.support.errors import DubitoError
@@ -47,6 +48,7 @@ class Settings(Frozen):
     options: dict[str, Any] = Field(default_factory=dict)  # the method's own
     encoder: str = "facebook/dinov2-small"
     image_size: PositiveInt | None = None
+    intensity: Scale = PER_FILE
     finetune: NonNegativeInt = 0  # epochs
     finetuning: FinetuneOptions = FinetuneOptions()
     # For the encoder's own head, where only the transfer attack reads it. Each costs a full pass.
@@ -59,7 +61,7 @@ class Settings(Frozen):
 
     def reader(self) -> Reader:
         if (tiling := self.tiling) is None:
-            return Reader()
+            return Reader(scale=self.intensity)
         from dubito.readers.slides.reader import SlideReader
 
         return SlideReader(tiling.tile, tiling.min_tissue, tiling.mpp, tiling.assumed_mpp)
@@ -95,6 +97,8 @@ def resolve_settings(
     settings = Settings.parse(merge(PRESETS[preset] if preset else {}, chosen))
     if settings.finetuning.augment and not settings.finetune:
         raise DubitoError("Augmentation applies to fine-tuning. Add --finetune EPOCHS.")
+    if settings.tiling and settings.intensity != PER_FILE:
+        raise DubitoError("The intensity settings do not apply to slides. Drop them, or --tile.")
     return settings.model_copy(
         update={"options": settings.method_options().model_dump(mode="json")}
     )

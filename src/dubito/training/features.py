@@ -19,6 +19,7 @@ from dubito.encoders.taps import FINAL, Tap
 from dubito.methods.optimisation import Curve, Examples, Lesson
 from dubito.model.inference import usual_batch_size
 from dubito.model.inputs import load_checked
+from dubito.readers.intensity import PER_FILE, Scale
 from dubito.storage.settings import Settings
 from dubito.support.devices import turn_on
 from dubito.support.launch import is_main_process
@@ -48,9 +49,10 @@ def encode_lessons(
     """What the method learns from, and what the backbone's head does."""
 
     def lesson(taps: Sequence[Tap], fit: Sequence[Case], tune: Sequence[Case], what: str) -> Lesson:
-        first = held = encode_cases(extractor, taps, fit, output, f"Encoding {what}")
+        scale = settings.intensity
+        first = held = encode_cases(extractor, taps, fit, output, f"Encoding {what}", scale)
         if tune:  # or else the training cases stand in
-            held = encode_cases(extractor, taps, tune, output, "Encoding held-out images")
+            held = encode_cases(extractor, taps, tune, output, "Encoding held-out images", scale)
         return Lesson(first, held, workspace, curves)
 
     def few(cases: Sequence[Case], count: int) -> list[Case]:
@@ -69,11 +71,12 @@ def encode_cases(
     cases: Sequence[Case],
     output: Output,
     description: str,
+    scale: Scale = PER_FILE,
 ) -> Examples:
     cache = FeatureCache()
 
     def encode(rows: range) -> Features:
-        pixels = load_checked([cases[row].source for row in rows], extractor.size)
+        pixels = load_checked([cases[row].source for row in rows], extractor.size, scale)
         with turn_on(extractor.device):
             return {name: x.cpu() for name, x in extractor.cached(pixels, taps, cache).items()}
 

@@ -131,7 +131,7 @@ class Finetuning:
         return sum(spread(loss, jobs)) / len(self.tune)
 
     def _load(self, cases: Sequence[Case], size: int) -> tuple[Tensor, Tensor]:
-        pixels = load_checked([case.source for case in cases], size)
+        pixels = load_checked([case.source for case in cases], size, self.settings.intensity)
         return pixels, torch.from_numpy(self.output.indices(cases))
 
     def _optimiser(self, network: Classifier) -> torch.optim.Optimizer:

@@ -1,7 +1,6 @@
 """DICOM: from a file's header and stored values to what a viewer shows."""
 
 import sys
-from pathlib import Path
 
 from dubito.readers.formats import importing
 
@@ -11,13 +10,8 @@ _users_module = sys.modules.pop("dl", None)
 sys.modules["dl"] = None  # type: ignore[assignment]
 try:
     with importing("pydicom", "pip install --force-reinstall pydicom python-gdcm"):
-        import pydicom
+        import pydicom  # noqa: F401
 finally:
     del sys.modules["dl"]
     if _users_module is not None:
         sys.modules["dl"] = _users_module
-
-
-def patient_id(path: Path) -> str | None:
-    header = pydicom.dcmread(path, force=True, stop_before_pixels=True, specific_tags=["PatientID"])
-    return str(header.get("PatientID") or "").strip() or None
