@@ -4,18 +4,21 @@ import csv
 import shutil
 import threading
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import uvicorn
 from fastapi.testclient import TestClient
+from playwright.sync_api import expect
 
 from dubito.server.access import Access
 from dubito.server.app import create_app
 from dubito.server.listening import link, listen
 from dubito.server.reviewing import Reading
-from dubito.server.reviews import ReviewDatabase
+from dubito.server.reviews import ReviewDatabase, standing
 from dubito.server.worklist import read_worklist
 
+PATIENCE = 120_000  # milliseconds; only a failing test waits them out
 UNCERTAIN, UNFAMILIAR, BOTH = "uncertain: too much doubt", "unfamiliar: unlike", "benign|malignant"
 ROWS = [  # by doubt, the referred files are 2, 0, 3 and then the broken one
     ("scans/benign/0.png", "ok", "benign", 0.7, 0.7, 0.3, "benign", "refer", UNCERTAIN),
@@ -42,14 +45,30 @@ def table(tmp_path, images):
 
 
 @pytest.fixture
+def findings_table(table):
+    """Three findings of three of those files. Only `Mass` is ever referred."""
+    lines = ["path,finding,prediction,confidence,p_absent,p_present,decision,reason"]
+    for name, sure in {"benign/0": 0.7, "benign/1": 0.99, "malignant/2": 0.6}.items():
+        decision = "accept," if sure > 0.9 else f"refer,{UNCERTAIN}"
+        lines += [
+            f"scans/{name}.png,Effusion,absent,0.98,0.98,0.02,accept,",
+            f"scans/{name}.png,Mass,present,{sure},{1 - sure},{sure},{decision}",
+            f"scans/{name}.png,Hernia,absent,0.99,0.99,0.01,accept,",
+        ]
+    (file := table.with_name("findings.csv")).write_text("\n".join(lines))
+    return file
+
+
+@pytest.fixture
 def database(tmp_path):
     return ReviewDatabase(tmp_path / "predictions.reviews.sqlite", create=True)
 
 
 @pytest.fixture
 def make_app(model, table, database):
-    def make(access=None, blind=False, cases=None):
-        reading = Reading(cases or read_worklist(table, model.classes), database, blind)
+    def make(access=None, blind=False, cases=None, reader=""):
+        reviews = ReviewDatabase(database.path, reader=reader)
+        reading = Reading(cases or read_worklist(table, model.classes), reviews, blind)
         return create_app(model, access or Access(), 1, reading)
 
     return make
@@ -75,3 +94,52 @@ def host(make_app):
             return link(listener, access and access.token)
 
         yield host
+
+
+@pytest.fixture
+def open_tab(chromium, host):
+    """Opens tabs that must raise no error, and ask nothing of any other host."""
+    pages, faults, requests = [], [], []
+    expect.set_options(timeout=PATIENCE)
+
+    def open_tab(**device):
+        pages.append(page := chromium.new_page(**device))
+        page.set_default_timeout(PATIENCE)
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
+        page.on("request", lambda request: requests.append(request.url.removeprefix("blob:")))
+        return page
+
+    yield open_tab
+    for page in pages:
+        page.close()
+    assert faults == []
+    assert all(url.startswith("http://127.0.0.1:") for url in requests)
+
+
+@pytest.fixture
+def page(open_tab):
+    return open_tab()
+
+
+@pytest.fixture
+def press():
+    """Presses each key once the page is ready for a label."""
+
+    def press(page, *keys):
+        for key in (*keys, None):
+            page.wait_for_function("() => document.body.ariaBusy === 'false'")
+            if key:
+                page.keyboard.press(key)
+
+    return press
+
+
+@pytest.fixture
+def stored(database):
+    """The label and note that stand for each file's name, or each finding, oldest change first."""
+    return lambda: {
+        review.finding or Path(review.path).name: (review.label, review.note)
+        for history in database.histories().values()
+        for review in standing(history)
+    }

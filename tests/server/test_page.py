@@ -1,45 +1,23 @@
 """The page, in Chromium."""
 
 import csv
+import io
 from pathlib import Path
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 from pydicom.data import get_testdata_file
 
+from dubito.server import reviewing
 from dubito.server.access import Access
+from dubito.server.parts import Part
+from dubito.server.worklist import read_worklist
 
 MARKUP = "<img src=x onerror=alert(1)>"
-PATIENCE = 120_000  # milliseconds; only a failing test waits them out
-expect.set_options(timeout=PATIENCE)
 
 
-@pytest.fixture
-def page(chromium, host):
-    """A tab that must raise no error, and ask nothing of any other host."""
-    page, faults, requests = chromium.new_page(), [], []
-    page.set_default_timeout(PATIENCE)
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
-    page.on("request", lambda request: requests.append(request.url.removeprefix("blob:")))
-    yield page
-    page.close()
-    assert faults == []
-    assert all(url.startswith("http://127.0.0.1:") for url in requests)
-
-
-def press(page, *keys):
-    for key in keys:
-        page.wait_for_selector("body[aria-busy=false]")
-        page.keyboard.press(key)
-    page.wait_for_selector("body[aria-busy=false]")
-
-
-def labels(database):
-    return {Path(path).name: review.label for path, review in database.standing().items()}
-
-
-def test_a_reader_labels_undoes_resumes_and_exports(page, host, database):
+def test_a_reader_labels_undoes_resumes_and_exports(page, host, press, stored):
     page.goto(host(Access(token="sixteen-letters-or-more")))
     expect(page.locator("#card")).to_contain_text("Referred: uncertain")
     expect(page.locator("#card")).to_contain_text("55.0%")
@@ -49,7 +27,7 @@ def test_a_reader_labels_undoes_resumes_and_exports(page, host, database):
     page.keyboard.type(f"12 {MARKUP}")  # keys that would label, outside the note
     press(page, "Enter", "2", "2", "u")
     expect(page.locator("#title")).to_have_text("Case 2 of 4")
-    assert labels(database) == {"2.png": "malignant", "0.png": None}
+    assert stored() == {"2.png": ("malignant", f"12 {MARKUP}"), "0.png": (None, "")}
     press(page, "1")
     page.reload()
     expect(page.locator("#title")).to_have_text("Case 3 of 4")
@@ -58,8 +36,9 @@ def test_a_reader_labels_undoes_resumes_and_exports(page, host, database):
     press(page, "x")
     expect(page.locator("#message")).to_contain_text("cannot be read")
     press(page, "x")
-    expect(page.locator("#status")).to_contain_text("Every case is reviewed")
-    press(page, "ArrowLeft", "ArrowLeft")
+    expect(page.locator("#end")).to_contain_text("Every case is reviewed")
+    for _ in range(3):
+        page.keyboard.press("ArrowLeft")
     expect(page.locator("#history li > span")).to_have_text(["benign", "open", "malignant"])
     press(page, "ArrowLeft")
     expect(page.locator("#history")).to_contain_text(MARKUP)
@@ -75,7 +54,7 @@ def test_a_reader_labels_undoes_resumes_and_exports(page, host, database):
     ]
 
 
-def test_a_card_claims_no_more_than_the_model_knows(page, host):
+def test_a_card_claims_no_more_than_the_model_knows(page, host, press):
     page.goto(host())
     card = page.locator("#card")
     press(page)
@@ -84,7 +63,7 @@ def test_a_card_claims_no_more_than_the_model_knows(page, host):
     assert "mislead" in card.inner_text() and "Prediction set" not in card.inner_text()
 
 
-def test_the_blind_switch_fetches_no_prediction(page, host, database, tmp_path):
+def test_the_blind_switch_fetches_no_prediction(page, host, press, database, tmp_path):
     page.goto(host())
     press(page, "b")
     expect(page.locator("#card")).to_contain_text("shown before")
@@ -92,18 +71,18 @@ def test_the_blind_switch_fetches_no_prediction(page, host, database, tmp_path):
     page.reload()
     expect(page.locator("#card")).to_contain_text("Blind read")
     assert ".png" not in page.content()
-    assert [review.blind for review in database.standing().values()] == [False, True]
+    assert [history[-1].blind for history in database.histories().values()] == [False, True]
     assert not database.is_disclosed(tmp_path / "scans/malignant/3.png")  # the case on screen
 
 
-def test_no_label_goes_unseen_or_unsaved(page, host, database, tmp_path):
+def test_no_label_goes_unseen_or_unsaved(page, host, press, stored, database, tmp_path):
     page.goto(host(blind=True))
     press(page)
     page.evaluate("for (const key of '22') dispatchEvent(new KeyboardEvent('keydown', {key}))")
     press(page)
     page.evaluate("dispatchEvent(new KeyboardEvent('keydown', {key: '2', repeat: true}))")
     press(page)
-    assert labels(database) == {"2.png": "malignant"}
+    assert stored() == {"2.png": ("malignant", "")}
 
     database.path.rename(tmp_path / "away")
     press(page, "1")
@@ -111,24 +90,45 @@ def test_no_label_goes_unseen_or_unsaved(page, host, database, tmp_path):
     expect(page.locator("#title")).to_have_text("Case 2 of 4")
     (tmp_path / "away").rename(database.path)
     press(page, "1")
-    assert labels(database) == {"2.png": "malignant", "0.png": "benign"}
+    assert stored() == {"2.png": ("malignant", ""), "0.png": ("benign", "")}
 
 
-def test_a_stale_tab_undoes_nothing_from_another(page, host, database, tmp_path):
-    def in_another_tab(name, *state):
-        database.add(tmp_path / "scans" / name, *state, prediction=None, decision="refer")
+def test_a_reader_labels_several_findings(page, host, press, stored, model, findings_table):
+    page.goto(host(cases=read_worklist(findings_table, model.classes)))
+    expect(page.locator("#card .decision")).to_have_text("Referred: uncertainMass")
+    press(page, "2")
+    page.get_by_role("group", name="Hernia").get_by_label("Cannot tell").click()
+    press(page, "a")
+    expect(page.locator("#title")).to_have_text("Case 2 of 2")
+    expect(page.locator("#worklist .verdict")).to_have_text(["Mass", "open"])
+    assert stored() == {"Mass": ("present", ""), "Hernia": (None, ""), "Effusion": ("absent", "")}
+    page.dblclick("#undo")
+    press(page)
+    assert stored() == {"Mass": ("present", ""), "Hernia": (None, ""), "Effusion": (None, "")}
 
+
+def test_parts_are_shown_together_and_frames_scroll(page, host, monkeypatch):
+    def draw(frame):  # its width tells which it is
+        Image.new("L", (10 + frame, 10)).save(png := io.BytesIO(), "PNG")
+        return png.getvalue()
+
+    monkeypatch.setattr(reviewing, "pictures_of", lambda *_: [Part(1, draw), Part(30, draw)])
     page.goto(host())
-    press(page, "n")
-    in_another_tab("malignant/2.png", "labelled", "malignant", "")
-    press(page, "a", "Enter", "ArrowRight")
-    in_another_tab("benign/0.png", "open", None, "b")
-    press(page, "1")
-    kept = [(review.label, review.note) for review in database.standing().values()]
-    assert kept == [("malignant", "a"), ("benign", "b")]
+    still, clip = (page.locator("#viewer img").nth(part) for part in range(2))
+    expect(still).to_be_in_viewport()
+    clip.hover()
+    page.mouse.wheel(0, 100)
+    expect(clip).to_have_js_property("naturalWidth", 11)
+    page.get_by_role("slider", name="Frame").fill("28")
+    page.locator("#title").click()
+    for _ in range(3):
+        page.keyboard.press("ArrowDown")
+    expect(page.locator(".frames")).to_have_text("Frame 30 of 30")
+    expect(clip).to_have_js_property("naturalWidth", 39)
+    expect(still).to_have_js_property("naturalWidth", 10)
 
 
-def test_a_dropped_dicom_file_gets_a_card_and_zooms(page, host, model):
+def test_a_dropped_dicom_file_gets_a_card_and_zooms(page, host, press, model):
     page.goto(host())
     press(page)
     file = Path(get_testdata_file("CT_small.dcm", download=False))
@@ -140,7 +140,7 @@ def test_a_dropped_dicom_file_gets_a_card_and_zooms(page, host, model):
     page.evaluate(drop, ["notes.txt", [1, 2, 3]])
     expect(page.locator("#error")).to_contain_text("notes.txt: unreadable")
     page.set_input_files("#file", {"name": MARKUP, "mimeType": "", "buffer": file.read_bytes()})
-    image = page.locator("#image")
+    image = page.locator("#viewer img")
     expect(image).to_be_visible()
     expect(page.locator("#name")).to_have_text(MARKUP)
     expect(page.locator(".predicted")).to_contain_text(model.predict(file).rows()[0]["prediction"])

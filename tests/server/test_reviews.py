@@ -6,9 +6,10 @@ import io
 import itertools
 import shutil
 import sqlite3
+import sys
 import threading
 from contextlib import closing, suppress
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import httpx2
 import numpy as np
@@ -17,8 +18,9 @@ from PIL import Image
 
 import dubito
 from dubito.data.dataset import open_dataset
+from dubito.server import schema
 from dubito.server.fingerprints import fingerprint
-from dubito.server.reviews import ReviewDatabase
+from dubito.server.reviews import ConflictError, Review, ReviewDatabase, address_of
 from dubito.server.worklist import read_worklist
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "reviews.sqlite"
@@ -35,7 +37,7 @@ def label(client, case, name, note=""):
 
 def exported(client):
     rows = csv.DictReader(io.StringIO(client.get("/page/labels.csv").text))
-    return {Path(row["image"]).name: (row["label"], row["blind"]) for row in rows}
+    return {Path(row["image"]).name: (row["label"], row["blind"]) for row in rows if row["label"]}
 
 
 def sql(path, statement):
@@ -73,8 +75,8 @@ def test_a_label_is_blind_only_if_chosen_before_any_disclosure(connect):
     label(client, first, "benign")
     label(client, third, "benign")
     for case in (first, second, third):
-        assert "row" not in client.get(case, params={"disclose": False}).json()
-        assert client.get(case, params={"disclose": True}).json()["row"]["prediction"]
+        assert "rows" not in client.get(case, params={"disclose": False}).json()
+        assert client.get(case, params={"disclose": True}).json()["rows"][0]["prediction"]
     client = connect(blind=True)  # a restart does not make the reader forget
     label(client, first, "benign", "only the note is new")
     label(client, second, "benign")
@@ -160,19 +162,93 @@ def test_train_and_calibrate_accept_the_export(
         assert dubito.load(tmp_path / out).classes == model.classes
 
 
-def test_format_1_still_opens(run, tmp_path):
+def test_format_1_exports_and_is_left_as_it_is(run, tmp_path):
     copy, table = shutil.copy(FORMAT_1, tmp_path), tmp_path / "labels.csv"
     finished = run("serve", "--reviews", copy, "--export", table)
+    assert "Saved 2 labels" in finished.out
     assert "biased sample" in finished.err
     assert "1 marked 'cannot tell'" in finished.err
     with table.open(encoding="utf-8") as text:
         assert [row[:4] for row in csv.reader(text)][1:] == [
             ["/synthetic/scans/0.png", "malignant", "no", "changed: größer than it seemed"],
             ["/synthetic/scans/1.png", "benign", "yes", ""],
+            ["/synthetic/scans/2.png", "", "yes", "out of focus"],
         ]
-    database, file = ReviewDatabase(Path(copy)), Path("/synthetic/scans/0.png")
-    database.add(file, "open", None, "", prediction=None, decision="refer")
-    assert [review.label for review in database.history(file)] == ["benign", "malignant", None]
+    assert Path(copy).read_bytes() == FORMAT_1.read_bytes()
+
+
+def test_format_1_is_upgraded_with_every_row(database, tmp_path):
+    copy = Path(shutil.copy(FORMAT_1, tmp_path))
+    reviews, disclosures = (sql(copy, f"SELECT * FROM {t}") for t in ("reviews", "disclosures"))
+    upgraded, file = ReviewDatabase(copy, create=True), Path("/synthetic/scans/0.png")
+    assert sql(copy, "PRAGMA user_version") == [(2,)]
+    assert [row[:10] for row in sql(copy, "SELECT * FROM reviews")] == reviews
+    assert sql(copy, "SELECT path, time FROM disclosures") == disclosures
+    for table in ("reviews", "disclosures"):
+        columns = f"PRAGMA table_info({table})"
+        assert sql(copy, columns) == sql(database.path, columns)
+    assert upgraded.is_disclosed(file)
+    assert upgraded.add(file, [Review()]) == len(reviews) + 1
+    assert [review.label for review in upgraded.history(file)] == ["benign", "malignant", None]
+
+
+def test_an_upgrade_that_fails_changes_nothing(tmp_path, monkeypatch):
+    copy, (first, second) = Path(shutil.copy(FORMAT_1, tmp_path)), schema._STEPS
+    monkeypatch.setattr(schema, "_STEPS", (first, (*second, "SELECT * FROM a_full_disk")))
+    with pytest.raises(dubito.DubitoError, match="Cannot use"):
+        ReviewDatabase(copy, create=True)
+    assert copy.read_bytes() == FORMAT_1.read_bytes()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there it would reach for the network")
+def test_a_network_path_reaches_the_file_system_whole(tmp_path, monkeypatch):
+    share = PureWindowsPath(r"\\server\share\50% of #1?.sqlite")  # here, an odd name for a file
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(FORMAT_1, str(share))
+    with closing(sqlite3.connect(address_of(share), uri=True)) as database:
+        assert database.execute("SELECT count(*) FROM reviews").fetchone() == (6,)
+
+
+def test_readers_share_a_database_and_see_only_their_own(connect, run, database, tmp_path):
+    first, second = connect(reader="first"), connect(reader="second")
+    case = case_routes(first)[0]
+    first.get(case, params={"disclose": True})
+    label(first, case, "benign", "mine")
+    assert second.get(case).json()["history"] == []
+    assert second.get("/page/changes?since=0").json()["cases"] == exported(second) == {}
+    second.post(case, json={"verdict": "labelled", "label": "malignant", "revision": 0})
+
+    both = [("first", "benign", "no"), ("second", "malignant", "yes")]
+    for options, expected in {(): both, ("--reader", "second"): both[1:]}.items():
+        run("serve", "--reviews", database.path, "--export", tmp_path / "out.csv", *options)
+        rows = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
+        assert [(row["reader"], row["label"], row["blind"]) for row in rows] == expected
+
+
+def test_undo_brings_back_a_blind_label_as_blind(connect):
+    client = connect()
+    case = case_routes(client)[0]
+    label(client, case, "benign")
+    client.get(case, params={"disclose": True})
+    undo = label(client, case, "malignant", "stays").json()["undo"]
+    assert client.post(case, json=undo).json()["note"] == "stays"
+    assert exported(client) == {"2.png": ("benign", "yes")}
+
+
+def test_a_stale_change_is_refused_only_where_it_would_replace_another(connect, stored):
+    client = connect()
+    case, benign = case_routes(client)[0], {"verdict": "labelled", "label": "benign"}
+    changes = [benign, benign, {"note": "a"}, {"verdict": "unsure"}, {"note": "b"}]
+    codes = [client.post(case, json=change | {"revision": 0}).status_code for change in changes]
+    assert codes == [200, 200, 200, 409, 409]
+    assert stored() == {"2.png": ("benign", "a")}
+
+
+def test_a_change_that_arrives_during_another_is_refused(database, table):
+    seen = database.revision()
+    database.add(table, [Review(note="first")], seen=seen)
+    with pytest.raises(ConflictError):
+        database.add(table, [Review(note="second")], seen=seen)
 
 
 def test_an_export_replaces_only_an_earlier_export(run, tmp_path):
@@ -184,9 +260,9 @@ def test_an_export_replaces_only_an_earlier_export(run, tmp_path):
 
 
 def test_a_newer_or_foreign_database_is_refused_and_left_alone(database, table, tmp_path):
-    sql(database.path, "PRAGMA user_version = 2")
+    sql(database.path, "PRAGMA user_version = 3")
     sql(tmp_path / "other.db", "CREATE TABLE reviews (stars)")
-    causes = {database.path: "format 2", tmp_path / "other.db": "not a Dubito", table: "not a Dub"}
+    causes = {database.path: "format 3", tmp_path / "other.db": "not a Dubito", table: "not a Dub"}
     for path, cause in causes.items():
         before = path.read_bytes()
         with pytest.raises(dubito.DubitoError, match=f"{path.name} is .*{cause}"):

@@ -39,7 +39,10 @@ def test_awkward_names_survive_predict(run, model_folder, images, tmp_path, monk
         run("predict", model_folder, ".", "--out", out)
     cases = read_worklist(tmp_path / out, CLASSES, everything=True)
     assert {case.file for case in cases} == {tmp_path / name for name in awkward}
-    assert all(case.row["p_benign"] + case.row["p_malignant"] == pytest.approx(1) for case in cases)
+    assert all(
+        case.rows[""]["p_benign"] + case.rows[""]["p_malignant"] == pytest.approx(1)
+        for case in cases
+    )
 
 
 def test_an_evaluation_gives_its_clean_rows_without_their_labels(model, make_images, tmp_path):
@@ -50,8 +53,8 @@ def test_an_evaluation_gives_its_clean_rows_without_their_labels(model, make_ima
     cases = read_worklist(tmp_path / "predictions.csv", CLASSES, data, everything=True)
     clean = rows[rows.condition == "clean"]
     expected = {data / row.path: row.confidence for row in clean.itertuples()}
-    assert {case.file: case.row["confidence"] for case in cases} == pytest.approx(expected)
-    assert not any("label" in case.row for case in cases)
+    assert {case.file: case.rows[""]["confidence"] for case in cases} == pytest.approx(expected)
+    assert not any("label" in case.rows[""] for case in cases)
 
 
 def test_a_table_that_a_spreadsheet_saved_reads_the_same(table):

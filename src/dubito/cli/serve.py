@@ -5,6 +5,7 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
+from unicodedata import normalize
 
 import typer
 
@@ -23,7 +24,7 @@ def serve(
     ] = None,
     cases: Annotated[
         Path | None,
-        in_panel("Review", "PREDICTIONS", "Review what `predict` or `evaluate` referred."),
+        in_panel("Review", "PREDICTIONS", "Referred and audit cases, or a label-review.csv."),
     ] = None,
     images: Annotated[
         Path | None, in_panel("Review", "DIR", "Where that table's relative paths start.")
@@ -31,6 +32,10 @@ def serve(
     reviews: Annotated[
         Path | None,
         in_panel("Review", "FILE", "The review database. By default, beside PREDICTIONS."),
+    ] = None,
+    reader: Annotated[
+        str | None,
+        in_panel("Review", "NAME", "Who reviews. Each reader sees only their own labels."),
     ] = None,
     blind: Annotated[
         bool, in_panel("Review", "", "Never send a prediction or a file's name.", "--blind")
@@ -56,12 +61,17 @@ def serve(
 ) -> None:
     """Serve predictions over HTTP, and a page on which to review referred cases."""
     database = reviews or (cases and cases.parent / f"{cases.stem}.reviews.sqlite")
+    if reader is not None and not reader.strip():
+        raise DubitoError("--reader is empty. Give a name or initials, or leave it out.")
+    reader = normalize("NFC", reader or "").strip()
     if export:
-        return _export(database, export, cases, force)
+        return _export(database, reader, export, cases, force)
     if model is None:
         raise DubitoError("Give the MODEL to serve: a folder that `train` saved.")
-    if cases is None and (images or reviews or blind or everything):
-        raise DubitoError("--images, --reviews, --blind and --all need --cases PREDICTIONS.")
+    if cases is None and (images or reviews or reader or blind or everything):
+        raise DubitoError(
+            "--images, --reviews, --reader, --blind and --all need --cases PREDICTIONS."
+        )
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
         raise DubitoError("Serving needs an extra. In Dubito's folder: pip install '.[serve]'")
     from dubito.server import listening
@@ -80,7 +90,7 @@ def serve(
         loaded, reading = dubito.load(model, device=device), None
         if cases and database:
             worklist = read_worklist(cases, loaded.classes, images, everything)
-            reading = Reading(worklist, ReviewDatabase(database, create=True), blind)
+            reading = Reading(worklist, ReviewDatabase(database, create=True, reader=reader), blind)
             logger.info(f"Cases to review: {len(worklist):,}. Reviews are kept in {database}.")
         if access.exposed:
             logger.warning("HTTP is not encrypted. Beyond a trusted network, use TLS or SSH.")
@@ -90,11 +100,13 @@ def serve(
         return listening.run(app, listener)
 
 
-def _export(database: Path | None, table: Path, cases: Path | None, force: bool) -> None:
+def _export(
+    database: Path | None, reader: str, table: Path, cases: Path | None, force: bool
+) -> None:
     from dubito.server.export import export_labels
     from dubito.server.reviews import ReviewDatabase
 
     if database is None:
         raise DubitoError("--export needs the reviews. Give --cases as when serving, or --reviews.")
-    count = export_labels(ReviewDatabase(database), table, [cases], force)
+    count = export_labels(ReviewDatabase(database, reader=reader), table, [cases], force)
     say(f"Saved {count:,} label{'s' * (count != 1)} to {table}.")

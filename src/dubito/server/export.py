@@ -1,4 +1,4 @@
-"""Reviews as a label table that `train` and `calibrate` accept."""
+"""Reviews as a label table that `train`, `calibrate` and `audit` accept."""
 
 import csv
 import io
@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from dubito.data.cases import listing
-from dubito.server.reviews import Review, ReviewDatabase
+from dubito.server.reviews import Review, ReviewDatabase, standing
 from dubito.support.errors import DubitoError
 from dubito.support.outputs import Input, Outputs, writing
 from dubito.support.text import CsvWriter, from_cell
@@ -18,50 +18,83 @@ BIAS_WARNING = (
     "calibrated on them does not hold. That needs all of a site's cases or a random sample: "
     "serve with --all to review one."
 )
-_COLUMNS = ("image", "label", "blind", "note", "reviewed_at", "model_prediction", "model_decision")
+_FIRST_COLUMNS = [
+    *("image", "label", "blind", "note", "reviewed_at", "model_prediction", "model_decision")
+]
+_COLUMNS = [*_FIRST_COLUMNS, "verdict", "reader", "finding", "audit", "model"]
+_OF_THE_MODEL = {"model_prediction", "model_decision", "audit"}
 
 logger = logging.getLogger(__name__)
 
 
-def labelled_reviews(database: ReviewDatabase) -> list[Review]:
-    standing = database.standing()
-    if replaced := [path for path, review in standing.items() if review is None]:
+def exported_reviews(database: ReviewDatabase, reader: str | None = None) -> list[Review]:
+    """Those with a label or a note, by one reader or by all."""
+    histories = database.histories()
+    if replaced := [path for path, history in histories.items() if not history]:
         logger.warning(f"Left out files that changed after their review: {listing(replaced, 3)}.")
-    reviews = [review for review in standing.values() if review]
+    reviews = [r for history in histories.values() for r in standing(history)]
+    reviews = [review for review in reviews if reader in (None, review.reader)]
     if unsure := sum(review.verdict == "unsure" for review in reviews):
-        logger.warning(f"Left out {unsure:,} marked 'cannot tell'.")
-    return sorted((review for review in reviews if review.label), key=lambda review: review.path)
+        logger.warning(f"{unsure:,} marked 'cannot tell': no label, and a row only for a note.")
+    kept = (review for review in reviews if review.label or review.note)
+    return sorted(kept, key=lambda review: (review.path, review.finding, review.reader))
 
 
-def label_table(reviews: Sequence[Review]) -> str:
-    rows = (
-        (r.path, r.label, "yes" if r.blind else "no", r.note, r.time, r.prediction, r.decision)
-        for r in reviews
-    )
+def label_table(reviews: Sequence[Review], with_model: bool = True) -> str:
     text = io.StringIO()
-    CsvWriter(text, _COLUMNS).write(dict(zip(_COLUMNS, row, strict=True)) for row in rows)
+    columns = [name for name in _COLUMNS if with_model or name not in _OF_THE_MODEL]
+    CsvWriter(text, columns).write(map(_row, reviews))
     return text.getvalue()
 
 
 def export_labels(
     database: ReviewDatabase, path: Path, inputs: Sequence[Input] = (), force: bool = False
 ) -> int:
-    """Write the table, and return how many labels it holds."""
+    """Write the table, and return how many labels it holds. With no reader named, it has all."""
     if path.suffix.lower() != ".csv":
         raise DubitoError(f"The label table is CSV. End the name {path} in .csv.")
     is_own = partial(_is_export_of, database)
     table = Outputs("serve", [path], [database.path, *inputs], force, proves_own=is_own)
     table.check()
-    reviews = labelled_reviews(database)
+    reviews = exported_reviews(database, database.reader or None)
     if not reviews:
-        raise DubitoError(f"{database.path} holds no labels yet. Review some cases first.")
+        whose = f" by the reader {database.reader!r}" if database.reader else ""
+        raise DubitoError(f"{database.path} holds no labels{whose} yet. Review some cases first.")
     with writing(table) as drafts:
         drafts.write_text(path, label_table(reviews))
-    if all(review.decision == "refer" for review in reviews):
+    _advise(reviews)
+    return sum(review.label is not None for review in reviews)
+
+
+def _advise(reviews: Sequence[Review]) -> None:
+    if len(readers := sorted({review.reader for review in reviews})) > 1:
+        logger.warning(
+            f"The table has a row for each of the readers {listing(readers)}. Training leaves out "
+            "a case on which they disagree. For one reader's labels, add --reader NAME."
+        )
+    if any(review.audit for review in reviews):
+        logger.info("Some were drawn for audit. Give this table to `dubito audit` as --labels.")
+    if all(review.audit or review.decision != "accept" for review in reviews):
         logger.warning(BIAS_WARNING)
     else:
         logger.warning("Calibrate on these only if they are all of the cases or a random sample.")
-    return len(reviews)
+
+
+def _row(review: Review) -> dict[str, str | None]:
+    return {
+        "image": review.path,
+        "label": review.label,
+        "blind": "yes" if review.blind else "no",
+        "note": review.note,
+        "reviewed_at": review.time,
+        "model_prediction": review.prediction,
+        "model_decision": review.decision,
+        "verdict": "cannot tell" if review.verdict == "unsure" else review.verdict,
+        "reader": review.reader,
+        "finding": review.finding,
+        "audit": "yes" if review.audit else None,
+        "model": review.model,
+    }
 
 
 def _is_export_of(database: ReviewDatabase, path: Path) -> bool:
@@ -71,9 +104,8 @@ def _is_export_of(database: ReviewDatabase, path: Path) -> bool:
             header, *rows = ([from_cell(cell) for cell in row] for row in csv.reader(file))
     except (ValueError, csv.Error):
         return False
-    if tuple(header) != _COLUMNS:
+    if header not in (_FIRST_COLUMNS, _COLUMNS):  # the first release wrote fewer
         return False
-    files = {Path(row[0]) for row in rows if row}
-    reviews = (review for file in files for review in database.history(file))
-    made = {(r.path, r.label, r.note, r.time) for r in reviews}
+    reviews = (review for history in database.histories().values() for review in history)
+    made = {(r.path, r.label or "", r.note, r.time) for r in reviews}
     return all(len(row) == len(header) and (*row[:2], *row[3:5]) in made for row in rows)

@@ -1,20 +1,27 @@
 """The routes through which the page reviews cases. A case is named by its id, never by a path."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Response
-from pydantic import BaseModel, Field
 
 from dubito.data.cases import listing
 from dubito.model.model import Model
-from dubito.server.export import BIAS_WARNING, label_table, labelled_reviews
+from dubito.server.answers import AsciiJson
+from dubito.server.changes import Change, apply, state_of, summary
+from dubito.server.export import BIAS_WARNING, exported_reviews, label_table
 from dubito.server.fingerprints import fingerprint
-from dubito.server.pictures import as_png
-from dubito.server.reviews import Review, ReviewDatabase, Verdict, key
-from dubito.server.worklist import ListedCase
+from dubito.server.parts import pictures_of
+from dubito.server.reviews import ConflictError, ReviewDatabase, key
+from dubito.server.worklist import FINDING_CLASSES, ListedCase
 from dubito.support.errors import DubitoError
+
+_LONGEST_NOTE = 10_000
+_ANSWER = ("finding", "verdict", "label")
+_HISTORY = (*_ANSWER, "note", "blind", "time")
 
 
 @dataclass(frozen=True)
@@ -25,90 +32,137 @@ class Reading:
     database: ReviewDatabase
     blind: bool = False  # nothing that the server sends holds a prediction or a file's name
 
+    @cached_property
+    def is_audit(self) -> bool:
+        """Then no case's answer is sent: a decision, a reason or a confidence would show which
+        cases were drawn, and a prediction would sway the label that is meant to check it."""
+        return any(case.audited for case in self.cases)
+
     def overview(self) -> dict[str, Any]:
-        standing = self.database.standing()
-        ids = {key(case.file): case.id for case in self.cases}
+        changes = self.changes(since=0)
+        known, unread = changes["cases"], {"verdict": "open", "label": None, "note": ""}
         return {
             "blind": self.blind,
-            "cases": [{"id": id_, **_state(standing.get(path))} for path, id_ in ids.items()],
-            "last": next((ids[path] for path in reversed(standing) if path in ids), None),
+            "audit": self.is_audit,
+            "reader": self.database.reader,
+            "cases": [{"id": case.id, **known.get(case.id, unread)} for case in self.cases],
+            "last": next(reversed(known), None),
+            "revision": changes["revision"],
             "bias_warning": BIAS_WARNING,
         }
 
+    def changes(self, since: int) -> dict[str, Any]:
+        """The cases that the reader has changed after a revision, oldest change first."""
+        revision, changed = self.database.revision(), []
+        for path, history in self.database.histories(since).items():
+            own = [review for review in history if review.reader == self.database.reader]
+            if own and (case := self._by_path.get(path)):
+                changed.append((own[-1].revision, case.id, summary(state_of(case, own).values())))
+        return {"revision": revision, "cases": {id_: state for _, id_, state in sorted(changed)}}
 
-class _Change(BaseModel):
-    """What is left out stays as it is, so a second tab cannot undo what it has not seen."""
+    def progress(self, case: ListedCase) -> dict[str, Any]:
+        history = self.database.history(case.file)
+        state = state_of(case, history).values()
+        return {
+            **summary(state),
+            "answers": [{name: getattr(r, name) for name in _ANSWER} for r in state],
+            "history": [{name: getattr(r, name) for name in _HISTORY} for r in history],
+            "revision": history[-1].revision if history else 0,
+            "disclosed": self.database.is_disclosed(case.file),
+        }
 
-    verdict: Verdict | None = None
-    label: str | None = None
-    note: str | None = Field(None, max_length=10_000)
+    def disclose(self, case: ListedCase) -> dict[str, Any]:
+        """The case's name, and what the model made of it."""
+        if self.blind:
+            return {}
+        self.database.disclose([key(case.file)])
+        return {"name": case.name} | ({} if self.is_audit else {"rows": [*case.rows.values()]})
+
+    def record(self, case: ListedCase, change: Change) -> dict[str, int] | None:
+        """Returns the change that would undo this one, unless this one changed nothing."""
+        seen, history = self.database.revision(), self.database.history(case.file)
+        reviews = apply(change, case, history, blind=not self.database.is_disclosed(case.file))
+        if not reviews:
+            return None
+        revision = self.database.add(case.file, reviews, seen=seen)
+        return {"restore": revision - 1, "revision": revision}
+
+    @cached_property
+    def _by_path(self) -> dict[str, ListedCase]:
+        return {key(case.file): case for case in self.cases}
 
 
 def review_routes(model: Model, reading: Reading) -> APIRouter:
     router = APIRouter(prefix="/page", include_in_schema=False)
-    database, cases = reading.database, {case.id: case for case in reading.cases}
+    cases = {case.id: case for case in reading.cases}
 
     def listed(case_id: str) -> ListedCase:
         if case_id not in cases:
             raise HTTPException(404, "No such case is listed. Reload the page.")
         return cases[case_id]
 
-    def progress(case: ListedCase) -> dict[str, Any]:
-        history = database.history(case.file)
-        return {
-            **_state(history[-1] if history else None),
-            "history": [{**_state(r), "blind": r.blind, "time": r.time} for r in history],
-            "disclosed": database.is_disclosed(case.file),
-        }
+    @router.get("/changes")
+    def changes(since: int) -> dict[str, Any]:
+        return reading.changes(since)
 
     @router.get("/cases/{case_id}")
     def show(case_id: str, disclose: bool = False) -> dict[str, Any]:
         case = listed(case_id)
-        if reading.blind or not disclose:
-            return progress(case)
-        database.disclose([key(case.file)])
-        return {**progress(case), "row": case.row}
+        return (reading.disclose(case) if disclose else {}) | reading.progress(case)
 
     @router.post("/cases/{case_id}")
-    def review(case_id: str, change: _Change) -> dict[str, Any]:
+    def review(case_id: str, change: Change) -> Response:
         case = listed(case_id)
-        if change.verdict == "labelled" and change.label not in model.classes:
-            raise HTTPException(422, f"The label must be one of {listing(model.classes)}.")
-        if change.verdict == "labelled" and not fingerprint(case.file):
-            raise HTTPException(409, "The file is missing. Put it back, then label it.")
-        state = progress(case)
-        if change.verdict:
-            label = change.label if change.verdict == "labelled" else None
-            state |= {"verdict": change.verdict, "label": label}
-        database.add(
-            case.file,
-            state["verdict"],
-            state["label"],
-            state["note"] if change.note is None else change.note,
-            prediction=case.row["prediction"],
-            decision=case.row["decision"],
-        )
-        return progress(case)
+        _check(change, case, model.classes if "" in case.rows else FINDING_CLASSES)
+        try:
+            undo = reading.record(case, change)
+        except ConflictError:
+            detail = "This case was changed in another tab or window."
+            return AsciiJson({"detail": detail, "state": reading.progress(case)}, 409)
+        return AsciiJson(reading.progress(case) | {"undo": undo})
+
+    @router.get("/cases/{case_id}/frames")
+    def frames(case_id: str) -> list[int]:
+        """How many each part has."""
+        with _naming_no_file():
+            return [part.frames for part in pictures_of(model, listed(case_id))]
 
     @router.get("/cases/{case_id}/image")
-    def image(case_id: str) -> Response:
-        try:
-            return Response(as_png(model, listed(case_id).file), media_type="image/png")
-        except DubitoError:  # a decoder's complaint can hold the file's name
-            raise HTTPException(422, "This file is missing or cannot be read.") from None
+    def image(case_id: str, part: int = 0, frame: int = 0) -> Response:
+        with _naming_no_file():
+            parts = pictures_of(model, listed(case_id))
+            if part not in range(len(parts)) or frame not in range(parts[part].frames):
+                raise HTTPException(404, "This case has no such picture. Reload the page.")
+            return Response(parts[part].draw(frame), media_type="image/png")
 
     @router.get("/labels.csv")
     def export() -> Response:
         if reading.blind:
             raise HTTPException(403, "The table names the files. Use `dubito serve --export`.")
-        reviews = labelled_reviews(database)
-        database.disclose(review.path for review in reviews)
-        return Response(label_table(reviews), media_type="text/csv")
+        reviews = exported_reviews(reading.database, reading.database.reader)
+        reading.database.disclose(review.path for review in reviews)
+        table = label_table(reviews, with_model=not reading.is_audit)
+        return Response(table, media_type="text/csv")
 
     return router
 
 
-def _state(review: Review | None) -> dict[str, Any]:
-    if review is None:
-        return {"verdict": "open", "label": None, "note": ""}
-    return {"verdict": review.verdict, "label": review.label, "note": review.note}
+def _check(change: Change, case: ListedCase, classes: Sequence[str]) -> None:
+    if change.verdict == "labelled" and change.label not in classes:
+        raise HTTPException(422, f"The label must be one of {listing(classes)}.")
+    if change.verdict == "labelled" and not fingerprint(case.file):
+        raise HTTPException(409, "The file is missing. Put it back, then label it.")
+    if unknown := [name for name in change.findings or () if name not in case.rows]:
+        raise HTTPException(422, f"This case has no finding {listing(unknown)}. Reload the page.")
+    if (length := len(change.note or "")) > _LONGEST_NOTE:
+        raise HTTPException(
+            422, f"The note has {length:,} characters. Shorten it to {_LONGEST_NOTE:,} or fewer."
+        )
+
+
+@contextmanager
+def _naming_no_file() -> Iterator[None]:
+    try:
+        yield
+    except DubitoError:  # a decoder's complaint can hold the file's name
+        raise HTTPException(422, "This file is missing or cannot be read.") from None

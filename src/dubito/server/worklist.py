@@ -1,4 +1,4 @@
-"""The cases to review, from the table that `predict` or `evaluate` wrote."""
+"""The cases to review, from a table of predictions or of suspect labels."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,24 @@ from dubito.data.tables.sheets import read_table
 from dubito.server.fingerprints import is_file
 from dubito.support.errors import DubitoError
 
+FINDING_CLASSES = ABSENT, PRESENT = ("absent", "present")
+
 # All that a reader is shown of a row. An evaluation's true `label` is left out on purpose.
-_WORDS = ("path", "status", "prediction", "decision", "reason", "prediction_set")
+_WORDS = (
+    *("path", "finding", "status", "prediction", "decision", "reason", "prediction_set"),
+    *("quality", "model"),
+)
 _NUMBERS = (
     *("confidence", "entropy", "mutual_information", "variation_ratio", "aleatoric"),
     *("piw", "pv", "logit_variance", "tiles", "tiles_used"),
 )
-_REMEDY = "Give --cases a table that `dubito predict` or `dubito evaluate` wrote."
+_SUSPECT_COLUMNS = {"path", "label", "suggested", "score"}
+_REMEDY = (
+    "Give --cases a table that `dubito predict` or `dubito evaluate` wrote, "
+    "or a study's label-review.csv."
+)
+
+Row = dict[str, Any]
 
 logger = logging.getLogger(__name__)
 
@@ -30,41 +41,69 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class ListedCase:
     file: Path  # absolute
-    row: dict[str, Any]
+    rows: dict[str, Row]  # by finding, which is "" where a case has a single label
+    audited: set[str] = field(default_factory=set)  # the findings that were drawn for audit
 
     @property
     def id(self) -> str:
         """Says nothing of the file, and is the same after a restart."""
         return hashlib.sha256(os.fsencode(self.file)).hexdigest()[:16]
 
+    @property
+    def name(self) -> str:
+        return next(iter(self.rows.values()))["path"]
+
 
 def read_worklist(
     table: Path, classes: Sequence[str], images: Path | None = None, everything: bool = False
 ) -> list[ListedCase]:
-    """The referred cases, most doubtful first. Or `everything`, in an order unrelated to doubt."""
-    rows = [row for row in _read_rows(table) if row.get("condition") in (None, "", "clean")]
-    _check_columns(table, rows, classes)
-    rows = [_typed(table, row, classes) for row in rows]
-    if not everything:
-        rows = [row for row in rows if row["decision"] == "refer"]
-    if not rows:
+    """Referred cases come most doubtful first, and suspect labels in the table's order.
+
+    With `everything`, or with cases drawn for audit, the order is unrelated to the model.
+    """
+    raw = [row for row in _read_rows(table) if row.get("condition") in (None, "", "clean")]
+    if not raw:
+        raise DubitoError(f"{table} holds no prediction of an unaltered image. {_REMEDY}")
+    classes = FINDING_CLASSES if raw[0].get("finding") else classes
+    if are_suspects := raw[0].keys() >= _SUSPECT_COLUMNS:
+        rows = [_suspect(table, row, classes) for row in raw]
+    else:
+        _check_columns(table, raw[0], classes)
+        rows = [_prediction(table, row, classes) for row in raw]
+    drawn = [row.get("audit") == "yes" for row in raw]
+    wanted = {
+        row["path"]
+        for row, is_drawn in zip(rows, drawn, strict=True)
+        if everything or is_drawn or row["decision"] != "accept"
+    }
+    if not wanted:
         logger.info(f"{table} refers no case. --all reviews the accepted ones.")
         return []
-    folder = _images_folder(table, [row["path"] for row in rows], images)
-    cases = {case.id: case for case in (ListedCase(_locate(folder, r["path"]), r) for r in rows)}
-    if missing := [case.row["path"] for case in cases.values() if not is_file(case.file)]:
+    folder = _images_folder(table, sorted(wanted), images)
+    cases: dict[Path, ListedCase] = {}
+    for row, is_drawn in zip(rows, drawn, strict=True):
+        if row["path"] in wanted:
+            file, finding = _locate(folder, row["path"]), row["finding"] or ""
+            case = cases.setdefault(file, ListedCase(file, {}))
+            case.rows[finding] = row
+            case.audited.update([finding] * is_drawn)
+    if missing := [case.name for case in cases.values() if not is_file(case.file)]:
         logger.warning(f"{len(missing):,} of the files are missing: {listing(missing, 3)}.")
-    # The table's own order follows its folders, which may be the labels.
-    shuffled = [cases[name] for name in sorted(cases)]
-    return shuffled if everything else sorted(shuffled, key=_sureness)
+    # A table of predictions follows its folders, which may be the labels.
+    shuffled = sorted(cases.values(), key=lambda case: case.id)
+    if everything or any(drawn):
+        return shuffled
+    return list(cases.values()) if are_suspects else sorted(shuffled, key=_sureness)
 
 
 def _sureness(case: ListedCase) -> float:
     """An image with no score comes first, but a file that cannot be shown comes last."""
-    return math.inf if case.row["status"] == "error" else case.row["confidence"] or 0
+    referred = [row for row in case.rows.values() if row["decision"] == "refer"]
+    sureness = (math.inf if r["status"] == "error" else r["confidence"] or 0 for r in referred)
+    return min(sureness, default=1)
 
 
-def _read_rows(table: Path) -> list[dict[str, Any]]:
+def _read_rows(table: Path) -> list[Row]:
     if not table.is_file():
         raise DubitoError(f"{table} is not a file. {_REMEDY}")
     if table.suffix.lower() != ".json":
@@ -79,12 +118,10 @@ def _read_rows(table: Path) -> list[dict[str, Any]]:
     return rows
 
 
-def _check_columns(table: Path, rows: Sequence[Mapping[str, Any]], classes: Sequence[str]) -> None:
-    if not rows:
-        raise DubitoError(f"{table} holds no prediction of an unaltered image. {_REMEDY}")
-    if absent := [name for name in ("path", "decision", "confidence") if name not in rows[0]]:
+def _check_columns(table: Path, first: Mapping[str, Any], classes: Sequence[str]) -> None:
+    if absent := [name for name in ("path", "decision", "confidence") if name not in first]:
         raise DubitoError(f"{table} has no column {listing(absent)}. {_REMEDY}")
-    theirs = [name.removeprefix("p_") for name in rows[0] if name.startswith("p_")]
+    theirs = [name.removeprefix("p_") for name in first if name.startswith("p_")]
     if set(theirs) != set(classes):
         raise DubitoError(
             f"{table} has probabilities for {listing(theirs) or 'no class'}, but the model's "
@@ -92,23 +129,43 @@ def _check_columns(table: Path, rows: Sequence[Mapping[str, Any]], classes: Sequ
         )
 
 
-def _typed(table: Path, row: Mapping[str, Any], classes: Sequence[str]) -> dict[str, Any]:
-    typed: dict[str, Any] = {name: str(row.get(name) or "") or None for name in _WORDS}
-    if not typed["path"] or typed["decision"] not in ("accept", "refer"):
+def _prediction(table: Path, row: Mapping[str, Any], classes: Sequence[str]) -> Row:
+    words = {name: _word(row, name) for name in _WORDS}
+    if not words["path"] or words["decision"] not in ("accept", "refer"):
         raise DubitoError(
             f"{table} has a row with the path {row.get('path')!r} and the decision "
             f"{row.get('decision')!r}. It may be cut short: remove that row, or predict again."
         )
-    for name in (*_NUMBERS, *(f"p_{name}" for name in classes)):
-        cell = row.get(name)
-        try:  # a spreadsheet may have saved it with a decimal comma
-            value = math.nan if cell in (None, "") else float(str(cell).replace(",", "."))
-        except ValueError:
-            raise DubitoError(
-                f"{table}: the {name} of {typed['path']} is {cell!r}, not a number. {_REMEDY}"
-            ) from None
-        typed[name] = value if math.isfinite(value) else None
-    return typed
+    numbers = (*_NUMBERS, *(f"p_{name}" for name in classes))
+    return words | {name: _number(table, row, name) for name in numbers}
+
+
+def _suspect(table: Path, row: Mapping[str, Any], classes: Sequence[str]) -> Row:
+    """A label that the other cases speak against. The model has made no decision on it."""
+    path, label, suggested = (_word(row, name) for name in ("path", "label", "suggested"))
+    if not path or label not in classes or suggested not in classes:
+        raise DubitoError(
+            f"{table} has a row with the path {path!r}, the label {label!r} and the suggestion "
+            f"{suggested!r}, but the model's classes are {listing(classes)}. "
+            "Serve the model of the same study, or remove that row."
+        )
+    words = {"path": path, "finding": _word(row, "finding"), "label": label}
+    return words | {"prediction": suggested, "decision": "", "score": _number(table, row, "score")}
+
+
+def _word(row: Mapping[str, Any], name: str) -> str | None:
+    return str(row.get(name) or "") or None
+
+
+def _number(table: Path, row: Mapping[str, Any], name: str) -> float | None:
+    cell = row.get(name)
+    try:  # a spreadsheet may have saved it with a decimal comma
+        value = math.nan if cell in (None, "") else float(str(cell).replace(",", "."))
+    except ValueError:
+        raise DubitoError(
+            f"{table}: the {name} of {row['path']} is {cell!r}, not a number. {_REMEDY}"
+        ) from None
+    return value if math.isfinite(value) else None
 
 
 def _images_folder(table: Path, names: Sequence[str], images: Path | None) -> Path:

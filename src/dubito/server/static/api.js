@@ -1,5 +1,7 @@
 // Requests to the server. A refusal becomes an Error that holds the server's own words.
 
+const PATIENCE = { text: 15, image: 120, upload: 900 }; // seconds
+
 function token() {
   const given = new URLSearchParams(location.hash.slice(1)).get("token");
   if (given) {
@@ -9,27 +11,34 @@ function token() {
   return sessionStorage.getItem("token");
 }
 
-async function request(path, options = {}) {
+async function request(path, read, seconds, options = {}) {
   const headers = { ...options.headers };
   if (token()) headers.Authorization = `Bearer ${token()}`;
-  const response = await fetch(`page/${path}`, { ...options, headers }).catch(() => {
-    throw new Error("The server does not answer. Start it again, then retry.");
-  });
-  if (response.ok) return response;
-  const refusal = await response.json().catch(() => ({}));
-  throw new Error(refusal.detail ?? `The server answered ${response.status}.`);
+  const signal = AbortSignal.timeout(seconds * 1000);
+  const silence = () => {
+    throw new Error(
+      signal.aborted
+        ? `The server has not answered for ${seconds} seconds. Check it, then try again.`
+        : "The server does not answer. Start it again, then try again.",
+    );
+  };
+  const response = await fetch(`page/${path}`, { ...options, headers, signal }).catch(silence);
+  if (response.ok) return response[read]().catch(silence);
+  const { detail, state } = await response.json().catch(() => ({}));
+  const { status } = response;
+  throw Object.assign(new Error(detail ?? `The server answered ${status}.`), { status, state });
 }
 
-export const getJson = async (path) => (await request(path)).json();
-export const getBlob = async (path) => (await request(path)).blob();
+export const getJson = (path) => request(path, "json", PATIENCE.text);
+export const getBlob = (path) => request(path, "blob", PATIENCE.image);
 
-export async function postJson(path, value) {
-  const headers = { "Content-Type": "application/json" };
-  return (await request(path, { method: "POST", headers, body: JSON.stringify(value) })).json();
+export function postJson(path, value) {
+  const [headers, body] = [{ "Content-Type": "application/json" }, JSON.stringify(value)];
+  return request(path, "json", PATIENCE.text, { method: "POST", headers, body });
 }
 
-export async function postFile(path, file) {
+export function postFile(path, file) {
   const body = new FormData();
   body.append("file", file);
-  return (await request(path, { method: "POST", body })).json();
+  return request(path, "json", PATIENCE.upload, { method: "POST", body });
 }

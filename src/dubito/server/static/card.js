@@ -1,4 +1,4 @@
-// What the model made of a case, from its prediction row.
+// What the model made of a case, from its rows in a table.
 
 import { $, element } from "./dom.js";
 
@@ -8,6 +8,15 @@ const MEASURES = {
   aleatoric: "From the image (aleatoric)",
   tiles: "Tiles",
   tiles_used: "Tiles used",
+};
+const WITHHELD = {
+  blind: ["withheld", "Blind read", "The prediction and the file name stay on the server."],
+  shown: ["refer", "Hidden, but shown before", "A new label here will not count as blind."],
+  audit: [
+    "withheld",
+    "Hidden for the whole list",
+    "Some of these cases check the model. Read every case in the same way.",
+  ],
 };
 
 // Rounding must not claim a certainty that the model lacks.
@@ -34,11 +43,10 @@ function mark(property, share) {
   return made;
 }
 
-function probability(row, name, members) {
-  const share = row[`p_${name}`];
+function probability(name, share, predicted, members) {
   return element(
     "div",
-    name === row.prediction ? "probability predicted" : "probability",
+    predicted ? "probability predicted" : "probability",
     element("span", "", name),
     element("span", "", percent(share)),
     element("div", "bar", mark("width", share)),
@@ -53,6 +61,7 @@ function measures(row) {
   // A set of one only repeats the prediction, yet would seem to rule the other classes out.
   const set = row.prediction_set?.split("|") ?? [];
   if (set.length > 1) facts.unshift(["Prediction set", set.join(", ")]);
+  if (row.quality) facts.unshift(["Image quality", row.quality]);
   const cells = facts.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]);
   return element("dl", "measures", ...cells);
 }
@@ -61,25 +70,49 @@ function fill(...parts) {
   $("card").replaceChildren(element("h3", "", "The model"), ...parts.filter(Boolean));
 }
 
-export function showCard(row, classes) {
+function ofClasses(row, classes) {
   const scored = row.confidence === null ? [] : [...classes];
   // A few classes keep their places. Among many, the likeliest must not need scrolling to.
   if (scored.length > 4) scored.sort((a, b) => row[`p_${b}`] - row[`p_${a}`]);
   const hasSpread = scored.length > 0 && row.members?.[0].length > 1;
   const unfamiliar = row.reason?.startsWith("unfamiliar");
-  fill(
+  const bar = (name) =>
+    probability(name, row[`p_${name}`], name === row.prediction, row.members?.[classes.indexOf(name)]);
+  return [
     decision(row),
     unfamiliar && element("small", "quiet", "On such an image these probabilities can mislead."),
-    ...scored.map((name) => probability(row, name, row.members?.[classes.indexOf(name)])),
+    ...scored.map(bar),
     hasSpread && element("small", "quiet", "Each tick is one member of the ensemble."),
     measures(row),
-  );
+  ];
 }
 
-export function showWithheld(disclosedBefore) {
-  fill(
-    disclosedBefore
-      ? banner("refer", "Hidden, but shown before", "A new label here will not count as blind.")
-      : banner("withheld", "Blind read", "The prediction and the file name stay on the server."),
-  );
+function ofFindings(rows) {
+  const referred = rows.filter((row) => row.decision === "refer");
+  const causes = new Set(referred.map((row) => row.reason?.split(": ")[0]).filter(Boolean));
+  const names = referred.map((row) => row.finding).join(", ");
+  const scored = rows.filter((row) => row.confidence !== null);
+  return [
+    referred.length
+      ? banner("refer", ["Referred", [...causes].join(", ")].filter(Boolean).join(": "), names)
+      : banner("accept", "Accepted", "Every finding is within the certified rule"),
+    ...scored.map((row) => probability(row.finding, row.p_present, row.prediction === "present")),
+    scored.length && element("small", "quiet", "Each bar is the probability that it is present."),
+  ];
+}
+
+function ofSuspectLabel({ finding, label, prediction, score }) {
+  const heading = `${finding ? `${finding}: labelled` : "Labelled"} ${label}`;
+  const evidence = score === null ? "" : ` Score against the label: ${score.toFixed(2)}.`;
+  return banner("refer", heading, `A model trained on other cases says ${prediction}.${evidence}`);
+}
+
+/** A case has one row, or one for each finding. */
+export function showCard(rows, classes) {
+  if ("score" in rows[0]) fill(...rows.map(ofSuspectLabel));
+  else fill(...(rows[0].finding ? ofFindings(rows) : ofClasses(rows[0], classes)));
+}
+
+export function showWithheld(why) {
+  fill(banner(...WITHHELD[why]));
 }

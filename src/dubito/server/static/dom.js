@@ -12,3 +12,7 @@ export function element(tag, className, ...children) {
 export function showError(error) {
   $("error").textContent = error?.message ?? "";
 }
+
+export function showStatus(text) {
+  $("status").textContent = text;
+}

@@ -21,6 +21,7 @@ async function switchTo(name) {
 function onKey(event) {
   const elsewhere = event.target === $("note") || document.querySelector("dialog[open]");
   if (elsewhere || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target.type === "range" && event.key.startsWith("Arrow")) return;
   const shifted = event.shiftKey && event.key.startsWith("Arrow");
   const key = (shifted ? "shift+" : "") + event.key.toLowerCase();
   const action = key === "?" ? $("help").onclick : (viewerKeys[key] ?? active().keys[key]);
@@ -33,10 +34,12 @@ function onKey(event) {
 async function onDrop(event) {
   event.preventDefault();
   document.body.classList.remove("dragging");
-  const [file] = event.dataTransfer.files;
-  if (!file || !modes.upload) return;
+  // The browser empties `dataTransfer` at the first pause.
+  const files = [...event.dataTransfer.files];
+  const hasFolder = [...event.dataTransfer.items].some((i) => i.webkitGetAsEntry()?.isDirectory);
+  if (!files.length || !modes.upload) return;
   await switchTo("upload");
-  await modes.upload.predict(file);
+  await modes.upload.predict(files, hasFolder);
 }
 
 async function start() {
@@ -54,14 +57,16 @@ async function start() {
     button.addEventListener("click", () => button.closest("dialog").close());
   }
   addEventListener("keydown", onKey);
-  // A clicked button gives up the focus, or Space would press it again on another case.
-  addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
+  // A clicked control gives up the focus, or Space would press it again on another case.
+  addEventListener("click", (event) => {
+    if (event.detail) event.target.closest("button, input")?.blur();
+  });
   addEventListener("drop", onDrop);
   addEventListener("dragleave", () => document.body.classList.remove("dragging"));
-  addEventListener("dragover", (event) => {
+  document.ondragenter = document.ondragover = (event) => {
     event.preventDefault();
     document.body.classList.add("dragging");
-  });
+  };
   await switchTo(modes.review ? "review" : "upload");
 }
 

@@ -1,203 +1,286 @@
-// Working through the cases. A label only ever goes to the case that is on the screen, and the
-// page moves on only once the server has stored it.
+// Working through the cases. A label only ever goes to a case whose pictures the reader has had
+// time to see, and the page moves on only once the server has stored it.
 
-import { getBlob, getJson, postJson } from "./api.js";
+import { getBlob, getJson } from "./api.js";
 import { showCard, showWithheld } from "./card.js";
-import { $, element, showError } from "./dom.js";
-import { showImage, showMessage } from "./viewer.js";
+import { $, showError, showStatus } from "./dom.js";
+import { Labels } from "./labels.js";
+import { Note } from "./note.js";
+import { Pane } from "./pane.js";
+import { save } from "./saving.js";
+import { showMessage, showPanes } from "./viewer.js";
 import { Worklist, describe, showHistory } from "./worklist.js";
 
-const FREE_KEYS = "1234567890acdeghjklmopqrstvwyz";
-const UNSURE = { verdict: "unsure", label: null };
-
-/** Scores such as 0, 1+ and 2+ answer to their own digits, or 1 would mean 0. */
-function keysFor(classes) {
-  const digits = classes.map((name) => name.match(/^\D*(\d)\D*$/)?.[1]);
-  const usable = digits.every(Boolean) && new Set(digits).size === classes.length;
-  return usable ? digits : [...FREE_KEYS];
-}
+const GLANCE = 500; // milliseconds; the second half of a double click comes sooner
+const SLOW = 2000;
 
 export class Review {
-  keys = {
+  #keys = {
     arrowleft: () => this.#step(-1),
     arrowright: () => this.#step(1),
     u: () => this.#undo(),
-    n: () => $("note").focus(),
+    n: () => {
+      this.#returnForNote();
+      $("note").focus();
+    },
     b: () => $("blind").click(),
   };
   #classes;
+  #isAudit;
   #list;
-  #index;
+  #labels;
+  #note;
   #blind;
-  #choices = [];
+  #index; // one past the last case is the end
+  #state; // of that case, as the reader last saw its labels
+  #verdicts = []; // those that the screen gives grounds for
+  #shownAt = 0;
+  #justLabelled = null; // a note that begins within a glance is meant for this case
+  #resumeAfterNote = false;
   #undoable = [];
   #ahead = {};
   #work = Promise.resolve();
   #moves = 0; // changes of case that have not reached the screen yet
+  #settling;
 
   constructor({ classes, reading }) {
     this.#classes = classes;
+    this.#isAudit = reading.audit;
     this.#list = new Worklist(reading, (index) => this.#move(() => this.#open(index)));
+    this.#labels = new Labels(classes, (choice) => this.#label(choice));
+    this.#note = new Note({
+      onLeave: () => this.#queue(() => this.#saveNote()),
+      onFinish: () => this.#resumeAfterNote && this.#move(() => this.#openNext()),
+    });
     const last = reading.cases.findIndex((each) => each.id === reading.last);
-    const lastIsOpen = reading.cases[last]?.verdict === "open";
-    this.#index = Math.max(lastIsOpen ? last : this.#list.nextOpen(last), 0);
+    this.#index = this.#list.nextOpen(last - 1);
     this.#blind = reading.blind || localStorage.getItem("blind") === "true";
 
-    const keys = keysFor(classes);
-    classes.forEach((label, at) => this.#addChoice(keys[at], label, { verdict: "labelled", label }));
-    this.#addChoice("x", "Cannot tell", UNSURE);
-    $("labels").classList.toggle("many", classes.length > 4);
-    $("previous").onclick = this.keys.arrowleft;
-    $("next").onclick = this.keys.arrowright;
-    $("undo").onclick = this.keys.u;
-    $("blind").disabled = reading.blind;
-    $("blind").onclick = () => this.#move(() => this.#toggleBlind());
-    $("note").onblur = () => this.#queue(() => this.#saveNote());
-    $("note").onkeydown = (event) => {
-      const enter = event.key === "Enter" && !event.shiftKey && !event.isComposing;
-      if (!enter && event.key !== "Escape") return;
-      event.preventDefault();
-      $("note").blur();
+    let undoneAt = -GLANCE;
+    $("undo").onclick = ({ timeStamp }) => {
+      if (timeStamp - undoneAt > GLANCE) this.#undo();
+      undoneAt = timeStamp;
     };
-    $("note").value = this.#current.note;
-    addEventListener("beforeunload", (event) => this.#noteChanged && event.preventDefault());
+    $("previous").onclick = this.#keys.arrowleft;
+    $("next").onclick = this.#keys.arrowright;
+    $("retry").onclick = () => this.#step(0);
+    $("note").onpointerdown = () => this.#returnForNote();
+    $("blind").disabled = reading.blind;
+    $("blind").ariaChecked = String(this.#blind);
+    $("blind").onclick = () => this.#move(() => this.#toggleBlind());
+  }
+
+  get keys() {
+    return { ...this.#labels.keys, ...this.#keys };
   }
 
   enter() {
-    showMessage("");
-    return this.#move(() => this.#open(this.#index));
+    this.#verdicts = [];
+    this.#drawNoCase("Review");
+    showMessage("No case is on screen.");
+    return this.#step(0);
   }
 
-  leave() {
-    $("status").textContent = "";
-    return this.#work;
+  async leave() {
+    await this.#work;
+    showStatus("");
+    $("end").hidden = true;
   }
 
-  get #current() {
-    return this.#list.cases[this.#index];
-  }
-
-  get #noteChanged() {
-    return $("note").value !== this.#current.note;
-  }
-
-  #addChoice(key, text, choice) {
-    const button = element("button", "", key && element("kbd", "", key.toUpperCase()), text);
-    button.onclick = () => this.#label(choice);
-    if (key) this.keys[key] = button.onclick;
-    this.#choices.push({ button, ...choice });
-    $("labels").append(button);
+  get #id() {
+    return this.#list.cases[this.#index]?.id;
   }
 
   #queue(task) {
-    return (this.#work = this.#work.then(task).catch(showError));
+    this.#work = this.#work.then(async () => {
+      const slow = setTimeout(() => ($("waiting").hidden = false), SLOW);
+      await Promise.resolve().then(task).catch(showError);
+      clearTimeout(slow);
+      $("waiting").hidden = true;
+    });
+    return this.#work;
   }
 
-  #move(task) {
-    this.#countMoves(+1);
+  /** A task that may change the case. No label is taken until a glance after it has ended. */
+  async #move(task) {
+    $("note").blur(); // a tap on a button does not always take the focus
+    [this.#justLabelled, this.#resumeAfterNote] = [null, false];
     showError(null);
-    return this.#queue(task).then(() => this.#countMoves(-1));
+    clearTimeout(this.#settling);
+    this.#moves += 1;
+    this.#labels.allow([]);
+    document.body.ariaBusy = "true";
+    document.body.classList.add("moving");
+    await this.#queue(task);
+    if (--this.#moves) return;
+    document.body.classList.remove("moving");
+    this.#settling = setTimeout(() => this.#settle(), this.#shownAt + GLANCE - performance.now());
   }
 
-  #countMoves(change) {
-    this.#moves += change;
-    $("note").readOnly = this.#moves > 0;
-    document.body.ariaBusy = String(this.#moves > 0);
+  #settle() {
+    this.#justLabelled = null;
+    this.#labels.allow(this.#verdicts);
+    document.body.ariaBusy = "false";
   }
 
   #step(by) {
-    this.#move(() => this.#list.cases[this.#index + by] && this.#open(this.#index + by));
+    return this.#move(() => {
+      const index = Math.max(this.#index + by, 0);
+      return this.#list.cases[index] ? this.#open(index) : this.#openNext();
+    });
   }
 
   #label(choice) {
-    if (this.#moves) return;
+    if (choice.finding) return this.#queue(() => this.#saveLabel(choice));
     this.#move(async () => {
-      const { verdict, label } = this.#current;
-      await this.#save(choice);
-      this.#undoable.push({ index: this.#index, verdict, label });
-      $("undo").disabled = false;
-      const next = this.#list.nextOpen(this.#index);
-      const saved = `Case ${this.#index + 1} saved: ${describe(choice)}.`;
-      $("status").textContent = next < 0 ? `${saved} Every case is reviewed.` : saved;
-      if (next >= 0) await this.#open(next);
+      await this.#saveLabel(choice);
+      await this.#openNext();
     });
+    this.#justLabelled = this.#index;
+  }
+
+  #returnForNote() {
+    const index = this.#justLabelled;
+    if (index === null) return;
+    this.#move(async () => {
+      if (this.#index !== index) await this.#open(index);
+      this.#resumeAfterNote = this.#list.cases[index].verdict !== "open";
+    });
+    this.#note.returnTo(this.#list.cases[index].id);
+  }
+
+  async #saveLabel({ finding, verdict, label }) {
+    const { revision, answers } = this.#state;
+    const rest = answers.filter((answer) => !answer.finding || answer.verdict === "open");
+    const findings = finding ? [finding] : rest.map((answer) => answer.finding);
+    const advice = (state) => `It is now: ${describe(state)}. Choose again to replace that.`;
+    const state = await this.#saveAnswers({ findings, verdict, label, revision }, advice);
+    if (state.undo) {
+      this.#undoable.push({ index: this.#index, undo: state.undo });
+      $("undo").disabled = false;
+    }
+    const saved = finding ? `${finding} ${describe({ verdict, label })}` : describe(state);
+    showStatus(`Case ${this.#index + 1} saved: ${saved}.`);
   }
 
   #undo() {
     this.#move(async () => {
-      const before = this.#undoable.at(-1);
-      if (!before) return;
-      await this.#open(before.index);
-      await this.#save(before);
-      this.#undoable.pop();
-      $("undo").disabled = !this.#undoable.length;
-      $("status").textContent = `Undone. Case ${before.index + 1} is ${describe(before)} again.`;
+      if (!this.#undoable.length) return;
+      const { index, undo } = this.#undoable.at(-1);
+      if (!(await this.#open(index))) return;
+      const forget = () => {
+        this.#undoable.pop();
+        $("undo").disabled = !this.#undoable.length;
+      };
+      const state = await this.#saveAnswers(undo, (theirs) => {
+        forget();
+        return `Undo would erase that, so it stays: ${describe(theirs)}.`;
+      });
+      forget();
+      showStatus(`Undone. Case ${index + 1} is now: ${describe(state)}.`);
     });
+  }
+
+  async #saveAnswers(change, adviceOnConflict) {
+    try {
+      this.#drawReview(await save(this.#id, change, adviceOnConflict));
+      return this.#state;
+    } catch (error) {
+      if (error.state) {
+        this.#drawReview(error.state);
+        this.#shownAt = performance.now(); // or a double click would overrule the warning
+      }
+      throw error;
+    }
+  }
+
+  async #saveNote() {
+    if (!this.#note.unsaved || document.activeElement === $("note")) return;
+    const state = await this.#note.save();
+    const index = this.#list.update(this.#note.id, state);
+    if (index === this.#index) showHistory(state.history);
+    showStatus(`The note on case ${index + 1} is saved.`);
   }
 
   async #toggleBlind() {
     const blind = !this.#blind;
-    this.#drawModel(await this.#fetchCase(this.#index, blind));
+    if (this.#id) this.#drawModel(await getJson(`cases/${this.#id}?disclose=${!blind}`));
     this.#blind = blind;
+    $("blind").ariaChecked = String(blind);
     localStorage.setItem("blind", blind);
   }
 
-  async #save({ verdict, label }) {
-    const note = this.#noteChanged ? $("note").value : null;
-    const change = { verdict, label, note };
-    const state = await postJson(`cases/${this.#current.id}`, change).catch((error) => {
-      throw new Error(`Not saved. ${error.message}`);
-    });
-    if (note === null) $("note").value = state.note; // another tab may have written one
-    this.#drawReview(state);
+  async #openNext() {
+    await this.#list.refresh();
+    await this.#open(this.#list.nextOpen(this.#index));
   }
 
-  async #saveNote() {
-    if (this.#noteChanged) await this.#save({});
-  }
-
-  #fetchCase(index, blind) {
-    return getJson(`cases/${this.#list.cases[index].id}?disclose=${!blind}`);
-  }
-
-  #fetchImage(index) {
-    return getBlob(`cases/${this.#list.cases[index].id}/image`).catch((error) => error);
-  }
-
+  /** Changes the whole screen at once, unless the reader has begun a note on the case before. */
   async #open(index) {
     await this.#saveNote();
-    const early = this.#ahead.index === index && (await this.#ahead.image);
-    const [state, image] = await Promise.all([
-      this.#fetchCase(index, this.#blind),
-      early instanceof Blob ? early : this.#fetchImage(index),
-    ]);
-    this.#index = index;
+    const id = this.#list.cases[index]?.id;
+    const isHeld = () => this.#note.id !== id && this.#note.inUse;
+    if (isHeld()) return false;
+    const [state, panes] = id
+      ? await Promise.all([getJson(`cases/${id}?disclose=${!this.#blind}`), this.#panesOf(id)])
+      : [];
+    if (isHeld()) return false;
+    [this.#index, this.#shownAt, this.#verdicts] = [index, performance.now(), []];
     this.#list.select(index);
-    $("title").textContent = `Case ${index + 1} of ${this.#list.cases.length}`;
-    $("note").value = state.note;
+    this.#note.show(id, state);
+    if (id) this.#drawCase(state, panes);
+    else this.#drawNoCase("End of the list");
+    $("end").hidden = Boolean(id);
+
+    // Only the pictures are fetched early. Fetching a prediction counts as seeing it.
+    const next = this.#list.cases[this.#list.nextOpen(index)]?.id;
+    if (next && next !== id) this.#ahead = { id: next, panes: this.#panesOf(next) };
+    return true;
+  }
+
+  /** Resolves to a pane for each part, or to the error if any part cannot be shown. */
+  async #panesOf(id) {
+    const early = this.#ahead.id === id && (await this.#ahead.panes);
+    if (Array.isArray(early)) return early;
+    const paneOf = (frames, part) =>
+      Pane.load(frames, (frame) => getBlob(`cases/${id}/image?part=${part}&frame=${frame}`));
+    return getJson(`cases/${id}/frames`)
+      .then((parts) => Promise.all(parts.map(paneOf)))
+      .catch((error) => error);
+  }
+
+  #drawCase(state, panes) {
+    $("title").textContent = `Case ${this.#index + 1} of ${this.#list.cases.length}`;
     this.#drawReview(state);
     this.#drawModel(state);
-    if (image instanceof Blob) await showImage(image).catch((error) => showMessage(error.message));
-    else showMessage(image.message);
+    if (Array.isArray(panes)) {
+      showPanes(panes);
+      this.#verdicts = ["labelled", "unsure"];
+    } else if (panes.status === 422) {
+      showMessage(`${panes.message} It takes no label: skip it, or choose “Cannot tell”.`);
+      this.#verdicts = ["unsure"];
+    } else showMessage(`The image did not load, so it takes no label. ${panes.message}`);
+  }
 
-    // Only the image is fetched early. Fetching a prediction counts as seeing it.
-    const next = this.#list.nextOpen(index);
-    if (next >= 0 && next !== index) this.#ahead = { index: next, image: this.#fetchImage(next) };
+  #drawNoCase(title) {
+    $("title").textContent = title;
+    for (const id of ["name", "card"]) $(id).replaceChildren();
+    this.#labels.show([]);
+    showHistory([]);
+    showPanes([]);
   }
 
   #drawReview(state) {
-    this.#list.update(this.#index, state);
-    for (const { button, verdict, label } of this.#choices) {
-      button.ariaPressed = String(verdict === state.verdict && label === state.label);
-    }
+    this.#state = state;
+    this.#list.update(this.#id, state);
+    this.#labels.show(state.answers);
     showHistory(state.history);
   }
 
-  #drawModel({ row, disclosed }) {
-    $("blind").ariaChecked = String(!row);
-    $("name").textContent = row ? row.path.split(/[\\/]/).slice(-2).join("/") : "Name hidden";
-    $("name").title = row?.path ?? "";
-    if (row) showCard(row, this.#classes);
-    else showWithheld(disclosed);
+  #drawModel({ name, rows, disclosed }) {
+    $("name").textContent = name?.split(/[\\/]/).slice(-2).join("/") ?? "Name hidden";
+    $("name").title = name ?? "";
+    if (rows) showCard(rows, this.#classes);
+    else showWithheld(name && this.#isAudit ? "audit" : disclosed ? "shown" : "blind");
   }
 }

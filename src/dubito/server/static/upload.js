@@ -1,58 +1,101 @@
-// Trying one image: drop it anywhere on the page, and see its case card.
+// Trying images: drop a few anywhere on the page, and see the case card of each.
 
 import { postFile } from "./api.js";
 import { showCard } from "./card.js";
-import { $, showError } from "./dom.js";
-import { showImage, showMessage } from "./viewer.js";
+import { $, element, showError } from "./dom.js";
+import { Pane } from "./pane.js";
+import { showMessage, showPanes } from "./viewer.js";
 
-const INVITATION = "Drop an image or a DICOM file here";
+const INVITATION = "Drop images or DICOM files here";
+const MOST_FILES = 20;
+const FOR_MANY = "For a folder or many files, use the command “dubito predict”.";
 
 export class Upload {
   keys = {};
   #setup;
-  #pending = null;
+  #entries = [];
+  #shown = null;
 
   constructor(setup) {
     this.#setup = setup;
-    $("limit").textContent = `Up to ${setup.max_upload_mb} MB. The server keeps no copy.`;
+    $("limit").textContent =
+      `Up to ${MOST_FILES} files of ${setup.max_upload_mb} MB each. The server keeps no copy.`;
     $("choose").onclick = () => $("file").click();
     $("file").onchange = () => {
-      this.predict($("file").files[0]);
+      this.predict([...$("file").files]);
       $("file").value = "";
     };
   }
 
   enter() {
+    this.#list([]);
+    this.#invite();
+  }
+
+  leave() {
+    this.#list([]);
+  }
+
+  async predict(files, hasFolder = false) {
+    this.enter();
+    if (hasFolder) return showError(new Error(`A folder cannot be dropped here. ${FOR_MANY}`));
+    if (files.length > MOST_FILES) {
+      return showError(new Error(`That is more than ${MOST_FILES} files. ${FOR_MANY}`));
+    }
+    const entries = files.map((file) => ({ file, outcome: element("span", "verdict open", "…") }));
+    this.#list(entries);
+    if (entries.length) this.#show(entries[0]);
+    for (const entry of entries) {
+      await this.#answer(entry).catch((error) => (entry.error = error));
+      if (this.#entries !== entries) return;
+      entry.outcome.textContent = outcomeOf(entry);
+      if (this.#shown === entry) this.#show(entry);
+    }
+  }
+
+  async #answer(entry) {
+    const [{ file }, limit] = [entry, this.#setup.max_upload_mb];
+    if (file.size > limit * 1e6) throw new Error(`${file.name} is over the ${limit} MB limit.`);
+    const { image, ...row } = await postFile("upload", file);
+    entry.pane = await Pane.load(1, () => new Blob([decodeBase64(image)], { type: "image/png" }));
+    entry.rows = row.findings ?? [row];
+  }
+
+  #list(entries) {
+    [this.#entries, this.#shown] = [entries, null];
+    for (const entry of entries) {
+      entry.button = element("button", "", element("span", "verdict", entry.file.name), entry.outcome);
+      entry.button.onclick = () => this.#show(entry);
+    }
+    $("uploads").replaceChildren(...entries.map(({ button }) => element("li", "", button)));
+    $("uploads").hidden = entries.length < 2;
+  }
+
+  #invite() {
     $("title").textContent = "Try an image";
     $("name").textContent = `This model tells apart: ${this.#setup.classes.join(", ")}.`;
     $("card").replaceChildren();
     showMessage(INVITATION);
   }
 
-  leave() {
-    this.#pending = null;
-  }
-
-  async predict(file) {
-    this.#pending = file;
-    this.enter();
-    showError(null);
-    showMessage(`Reading ${file.name}…`);
-    try {
-      const limit = this.#setup.max_upload_mb;
-      if (file.size > limit * 1e6) throw new Error(`${file.name} is over the ${limit} MB limit.`);
-      const row = await postFile("upload", file);
-      if (this.#pending !== file) return;
+  #show(entry) {
+    this.#shown = entry;
+    for (const { button } of this.#entries) button.ariaCurrent = String(button === entry.button);
+    this.#invite();
+    showError(entry.error);
+    if (entry.rows) {
       $("title").textContent = "Case card";
-      $("name").textContent = file.name;
-      showCard(row, this.#setup.classes);
-      await showImage(new Blob([decodeBase64(row.image)], { type: "image/png" }));
-    } catch (error) {
-      if (this.#pending !== file) return;
-      showMessage(INVITATION);
-      showError(error);
-    }
+      $("name").textContent = entry.file.name;
+      showCard(entry.rows, this.#setup.classes);
+      showPanes([entry.pane]);
+    } else if (!entry.error) showMessage(`Reading ${entry.file.name}…`);
   }
+}
+
+function outcomeOf({ rows }) {
+  if (!rows) return "no answer";
+  if (rows.some((row) => row.decision === "refer")) return "referred";
+  return rows[0].finding ? "accepted" : rows[0].prediction;
 }
 
 function decodeBase64(text) {

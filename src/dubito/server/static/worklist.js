@@ -1,18 +1,21 @@
 // The reader's progress: the list of cases, a case's history, and the export.
 
-import { getBlob } from "./api.js";
+import { getBlob, getJson } from "./api.js";
 import { $, element, showError } from "./dom.js";
 
 const WHEN = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+const REFRESH = 3000; // milliseconds
 
 export const describe = ({ verdict, label }) =>
   ({ labelled: label, unsure: "cannot tell", open: "open" })[verdict];
 
 export class Worklist {
   #buttons;
+  #revision;
 
   constructor(reading, onChoose) {
     this.cases = reading.cases;
+    this.#revision = reading.revision;
     this.#buttons = this.cases.map((_, index) => {
       const button = element("button");
       button.tabIndex = -1; // the arrow keys walk the list
@@ -22,29 +25,54 @@ export class Worklist {
     });
     this.cases.forEach((_, index) => this.#drawCase(index));
     this.#drawProgress();
+    $("reader").textContent = reading.reader && `Reader: ${reading.reader}`;
     $("bias").textContent = reading.bias_warning;
-    $("export").hidden = reading.blind;
-    $("export").onclick = () => $("export-dialog").showModal();
+    $("end-blind").hidden = !reading.blind;
+    for (const button of [$("export"), $("end-export")]) {
+      button.hidden = reading.blind;
+      button.onclick = () => $("export-dialog").showModal();
+    }
     $("download").onclick = () => download().catch(showError);
+    this.#watch();
   }
 
-  /** The first open case after `index`, going round to the start; -1 if none is left. */
+  /** The first open case after `index`, going round to the start. With none, one past the last. */
   nextOpen(index) {
     const isOpen = (each) => each.verdict === "open";
     const later = this.cases.findIndex((each, at) => at > index && isOpen(each));
-    return later >= 0 ? later : this.cases.findIndex(isOpen);
+    const found = later >= 0 ? later : this.cases.findIndex(isOpen);
+    return found >= 0 ? found : this.cases.length;
   }
 
-  update(index, { verdict, label, note }) {
+  /** Returns the case's index. */
+  update(id, { verdict, label, note }) {
+    const index = this.cases.findIndex((each) => each.id === id);
     Object.assign(this.cases[index], { verdict, label, note });
     this.#drawCase(index);
     this.#drawProgress();
+    return index;
+  }
+
+  /** Takes in what other tabs have saved. */
+  async refresh() {
+    const { revision, cases } = await getJson(`changes?since=${this.#revision}`);
+    if (revision <= this.#revision) return;
+    this.#revision = revision;
+    for (const [id, state] of Object.entries(cases)) this.update(id, state);
   }
 
   select(index) {
     $("worklist").querySelector("[aria-current]")?.removeAttribute("aria-current");
-    this.#buttons[index].setAttribute("aria-current", "true");
-    this.#buttons[index].parentElement.scrollIntoView({ block: "nearest" });
+    this.#buttons[index]?.setAttribute("aria-current", "true");
+    this.#buttons[index]?.parentElement.scrollIntoView({ block: "nearest", inline: "center" });
+  }
+
+  async #watch() {
+    for (;;) {
+      await new Promise((resolve) => setTimeout(resolve, REFRESH));
+      // A failure can wait: the reader's next action will meet it, and say so.
+      if (!document.hidden) await this.refresh().catch(() => {});
+    }
   }
 
   #drawCase(index) {
@@ -58,25 +86,32 @@ export class Worklist {
 
   #drawProgress() {
     const count = (verdict) => this.cases.filter((each) => each.verdict === verdict).length;
-    const [labelled, unsure, total] = [count("labelled"), count("unsure"), this.cases.length];
-    Object.assign($("progress"), { max: total, value: labelled + unsure });
-    $("count").textContent = `${labelled + unsure} of ${total} reviewed`;
-    $("export-summary").textContent =
-      `Labelled: ${labelled}. Left out of the table: ${unsure} marked “cannot tell” ` +
-      `and ${count("open")} still open.`;
+    const [labelled, unsure, open] = ["labelled", "unsure", "open"].map(count);
+    Object.assign($("progress"), { max: this.cases.length, value: labelled + unsure });
+    $("count").textContent = `${labelled + unsure} of ${this.cases.length} reviewed`;
+    $("end-title").textContent = open ? "Some cases are open again" : "Every case is reviewed";
+    $("end-summary").textContent = $("export-summary").textContent =
+      `Labelled: ${labelled}. Cannot tell: ${unsure}. Still open: ${open}.`;
   }
 }
 
 export function showHistory(history) {
-  const entries = history.map((review, index) =>
-    element(
+  const entries = history.flatMap((review, index) => {
+    const before = history.slice(0, index);
+    const last = before.findLast((earlier) => earlier.finding === review.finding);
+    const isNewAnswer = describe(review) !== describe(last ?? { verdict: "open" });
+    const isNewNote = review.note !== (before.at(-1)?.note ?? "");
+    if (!isNewAnswer && !isNewNote) return [];
+    const answer = [review.finding, describe(review)].filter(Boolean).join(": ");
+    const blind = isNewAnswer && review.blind && review.verdict !== "open";
+    return element(
       "li",
       "",
-      element("span", "", describe(review), element("span", "quiet", review.blind && " · blind")),
+      element("span", "", isNewAnswer ? answer : "note", element("span", "quiet", blind && " · blind")),
       element("time", "quiet", WHEN.format(new Date(review.time))),
-      review.note !== (history[index - 1]?.note ?? "") && element("p", "quiet", review.note),
-    ),
-  );
+      isNewNote && element("p", "quiet", review.note),
+    );
+  });
   $("history").replaceChildren(...entries.reverse());
   $("past").hidden = !entries.length;
 }
