@@ -33,6 +33,7 @@ class Case:
     role: str | None = None  # fit, tune, calibration or test
     unit: str | None = None  # shared by the cases that groups and duplicates tie together
     findings: Mapping[str, bool] = field(default_factory=dict, hash=False)  # those that are known
+    sketch: bytes | None = field(default=None, compare=False, repr=False)  # see sketches.py
 
 
 @dataclass(frozen=True, slots=True)

@@ -43,6 +43,11 @@ class _Reading(NamedTuple):
     look: Look
     depth: int | None  # where it is guessed from the brightest pixel
 
+    @property
+    def sketch(self) -> bytes | None:
+        words = self.fingerprint["sketch"]
+        return words.tobytes() if words.any() else None
+
 
 def survey(dataset: Dataset, *, read: Reader = decode, scale: Scale = PER_FILE) -> Dataset:
     """Fill in each case's `digest`, `group` and `unit`, and set the unreadable cases aside.
@@ -65,7 +70,7 @@ def survey(dataset: Dataset, *, read: Reader = decode, scale: Scale = PER_FILE) 
                 problems.append(reading)
             else:
                 prints[len(cases)] = reading.fingerprint
-                cases.append(replace(case, digest=reading.digest))
+                cases.append(replace(case, digest=reading.digest, sketch=reading.sketch))
                 patients.append(reading.patient)
                 looks.append(reading.look)
                 depths.append(reading.depth)

@@ -2,21 +2,28 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from dubito.data.cases import Case
+from dubito.data.sketches import VIEWS, WORDS, are_known, reach_among
 from dubito.decision.evidence import LabelledEvidence
 from dubito.storage.folder import under
+
+_SKETCHED_ROLES = ("fit", "tune", "calibration")  # a copy of several takes the first
 
 
 @dataclass(frozen=True)
 class Roster:
-    """Salted hashes of pixels by role, to find a model's test cases and training images."""
+    """Salted hashes of pixels by role, to find a model's test cases and training images.
+
+    Sketches find altered copies of the images that it has used. Models of format 1 have none.
+    """
 
     salt: bytes
     hashes: Mapping[str, np.ndarray]
+    sketches: Mapping[str, np.ndarray] = field(default_factory=dict)  # (N, WORDS), sorted
 
     @classmethod
     def of(cls, cases: Sequence[Case]) -> "Roster":
@@ -31,18 +38,32 @@ class Roster:
         for role in sorted({str(case.role) for case in placed}):
             new = self._hash(case for case in placed if case.role == role)
             hashes[role] = np.union1d(hashes.get(role, new), new)
-        return Roster(self.salt, hashes)
+        sketches = dict(self.sketches)
+        for role in _SKETCHED_ROLES:
+            if len(new := _sketches(case for case in placed if case.role == role)[:, 0]):
+                sketches[role] = np.unique(np.vstack([sketches.get(role, new), new]), axis=0)
+        return Roster(self.salt, hashes, sketches)
 
     def roles(self, cases: Sequence[Case]) -> list[str | None]:
-        """Each surveyed case's role in the model: fit, tune, calibration, test or None."""
+        """Each surveyed case's role in the model, or that of the image it is a copy of, or None."""
         hashes, roles = self._hash(cases), np.full(len(cases), None)
         for role, known in self.hashes.items():
             roles[np.isin(hashes, known)] = role
+        reach = reach_among(np.vstack(list(self.sketches.values()))) if self.sketches else 0
+        for role in filter(self.sketches.__contains__, _SKETCHED_ROLES):
+            rows = [i for i, case in enumerate(cases) if case.sketch and roles[i] is None]
+            copies = are_known(_sketches(cases[i] for i in rows), self.sketches[role], reach)
+            roles[np.array(rows, int)[copies]] = role
         return roles.tolist()
 
     def _hash(self, cases: Iterable[Case]) -> np.ndarray:
         salted = (hashlib.sha256(self.salt + (case.digest or "").encode()) for case in cases)
         return np.frombuffer(b"".join(each.digest()[:8] for each in salted), "<i8")
+
+
+def _sketches(cases: Iterable[Case]) -> np.ndarray:
+    joined = b"".join(case.sketch for case in cases if case.sketch)
+    return np.frombuffer(joined, "<i8").reshape(-1, VIEWS, WORDS)
 
 
 @dataclass(frozen=True)
@@ -56,6 +77,7 @@ class Memory:
     def to_arrays(self) -> dict[str, np.ndarray]:
         parts = {
             "hashes": self.roster.hashes,
+            "sketches": self.roster.sketches,
             "tune": self.tune.to_arrays(),
             "calibration": self.calibration.to_arrays(),
         }
@@ -65,7 +87,7 @@ class Memory:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Memory":
         return cls(
-            Roster(arrays["salt"].tobytes(), under("hashes.", arrays)),
+            Roster(arrays["salt"].tobytes(), under("hashes.", arrays), under("sketches.", arrays)),
             LabelledEvidence.from_arrays(under("tune.", arrays)),
             LabelledEvidence.from_arrays(under("calibration.", arrays)),
         )
