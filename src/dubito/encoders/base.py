@@ -43,7 +43,14 @@ class Encoder(nn.Module, ABC):
 
     def forward(self, pixels: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
         """Tokens (N, L, D) by block, and (N, D) under `EMBEDDING`. Runs no deeper than asked."""
-        return self.encode((pixels - self.mean) / self.std, blocks)
+        return self.encode(self.normalise(pixels), blocks)
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.std
+
+    def saved_weights(self) -> dict[str, Tensor]:
+        """What `rebuild_encoder` needs, under names that outlast a library's version."""
+        return self.state_dict()
 
     @torch.no_grad()
     def signature(self) -> Tensor:

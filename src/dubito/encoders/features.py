@@ -1,6 +1,7 @@
 """From pixels to named features: the first, cacheable half of every predictor."""
 
 import hashlib
+import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -11,20 +12,27 @@ from torch import Tensor, nn
 
 from dubito.encoders.base import EMBEDDING, Encoder
 from dubito.encoders.cache import FeatureCache, cache_key
+from dubito.encoders.precision import Arithmetic, Precision, Runner, choose_runner
 from dubito.encoders.taps import Tap, View, describe_thumbnail, summarise_tokens
 
 Features = dict[str, Tensor]  # by `Tap.name`, each (N, width)
 
 _FEATURE_VERSION = "1"  # raise it when a view or a form changes, to leave old entries behind
+_choosing = threading.Lock()  # the first batches arrive on several threads at once
 
 
 class Extractor(nn.Module):
-    """Runs each encoder once per view, and no deeper than the deepest tap."""
+    """Runs each encoder once per view, and no deeper than the deepest tap.
 
-    def __init__(self, encoders: Sequence[Encoder]) -> None:
+    With no `precision`, and wherever pixels need a gradient, encoders run in plain float32.
+    Otherwise their weights must not change once the first image has been encoded.
+    """
+
+    def __init__(self, encoders: Sequence[Encoder], precision: Precision | None = None) -> None:
         super().__init__()
-        self.encoders = list(encoders)
+        self.encoders, self.precision = list(encoders), precision
         self.networks = nn.ModuleList(encoders)
+        self._runners: dict[tuple[int, Precision, torch.device], Runner] = {}
 
     @property
     def size(self) -> int:
@@ -34,7 +42,12 @@ class Extractor(nn.Module):
     def device(self) -> torch.device:
         return self.encoders[0].mean.device
 
+    def arithmetic(self, encoder: int = 0) -> Arithmetic:
+        """What the precision comes to on this machine."""
+        return self._runner(encoder).arithmetic
+
     def forward(self, pixels: Tensor, taps: Iterable[Tap]) -> Features:
+        plain = self.precision is None or (pixels.requires_grad and torch.is_grad_enabled())
         passes: dict[tuple[int, View], list[Tap]] = defaultdict(list)
         for tap in taps:
             passes[tap.encoder, tap.view].append(tap)
@@ -42,7 +55,11 @@ class Extractor(nn.Module):
         for (index, view), shared in passes.items():
             encoder, seen = self.encoders[index], view.of(pixels)
             blocks = {tap.block for tap in shared if tap.needs_encoder}
-            outputs = encoder(seen, blocks) if blocks else {}
+            outputs = {}
+            if blocks and plain:
+                outputs = encoder(seen, blocks)
+            elif blocks:
+                outputs = self._runner(index).run(seen.detach(), blocks)
             for tap in shared:
                 features[tap.name] = _form(tap, seen, outputs, encoder.prefix_tokens)
         return features
@@ -53,7 +70,7 @@ class Extractor(nn.Module):
         stored = [tap for tap in taps if tap.needs_encoder]
         digests = [hashlib.sha256(image.contiguous().numpy()).hexdigest() for image in pixels]
         keys = {
-            tap: [cache_key(self._fingerprints[tap.encoder], tap.name, d) for d in digests]
+            tap: [cache_key(self.identity(tap.encoder), tap.name, d) for d in digests]
             for tap in stored
         }
         entries = cache.read([key for column in keys.values() for key in column])
@@ -74,6 +91,19 @@ class Extractor(nn.Module):
             values = np.stack([np.frombuffer(entries[key], np.float32) for key in keys[tap]])
             features[tap.name] = torch.from_numpy(values).to(self.device)
         return features
+
+    def identity(self, encoder: int = 0) -> str:
+        """Changes with the weights, the arithmetic and the kind of device, as features do."""
+        return f"{self._fingerprints[encoder]}-{self.arithmetic(encoder)}-{self.device.type}"
+
+    def _runner(self, index: int) -> Runner:
+        if self.precision is None:
+            return Runner("float32", self.encoders[index])
+        key = (index, self.precision, self.device)
+        with _choosing:
+            if key not in self._runners:
+                self._runners[key] = choose_runner(self.encoders[index], self.precision)
+        return self._runners[key]
 
     @cached_property
     def _fingerprints(self) -> list[str]:

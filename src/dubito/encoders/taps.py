@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dubito.encoders.base import EMBEDDING
+from dubito.encoders.resizing import resize
 from dubito.support.frozen import Frozen
 
 _MID_GREY, _USUAL_CONTRAST = 0.5, 0.18
@@ -31,15 +32,15 @@ class View(Frozen):
 
     def of(self, pixels: Tensor) -> Tensor:
         if self.scale:
-            pixels = _resize(pixels, self.scale)
+            pixels = resize(pixels, self.scale)
         if self.colour_scale:
             grey = pixels.mean(1, keepdim=True)
-            pixels = grey + _resize(_resize(pixels - grey, self.colour_scale), grey.shape[-1])
+            pixels = grey + resize(resize(pixels - grey, self.colour_scale), grey.shape[-1])
         if self.standardised:
-            centred = pixels - pixels.mean((1, 2, 3), keepdim=True)
-            contrast = _root(centred.square().mean((1, 2, 3), keepdim=True))
+            centred = pixels - _image_mean(pixels)
+            contrast = _root(_image_mean(centred.square()))
             pixels = centred / (contrast + 1e-3) * _USUAL_CONTRAST + _MID_GREY
-        return _resize(pixels, self.size) if self.size else pixels
+        return resize(pixels, self.size) if self.size else pixels
 
 
 class Tap(Frozen):
@@ -88,10 +89,9 @@ def describe_thumbnail(pixels: Tensor) -> Tensor:
     return torch.cat([values.flatten(1), quantiles.flatten(1), spread, _root(steps)], 1)
 
 
-def _resize(pixels: Tensor, side: int) -> Tensor:
-    if side == pixels.shape[-1]:
-        return pixels
-    return F.interpolate(pixels, (side, side), mode="bilinear", antialias=side < pixels.shape[-1])
+def _image_mean(pixels: Tensor) -> Tensor:
+    """Row by row, since one long sum is split among threads and then rounds differently."""
+    return pixels.mean(3, keepdim=True).mean((1, 2), keepdim=True)
 
 
 def _root(variance: Tensor) -> Tensor:

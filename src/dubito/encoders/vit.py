@@ -5,7 +5,7 @@ architectures run without it. The tests hold this module to that library's outpu
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.encoders.base import EMBEDDING, Encoder, EncoderSpec
+from dubito.encoders.resizing import resize_grid
 
 
 class Block(nn.Module):
@@ -28,11 +29,16 @@ class Block(nn.Module):
         self.contract = nn.Linear(hidden, width)
         self.scale2 = nn.Parameter(torch.ones(width))
 
-    def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-        x = torch.addcmul(x, self.project(attended), self.scale1)
+    def forward(self, x: Tensor, class_token_only: bool = False) -> Tensor:
+        attended = attend(self.qkv(self.norm1(x)), self.heads, class_token_only)
+        x = torch.addcmul(x[:, :1] if class_token_only else x, self.project(attended), self.scale1)
         return torch.addcmul(x, self.contract(F.gelu(self.expand(self.norm2(x)))), self.scale2)
+
+
+def attend(qkv: Tensor, heads: int, class_token_only: bool = False) -> Tensor:
+    q, k, v = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    q = q[:, :, :1] if class_token_only else q
+    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
 
 
 class VitEncoder(Encoder):
@@ -56,14 +62,22 @@ class VitEncoder(Encoder):
         self.load_state_dict({"mean": self.mean, "std": self.std, **weights}, assign=True)
 
     def encode(self, normalised: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
+        return self.through(list(self.blocks), self.tokens(normalised), blocks)
+
+    def tokens(self, normalised: Tensor) -> Tensor:
         patches = self.embed(normalised)
         x = patches.flatten(2).mT
         x = torch.cat([self.class_token.expand(len(x), -1, -1), x], 1)
-        x = x + self._positions(patches.shape[-1])
+        return x + self._positions(int(patches.shape[-1]))
+
+    def through(
+        self, layers: Sequence[Callable[..., Tensor]], x: Tensor, blocks: Collection[int]
+    ) -> dict[int, Tensor]:
+        """Pass tokens through `layers`, which are the blocks in one arithmetic or another."""
         deepest = self.depth if EMBEDDING in blocks else max(blocks)
         outputs = {}
-        for number, block in enumerate(self.blocks[:deepest], 1):
-            x = block(x)
+        for number, block in enumerate(layers[:deepest], 1):
+            x = block(x, class_token_only=number == deepest and number not in blocks)
             if number in blocks:
                 outputs[number] = x
         if EMBEDDING in blocks:
@@ -75,9 +89,9 @@ class VitEncoder(Encoder):
         trained = math.isqrt(grid.shape[1])
         if side == trained:
             return self.positions
-        grid = grid.unflatten(1, (trained, trained)).permute(0, 3, 1, 2)
-        grid = F.interpolate(grid, (side, side), mode="bicubic")
-        return torch.cat([first, grid.flatten(2).mT], 1)
+        with torch.autocast(grid.device.type, enabled=False):
+            grid = resize_grid(grid[0].unflatten(0, (trained, trained)), side)
+        return torch.cat([first, grid.flatten(0, 1)[None]], 1)
 
 
 def supports(config: Mapping[str, Any]) -> bool:
