@@ -21,7 +21,9 @@ logger = logging.getLogger(__name__)
 
 Precision = Literal["auto", "float32", "bfloat16"]  # what a user may ask for
 Arithmetic = Literal["float32", "bfloat16", "int8"]
-_Linears = Mapping[Tensor, Callable[[Tensor], Tensor]]  # by the weight of the layer that it replaces
+_Linears = Mapping[
+    Tensor, Callable[[Tensor], Tensor]
+]  # by the weight of the layer that it replaces
 
 _NARROWEST = 256  # a layer with fewer inputs or outputs gains nothing from another kernel
 _TOLERANCE = 0.08  # of an embedding's length; DINOv2-small in int8 moves by half of this
@@ -43,27 +45,28 @@ def check_precision(name: str) -> Precision:
 
 
 @torch.no_grad()
-def choose_runner(encoder: Encoder, precision: Precision) -> Runner:
+def choose_runner(encoder: Encoder, precision: Precision, allow_int8: bool) -> Runner:
     """`auto` is the fastest arithmetic here that leaves trial embeddings nearly as they were."""
     device = encoder.mean.device
     if precision == "bfloat16":
         devices.check_bfloat16(device)
         return _in_bfloat16(encoder)
     if device.type == "cpu" and _wide_layers(encoder):
-        if precision == "auto" and (runner := _reduced(encoder)) and _is_close(runner, encoder):
+        runner = _reduced(encoder, allow_int8) if precision == "auto" else None
+        if runner and _is_close(runner, encoder):
             return runner
         if devices.cpu_prefers_onednn():
             return _through_onednn(encoder)
     return Runner("float32", encoder)
 
 
-def _reduced(encoder: Encoder) -> Runner | None:
+def _reduced(encoder: Encoder, allow_int8: bool) -> Runner | None:
     if devices.cpu_has_bfloat16():
         return _in_bfloat16(encoder)
     # Decisions in int8 have been compared with those in float32 for this architecture alone.
     if isinstance(encoder, VitEncoder) and encoder.spec.config["model_type"] == "dinov2":
         widths = encoder.blocks[0].expand.weight.shape
-        if devices.cpu_has_int8() and not any(width % GROUP for width in widths):
+        if allow_int8 and devices.cpu_has_int8() and not any(width % GROUP for width in widths):
             return _in_int8(encoder)
     return None
 
@@ -78,16 +81,14 @@ def _is_close(runner: Runner, encoder: Encoder) -> bool:
 
 
 def _in_int8(encoder: VitEncoder) -> Runner:
-    """Scales come from trial images, never from a user's, so that they are the same in each run."""
+    """It is set up on trial images, never on a user's, so that it is the same in every run."""
     usual, layers = encoder.tokens(encoder.normalise(_trial_images(encoder, seed=0))), []
     for block in encoder.blocks:
         layers.append(Int8Block(block, usual))
         usual = layers[-1].usual_output
 
     def run(pixels: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
-        tokens = encoder.tokens(encoder.normalise(pixels))
-        # Integers have no NaN, but the residual stream carries one through to the result.
-        return encoder.through(layers, tokens, blocks)
+        return encoder.through(layers, encoder.tokens(encoder.normalise(pixels)), blocks)
 
     return Runner("int8", run)
 

@@ -3,7 +3,8 @@
 import logging
 import os
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -32,9 +33,22 @@ def pick_device(name: str | torch.device | None = None) -> torch.device:
     return device
 
 
-def turn_on(device: torch.device) -> AbstractContextManager[object]:
+@contextmanager
+def turn_on(device: torch.device) -> Iterator[None]:
     """Threads take turns on an accelerator: otherwise MPS aborts, and CUDA runs out of memory."""
-    return nullcontext() if device.type == "cpu" else _accelerator
+    if device.type == "cpu":
+        yield
+        return
+    with _accelerator, _without_tf32():
+        yield
+
+
+def training_dtype(device: torch.device) -> torch.dtype | None:
+    """What fine-tuning autocasts to. bfloat16 has float32's range, so it cannot overflow."""
+    if device.type != "cuda":
+        return None
+    in_hardware = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if in_hardware else torch.float16
 
 
 def cpu_has_bfloat16() -> bool:
@@ -62,6 +76,26 @@ def check_bfloat16(device: torch.device) -> None:
             )
     elif device.type != "cuda" or not torch.cuda.is_bf16_supported():
         raise DubitoError(f"bfloat16 is not available on {device}. Use --precision float32.")
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """CUDA otherwise keeps only 10 bits in float32 convolutions, and scores differ from a CPU's."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    off: str | bool
+    # Torch 2.9 renamed the switches, and refuses to read the old ones once a new one has been set.
+    if hasattr(cudnn, "conv"):
+        switches, name, off = [cudnn.conv, matmul], "fp32_precision", "ieee"
+    else:
+        switches, name, off = [cudnn, matmul], "allow_tf32", False
+    before = [getattr(switch, name) for switch in switches]
+    try:
+        for switch in switches:
+            setattr(switch, name, off)
+        yield
+    finally:
+        for switch, value in zip(switches, before, strict=True):
+            setattr(switch, name, value)
 
 
 def _has_onednn() -> bool:
