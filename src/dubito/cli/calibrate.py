@@ -28,6 +28,7 @@ def calibrate(
     ] = None,
     force: options.Force = False,
     device: options.Device = None,
+    precision: options.Precision = None,
     labels: data_options.Labels = None,
     *,
     table: data_options.Table,
@@ -58,7 +59,7 @@ def calibrate(
 
     out = out or model
     check_destination(out, force)
-    calibrated = dubito.load(model, device=device).calibrate(
+    calibrated = dubito.load(model, device=device, precision=precision).calibrate(
         data,
         labels=labels,
         table=table,

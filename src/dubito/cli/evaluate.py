@@ -38,6 +38,7 @@ def evaluate(
     ],
     force: options.Force = False,
     device: options.Device = None,
+    precision: options.Precision = None,
     seed: Annotated[
         int, typer.Option(metavar="N", help="Seeds the sample, the conditions and the intervals.")
     ] = 0,
@@ -69,7 +70,7 @@ def evaluate(
 
     evaluation_files(out, [data, labels, *model_files(model)], force).check()
     evaluation = dubito.evaluate(
-        dubito.load(model, device=device),
+        dubito.load(model, device=device, precision=precision),
         data,
         labels=labels,
         table=table,

@@ -25,6 +25,13 @@ Device = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="cuda, mps or cpu. By default, the first that works."),
 ]
+Precision = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="auto (the fastest that is safe here), float32 or bfloat16. A model remembers it.",
+    ),
+]
 Force = Annotated[
     bool,
     typer.Option(

@@ -33,6 +33,7 @@ def predict(
         int | None, typer.Option(metavar="N", min=1, help="Images at a time. It changes no result.")
     ] = None,
     device: options.Device = None,
+    precision: options.Precision = None,
     maps: Annotated[
         Path | None,
         in_panel(
@@ -60,7 +61,7 @@ def predict(
         inputs = [path for path in inputs if not is_heat_map(path)]
     read = [*inputs, slides, *model_files(model)]
     table = prediction_table(out, read, force) if out else None
-    loaded = dubito.load(model, device=device)
+    loaded = dubito.load(model, device=device, precision=precision)
     if loaded.sees_whole_cases and (maps or mpp is not None or patches or slides):
         raise DubitoError(
             f"--maps, --mpp, --patches and --slides are for slides, and {model} scores single "

@@ -58,6 +58,7 @@ def serve(
     ] = None,
     max_upload: Annotated[int, in_panel("Network", "MB", "The largest upload.", min=1)] = 100,
     device: options.Device = None,
+    precision: options.Precision = None,
 ) -> None:
     """Serve predictions over HTTP, and a page on which to review referred cases."""
     database = reviews or (cases and cases.parent / f"{cases.stem}.reviews.sqlite")
@@ -87,7 +88,7 @@ def serve(
         from dubito.server.reviews import ReviewDatabase
         from dubito.server.worklist import read_worklist
 
-        loaded, reading = dubito.load(model, device=device), None
+        loaded, reading = dubito.load(model, device=device, precision=precision), None
         if cases and database:
             worklist = read_worklist(cases, loaded.classes, images, everything)
             reading = Reading(worklist, ReviewDatabase(database, create=True, reader=reader), blind)

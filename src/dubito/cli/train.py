@@ -28,6 +28,7 @@ def train(
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
     force: options.Force = False,
     device: options.Device = None,
+    precision: options.Precision = None,
     labels: data_options.Labels = None,
     *,
     table: data_options.Table,
@@ -92,6 +93,7 @@ def train(
         tile=tile,
         mpp=mpp,
         device=device,
+        precision=precision,
     )
     model.save(out, force=force)
     model.save_splits(splits, force=force)

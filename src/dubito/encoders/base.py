@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 from torch import Tensor, nn
 
 from dubito.support.frozen import Frozen
@@ -14,12 +14,17 @@ EMBEDDING = 0  # asked for like a block; blocks count from 1
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
+_Positive = Annotated[FiniteFloat, Field(gt=0)]
+Channels = FiniteFloat | tuple[FiniteFloat, FiniteFloat, FiniteFloat]  # for all three, or for each
+PositiveChannels = _Positive | tuple[_Positive, _Positive, _Positive]
+
 
 class EncoderSpec(Frozen):
     """Enough to rebuild an encoder offline, less its weights."""
 
     library: Literal["vit", "timm", "transformers", "custom"]
     name: str
+    commit: str | None = None  # of the hub's repository, if the weights came from one
     config: dict[str, Any] = Field(default_factory=dict)
     size: int = 224
     mean: tuple[float, float, float] = IMAGENET_MEAN

@@ -123,7 +123,7 @@ class Extractor(nn.Module):
 
 def fingerprint(encoder: Encoder) -> str:
     """Changes with anything about an encoder that could change its features."""
-    description = encoder.spec.model_dump_json(exclude={"name"})
+    description = encoder.spec.model_dump_json(exclude={"name", "commit"})
     digest = hashlib.sha256(f"{_FEATURE_VERSION}{description}{encoder!r}".encode())
     for tensor in encoder.state_dict().values():
         digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)

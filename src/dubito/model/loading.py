@@ -1,5 +1,6 @@
 """Opening a saved model, with no download and no code from the file."""
 
+import logging
 import os
 
 import torch
@@ -8,6 +9,7 @@ from torch import nn
 
 from dubito.encoders.features import Extractor
 from dubito.encoders.loading import rebuild_encoder
+from dubito.encoders.precision import Precision, check_precision
 from dubito.methods.registry import method_named
 from dubito.model.model import Model
 from dubito.model.predictor import Predictor
@@ -17,14 +19,21 @@ from dubito.support.devices import pick_device
 from dubito.support.errors import ModelFileError
 from dubito.support.locations import expanded
 
+logger = logging.getLogger(__name__)
+
 
 def load(
     path: str | os.PathLike,
     *,
     device: str | torch.device | None = None,
     encoder: nn.Module | None = None,
+    precision: str | None = None,
 ) -> Model:
-    """Open a model's folder. One trained on your own module needs that `encoder` again."""
+    """Open a model's folder. One trained on your own module needs that `encoder` again.
+
+    `precision` is `auto`, `float32` or `bfloat16`. By default it is the one given to `train`.
+    """
+    asked = None if precision is None else check_precision(precision)
     folder, where = expanded(path), pick_device(device)
     try:
         saved = SavedModel.read(folder)
@@ -49,5 +58,15 @@ def load(
                 f"The module given for {folder} takes its weights, but computes other features "
                 "with them. Give the module that it was trained with."
             )
-    predictor = Predictor(Extractor(encoders), method).eval().requires_grad_(False).to(where)
+    extractor = Extractor(encoders, _precision(settings.precision, asked), record.blueprint.taps)
+    predictor = Predictor(extractor, method).eval().requires_grad_(False).to(where)
     return Model(predictor, record, saved.memory, record.settings.reader())
+
+
+def _precision(own: Precision | None, asked: Precision | None) -> Precision | None:
+    if own is None and asked == "bfloat16":
+        logger.warning(
+            "This model was trained before Dubito had precisions, so it always runs in float32. "
+            "Train it again to use bfloat16."
+        )
+    return own and (asked or own)

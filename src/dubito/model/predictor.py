@@ -73,8 +73,8 @@ class Predictor(nn.Module):
 
     def saved_weights(self) -> dict[str, Tensor]:
         tensors = self.method.state_dict(prefix="method.")
-        tensors |= self.extractor.networks.state_dict(prefix="encoder.")
         for index, encoder in enumerate(self.extractor.encoders):
+            tensors |= {f"encoder.{index}.{k}": x for k, x in encoder.saved_weights().items()}
             if encoder.spec.library == "custom":
                 tensors[f"signature.{index}"] = encoder.signature()
         return tensors

@@ -29,7 +29,7 @@ def upgrade(old: Json) -> Json:
     return {
         "task": {"outputs": [output]},
         "settings": _settings(settings),
-        "encoders": old["encoders"],
+        "encoders": [encoder | {"commit": None} for encoder in old["encoders"]],
         "blueprint": blueprint | {"taps": taps, "constants": constants},
         "voting": old.get("slides") and _voting(old["slides"], tiling),
         "policies": [_policy(old["policy"])],
@@ -41,7 +41,13 @@ def upgrade(old: Json) -> Json:
 
 
 def _settings(old: Json) -> Json:
-    return old | {"intensity": {"window": None, "white": None}}
+    return old | {
+        "image_mean": None,
+        "image_std": None,
+        "encoder_arguments": {},
+        "precision": None,
+        "intensity": {"window": None, "white": None},
+    }
 
 
 def _voting(old: Json, tiling: Json) -> Json:

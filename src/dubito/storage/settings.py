@@ -11,6 +11,8 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from dubito.data.splits import SplitOptions
 from dubito.data.tables.columns import TableOptions
 from dubito.decision.targets import Targets
+from dubito.encoders.base import Channels, PositiveChannels
+from dubito.encoders.precision import Precision
 from dubito.methods.registry import method_named
 from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.parts import Reader
@@ -49,6 +51,10 @@ class Settings(Frozen):
     encoder: str = "facebook/dinov2-small"
     image_size: PositiveInt | None = None
     intensity: Scale = PER_FILE
+    image_mean: Channels | None = None  # for an encoder whose files do not say how to normalise
+    image_std: PositiveChannels | None = None
+    encoder_arguments: dict[str, Any] = Field(default_factory=dict)  # over those in its config
+    precision: Precision | None = "auto"  # None is format 1's: plain float32, whatever is asked
     finetune: NonNegativeInt = 0  # epochs
     finetuning: FinetuneOptions = FinetuneOptions()
     # For the encoder's own head, where only the transfer attack reads it. Each costs a full pass.

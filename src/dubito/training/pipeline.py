@@ -18,6 +18,7 @@ from dubito.decision.policy import fit_policy
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Extractor, fingerprint
 from dubito.encoders.loading import open_encoder
+from dubito.encoders.precision import check_precision
 from dubito.encoders.taps import FINAL
 from dubito.methods.optimisation import Curve
 from dubito.model.labelled_cases import survey_cases
@@ -52,6 +53,7 @@ def train(
     tile: int | None = None,
     mpp: float | None = None,
     device: str | torch.device | None = None,
+    precision: str | None = None,
 ) -> Model:
     """Train on class folders, or on a folder with a table of `labels`.
 
@@ -65,6 +67,7 @@ def train(
         else os.fspath(encoder),
         "finetune": finetune,
         "seed": seed,
+        "precision": precision and check_precision(precision),
         "targets": {"max_error": max_error, "sensitivity": sensitivity or None},
         "tiling": {"tile": tile, "mpp": mpp},
     }
@@ -131,7 +134,7 @@ def _fit_predictor(
         with seeded(settings.seed, device):
             runs = [job.run(encoder, index) for index in range(1 + max(t.encoder for t in taps))]
         encoders, curves = [tuned for tuned, _ in runs], [curve for _, curve in runs]
-    extractor = Extractor(encoders).to(device)
+    extractor = Extractor(encoders, settings.precision, taps).to(device)
     lessons = encode_lessons(
         extractor, taps, taught.fit, taught.tune, output, settings, folder, curves
     )

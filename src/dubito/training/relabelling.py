@@ -44,7 +44,7 @@ def correct_labels(
     """A linear probe judges each tile without having seen its patient."""
     # These are features that the method will ask for, so the cache makes this pass nearly free.
     taps = [tap for tap in plan_taps(encoder, settings) if tap.is_pooled and not tap.encoder]
-    extractor = Extractor([encoder]).to(device)
+    extractor = Extractor([encoder], settings.precision, plan_taps(encoder, settings)).to(device)
     examples = encode_cases(extractor, taps or [FINAL], tiles, output, "Encoding tiles")
     labels = examples.labels.numpy()
     # Under a launcher, only the main process holds the features.
