@@ -89,6 +89,27 @@ def test_a_clip_past_the_limit_is_refused(tmp_path, monkeypatch, options):
         count_frames(write_clip(tmp_path / "a.mp4", "mpeg4", **options))
 
 
+@pytest.mark.parametrize(("name", "options"), [("a.mp4", {"movflags": "faststart"}), ("a.avi", {})])
+def test_a_clip_that_is_cut_between_two_frames_is_refused(tmp_path, name, options):
+    path = write_clip(tmp_path / name, "mpeg4", **options)
+    with av.open(path) as clip:
+        ends = [packet.pos + packet.size for packet in clip.demux() if packet.size]
+    with pytest.raises(UnreadableImageError, match="truncated"):
+        read_frames(path.read_bytes()[: ends[30]])
+
+
+@pytest.mark.parametrize(("name", "first", "count"), [("a.avi", 0, 20), ("a.mp4", -10, 15)])
+def test_dropped_frames_and_a_trimmed_start_are_no_damage(tmp_path, name, first, count):
+    with av.open(tmp_path / name, "w") as clip:
+        video = clip.add_stream("mpeg4", 25, width=64, height=48)
+        for index in range(0, FRAMES, 2):
+            frame = av.VideoFrame.from_ndarray(picture(index))
+            frame.pts = first + index
+            clip.mux(video.encode(frame))
+        clip.mux(video.encode())
+    assert len(read_frames(tmp_path / name).pixels) == count
+
+
 def test_a_missing_library_is_not_blamed_on_the_file(tmp_path, monkeypatch):
     path = write_clip(tmp_path / "a.mp4", "mpeg4")
     monkeypatch.delitem(sys.modules, import_module("dubito.readers.volumes.clips").__name__)

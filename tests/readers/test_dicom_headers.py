@@ -14,6 +14,7 @@ from scipy.ndimage import gaussian_filter
 
 from dubito.readers.files import find_inputs
 from dubito.readers.images import NotACaseError, WholeSlideError, decode, read_image
+from dubito.readers.volumes.frames import read_frames
 from dubito.support.errors import UnreadableImageError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -127,6 +128,23 @@ def test_a_jpeg_is_converted_once_whatever_the_header_says(wrap, stream, stated)
     assert np.abs(read_image(content) * 255 - PHOTO).mean() < 2
 
 
+def test_a_jpeg_has_no_planes_whatever_the_header_says(wrap):
+    content = wrap(jpeg(PHOTO), uid.JPEGBaseline8Bit, PHOTO, PlanarConfiguration=1)
+    assert np.abs(read_image(content) * 255 - PHOTO).mean() < 2
+
+
+def test_compressed_pixels_may_state_their_length(wrap):
+    content = wrap(jpeg(GREY), uid.JPEGBaseline8Bit, GREY)
+    head, _, items = content[:-8].partition(b"OB\0\0\xff\xff\xff\xff")
+    stated = head + b"OB\0\0" + len(items).to_bytes(4, "little") + items
+    assert_array_equal(read_image(stated), read_image(content))
+
+
+def test_video_inside_dicom_is_not_called_damaged(wrap):
+    with pytest.raises(UnreadableImageError, match="unsupported transfer syntax MPEG-4"):
+        read_frames(wrap(bytes(99), uid.MPEG4HP41, PHOTO, NumberOfFrames=30))
+
+
 def test_a_jpeg_2000_that_may_be_converted_twice_is_refused(wrap):
     stream = openjpeg.encode(PHOTO, photometric_interpretation=1, use_mct=True)
     right = wrap(stream, uid.JPEG2000Lossless, PHOTO, PhotometricInterpretation="YBR_RCT")
@@ -186,6 +204,12 @@ def test_a_captured_scan_is_a_case_despite_its_text(make_dicom, attributes):
     assert decode(
         make_dicom(GREY if "ConversionType" in attributes else screen, **attributes)
     ).any()
+
+
+@pytest.mark.parametrize("counts", [0, 0.2])
+def test_a_blank_or_sparse_scan_is_not_text(make_dicom, counts):
+    speckle = np.random.default_rng(0).poisson(counts, (128, 128)).astype(np.uint8)
+    assert decode(make_dicom(speckle, BurnedInAnnotation="YES")).shape == speckle.shape
 
 
 def test_a_dicom_slide_is_one_input(tmp_path, make_dicom):

@@ -382,6 +382,12 @@ def test_a_cut_jpeg_inside_a_tiff_is_refused(end):
         read_image(bytes(content))
 
 
+def test_stray_bytes_and_a_thumbnail_do_not_make_a_jpeg_truncated():
+    exif = b"Exif\0\0" + saved(COLOURS, "JPEG")
+    content = saved(COLOURS, "JPEG", exif=exif, progressive=True)
+    assert_array_equal(read_image(content[:20] + b"\0\0" + content[20:]), read_image(content))
+
+
 def test_avif_is_read_and_heic_is_named_with_a_remedy():
     flat = np.full((16, 16, 3), (200, 60, 30), np.uint8)
     assert_allclose(read_image(saved(flat, "AVIF")) * 255, flat, atol=3)

@@ -1,5 +1,6 @@
 """What a JPEG, JPEG-LS or JPEG 2000 stream says of itself, and whether it is all there."""
 
+import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,6 +13,7 @@ from dubito.readers.formats import Refusal
 _END = b"\xff\xd9"
 _SCAN, _ADOBE, _JFIF, _J2K_SIZE, _J2K_CODING, _J2K_TILE = 0xDA, 0xEE, 0xE0, 0x51, 0x52, 0x90
 _FRAME_HEADERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
+_MARKER = re.compile(rb"\xff([^\x00\xff\xd0-\xd9])(..)", re.DOTALL)  # one that has a length
 _J2K_START = b"\xff\x4f\xff\x51"
 _LOSSLESS = 0xC3
 _MORE_DATA = bytes(range(1, 255)) * 2
@@ -40,7 +42,7 @@ def describe(stream: bytes) -> Stream | None:
 
 def check_ends(stream: bytes) -> int:
     """Where the end marker is. A failed copy can end in zeros, which decode without complaint."""
-    headers = sum(len(body) + 4 for _, body in _segments(stream))  # a thumbnail has its own end
+    headers = max((end for *_, end in _walk(stream)), default=0)  # a thumbnail has its own end
     if (end := stream.find(_END, headers)) < 0:
         raise Refusal("truncated: its JPEG data has no end marker")
     return end
@@ -63,18 +65,16 @@ def check_whole(stream: bytes, pixels: np.ndarray, decode: Callable[[bytes], np.
 
 
 def _segments(stream: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each marker before the coded data, with its content."""
-    place = 2
-    while place + 4 <= len(stream) and stream[place] == 0xFF:
-        marker = stream[place + 1]
-        if marker == 0xFF:  # padding
-            place += 1
-            continue
-        if marker in (_SCAN, _J2K_TILE):
-            return
-        end = place + 2 + int.from_bytes(stream[place + 2 : place + 4])
-        yield marker, stream[place + 4 : end]
-        place = end
+    return ((marker, stream[start:end]) for marker, start, end in _walk(stream))
+
+
+def _walk(stream: bytes) -> Iterator[tuple[int, int, int]]:
+    """Each marker before the coded data, and where its content lies. Stray bytes are skipped."""
+    end = 2
+    while (found := _MARKER.search(stream, end)) and found[1][0] not in (_SCAN, _J2K_TILE):
+        start = found.end()
+        end = start + max(int.from_bytes(found[2]) - 2, 0)
+        yield found[1][0], start, end
 
 
 def _describe_jpeg(segments: list[tuple[int, bytes]]) -> Stream:

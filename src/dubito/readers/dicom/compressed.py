@@ -24,11 +24,13 @@ _NEVER_CRASH = ("pillow", "pydicom")
 _PACKAGES = {"gdcm": "python-gdcm", "pylibjpeg": "pylibjpeg pylibjpeg-openjpeg"}
 
 
-def decode_frame(stream: bytes, syntax: uid.UID, options: dict) -> tuple[np.ndarray, str]:
+def decode_frame(
+    stream: bytes, syntax: uid.UID, plugin: str, options: dict
+) -> tuple[np.ndarray, str]:
     """The stored values and their colour space. `options` describe the pixels, as in pydicom."""
-    plugin = _plugin(syntax, options["bits_stored"])
     described = None if syntax == uid.RLELossless else jpeg.describe(stream)
     if described:
+        options = options | {"planar_configuration": 0}  # the stream decides, whatever is stated
         _check_size(described, options)
     if syntax in (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes):
         jpeg.check_ends(stream)  # the JPEG-LS decoder takes ten seconds to find this out
@@ -48,7 +50,7 @@ def decode_frame(stream: bytes, syntax: uid.UID, options: dict) -> tuple[np.ndar
     return stored, space
 
 
-def _plugin(syntax: uid.UID, bits: int) -> str:
+def plugin_for(syntax: uid.UID, bits: int) -> str:
     if syntax == uid.JPEGExtended12Bit:
         if bits > 8 and importlib.util.find_spec("libjpeg") is None:
             raise formats.Refusal(
@@ -57,7 +59,9 @@ def _plugin(syntax: uid.UID, bits: int) -> str:
             )
         return "pylibjpeg" if bits > 8 else "pillow"
     if syntax not in _PLUGINS:
-        raise formats.Refusal(f"DICOM in the unsupported transfer syntax {syntax.name}")
+        raise formats.Refusal(
+            f"DICOM in the unsupported transfer syntax {syntax.name}; export it uncompressed"
+        )
     plugin = _PLUGINS[syntax]
     if plugin not in get_decoder(syntax).available_plugins:
         remedy = f"pip install --force-reinstall {_PACKAGES.get(plugin, plugin)}"

@@ -15,7 +15,8 @@ _TITLE = re.compile(
     r"|documents?|paperwork|requisition|consent form)\b"
 )
 _SECONDARY_CAPTURE = uid.SecondaryCaptureImageStorage  # its multi-frame kinds begin with it
-_PAPER_SHARE, _INK_SHARE = 0.7, 0.98
+_PAPER_SHARE = 0.7
+_MOST_INKS, _FEWEST_LINES = 3, 3
 
 
 def not_a_case(header: Dataset, pixels: np.ndarray) -> str | None:
@@ -25,32 +26,40 @@ def not_a_case(header: Dataset, pixels: np.ndarray) -> str | None:
         return "a segmentation mask"
     if kind == uid.VLWholeSlideMicroscopyImageStorage and re.search("LABEL|OVERVIEW", image_type):
         return "a photograph of a slide's label"
-    if header.get("Modality") in ("DOC", "SR") or header.get("ConversionType") == "SD":
-        return "a scanned document or report" if _is_paper(pixels) else None
+    scanned = header.get("ConversionType") == "SD" and _is_paper(pixels)
+    if scanned or header.get("Modality") in ("DOC", "SR"):
+        return "a scanned document or report"
     if not kind.startswith(_SECONDARY_CAPTURE) and "SECONDARY" not in image_type:
         return None
     for title in (text(header, "SeriesDescription"), image_type):
         if _TITLE.search(title.replace("_", " ").lower()):
             return f"a page of text ('{title}')"
     captured = re.search("SCREEN ?(SAVE|SHOT|CAPTURE)", image_type.replace("_", " "))
-    if (captured or header.get("BurnedInAnnotation") == "YES") and _is_text(pixels):
+    annotated = captured or header.get("BurnedInAnnotation") == "YES"
+    if (captured and _is_drawn(pixels)) or (annotated and _has_only_lines(pixels)):
         return "a screenshot of text"
     return None
 
 
-def _is_text(pixels: np.ndarray) -> bool:
-    """Mostly one flat background, and the rest a few flat inks or their thin, smoothed strokes."""
+def _is_drawn(pixels: np.ndarray) -> bool:
+    """A few flat inks on a flat background, which no detector gives."""
+    counts = np.bincount(_levels(pixels).ravel())
+    inks = np.count_nonzero(counts) - 1
+    return bool(0 < inks <= _MOST_INKS and counts.max() >= _PAPER_SHARE * counts.sum())
+
+
+def _has_only_lines(pixels: np.ndarray) -> bool:
+    """Thin strokes on a flat background, in several low bands with gaps between them."""
     levels = _levels(pixels)
-    counts = np.bincount(levels.ravel())
-    shares = np.sort(counts)[::-1] / levels.size
-    if shares[0] < _PAPER_SHARE:
+    ink = levels != np.bincount(levels.ravel()).argmax()
+    side = max(min(ink.shape) // 32, 8)  # no stroke fills such a block, and anatomy does
+    rows, columns = (length // side for length in ink.shape)
+    blocks = ink[: rows * side, : columns * side].reshape(rows, side, columns, side)
+    if ink.mean() > 1 - _PAPER_SHARE or blocks.all(axis=(1, 3)).any():
         return False
-    if shares[:3].sum() >= _INK_SHARE:
-        return True
-    side = max(min(levels.shape) // 32, 8)  # no stroke fills such a block, and anatomy does
-    rows, columns = (length // side for length in levels.shape)
-    ink = levels[: rows * side, : columns * side] != counts.argmax()
-    return not ink.reshape(rows, side, columns, side).all(axis=(1, 3)).any()
+    written = ink[:, ink.mean(axis=0) < _PAPER_SHARE].any(axis=1)  # without a table's rules
+    heights = np.diff(np.flatnonzero(np.diff(written, prepend=False, append=False)))[::2]
+    return len(heights) >= _FEWEST_LINES and heights.max() <= max(len(ink) / 8, 16)
 
 
 def _is_paper(pixels: np.ndarray) -> bool:

@@ -15,10 +15,11 @@ from pydicom.tag import BaseTag
 
 from dubito.readers import formats
 from dubito.readers.dicom import agreement
-from dubito.readers.dicom.compressed import decode_frame
+from dubito.readers.dicom.compressed import decode_frame, plugin_for
 from dubito.readers.dicom.header import frame_count, sop_class
 
 _PIXEL_TAGS = (0x7FE00008, 0x7FE00009, 0x7FE00010)
+_ITEM = b"\xfe\xff\x00\xe0"
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
@@ -99,16 +100,19 @@ class DicomFile:
             raise agreement.disagreement(f"it describes {needed:,} bytes, but has {present:,}")
 
     def _compressed(self, numbers: Sequence[int], options: dict) -> Iterator[Frame]:
-        if self._length != _UNDEFINED_LENGTH:
+        plugin = plugin_for(self._syntax, options["bits_stored"])
+        self._file.seek(self._start)
+        if self._file.read(4) != _ITEM:
             raise agreement.disagreement("it says that they are compressed, but they are not")
         self._file.seek(self._start)
+        source = self._file if self._length == _UNDEFINED_LENGTH else self._file.read(self._length)
         offsets = options.pop("extended_offsets", None)
         wanted, found = set(numbers), 0
-        streams = generate_frames(self._file, number_of_frames=self.count, extended_offsets=offsets)
+        streams = generate_frames(source, number_of_frames=self.count, extended_offsets=offsets)
         for found, stream in enumerate(streams, 1):
             if found - 1 in wanted:
                 place = self._file.tell()
-                stored, space = decode_frame(stream, self._syntax, options)
+                stored, space = decode_frame(stream, self._syntax, plugin, options)
                 if self._syntax == uid.RLELossless:  # the one stream that does not state its size
                     agreement.check_layout(stored, self.header)
                 yield Frame(stored, space, self.header, found - 1)

@@ -13,21 +13,28 @@ with formats.importing("PyAV", "pip install '.[volumes]'"):
     import av
 
 MAX_PIXELS = 4096 * 2304  # a decoder holds up to 16 frames for reference
+_TRUNCATED = "truncated: the file ends before its frames do"
 
 
 class Clip(Volume):
     def __init__(self, file: BinaryIO, container: str) -> None:
         self._file, self._container = file, container
-        self.count = 0
         with self._open() as clip:
             video = _video_of(clip)
             formats.check_frames(video.frames or 1)
+            times = []
             for packet in clip.demux():  # counted, since a header's count is often missing or wrong
                 if packet.is_corrupt:
-                    raise formats.Refusal("truncated: the file ends before its frames do")
+                    raise formats.Refusal(_TRUNCATED)
                 if packet.stream is video and packet.size and not packet.is_discard:
-                    self.count += 1
-                    formats.check_frames(self.count)
+                    times.append(packet.dts or 0)
+                    formats.check_frames(len(times))
+            self.count = len(times)
+            # Dropped frames and edits also leave fewer frames than stated, but they fill the time.
+            duration = video.frames if container == "avi" else video.duration or 0
+            longest_gap = np.diff(times).max(initial=1)
+            if self.count < video.frames and np.ptp(times or 0) + 2 * longest_gap < duration:
+                raise formats.Refusal(_TRUNCATED)
 
     def frames(self, indices: Sequence[int], scale: Scale) -> Iterator[np.ndarray]:
         wanted = set(indices)

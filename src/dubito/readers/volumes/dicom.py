@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -11,18 +11,18 @@ from dubito.readers import formats
 from dubito.readers.dicom import series
 from dubito.readers.dicom.file import DicomFile, Frame
 from dubito.readers.dicom.greyscale import Contrast, choose_contrast, is_grey
-from dubito.readers.dicom.header import Dataset
 from dubito.readers.dicom.rendering import render
 from dubito.readers.intensity import Scale
 from dubito.readers.sources import ImageSource, blaming, opened
 from dubito.readers.volumes.volume import Volume
 
+if TYPE_CHECKING:  # `dubito.readers.dicom` must be the first to import it
+    from pydicom import Dataset
+
 
 class _DicomVolume(Volume):
-    cases_only = True
-
     @abstractmethod
-    def _header(self, index: int) -> tuple[Dataset, int]:
+    def _header(self, index: int) -> tuple["Dataset", int]:
         """The header that describes a frame, and the frame's number in it."""
 
     @abstractmethod
@@ -34,11 +34,11 @@ class _DicomVolume(Volume):
             probed = filter(is_grey, self._stored(self.probe()))
             return choose_contrast([self._header(index) for index in self.probe()], probed, scale)
 
-        # A blank frame looks like a blank page, so it takes every frame to refuse the volume.
+        # A clip may open with a title, so it takes every frame to refuse the whole as text.
         refusals = []
         for frame in self._stored(indices):
             try:
-                yield render(frame, contrast, self.cases_only)
+                yield render(frame, contrast, cases_only=True)
             except formats.NotACaseRefusal as refusal:
                 refusals.append(refusal)
                 yield render(frame, contrast, cases_only=False)
@@ -51,7 +51,7 @@ class MultiFrame(_DicomVolume):
         self._dicom = DicomFile(file)
         self.count = self._dicom.count
 
-    def _header(self, index: int) -> tuple[Dataset, int]:
+    def _header(self, index: int) -> tuple["Dataset", int]:
         return self._dicom.header, index
 
     def _stored(self, indices: Sequence[int]) -> Iterator[Frame]:
@@ -63,7 +63,7 @@ class Series(_DicomVolume):
         self.files = [files[index] for index in series.order(read_slices(files))]
         self.count = len(self.files)
 
-    def _header(self, index: int) -> tuple[Dataset, int]:
+    def _header(self, index: int) -> tuple["Dataset", int]:
         with blaming(self.files[index]), opened(self.files[index]) as (file, _):
             return DicomFile(file).header, 0
 
