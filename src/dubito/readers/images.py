@@ -114,12 +114,11 @@ def guessed_depth(source: ImageSource, scale: Scale = PER_FILE) -> int | None:
 
 def dicom_tag(source: ImageSource, keyword: str) -> str | None:
     """A header's value as text. None if it has none, or the source is not readable DICOM."""
-    with suppress(OSError, formats.Refusal), opened(source) as (file, kind):
+    with suppress(UnreadableImageError), blaming(source), opened(source) as (file, kind):
         if kind == "dicom":
             from dubito.readers.dicom.header import is_keyword, read_tags, text
 
             if not is_keyword(keyword):
                 raise DubitoError(f"'{keyword}' is not a DICOM keyword, such as SeriesInstanceUID.")
-            with suppress(Exception):  # reading its pixels names the damage
-                return text(read_tags(file, keyword), keyword) or None
+            return text(read_tags(file, keyword), keyword) or None
     return None
