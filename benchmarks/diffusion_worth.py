@@ -34,6 +34,7 @@ if __name__ == "__main__":
         cases,
         model.record.task.output,
         "Encoding",
+        model.settings,
     )
 
     def report(name: str, probabilities: torch.Tensor) -> None:

@@ -129,7 +129,8 @@ def model(images, tiny_vit):
     """The default method, trained on `images`, with a certified rule."""
     import dubito
 
-    return dubito.train(images, encoder=tiny_vit, max_error=0.1)
+    small = {"options": {"full_size": False, "components": 24, "hidden": 16}, "backbone_images": 64}
+    return dubito.train(images, encoder=tiny_vit, max_error=0.1, config=small)
 
 
 @pytest.fixture(scope="session")

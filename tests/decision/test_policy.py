@@ -12,6 +12,7 @@ from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.familiarity import unfamiliar_threshold
 from dubito.decision.planning import make_plan
 from dubito.decision.policy import Policy, fit_policy, recalibrate_for_site
+from dubito.decision.rule import fit_rule
 from dubito.decision.targets import Targets
 from dubito.support.errors import DubitoError
 
@@ -57,13 +58,13 @@ def test_the_rule_that_decides_is_the_rule_that_was_certified(draw):
     wrong = accepted & (cases.evidence.predicted != cases.labels)
     assert accepted.sum() == policy.certificate.accepted
     assert wrong.sum() == policy.certificate.accepted_wrong
-    assert policy.max_doubt[1] > policy.max_doubt[0]
+    assert policy.rules[0].max_doubt[1] > policy.rules[0].max_doubt[0]
     assert "99% of true malignant cases" in policy.summary()
 
 
 def test_policy_and_evidence_survive_saving(policy, draw):
     lenient = fit_policy(CLASSES, draw(0), draw(300), Targets(max_error=0.3))
-    assert lenient.max_doubt == (np.inf, np.inf)
+    assert lenient.rules[0].max_doubt == (np.inf, np.inf)
     for each in (policy, lenient):
         assert Policy.model_validate_json(each.model_dump_json()) == each
     tune, cases = (LabelledEvidence.from_arrays(draw(n).to_arrays()) for n in (500, 1000))
@@ -84,7 +85,7 @@ def test_copies_of_a_patient_certify_nothing_more(draw):
     cases = draw(20, accuracy=0.999).take(np.repeat(np.arange(20), 50))
     policy = fit_policy(CLASSES, draw(100), cases, Targets())
     assert not policy.certified
-    assert "1,000 calibration images fall into 20 groups" in policy.summary()
+    assert "on 20 independent calibration cases" in policy.summary()
 
 
 def test_the_summary_says_that_unknown_patients_count_as_independent(policy):
@@ -94,13 +95,13 @@ def test_the_summary_says_that_unknown_patients_count_as_independent(policy):
 def test_calibration_cases_have_no_say_in_the_rules_that_they_test(draw, monkeypatch):
     plans = []
     monkeypatch.setattr(
-        "dubito.decision.policy.make_plan",
+        "dubito.decision.rule.make_plan",
         lambda *given: plans.append(make_plan(*given)) or plans[-1],
     )
     targets = Targets(sensitivity={"malignant": 0.95})
     other = draw(400, accuracy=0.7, most_images=3)
     for cases in (draw(400), changed(other, atypicality=other.evidence.atypicality + 3)):
-        fit_policy(CLASSES, draw(100), cases, targets)
+        fit_rule(CLASSES, draw(100), cases, targets)
     np.testing.assert_equal(*map(vars, plans))
 
 
@@ -122,7 +123,7 @@ def test_sets_may_be_empty_or_lack_a_class(draw, tune, calibration):
 def test_cases_without_scores_are_referred_in_calibration_too(draw):
     def spoilt(cases):
         gap = np.where(np.arange(len(cases)) % 20, 0, np.nan)
-        p, _, doubt, atypicality = vars(cases.evidence).values()
+        p, _, doubt, atypicality, _ = vars(cases.evidence).values()
         scores = {"doubt": doubt + gap, "atypicality": atypicality + np.roll(gap, 1)}
         return changed(cases, probabilities=p + gap[:, None], **scores)
 

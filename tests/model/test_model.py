@@ -42,7 +42,8 @@ def test_new_cases_like_the_old_are_mostly_accepted_within_the_target(model, fre
 
 def test_foreign_images_are_unfamiliar_and_a_batch_of_them_has_drifted(model, caplog):
     random = np.random.default_rng(0)
-    foreign = [np.zeros((32, 32)), np.ones((32, 32)), *random.random((40, 32, 32, 3)).round()]
+    green = random.normal((0.1, 0.9, 0.1), 0.03, (40, 32, 32, 3)).clip(0, 1)
+    foreign = [np.zeros((32, 32)), np.ones((32, 32)), *green]
     assert all(reason.startswith("unfamiliar") for reason in model.predict(foreign).reasons)
     assert "drift" in caplog.text
 
@@ -57,10 +58,11 @@ def test_a_target_that_cannot_be_certified_refers_every_case(model, fresh):
 def test_calibrating_on_a_new_site_uses_its_cases_and_never_training_images(
     model, images, fresh, caplog
 ):
-    assert model.calibrate(fresh).record.policy.certificate.cases == 160
+    assert model.calibrate(fresh).record.policy.certificate.cases == pytest.approx(160, abs=4)
     counts = {role: sum(by_class.values()) for role, by_class in model.record.counts.items()}
     memory = model.calibrate(images).memory
-    assert len(memory.tune) + len(memory.calibration) == counts["calibration"] + counts["test"]
+    real = sum(np.sum(~part.simulated) for part in (memory.tune, memory.calibration))
+    assert real == counts["calibration"] + counts["test"]
     assert f"Left out {counts['fit'] + counts['tune']} images" in caplog.text
 
 

@@ -25,7 +25,8 @@ def test_an_unbounded_threshold_is_saved_as_strict_json(model, tmp_path):
     def refuse(constant):
         raise AssertionError(constant)
 
-    policy = model.record.policy.model_copy(update={"unfamiliar_above": float("inf")})
+    rule = model.record.policy.rules[0].model_copy(update={"unfamiliar_above": float("inf")})
+    policy = model.record.policy.model_copy(update={"rules": (rule,)})
     lenient = replace(model, record=model.record.model_copy(update={"policies": (policy,)}))
     lenient.save(tmp_path / "model")
     json.loads((tmp_path / "model" / "model.json").read_text(), parse_constant=refuse)

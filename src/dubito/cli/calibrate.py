@@ -64,13 +64,13 @@ def calibrate(
         labels=labels,
         table=table,
         mpp=mpp,
-        max_error=max_error,
+        max_error=options.parse_max_error(max_error),
         sensitivity=options.parse_sensitivity(sensitivity),
         set_coverage=set_coverage,
         sets_by_class=sets_by_class,
     )
     calibrated.save(out, force=force)
     say(f"Saved the calibrated model to {out}.")
-    say(calibrated.guarantee)
+    say(*calibrated.guarantee.splitlines())
     if calibrated.skipped_unreadable:
         raise typer.Exit(1)

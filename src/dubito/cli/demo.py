@@ -55,7 +55,7 @@ def demo(
     model = dubito.train(source, config=quick, max_error=_MAX_ERROR, device=device)
     model.save(manifest.parent, force=True)
     keep_receipt(manifest, "demo")
-    say(model.guarantee)
+    say(*model.guarantee.splitlines())
 
     say("", "2. Evaluating on test cases, clean and degraded")
     evaluation = dubito.evaluate(model, source, shifts=_SHIFTS, limit=_MOST_EVALUATED)

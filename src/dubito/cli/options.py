@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -39,11 +39,12 @@ Force = Annotated[
     ),
 ]
 MaxError = Annotated[
-    float | None,
+    str | None,
     in_panel(
         "Referral",
         "RATE",
-        "The most error among accepted cases, with 90% confidence. At first, 0.05.",
+        "The most error among accepted cases, with 90% confidence. At first, 0.05. "
+        "`none` asks for no guarantee.",
     ),
 ]
 Sensitivity = Annotated[
@@ -60,6 +61,17 @@ TrueMpp = Annotated[
         "Slides", "MICRONS", "The slides' true microns per pixel, whatever they state.", "--mpp"
     ),
 ]
+
+
+def parse_max_error(text: str | None) -> float | Literal["none"] | None:
+    if text is None or text.lower() == "none":
+        return None if text is None else "none"
+    try:
+        return float(text)
+    except ValueError:
+        raise DubitoError(
+            f"--max-error takes a rate such as 0.05, or none, not {text!r}."
+        ) from None
 
 
 def parse_sensitivity(targets: Sequence[str] | None) -> dict[str, float] | None:

@@ -15,7 +15,8 @@ from dubito.support.receipts import last_writer
 from dubito.support.recognition import looks_like_splits
 
 _METHODS = (
-    "multiscale (default), ladine, mc-dropout, aleatoric, softmax, deep-ensemble, sevit or card."
+    "robust (default), multiscale, ladine, "
+    "mc-dropout, aleatoric, softmax, deep-ensemble, sevit or card."
 )
 _ENCODERS = (
     "A timm or transformers encoder, by hub name or folder. By default, facebook/dinov2-small."
@@ -88,7 +89,7 @@ def train(
             merge, [*map(parse_assignment, assignments or []), flags], read_config(config)
         ),
         seed=seed,
-        max_error=max_error,
+        max_error=options.parse_max_error(max_error),
         sensitivity=options.parse_sensitivity(sensitivity),
         tile=tile,
         mpp=mpp,
@@ -98,6 +99,6 @@ def train(
     model.save(out, force=force)
     model.save_splits(splits, force=force)
     say(f"Saved the model to {out}, and its splits beside it as {splits.name}.")
-    say(model.guarantee)
+    say(*model.guarantee.splitlines())
     if model.skipped_unreadable:
         raise typer.Exit(1)

@@ -1,7 +1,7 @@
 """What a decision rests on: a few numbers per case, whichever method produced them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Self
 
 import numpy as np
@@ -13,13 +13,18 @@ class Evidence:
     predicted: np.ndarray  # (N,) class indices
     doubt: np.ndarray  # (N,) one minus a smooth confidence, in 0..1
     atypicality: np.ndarray  # (N,) roughly a z-score; higher is less like the training images
+    bands: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # (N,) of quality
+
+    def __post_init__(self) -> None:
+        if len(self.bands) != len(self):  # where quality is not graded, all are in the first
+            object.__setattr__(self, "bands", np.zeros(len(self), np.int64))
 
     def __len__(self) -> int:
         return len(self.predicted)
 
     def take(self, index: np.ndarray) -> Self:
         """The cases that a mask or an array of positions picks."""
-        return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
+        return type(self)(*(values[index] for values in vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,11 @@ class LabelledEvidence:
     evidence: Evidence
     labels: np.ndarray  # (N,) class indices
     units: np.ndarray  # (N,) integers; cases that are not independent, as one patient's, share one
+    simulated: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # (N,) damaged copies
+
+    def __post_init__(self) -> None:
+        if len(self.simulated) != len(self):
+            object.__setattr__(self, "simulated", np.zeros(len(self), bool))
 
     @classmethod
     def empty(cls, classes: int) -> Self:
@@ -38,7 +48,18 @@ class LabelledEvidence:
 
     def take(self, index: np.ndarray) -> Self:
         """The cases that a mask or an array of positions picks."""
-        return type(self)(self.evidence.take(index), self.labels[index], self.units[index])
+        return type(self)(
+            self.evidence.take(index), self.labels[index], self.units[index], self.simulated[index]
+        )
+
+    def in_band(self, band: int) -> Self:
+        """The first band is certified on real images alone."""
+        return self.take((self.evidence.bands == band) & (bool(band) | ~self.simulated))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["LabelledEvidence"]) -> Self:
+        arrays = [part.to_arrays() for part in parts]
+        return cls.from_arrays({key: np.concatenate([x[key] for x in arrays]) for key in arrays[0]})
 
     def one_per_unit(self, seed: int) -> Self:
         """One case of each unit, drawn blind to its content: an independent sample."""
@@ -47,10 +68,11 @@ class LabelledEvidence:
         return self.take(np.sort(shuffled[first]))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {**vars(self.evidence), "labels": self.labels, "units": self.units}
+        arrays = vars(self.evidence) | {k: x for k, x in vars(self).items() if k != "evidence"}
         return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        evidence = Evidence(*(arrays[field.name] for field in fields(Evidence)))
-        return cls(evidence, arrays["labels"], arrays["units"])
+        """Format 1 has no `bands` or `simulated`."""
+        evidence = Evidence(*(arrays[x.name] for x in fields(Evidence) if x.name in arrays))
+        return cls(evidence, *(arrays[x.name] for x in fields(cls)[1:] if x.name in arrays))

@@ -21,7 +21,9 @@ class TileGate(Frozen):
     def verdicts(self, tiles: Evidence) -> np.ndarray:
         """`USED`, `UNCERTAIN` or `UNFAMILIAR` for each tile."""
         sure = tiles.doubt <= np.array(self.max_doubt)[tiles.predicted]
-        known = familiar(tiles, self.unfamiliar_above)
+        known = familiar(tiles, self.unfamiliar_above) & (
+            tiles.bands == 0
+        )  # no damage is certified
         return np.select([~known, ~sure], [UNFAMILIAR, UNCERTAIN], USED)
 
 

@@ -21,7 +21,9 @@ def p_values(tally: np.ndarray, targets: Targets) -> np.ndarray:
     """
     accepted = tally[..., :-1, :, :].cumsum(axis=-3)
     wrong = accepted[..., WRONG]
-    largest = _at_most(wrong.sum(axis=-1), accepted.sum(axis=(-2, -1)), targets.max_error)
+    largest = np.zeros(wrong.shape[:-1])
+    if targets.error_limit:
+        largest = _at_most(wrong.sum(axis=-1), accepted.sum(axis=(-2, -1)), targets.error_limit)
     for group, sensitivity in enumerate(targets.sensitivity.values()):
         true_cases = tally[..., group, :].sum(axis=(-2, -1))[..., None]
         largest = np.maximum(largest, _at_most(wrong[..., group], true_cases, 1 - sensitivity))

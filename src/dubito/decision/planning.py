@@ -43,12 +43,13 @@ class Plan:
     def tally(self, cases: LabelledEvidence) -> np.ndarray:
         return self._soft_tally(cases.evidence, self._one_hot(cases)).astype(np.int64)
 
-    def belief(self, cases: LabelledEvidence) -> np.ndarray:
+    def belief(self, cases: LabelledEvidence, labelled: bool = True) -> np.ndarray:
         """A Dirichlet over tallies: the observed one, smoothed by what the model expects."""
         weights = _unit_weights(cases)
         prior = min(1, _PRIOR_CASES / weights.sum()) * cases.evidence.probabilities
         prior = prior + _STRAY_ERRORS / weights.sum() / (len(self.leniency) - 1)
-        return self._soft_tally(cases.evidence, weights[:, None] * (self._one_hot(cases) + prior))
+        seen = self._one_hot(cases) if labelled else cases.evidence.probabilities
+        return self._soft_tally(cases.evidence, weights[:, None] * (seen + prior))
 
     def _one_hot(self, cases: LabelledEvidence) -> np.ndarray:
         return cases.labels[:, None] == np.arange(len(self.leniency))
@@ -76,7 +77,9 @@ def make_plan(
     calibration_size: int,
     targets: Targets,
     random: np.random.Generator,
+    labelled: bool = True,
 ) -> Plan:
+    """Unless `labelled`, the model's own probabilities stand in for the labels of `tune`."""
     protected = targets.protected(classes)
     even = np.full(len(_BLIND_THRESHOLDS), 1 / len(_BLIND_THRESHOLDS))
     blind = Plan(_BLIND_THRESHOLDS, np.ones(len(classes)), even, protected, unfamiliar_above)
@@ -91,7 +94,9 @@ def make_plan(
         scores = np.nan_to_num(tune.evidence.doubt / leniency[tune.evidence.predicted], nan=1)
         steps = np.quantile(scores, levels, weights=_unit_weights(tune), method="inverted_cdf")
         plan = replace(blind, thresholds=np.append(np.unique(steps), np.inf), leniency=leniency)
-        shares, coverage = _best_shares(plan.belief(tune), calibration_size, targets, random)
+        shares, coverage = _best_shares(
+            plan.belief(tune, labelled), calibration_size, targets, random
+        )
         rehearsed.append((coverage, replace(plan, shares=shares)))
     return max(rehearsed, key=lambda pair: pair[0])[1]
 

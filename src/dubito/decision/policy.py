@@ -1,23 +1,17 @@
-"""The rule that accepts a case or refers it to an expert, and how it is certified."""
+"""Accepting or referring a case: a certified rule for each band of image quality."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from dubito.decision.certificate import Certificate, percent
+from dubito.decision.certificate import Certificate
 from dubito.decision.evidence import Evidence, LabelledEvidence
-from dubito.decision.familiarity import (
-    DriftCheck,
-    drift_warning,
-    familiar,
-    fit_drift_checks,
-    unfamiliar_threshold,
-)
-from dubito.decision.learn_then_test import WRONG, last_certified, p_values
-from dubito.decision.planning import likely_cases_needed, make_plan
+from dubito.decision.familiarity import drift_warning, familiar
 from dubito.decision.reasons import Reason, Referral
-from dubito.decision.sets import fit_set_bars, prediction_sets
+from dubito.decision.rule import Rule, fit_rule, other_targets
+from dubito.decision.sets import prediction_sets
+from dubito.decision.summary import summarise
 from dubito.decision.targets import Targets
 from dubito.support.frozen import Frozen
 
@@ -33,50 +27,62 @@ class Decisions:
 
 class Policy(Frozen):
     targets: Targets
-    unfamiliar_above: float
-    max_doubt: tuple[float, ...] | None  # by predicted class; None if nothing was certified
-    set_bars: tuple[float, ...]
-    drift_checks: tuple[DriftCheck, ...]
-    certificate: Certificate
+    rules: tuple[Rule, ...]  # by band. The first is for images as they are, the rest for damage
+    approximate: bool = False  # certified on out-of-fold scores, not on cases that were set aside
 
     @property
     def certified(self) -> bool:
-        return self.max_doubt is not None
+        return self.targets.promises and self.rules[0].max_doubt is not None
+
+    @property
+    def certificate(self) -> Certificate:
+        return self.rules[0].certificate
+
+    @property
+    def qualities(self) -> tuple[str, ...]:
+        """The bands' names, or none where quality is not graded."""
+        return tuple(rule.quality for rule in self.rules if rule.quality)
 
     def accepts(self, evidence: Evidence) -> np.ndarray:
-        """The certified rule: which cases are both familiar and sure enough."""
-        if self.max_doubt is None:
-            return np.zeros(len(evidence), dtype=bool)
-        sure = evidence.doubt <= np.array(self.max_doubt)[evidence.predicted]
-        return sure & familiar(evidence, self.unfamiliar_above)
+        return self.decide(evidence).accepted
 
     def decide(self, evidence: Evidence) -> Decisions:
         """Decide each case by itself. A score that is NaN refers its case."""
-        accepted, known = self.accepts(evidence), familiar(evidence, self.unfamiliar_above)
-        otherwise = Reason.UNCERTAIN if self.certified else Reason.UNCERTIFIED
-        referrals = [
-            None if sure else Referral(otherwise if usual else Reason.UNFAMILIAR)
-            for sure, usual in zip(accepted, known, strict=True)
-        ]
-        return Decisions(accepted, referrals, prediction_sets(evidence, self.set_bars))
+        accepted = np.zeros(len(evidence), bool)
+        sets = np.zeros(evidence.probabilities.shape, bool)
+        referrals = np.full(len(evidence), None)
+        for band, rule in enumerate(self.rules):
+            rows = np.flatnonzero(evidence.bands == band)
+            cases = evidence.take(rows)
+            accepted[rows], sets[rows] = rule.accepts(cases), prediction_sets(cases, rule.set_bars)
+            known = familiar(cases, rule.unfamiliar_above)
+            referrals[rows] = np.where(known, self._otherwise(band), Referral(Reason.UNFAMILIAR))
+        referrals[accepted] = None
+        return Decisions(accepted, referrals.tolist(), sets)
 
-    def drift(self, atypicality: np.ndarray, doubt: np.ndarray) -> str | None:
-        """A warning, if this batch as a whole differs from the calibration cases."""
-        return drift_warning(self.drift_checks, atypicality, doubt)
+    def drift(
+        self, atypicality: np.ndarray, doubt: np.ndarray, bands: np.ndarray | None = None
+    ) -> str | None:
+        """A warning, if this batch differs from the calibration cases of the same quality."""
+        bands = np.zeros(len(doubt)) if bands is None else bands
+        warnings = (
+            drift_warning(rule.drift_checks, atypicality[bands == band], doubt[bands == band])
+            for band, rule in enumerate(self.rules)
+        )
+        return next(filter(None, warnings), None)
 
-    def summary(self) -> str:
-        found, targets = self.certificate, self.targets
-        describe = found.describe_success if self.certified else found.describe_failure
-        scope = "within each class" if targets.sets_by_class else "over all classes"
-        sentences = [
-            *describe(targets),
-            *found.describe_units(),
-            "Prediction sets always hold the predicted class, and hold the true one at least "
-            f"{percent(targets.set_coverage)} of the time, on average {scope}.",
-            "Guarantees hold only for cases like the calibration cases: another site, scanner or "
-            "mix of patients needs its own calibration.",
-        ]
-        return " ".join(sentences)
+    def summary(self, positive: str | None = None) -> str:
+        """The guarantee, in a few lines."""
+        return "\n".join(summarise(self.rules, self.targets, self.approximate, positive))
+
+    def _otherwise(self, band: int) -> Referral:
+        rule = self.rules[band]
+        if rule.max_doubt is not None:
+            return Referral(Reason.UNCERTAIN)
+        if band and self.certified:
+            detail = f"the image is {rule.quality}, and nothing is guaranteed for such images"
+            return Referral(Reason.UNCERTIFIED, detail)
+        return Referral(Reason.UNCERTIFIED)
 
 
 def fit_policy(
@@ -85,43 +91,41 @@ def fit_policy(
     calibration: LabelledEvidence,
     targets: Targets,
     seed: int = 0,
+    qualities: Sequence[str] = (),
+    approximate: bool = False,
 ) -> Policy:
-    """Freeze the candidate rules on `tune`, then certify one on `calibration`.
+    """In each band, freeze the candidate rules on `tune`, then certify one on `calibration`.
 
-    The calibration cases must share no unit with `tune`, and must have had no part in the model.
+    For an exact certificate the calibration cases share no unit with `tune`, and had no part in the
+    model. For an `approximate` one they are scored out of fold, and `tune` is not used.
     """
-    random = np.random.default_rng([seed, 1])
-    sample = calibration.one_per_unit(seed)
-    unfamiliar_above = unfamiliar_threshold(tune.evidence.atypicality)
-    plan = make_plan(classes, tune, unfamiliar_above, len(sample), targets, random)
 
-    tally = plan.tally(sample)
-    rule = int(last_certified(p_values(tally, targets), plan.shares))
-    accepted = tally[: rule + 1]
-    needed = None
-    if rule < 0 and (beliefs := [plan.belief(part) for part in (tune, calibration) if len(part)]):
-        needed = likely_cases_needed(np.sum(beliefs, axis=0), len(sample), targets)
-    return Policy(
-        targets=targets,
-        unfamiliar_above=unfamiliar_above,
-        max_doubt=tuple(plan.max_doubt(rule).tolist()) if rule >= 0 else None,
-        set_bars=fit_set_bars(sample, len(classes), targets.set_coverage, targets.sets_by_class),
-        drift_checks=fit_drift_checks(calibration, unfamiliar_above),
-        certificate=Certificate(
-            cases=len(calibration),
-            units=len(sample),
-            units_by_class={
-                name: int(np.sum(sample.labels == index)) for index, name in enumerate(classes)
-            },
-            accepted=int(accepted.sum()),
-            accepted_wrong=int(accepted[..., WRONG].sum()),
-            likely_needed=needed,
-        ),
-    )
+    def cases_in(band: int) -> tuple[LabelledEvidence | None, LabelledEvidence]:
+        return None if approximate else tune.in_band(band), calibration.in_band(band)
+
+    names: Sequence[str | None] = qualities or [None]
+    good = fit_rule(classes, *cases_in(0), targets, seed, names[0])
+    if good.max_doubt is None:
+        others = other_targets(classes, *cases_in(0), targets, seed)
+        certificate = good.certificate.model_copy(update={"alternatives": others})
+        good = good.model_copy(update={"certificate": certificate})
+    rules = [good]
+    for band, name in enumerate(names[1:], 1):
+        rule = fit_rule(classes, *cases_in(band), targets, seed, name)
+        # A batch has one severity and a band has many, so only its far tail can show drift.
+        changes: dict[str, object] = {"drift_checks": rule.drift_checks[:1]}
+        if good.max_doubt is None:  # damage that passes where good images fail has been lucky
+            changes["max_doubt"] = None
+        rules.append(rule.model_copy(update=changes))
+    return Policy(targets=targets, rules=tuple(rules), approximate=approximate)
 
 
 def recalibrate_for_site(
-    classes: Sequence[str], cases: LabelledEvidence, targets: Targets, seed: int = 0
+    classes: Sequence[str],
+    cases: LabelledEvidence,
+    targets: Targets,
+    seed: int = 0,
+    qualities: Sequence[str] = (),
 ) -> tuple[Policy, LabelledEvidence, LabelledEvidence]:
     """Fit on a new site's cases alone. Returns the policy, and its tuning and calibration cases.
 
@@ -130,4 +134,4 @@ def recalibrate_for_site(
     units = np.random.default_rng([seed, 2]).permutation(np.unique(cases.units))
     tuning = np.isin(cases.units, units[: int(_SITE_TUNING_SHARE * len(units))])
     tune, calibration = cases.take(tuning), cases.take(~tuning)
-    return fit_policy(classes, tune, calibration, targets, seed), tune, calibration
+    return fit_policy(classes, tune, calibration, targets, seed, qualities), tune, calibration

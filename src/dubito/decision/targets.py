@@ -1,7 +1,7 @@
 """What the user asks the referral rule to guarantee."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -15,7 +15,7 @@ Rate = Annotated[float, Field(gt=0, lt=1)]
 
 
 class Targets(Frozen):
-    max_error: Rate = 0.05
+    max_error: Rate | Literal["none"] = 0.05
     """The largest share of accepted cases that may be wrong."""
 
     sensitivity: dict[str, Rate] = Field(default_factory=dict)
@@ -26,6 +26,14 @@ class Targets(Frozen):
 
     sets_by_class: bool = False
     """Whether `set_coverage` holds within each true class, not only over all cases."""
+
+    @property
+    def error_limit(self) -> float | None:
+        return None if self.max_error == "none" else self.max_error
+
+    @property
+    def promises(self) -> bool:
+        return bool(self.error_limit or self.sensitivity)
 
     def protected(self, classes: Sequence[str]) -> list[int]:
         """The index of each class that has a sensitivity target, in the targets' order."""

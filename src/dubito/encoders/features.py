@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from dubito.encoders.base import EMBEDDING, Encoder
 from dubito.encoders.cache import FeatureCache, cache_key
 from dubito.encoders.precision import Arithmetic, Precision, Runner, choose_runner
+from dubito.encoders.quality import describe_quality
 from dubito.encoders.taps import Tap, View, describe_thumbnail, summarise_tokens
 
 Features = dict[str, Tensor]  # by `Tap.name`, each (N, width)
@@ -144,3 +145,5 @@ def _form(tap: Tap, seen: Tensor, outputs: dict[int, Tensor], prefix_tokens: int
             return seen.flatten(1)
         case "thumbnail":
             return describe_thumbnail(seen)
+        case "quality":
+            return describe_quality(seen)

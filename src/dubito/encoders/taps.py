@@ -46,7 +46,7 @@ class View(Frozen):
 class Tap(Frozen):
     """One named feature. The default is the encoder's final embedding of the whole image."""
 
-    form: Literal["embedding", "summary", "tokens", "pixels", "thumbnail"] = "embedding"
+    form: Literal["embedding", "summary", "tokens", "pixels", "thumbnail", "quality"] = "embedding"
     block: int = EMBEDDING
     view: View = View()
     encoder: int = 0  # which of a model's encoders; only a fine-tuned ensemble has several
@@ -58,7 +58,7 @@ class Tap(Frozen):
 
     @property
     def needs_encoder(self) -> bool:
-        return self.form not in ("pixels", "thumbnail")
+        return self.form not in ("pixels", "thumbnail", "quality")
 
     @property
     def is_pooled(self) -> bool:

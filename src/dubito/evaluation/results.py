@@ -123,7 +123,9 @@ def _extended(
         "intervals": measured["intervals"] | {"set_coverage": interval(coverage)},
         "error_detection": diagnostics.error_detection(scores, outcomes, seed),
         "uncertainty": diagnostics.uncertainty_by_outcome(scores, outcomes, model.classes),
-        "drift": model.record.policy.drift(scored.evidence.atypicality, scored.evidence.doubt),
+        "drift": model.record.policy.drift(
+            scored.evidence.atypicality, scored.evidence.doubt, scored.evidence.bands
+        ),
     }
 
 

@@ -1,7 +1,8 @@
 """What a method is: a head from named features to `Samples`."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from pydantic import Field
@@ -11,7 +12,7 @@ from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL, Tap
 from dubito.methods.layers import ParallelHeads
-from dubito.methods.optimisation import Lesson
+from dubito.methods.optimisation import Examples, Lesson
 from dubito.methods.typicality import Typicality
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
@@ -31,6 +32,14 @@ class Blueprint(Frozen):
         return self.widths[tap.name]
 
 
+class OutOfFold(NamedTuple):
+    """What a method makes of each example that it learned from, blind to that one's patient."""
+
+    samples: Samples
+    atypicality: Tensor
+    bands: Tensor
+
+
 class Method(nn.Module, ABC):
     """Subclasses say which features they need, learn from them, and sample.
 
@@ -41,7 +50,11 @@ class Method(nn.Module, ABC):
     Options: ClassVar[type[Frozen]]
     constants: ClassVar[dict[str, float]] = {}  # for new models; read them with `constant`
     usual_temperature: ClassVar[float] = 1.0
+    # A method that learns from damaged `copies` also grades quality, and scores out of fold.
+    copies: ClassVar[tuple[str, ...]] = ()
+    qualities: ClassVar[tuple[str, ...]] = ()
     temperature: Tensor
+    typicality: Any
 
     def __init__(self, blueprint: Blueprint, options: Any) -> None:
         super().__init__()
@@ -56,6 +69,21 @@ class Method(nn.Module, ABC):
     def plan(cls, encoder: Encoder, options: Any, finetuned: bool) -> list[Tap]:
         """The features to compute. Raises `DubitoError` for an encoder that cannot serve."""
         return [FINAL]
+
+    @classmethod
+    def has_choice(cls, options: Any) -> bool:
+        """Whether `choose` may drop some of the plan."""
+        return False
+
+    @classmethod
+    def choose(cls, taps: Sequence[Tap], examples: Examples, options: Any) -> list[Tap]:
+        """The planned features that are worth their cost, judged on some training cases."""
+        return list(taps)
+
+    @classmethod
+    def for_copies(cls, taps: Sequence[Tap]) -> list[Tap]:
+        """The features that are read of a damaged image."""
+        return list(taps)
 
     def constant(self, name: str) -> float:
         """As this model was trained with it, whatever today's is."""
@@ -74,14 +102,22 @@ class Method(nn.Module, ABC):
     def label(self, samples: Samples) -> Tensor:
         return samples.mixture.argmax(-1)
 
+    def atypicality(self, features: Features) -> Tensor:
+        return self.typicality(features)
+
+    def band(self, features: Features) -> Tensor | None:
+        """Each case's index among `qualities`."""
+        return None
+
     def forward(self, features: Features) -> Samples:
         return self.temper(self.sample(features), self.temperature)
 
-    def fit(self, lesson: Lesson) -> None:
+    def fit(self, lesson: Lesson) -> OutOfFold | None:
         self.typicality.fit(lesson)
         self.learn(lesson)
         self.eval().requires_grad_(False)
         self.calibrate(lesson)
+        return None
 
     def calibrate(self, lesson: Lesson) -> None:
         samples = Samples.concatenate([self.sample(batch) for batch in lesson.tune.batches()])

@@ -45,9 +45,29 @@ class Examples:
     labels: Tensor
     units: Tensor  # cases of one patient share a unit
     device: torch.device
+    copy_of: Tensor | None = None  # each row's case, where some rows are damaged copies
+    damage: Tensor | None = None  # each row's kind of damage, from 1; 0 for a case as it is
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def kinds(self) -> Tensor:
+        return torch.zeros_like(self.labels) if self.damage is None else self.damage
+
+    def originals(self) -> Tensor:
+        return (self.kinds == 0).nonzero()[:, 0]
+
+    def width(self, name: str) -> int:
+        return self.features[name].shape[1]
+
+    def subset(self, rows: Tensor) -> "Examples":
+        features = {name: values[rows] for name, values in self.features.items()}
+        copy_of, damage = (None if x is None else x[rows] for x in (self.copy_of, self.damage))
+        return Examples(features, self.labels[rows], self.units[rows], self.device, copy_of, damage)
+
+    def batch(self, rows: Tensor) -> Features:
+        return _Batch(self, rows)
 
     def take(self, name: str, rows: Tensor | slice = slice(None)) -> Tensor:
         return self.features[name][rows].to(self.device)
@@ -56,7 +76,7 @@ class Examples:
         return self.labels[rows].to(self.device)
 
     def batches(self, size: int = 64) -> list[Features]:
-        return [_Batch(self, rows) for rows in torch.arange(len(self)).split(size)]
+        return [self.batch(rows) for rows in torch.arange(len(self)).split(size)]
 
     @torch.no_grad()
     def map(self, function: Callable[[Features], Tensor]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Which views and blocks the multiscale ensemble reads, for an encoder of any size and depth."""
+"""Which views and blocks an ensemble of scales reads, for an encoder of any size and depth."""
 
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
@@ -9,7 +9,7 @@ from dubito.encoders.taps import Tap, View
 Divisor = Literal[1, 2, 4, 8, 16, 32]
 
 
-class _Rung(NamedTuple):
+class Rung(NamedTuple):
     divisor: Divisor  # of the image's side
     standardised: bool
     grid: float  # the share of the full grid's side that the encoder is given
@@ -21,26 +21,31 @@ class _Rung(NamedTuple):
 # views ignore contrast; plain ones keep stain and exposure, and do not amplify noise. Colour
 # varies slowly, so averaging it further loses little, and steadies a view that has few pixels.
 _LADDER = (
-    _Rung(1, False, 1, (2 / 12, 3 / 12)),
-    _Rung(2, True, 8 / 16, (4 / 12, 8 / 12, 1)),
-    _Rung(4, True, 6 / 16, (3 / 12, 5 / 12)),
-    _Rung(8, False, 4 / 16, (3 / 12, 5 / 12)),
-    _Rung(8, True, 4 / 16, (3 / 12, 5 / 12)),
-    _Rung(16, False, 3 / 16, (3 / 12,), colour=4 / 14),
-    _Rung(16, True, 3 / 16, (3 / 12,), colour=4 / 14),
-    _Rung(32, False, 3 / 16, (3 / 12,)),
+    Rung(1, False, 1, (2 / 12, 3 / 12)),
+    Rung(2, True, 8 / 16, (4 / 12, 8 / 12, 1)),
+    Rung(4, True, 6 / 16, (3 / 12, 5 / 12)),
+    Rung(8, False, 4 / 16, (3 / 12, 5 / 12)),
+    Rung(8, True, 4 / 16, (3 / 12, 5 / 12)),
+    Rung(16, False, 3 / 16, (3 / 12,), colour=4 / 14),
+    Rung(16, True, 3 / 16, (3 / 12,), colour=4 / 14),
+    Rung(32, False, 3 / 16, (3 / 12,)),
 )
 _THUMBNAIL_SIDES = (7, 4)
 _SMALLEST_VIEW = 7
 
 
 def encoder_taps(encoder: Encoder, divisors: Collection[int]) -> list[Tap]:
-    """From fine to coarse and shallow to deep. A network without tokens gives its embedding."""
+    """The multiscale ensemble's, from fine to coarse."""
+    return ladder_taps(encoder, [rung for rung in _LADDER if rung.divisor in divisors])
+
+
+def ladder_taps(encoder: Encoder, ladder: Sequence[Rung]) -> list[Tap]:
+    """Each view's, from shallow to deep. A network without tokens gives its embedding."""
     size, patch = encoder.spec.size, encoder.patch
     taps = []
-    for rung in _LADDER:
+    for rung in ladder:
         scale = size // rung.divisor
-        if rung.divisor not in divisors or (rung.divisor > 1 and scale < _SMALLEST_VIEW):
+        if rung.divisor > 1 and scale < _SMALLEST_VIEW:
             continue
         side = min(max(round(rung.grid * size / patch), 2) * patch, size) if patch else size
         view = View(

@@ -1,14 +1,17 @@
 """How unlike the training images a case's features are."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from dubito.encoders.features import Features
-from dubito.methods.layers import Standardise
-from dubito.methods.optimisation import Lesson
+from dubito.methods.layers import Members, Standardise
+from dubito.methods.optimisation import Examples, Lesson
 
 _RANK = 64
 _ENOUGH_HELD_OUT = 16
+_MOST_ROWS = 1500  # for one Gaussian
 
 
 class Gaussian(nn.Module):
@@ -33,6 +36,8 @@ class Gaussian(nn.Module):
         variances = singular[:rank].square() / len(x)
         residual = (x.square().sum() / len(x) - variances.sum()) / (x.shape[1] - rank)
         residual = residual.clamp_min(0) + 0.01
+        self.precisions.zero_()
+        self.directions.zero_()
         self.directions[:, :rank] = directions[:, :rank]
         self.precisions[:rank] = 1 / (variances + residual)
         self.residual_precision.copy_(1 / residual)
@@ -70,7 +75,10 @@ class Typicality(nn.Module):
             distances.append(
                 gaussian(lesson.fit.take(name, held) if borrow else lesson.tune.take(name))
             )
-        table = torch.stack(distances, 1)
+        self.set_scale(torch.stack(distances, 1))
+
+    def set_scale(self, table: Tensor) -> None:
+        """From the distances (N, F) of cases that the Gaussians never saw."""
         self.centres.copy_(table.mean(0))
         self.spreads.copy_(table.std(0, correction=0).clamp_min(0.1))
         peaks = ((table - self.centres) / self.spreads).amax(1)
@@ -82,5 +90,52 @@ class Typicality(nn.Module):
         return (torch.stack(distances, 1) - self.centres) / self.spreads
 
     def forward(self, features: Features) -> Tensor:
+        return self.overall_of(self.by_feature(features))
+
+    def overall_of(self, by_feature: Tensor) -> Tensor:
         """Atypicality (N,) of the case as a whole. A mean would hide what one feature sees."""
-        return (self.by_feature(features).amax(1) - self.overall[0]) / self.overall[1]
+        return (by_feature.amax(1) - self.overall[0]) / self.overall[1]
+
+
+class BandTypicality(nn.Module):
+    """A `Typicality` for each band of quality: a noisy image is compared with noisy ones."""
+
+    def __init__(self, widths: dict[str, int], bands: int) -> None:
+        super().__init__()
+        self.bands = Members[Typicality](Typicality(widths) for _ in range(bands))
+
+    @torch.no_grad()
+    def fit(self, examples: Examples, bands: Tensor, folds: Tensor) -> Tensor:
+        """Returns each example's atypicality under Gaussians that never saw its patient."""
+        bands, folds, found = bands.cpu(), folds.cpu(), torch.zeros(len(examples))
+        for band, typicality in enumerate(self.bands):
+            among = bands == band
+            among = among if among.sum() >= _ENOUGH_HELD_OUT else torch.ones_like(among)
+            rows = among.nonzero()[:, 0]
+            table = torch.stack(
+                [
+                    _blind_distances(gaussian, examples.take(name, rows), folds[rows])
+                    for name, gaussian in zip(typicality.names, typicality.gaussians, strict=True)
+                ],
+                1,
+            )
+            as_they_are = examples.kinds[rows] == 0
+            typicality.set_scale(table[as_they_are] if not band and as_they_are.any() else table)
+            scores = typicality.overall_of((table - typicality.centres) / typicality.spreads)
+            found[rows] = torch.where(bands[rows] == band, scores.cpu(), found[rows])
+        return found
+
+    def forward(self, features: Features, bands: Tensor) -> Tensor:
+        scores = torch.stack([typicality(features) for typicality in self.bands], 1)
+        return scores.gather(1, bands[:, None])[:, 0]
+
+
+def _blind_distances(gaussian: Any, features: Tensor, folds: Tensor) -> Tensor:
+    """It leaves `gaussian` fitted without one fold, so that new cases score as these do."""
+    distances = features.new_zeros(len(features))
+    for fold in folds.unique():
+        held = folds == fold
+        others = features if held.all() else features[~held]
+        gaussian.fit(others[:: len(others) // _MOST_ROWS + 1])
+        distances[held] = gaussian(features[held])
+    return distances

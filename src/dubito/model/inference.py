@@ -16,6 +16,7 @@ from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.reasons import Reason, Referral
 from dubito.decision.voting import Voting
 from dubito.encoders.cache import FeatureCache
+from dubito.methods.damage import damaged
 from dubito.model.inputs import load_batch
 from dubito.model.parts import Examination, examine, no_vote, score_parts, vote
 from dubito.model.predictor import Assessment, Predictor
@@ -66,26 +67,47 @@ class Scorer:
         with progress(description, len(sources), self.reader.noun) as bar:
             yield from score(sources, transform, cache, size, bar)
 
-    def evidence(self, cases: Sequence[Case], output: Output) -> tuple[LabelledEvidence, bool]:
+    @property
+    def qualities(self) -> tuple[str, ...]:
+        """The bands that are certified. Where parts vote, damaged ones are left out instead."""
+        return () if self.voting else self.predictor.method.qualities
+
+    def evidence(
+        self, cases: Sequence[Case], output: Output, seed: int = 0, copied: int | None = None
+    ) -> tuple[LabelledEvidence, bool]:
         """Of the cases that get a score, and whether any was unreadable.
 
-        The others are referred whatever the rule.
+        The others are referred whatever the rule. At most `copied` cases also get a simulated copy
+        for each band of damage.
         """
-        labels = output.indices(cases)
+        labels, units = output.indices(cases), unit_indices(cases)
         if not cases:
             return LabelledEvidence.empty(len(output.classes)), False
-        sources, parts, failures = [case.source for case in cases], [], []
-        for batch in self.score(sources, cache=FeatureCache(), description="Calibrating"):
-            parts.append(batch.assessment)
-            failures += batch.failures
+
+        def scored(rows: np.ndarray, kind: str | None) -> tuple[LabelledEvidence, list[Any]]:
+            parts = list(
+                self.score(
+                    [cases[row].source for row in rows],
+                    transform=partial(_damaged, kind, seed) if kind else None,
+                    cache=FeatureCache(),
+                    description=f"Calibrating on {kind} copies" if kind else "Calibrating",
+                )
+            )
+            evidence = Assessment.concatenate([part.assessment for part in parts]).evidence()
+            found = LabelledEvidence(
+                evidence, labels[rows], units[rows], np.full(len(rows), bool(kind))
+            )
+            failures = [failure for part in parts for failure in part.failures]
+            return found.take(np.array([each is None for each in failures])), failures
+
+        real, failures = scored(np.arange(len(cases)), None)
         for case, failure in zip(cases, failures, strict=True):
             if failure:
                 logger.warning("Calibrating without %s: %s.", case.path, failure)
-        found = LabelledEvidence(
-            Assessment.concatenate(parts).evidence(), labels, unit_indices(cases)
-        )
+        some = np.sort(np.random.default_rng(seed).permutation(len(cases))[:copied])
+        copies = [scored(some, kind)[0] for kind in self.qualities[1:] if len(some)]
         unreadable = any(each and each.reason is Reason.UNREADABLE for each in failures)
-        return found.take(np.array([each is None for each in failures])), unreadable
+        return LabelledEvidence.concatenate([real, *copies]), unreadable
 
     def _by_batch(
         self,
@@ -146,3 +168,7 @@ class Scorer:
 
 def _shifted(transform: Transform, rows: range, pixels: Tensor) -> Tensor:
     return transform(pixels, rows)
+
+
+def _damaged(kind: str, seed: int, pixels: Tensor, _: range) -> Tensor:
+    return torch.stack([damaged(image, kind, seed) for image in pixels])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -66,7 +66,7 @@ class Model:
     @property
     def guarantee(self) -> str:
         """In plain words, what is guaranteed of accepted cases, or why nothing is."""
-        return self.record.policy.summary()
+        return self.record.policy.summary(self.record.task.outputs[0].positive)
 
     def __repr__(self) -> str:
         return f"<Model: {self.settings.method} on {self.settings.encoder}, {list(self.classes)}>"
@@ -94,7 +94,7 @@ class Model:
         labels: str | os.PathLike | None = None,
         table: Mapping[str, str | None] | None = None,
         mpp: float | None = None,
-        max_error: float | None = None,
+        max_error: float | Literal["none"] | None = None,
         sensitivity: Mapping[str, float] | None = None,
         set_coverage: float | None = None,
         sets_by_class: bool | None = None,
@@ -117,7 +117,7 @@ class Model:
         model = self.at_resolution(mpp)
         dataset = model.open(data, labels, columns)
         cases = unseen_cases(dataset, self.memory)
-        evidence, skipped = model.scorer.evidence(cases, record.task.output)
+        evidence, skipped = model.scorer.evidence(cases, record.task.output, self.settings.seed)
         record, memory = certify_on_site(record, self.memory, cases, evidence)
         skipped = skipped or bool(dataset.unreadable)
         return replace(self, record=record, memory=memory, _skipped=skipped, _is_recalibrated=True)
@@ -216,6 +216,10 @@ class Model:
         """Apply the policy. A case with a failure is referred with that as its reason."""
         failed = np.array([failure is not None for failure in scored.failures])
         decisions = self.record.policy.decide(scored.assessment.evidence())
+        extra = scored.examination.counts() if scored.examination else {}
+        if names_of_bands := self.record.policy.qualities:
+            graded = zip(scored.assessment.bands.tolist(), failed, strict=True)
+            extra["quality"] = [None if unread else names_of_bands[band] for band, unread in graded]
         return Predictions(
             self.classes,
             list(names),
@@ -223,22 +227,23 @@ class Model:
             decisions.accepted & ~failed,
             [a or b for a, b in zip(scored.failures, decisions.referrals, strict=True)],
             decisions.sets & ~failed[:, None],
-            scored.examination.counts() if scored.examination else {},
+            extra,
         )
 
     def _watching_for_drift(self, parts: Iterator[Predictions]) -> Iterator[Predictions]:
-        atypicality, doubt = array("d"), array("d")
+        atypicality, doubt, bands = array("d"), array("d"), array("q")
         for part in parts:
             atypicality.extend(part.evidence.atypicality)
             doubt.extend(part.evidence.doubt)
+            bands.extend(part.evidence.bands)
             yield part
-        if warning := self.record.policy.drift(np.array(atypicality), np.array(doubt)):
+        if warning := self.record.policy.drift(*map(np.array, (atypicality, doubt, bands))):
             logger.warning("%s", warning)
 
 
 def _check_guarantee_survives(new: Record, folder: Path) -> None:
     """A calibration that certifies nothing has failed, and must not replace one that worked."""
-    if any(policy.certified for policy in new.policies):
+    if any(policy.certified or not policy.targets.promises for policy in new.policies):
         return
     with suppress(ModelFileError):
         if any(policy.certified for policy in SavedModel.read(folder).record.policies):

@@ -93,7 +93,7 @@ def vote(found: Examination, voting: Voting) -> Assessment:
     if used.logit_variance is not None:
         samples = replace(samples, logit_variance=used.logit_variance.mean(0, keepdim=True))
     atypicality = voting.median_to_z * found.scores.atypicality.nan_to_num(torch.inf).median()
-    return Assessment(samples, samples.mixture.argmax(-1), atypicality[None])
+    return Assessment(samples, samples.mixture.argmax(-1), atypicality[None], torch.zeros(1).long())
 
 
 def no_vote(predictor: Predictor) -> Assessment:
@@ -101,4 +101,6 @@ def no_vote(predictor: Predictor) -> Assessment:
     with turn_on(predictor.device):
         blank = predictor.assess(torch.ones(1, 3, predictor.size, predictor.size))
     samples = replace(blank.samples, draws=blank.samples.probabilities.unsqueeze(2))
-    return replace(blank, samples=samples).without(torch.tensor([True]))
+    return replace(blank, samples=samples, bands=torch.zeros(1).long()).without(
+        torch.tensor([True])
+    )

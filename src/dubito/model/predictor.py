@@ -22,6 +22,7 @@ class Assessment:
     samples: Samples
     predicted: Tensor  # (N,) class indices, -1 where there is no score
     atypicality: Tensor  # (N,)
+    bands: Tensor  # (N,) of image quality; 0 where that is not graded
 
     @classmethod
     def concatenate(cls, parts: Sequence["Assessment"]) -> "Assessment":
@@ -29,10 +30,11 @@ class Assessment:
             Samples.concatenate([part.samples for part in parts]),
             torch.cat([part.predicted for part in parts]),
             torch.cat([part.atypicality for part in parts]),
+            torch.cat([part.bands for part in parts]),
         )
 
     def __getitem__(self, cases: slice | Tensor | list[int]) -> "Assessment":
-        return Assessment(self.samples[cases], self.predicted[cases], self.atypicality[cases])
+        return Assessment(*(values[cases] for values in vars(self).values()))
 
     def without(self, cases: Tensor) -> "Assessment":
         """The same, less the scores of the cases in a mask."""
@@ -41,7 +43,7 @@ class Assessment:
             return values.masked_fill(cases.view(-1, *[1] * (values.ndim - 1)), torch.nan)
 
         predicted = self.predicted.masked_fill(cases, -1)
-        return Assessment(self.samples.map(blank), predicted, blank(self.atypicality))
+        return Assessment(self.samples.map(blank), predicted, blank(self.atypicality), self.bands)
 
     def evidence(self) -> Evidence:
         samples = self.samples.map(Tensor.double)
@@ -53,6 +55,7 @@ class Assessment:
             predicted=self.predicted.numpy(),
             doubt=(smooth * others).sum(1).numpy(),
             atypicality=self.atypicality.double().numpy(),
+            bands=self.bands.numpy(),
         )
 
 
@@ -100,6 +103,6 @@ class Predictor(nn.Module):
     @torch.no_grad()
     def assess_features(self, features: Features) -> Assessment:
         samples = self.method(features).map(Tensor.cpu)
-        return Assessment(
-            samples, self.method.label(samples), self.method.typicality(features).cpu()
-        )
+        predicted, bands = self.method.label(samples), self.method.band(features)
+        bands = torch.zeros_like(predicted) if bands is None else bands.cpu()
+        return Assessment(samples, predicted, self.method.atypicality(features).cpu(), bands)

@@ -32,7 +32,13 @@ def with_targets(record: Record, changes: Mapping[str, Any]) -> Record:
 def recertify(record: Record, memory: Memory) -> Record:
     settings = record.settings
     policy = fit_policy(
-        record.classes, memory.tune, memory.calibration, settings.targets, settings.seed
+        record.classes,
+        memory.tune,
+        memory.calibration,
+        settings.targets,
+        settings.seed,
+        record.policy.qualities,
+        record.policy.approximate,
     )
     return record.model_copy(update={"policies": (policy,)})
 
@@ -67,10 +73,10 @@ def certify_on_site(
 ) -> tuple[Record, Memory]:
     classes, settings = record.classes, record.settings
     policy, tune, calibration = recalibrate_for_site(
-        classes, scored, settings.targets, settings.seed
+        classes, scored, settings.targets, settings.seed, record.policy.qualities
     )
     roster = memory.roster.including([replace(case, role="calibration") for case in cases])
-    found = Counter(calibration.labels.tolist())
+    found = Counter(calibration.labels[~calibration.simulated].tolist())
     counts = record.counts | {"calibration": {name: found[i] for i, name in enumerate(classes)}}
     return record.model_copy(update={"policies": (policy,), "counts": counts}), Memory(
         roster, tune, calibration

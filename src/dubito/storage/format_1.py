@@ -46,6 +46,7 @@ def _settings(old: Json) -> Json:
         "image_std": None,
         "encoder_arguments": {},
         "precision": None,
+        "certificate": "exact",
         "intensity": {"window": None, "white": None},
     }
 
@@ -56,7 +57,10 @@ def _voting(old: Json, tiling: Json) -> Json:
 
 
 def _policy(old: Json) -> Json:
-    return old | {
+    unrecorded = {"right_by_class": {}, "missed_by_class": {}, "alternatives": []}
+    rule = {key: old[key] for key in ("unfamiliar_above", "max_doubt", "set_bars")} | {
+        "quality": None,
         "drift_checks": [check | _DRIFT_CONSTANTS for check in old["drift_checks"]],
-        "certificate": old["certificate"] | {"failure_chance": 0.1},
+        "certificate": old["certificate"] | unrecorded | {"failure_chance": 0.1},
     }
+    return {"targets": old["targets"], "rules": [rule], "approximate": False}

@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from functools import reduce
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -46,7 +46,7 @@ class FinetuneOptions(Frozen):
 
 
 class Settings(Frozen):
-    method: str = "multiscale"
+    method: str = "robust"
     options: dict[str, Any] = Field(default_factory=dict)  # the method's own
     encoder: str = "facebook/dinov2-small"
     image_size: PositiveInt | None = None
@@ -61,6 +61,7 @@ class Settings(Frozen):
     backbone_images: int = Field(192, ge=4)
     seed: int = Field(0, ge=0, lt=2**32)
     targets: Targets = Targets()
+    certificate: Literal["auto", "exact", "approximate"] = "auto"
     splits: SplitOptions = SplitOptions()
     table: TableOptions = TableOptions()
     tiling: Tiling | None = None
@@ -81,6 +82,11 @@ class Settings(Frozen):
         """The table's column that names each file's case, where files are parts."""
         return self.tiling.slide_column if self.tiling else None
 
+    @property
+    def can_cross_fit(self) -> bool:
+        """Folds may share features only where no label shaped them."""
+        return bool(method_named(self.method).copies) and not (self.finetune or self.tiling)
+
     def method_options(self) -> Any:
         kind = method_named(self.method).Options
         return kind.parse(self.options, f"options of {self.method}")
@@ -100,7 +106,16 @@ def resolve_settings(
     preset = preset or named_in_config
     if preset is not None and preset not in list(PRESETS):
         raise DubitoError(f"Unknown preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")
-    settings = Settings.parse(merge(PRESETS[preset] if preset else {}, chosen))
+    chosen = merge(PRESETS[preset] if preset else {}, chosen)
+    options, released = chosen.get("options"), method_named("multiscale").Options.model_fields
+    if isinstance(options, Mapping) and options.keys() & released.keys():
+        chosen.setdefault("method", "multiscale")  # it was the default when they were released
+    settings = Settings.parse(chosen)
+    if settings.certificate == "approximate" and not settings.can_cross_fit:
+        raise DubitoError(
+            "An approximate certificate needs --method robust, on single images and without "
+            "--finetune. Leave out the `certificate` setting."
+        )
     if settings.finetuning.augment and not settings.finetune:
         raise DubitoError("Augmentation applies to fine-tuning. Add --finetune EPOCHS.")
     if settings.tiling and settings.intensity != PER_FILE:

@@ -5,14 +5,16 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
+from dubito.decision.evidence import LabelledEvidence
 from dubito.encoders.base import Encoder
 from dubito.encoders.taps import FINAL, Tap
-from dubito.methods.base import Blueprint, Method
-from dubito.methods.optimisation import Lesson, Recipe
+from dubito.methods.base import Blueprint, Method, OutOfFold
+from dubito.methods.optimisation import Examples, Lesson, Recipe
 from dubito.methods.registry import method_named
+from dubito.model.predictor import Assessment
 from dubito.storage.settings import Settings
 from dubito.support.launch import is_main_process
-from dubito.support.parallel import one_core, share_weights
+from dubito.support.parallel import one_core, share, share_weights
 
 _BACKBONE_RECIPE = Recipe(learning_rate=3e-3, epochs=40)
 
@@ -32,9 +34,12 @@ def plan_blueprint(
 
 def fit_heads(
     blueprint: Blueprint, settings: Settings, lesson: Lesson, for_backbone: Lesson
-) -> Method:
-    """Under a launcher the main process fits, and every process returns the result."""
-    device = lesson.fit.device
+) -> tuple[Method, LabelledEvidence | None]:
+    """The method and, if it scores out of fold, what that shows.
+
+    Under a launcher the main process fits, and every process returns the result.
+    """
+    device, evidence = lesson.fit.device, None
     with seeded(settings.seed, device):
         method = method_named(settings.method)(blueprint, settings.method_options())
         if is_main_process():
@@ -42,11 +47,19 @@ def fit_heads(
             torch.manual_seed(settings.seed)  # so that methods on one encoder share this head
             with one_core() if all(tap.is_pooled for tap in blueprint.taps) else nullcontext():
                 method.backbone.fit("backbone's head", FINAL.name, for_backbone, _BACKBONE_RECIPE)
-                method.fit(lesson)
+                if (blind := method.fit(lesson)) is not None:
+                    evidence = _evidence(blind, lesson.fit, len(method.qualities))
         else:
             method.to_empty(device=device)
     share_weights(method)
-    return method.eval().requires_grad_(False)
+    return method.eval().requires_grad_(False), share(evidence)
+
+
+def _evidence(blind: OutOfFold, examples: Examples, bands: int) -> LabelledEvidence:
+    samples, kinds = blind.samples.map(torch.Tensor.cpu), examples.kinds.numpy()
+    assessed = Assessment(samples, samples.mixture.argmax(-1), blind.atypicality, blind.bands.cpu())
+    labels, units = examples.labels.numpy(), examples.units.numpy()
+    return LabelledEvidence(assessed.evidence(), labels, units, kinds > 0).take(kinds < bands)
 
 
 @contextmanager

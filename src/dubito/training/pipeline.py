@@ -3,8 +3,10 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import torch
 from torch import nn
@@ -14,6 +16,7 @@ from dubito.data.dataset import open_dataset
 from dubito.data.patches import assign_case_roles
 from dubito.data.splits import warn_of
 from dubito.data.task import Output, Task
+from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.policy import fit_policy
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Extractor, fingerprint
@@ -29,13 +32,17 @@ from dubito.storage.settings import Config, Settings, resolve_settings
 from dubito.support.devices import pick_device
 from dubito.support.parallel import require_agreement, share
 from dubito.training import workspace
-from dubito.training.features import encode_lessons, measure_widths
+from dubito.training.features import choose_taps, encode_lessons, measure_widths
 from dubito.training.finetuning import Finetuning
 from dubito.training.heads import fit_heads, plan_blueprint, plan_taps, seeded
 from dubito.training.provenance import make_record
 from dubito.training.voting import Taught, aggregation_for, fit_scorer, taught_images
 
 logger = logging.getLogger(__name__)
+
+_ENOUGH_TO_CALIBRATE = 400  # patients; with fewer, a split would certify little
+_TUNING_CASES_COPIED = 250
+_HELD_OUT = ("tune", "calibration")
 
 
 def train(
@@ -48,7 +55,7 @@ def train(
     preset: str | None = None,
     config: Config | None = None,
     seed: int | None = None,
-    max_error: float | None = None,
+    max_error: float | Literal["none"] | None = None,
     sensitivity: Mapping[str, float] | None = None,
     tile: int | None = None,
     mpp: float | None = None,
@@ -87,10 +94,17 @@ def _survey_and_split(dataset: Dataset, settings: Settings) -> Dataset:
     )
     aggregation = aggregation_for(output, settings)
     dataset = survey_cases(dataset, reader, output, aggregation, settings, training=True)
+    has_roles = any(case.role == "calibration" for case in dataset.cases)
     try:
         dataset = assign_case_roles(dataset, settings.splits, settings.seed)
     finally:
         warn_of(dataset.problems)  # if the cases are too few, unreadable ones may be why
+    units = len({case.unit for case in dataset.in_role("calibration")})
+    is_small = settings.can_cross_fit and not has_roles and units < _ENOUGH_TO_CALIBRATE
+    if settings.certificate == "approximate" or (settings.certificate == "auto" and is_small):
+        logger.info("Every case outside the test split is used to fit, and to certify out of fold.")
+        cases = (replace(c, role="fit") if c.role in _HELD_OUT else c for c in dataset.cases)
+        dataset = replace(dataset, cases=tuple(cases))
     counts = (f"{len(dataset.in_role(role)):,} {role}" for role in SPLIT_OF_ROLE)
     logger.info(f"Cases: {', '.join(counts)}")
     return dataset
@@ -98,16 +112,25 @@ def _survey_and_split(dataset: Dataset, settings: Settings) -> Dataset:
 
 def _train(dataset: Dataset, encoder: Encoder, settings: Settings, device: torch.device) -> Model:
     task = Task.of_classes(dataset.classes, settings.class_order)
-    output = task.output
+    output, seed = task.output, settings.seed
     with taught_images(dataset, output, encoder, settings, device) as taught:
         folder = _workspace_for(encoder, settings, taught)
         with workspace.occupying(folder):
-            predictor, curves = _fit_predictor(encoder, taught, output, settings, folder, device)
+            predictor, curves, blind = _fit_predictor(
+                encoder, taught, output, settings, folder, device
+            )
         scorer = fit_scorer(predictor, taught, dataset.in_role("tune"), output, settings)
 
-    tune, tune_unread = scorer.evidence(dataset.in_role("tune"), output)
-    calibration, calibration_unread = scorer.evidence(dataset.in_role("calibration"), output)
-    policy = fit_policy(output.classes, tune, calibration, settings.targets, settings.seed)
+    tune, tune_unread = scorer.evidence(dataset.in_role("tune"), output, seed, _TUNING_CASES_COPIED)
+    calibration, calibration_unread = scorer.evidence(dataset.in_role("calibration"), output, seed)
+    approximate = (
+        settings.can_cross_fit and settings.certificate != "exact" and not (tune or calibration)
+    )
+    if approximate and blind is not None:
+        calibration = blind
+    policy = fit_policy(
+        output.classes, tune, calibration, settings.targets, seed, scorer.qualities, approximate
+    )
     return Model(
         predictor,
         make_record(task, settings, dataset, scorer, policy, curves),
@@ -126,7 +149,7 @@ def _fit_predictor(
     settings: Settings,
     folder: Path,
     device: torch.device,
-) -> tuple[Predictor, Sequence[Curve]]:
+) -> tuple[Predictor, Sequence[Curve], LabelledEvidence | None]:
     taps, encoders = plan_taps(encoder, settings), [encoder]
     curves: list[Curve] = []
     if settings.finetune:
@@ -135,14 +158,15 @@ def _fit_predictor(
             runs = [job.run(encoder, index) for index in range(1 + max(t.encoder for t in taps))]
         encoders, curves = [tuned for tuned, _ in runs], [curve for _, curve in runs]
     extractor = Extractor(encoders, settings.precision, taps).to(device)
+    taps = choose_taps(extractor, taps, taught.fit, output, settings)
     lessons = encode_lessons(
         extractor, taps, taught.fit, taught.tune, output, settings, folder, curves
     )
     blueprint = plan_blueprint(
         settings, len(output.classes), taps, measure_widths(extractor, [*taps, FINAL])
     )
-    method = fit_heads(blueprint, settings, *lessons)
-    return Predictor(extractor, method).eval().requires_grad_(False), share(curves)
+    method, blind = fit_heads(blueprint, settings, *lessons)
+    return Predictor(extractor, method).eval().requires_grad_(False), share(curves), blind
 
 
 def _workspace_for(encoder: Encoder, settings: Settings, taught: Taught) -> Path:

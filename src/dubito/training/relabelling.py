@@ -45,7 +45,7 @@ def correct_labels(
     # These are features that the method will ask for, so the cache makes this pass nearly free.
     taps = [tap for tap in plan_taps(encoder, settings) if tap.is_pooled and not tap.encoder]
     extractor = Extractor([encoder], settings.precision, plan_taps(encoder, settings)).to(device)
-    examples = encode_cases(extractor, taps or [FINAL], tiles, output, "Encoding tiles")
+    examples = encode_cases(extractor, taps or [FINAL], tiles, output, "Encoding tiles", settings)
     labels = examples.labels.numpy()
     # Under a launcher, only the main process holds the features.
     corrected = share(_corrected(examples, tiles, aggregation) if is_main_process() else labels)

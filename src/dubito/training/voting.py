@@ -87,7 +87,7 @@ def fit_scorer(
 def _with_gate(
     predictor: Predictor, taught: Taught, output: Output, tiling: Tiling, aggregation: Aggregation
 ) -> Voting:
-    tiles, _ = Scorer(predictor, Reader()).evidence(taught.tune, output)
+    tiles, _ = Scorer(predictor, Reader()).evidence(taught.tune, output, copied=0)
     gate = fit_gate(tiles.evidence, tiling.leave_out)
     return Voting(aggregation=aggregation, gate=gate, fewest_parts=tiling.min_tiles)
 

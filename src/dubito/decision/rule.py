@@ -1,0 +1,114 @@
+"""The rule that accepts cases of one band of quality, and how it is certified."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dubito.decision.certificate import Alternative, Certificate
+from dubito.decision.evidence import Evidence, LabelledEvidence
+from dubito.decision.familiarity import DriftCheck, familiar, fit_drift_checks, unfamiliar_threshold
+from dubito.decision.learn_then_test import last_certified, p_values
+from dubito.decision.planning import likely_cases_needed, make_plan
+from dubito.decision.sets import fit_set_bars
+from dubito.decision.targets import Targets
+from dubito.support.frozen import Frozen
+
+_USUAL_ERRORS = (0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3)
+_MOST_ALTERNATIVES = 3
+
+
+class Rule(Frozen):
+    quality: str | None = None
+    unfamiliar_above: float
+    max_doubt: tuple[float, ...] | None  # by predicted class; None if nothing was certified
+    set_bars: tuple[float, ...]
+    drift_checks: tuple[DriftCheck, ...]
+    certificate: Certificate
+
+    def accepts(self, evidence: Evidence) -> np.ndarray:
+        return _accepts(evidence, self.max_doubt, self.unfamiliar_above)
+
+
+def fit_rule(
+    classes: Sequence[str],
+    tune: LabelledEvidence | None,
+    calibration: LabelledEvidence,
+    targets: Targets,
+    seed: int = 0,
+    quality: str | None = None,
+) -> Rule:
+    """With no `tune`, the test is planned from the calibration cases' scores, less their labels."""
+    random, sample = np.random.default_rng([seed, 1]), calibration.one_per_unit(seed)
+    planning = calibration if tune is None else tune
+    unfamiliar_above = unfamiliar_threshold(planning.evidence.atypicality)
+    max_doubt: tuple[float, ...] | None = (np.inf,) * len(classes)
+    needed = None
+    if targets.promises:
+        plan = make_plan(
+            classes, planning, unfamiliar_above, len(sample), targets, random, tune is not None
+        )
+        rule = int(last_certified(p_values(plan.tally(sample), targets), plan.shares))
+        max_doubt = tuple(plan.max_doubt(rule).tolist()) if rule >= 0 else None
+        if rule < 0 and (beliefs := [plan.belief(part) for part in (tune, calibration) if part]):
+            needed = likely_cases_needed(np.sum(beliefs, axis=0), len(sample), targets)
+
+    accepted = _accepts(sample.evidence, max_doubt, unfamiliar_above)
+    right = sample.evidence.predicted == sample.labels
+
+    def by_class(among: np.ndarray) -> dict[str, int]:
+        counts = np.bincount(sample.labels[among].astype(int), minlength=len(classes))
+        return dict(zip(classes, counts.tolist(), strict=True))
+
+    return Rule(
+        quality=quality,
+        unfamiliar_above=unfamiliar_above,
+        max_doubt=max_doubt,
+        set_bars=fit_set_bars(sample, len(classes), targets.set_coverage, targets.sets_by_class),
+        drift_checks=fit_drift_checks(calibration, unfamiliar_above),
+        certificate=Certificate(
+            cases=len(calibration),
+            units=len(sample),
+            units_by_class=by_class(np.ones(len(sample), bool)),
+            right_by_class=by_class(right),
+            missed_by_class=by_class(accepted & ~right),
+            accepted=int(accepted.sum()),
+            accepted_wrong=int(np.sum(accepted & ~right)),
+            likely_needed=needed,
+        ),
+    )
+
+
+def other_targets(
+    classes: Sequence[str],
+    tune: LabelledEvidence | None,
+    calibration: LabelledEvidence,
+    targets: Targets,
+    seed: int,
+) -> tuple[Alternative, ...]:
+    """The strictest of the usual looser targets that these same cases would certify."""
+    asked = targets.error_limit or 1.0
+    for sensitivity in [targets.sensitivity, {}] if targets.sensitivity else [{}]:
+        found: list[Alternative] = []
+        for rate in sorted({asked, *_USUAL_ERRORS} - {1.0}):
+            other = targets.model_copy(update={"max_error": rate, "sensitivity": sensitivity})
+            if rate < (targets.error_limit or 0) or other == targets:
+                continue
+            counts = fit_rule(classes, tune, calibration, other, seed).certificate
+            if counts.accepted:
+                share = counts.accepted / counts.units
+                found.append(Alternative(max_error=rate, sensitivity=sensitivity, accepts=share))
+                if len(found) == _MOST_ALTERNATIVES or share > 0.95:
+                    break
+        if found:
+            return tuple(found)
+    return ()
+
+
+def _accepts(
+    evidence: Evidence, max_doubt: tuple[float, ...] | None, unfamiliar_above: float
+) -> np.ndarray:
+    """Which cases are both familiar and sure enough."""
+    if max_doubt is None:
+        return np.zeros(len(evidence), dtype=bool)
+    sure = evidence.doubt <= np.array(max_doubt)[evidence.predicted]
+    return sure & familiar(evidence, unfamiliar_above)
