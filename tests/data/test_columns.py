@@ -32,6 +32,7 @@ def test_y_is_the_label_only_where_there_is_no_x(open_table):
     assert open_table(y=TWO, weight=STEPS).classes == ("0", "1")
     nih = {"Finding Labels": TWO, "OriginalImagePixelSpacing[x": STEPS, "y]": STEPS}
     assert open_table(**nih).classes == ("0", "1")
+    assert open_table(**{"X coordinate": STEPS}, y=STEPS, tumor=TWO).classes == ("0", "1")
     assert open_table(x=STEPS, y=STEPS, Target=TWO).classes == ("0", "1")
     with pytest.raises(DubitoError, match="no label column"):
         open_table(x=STEPS, y=STEPS)

@@ -161,3 +161,10 @@ def test_a_set_unpacked_inside_itself_is_no_class(make_folder, above):
     dataset = open_dataset(make_folder([*paths, *tree(above + "brain/{}", ["no", "yes"])]))
     assert list(places(dataset)) == paths
     assert [(p.kind, p.path) for p in dataset.problems] == [("nested-copy", "brain")]
+
+
+def test_a_second_copy_of_the_splits_is_left_out(make_folder):
+    paths = tree("xray/{}/{}", ["test", "train"], "ab")
+    dataset = open_dataset(make_folder([*paths, *(f"xray/{path}" for path in paths)]))
+    assert list(places(dataset)) == paths
+    assert [problem.path for problem in dataset.problems] == [f"xray/{path}" for path in paths]

@@ -84,6 +84,7 @@ def test_masks_with_any_name_are_known_by_their_pixels(make_folder):
         "b/deep.png": DISC * np.uint16(65535),
         "b/lossy.jpg": DISC * np.uint8(255),
         "c/colours.png": np.dstack([DISC, np.roll(DISC, 9), DISC * 0]).astype(np.uint8) * 128,
+        "c/drawn.png": np.array([(68, 1, 84), (253, 231, 36)], np.uint8)[DISC * 1],
         "c/empty.png": DISC * np.uint8(0),
     }
     for name, pixels in masks.items():
@@ -94,6 +95,8 @@ def test_masks_with_any_name_are_known_by_their_pixels(make_folder):
         ("a", "b"),
     )
     assert reported(dataset) == [("mask", name) for name in masks]
+    (root / "splits.csv").write_text("image,label,split\na/1.png,a,fit\na/ones.png,a,test\n")
+    assert len(survey(open_dataset(root, root / "splits.csv")).cases) == 2
 
 
 def test_a_set_of_drawings_is_left_whole(tmp_path):

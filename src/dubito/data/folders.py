@@ -63,21 +63,25 @@ def read_places(paths: Sequence[str]) -> tuple[dict[str, Place], list[Problem]]:
     below = {folder: names for folder, names in below.items() if names[0] not in nested}
     depth, has_patients, doubts = _class_level(list(below.values()))
 
-    places = {f: Place(split, names[0] if names else None) for f, (split, names) in placed.items()}
+    places = {}
     for folder, (split, names) in placed.items():
         if folder in below:
             names = below[folder]
             label = names[depth] if depth < len(names) else None
             places[folder] = Place(split, label, names[0] if has_patients else None)
-        elif names and (split or not has_splits):
-            del places[folder]
+        elif not names or (has_splits and not split):
+            places[folder] = Place(split, names[0] if names else None)
     found = {path: places[folder] for path, folder in folder_of.items() if folder in places}
     return found, problems + doubts
 
 
 def _spelt_out(paths: Collection[str]) -> Folders:
     """`training_set` becomes train, and `train_cats` beside `test_cats` becomes train/cats."""
-    parts = {path: _without_repeats(path.split("/")) if path else [] for path in paths}
+    parts = {}
+    for path in paths:
+        once = _without_repeats(path.split("/")) if path else []
+        # If the shorter path exists too, this is a second copy of the set, and must stay apart.
+        parts[path] = path.split("/") if path and "/".join(once) in paths else once
     readings = {name: split_and_rest(name) for names in parts.values() for name in names}
     splits_of = defaultdict(set)
     for split, rest in readings.values():

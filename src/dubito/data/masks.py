@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from dubito.data.cases import Problem
+from dubito.data.cases import Case, Problem
 from dubito.data.names import words
 
 Look = Literal["picture", "mask", "black"]
@@ -77,12 +77,13 @@ def _bare(name: list[str]) -> tuple[str, ...]:
     return tuple(word for word in name if word not in _ANY_MASK_WORD and word not in _IMAGE_WORDS)
 
 
-def without_masks(paths: Sequence[str], looks: Sequence[Look]) -> tuple[list[int], list[Problem]]:
-    """The positions to keep. A set that is nearly all drawings, such as traces, is left whole."""
-    if "mask" not in looks or looks.count("picture") < len(looks) / 5:
-        return list(range(len(paths))), []
-    message = "left out: it is a few flat regions on black, so it was taken for a segmentation mask"
-    masks = (path for path, look in zip(paths, looks, strict=True) if look != "picture")
+def without_masks(cases: Sequence[Case], looks: Sequence[Look]) -> tuple[list[int], list[Problem]]:
+    """The positions to keep. A set of drawings is left whole, and so is a saved splits table."""
+    are_drawings = looks.count("picture") < len(looks) / 5
+    if "mask" not in looks or are_drawings or any(case.role for case in cases):
+        return list(range(len(cases))), []
+    message = "left out: it is a few flat regions, so it was taken for a segmentation mask"
+    masks = (case.path for case, look in zip(cases, looks, strict=True) if look != "picture")
     kept = [index for index, look in enumerate(looks) if look == "picture"]
     return kept, [Problem(path, "mask", message) for path in masks]
 
@@ -106,7 +107,7 @@ def _is_flat_regions(sample: np.ndarray) -> bool:
     white, black = np.mean(brightness >= 240), np.mean(brightness <= 15)
     if white and black and 1 - white - black <= min(white, black) / 4:
         return True
-    drawn = brightness[:, 1:] > 0
-    if brightness.min() > 0 or not drawn.any() or len(np.unique(brightness)) > _MOST_REGIONS:
+    if sample.min() > 1 or len(np.unique(brightness)) > _MOST_REGIONS:  # palettes have pure colours
         return False
-    return bool((sample[:, 1:] == sample[:, :-1]).all(axis=-1)[drawn].mean() >= 0.6)
+    drawn = (sample[:, 1:] != sample[0, 0]).any(axis=-1)
+    return bool(drawn.any() and (sample[:, 1:] == sample[:, :-1]).all(axis=-1)[drawn].mean() >= 0.6)

@@ -118,6 +118,8 @@ def _check_classes(dataset: Dataset) -> None:
         raise TooFewCasesError(
             f"Training needs at least 2 classes and {MIN_CASES} readable images. {dataset.root} "
             f"has {len(dataset.cases)}, in {listing(classes) or 'no class'}."
+            + " If the class folders lie inside that one, give it instead."
+            * (len(classes) == 1)
         )
     if len(classes) > MAX_CLASSES or any(p.kind == PATIENTS_AS_CLASSES for p in dataset.problems):
         raise TooFewCasesError(

@@ -77,7 +77,7 @@ def survey(dataset: Dataset, *, read: Reader = decode, scale: Scale = PER_FILE) 
             bar.update()
 
     read_classes = classes_of(cases)
-    kept, masks = without_masks([case.path for case in cases], looks)
+    kept, masks = without_masks(cases, looks)
     problems += differing_depths({cases[i].path: depths[i] for i in kept})
     cases, remarks = with_patients([cases[i] for i in kept], [patients[i] for i in kept])
     problems += masks + remarks

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dubito.data.cases import SPLIT_OF_ROLE, listing
-from dubito.data.names import plain, split_named
+from dubito.data.names import plain, split_named, words
 from dubito.data.tables.column_names import (
     USUAL_NAMES,
     by_usual_name,
@@ -27,6 +27,7 @@ _FLAGS = {
 }
 _UNCERTAIN = ("-1", "-1.0")
 _SAMPLED_ROWS = 300
+_FEW_CLASSES = 10  # so many are never too many, however short the table
 _MOST_GRADES = 12  # more numbers than this are a measurement, unless their column is named a label
 
 
@@ -84,7 +85,8 @@ def find_columns(
         free = _without_places(names, free)
         if found := by_usual_name(names, free, "label"):
             label = only(names, found, "label")
-            _check_classes(names[label], [row.cells[label] for row in rows], guessed=False)
+            doubtful = plain(names[label]) == "y"
+            _check_classes(names[label], [row.cells[label] for row in rows], doubtful)
         else:
             spare = [i for i in free if i in filled and not is_never_label(names[i])]
             label, one_hot = _guess_labels(names, rows, spare)
@@ -123,7 +125,7 @@ def _holds_splits(rows: Sequence[Row], column: int) -> bool:
 def _without_places(names: list[str], among: list[int]) -> list[int]:
     """`y` is a usual name for labels, but beside an `x` it is a coordinate."""
     places = [i for i in among if is_place(names[i])]
-    has_x = any(plain(names[i]).endswith("x") for i in among if i in places or "[" in names[i])
+    has_x = any("x" in (plain if i in places else words)(names[i]) for i in among)
     return [i for i in among if i not in places or (plain(names[i]) == "y" and not has_x)]
 
 
@@ -145,10 +147,12 @@ def _check_classes(name: str, cells: list[str], guessed: bool) -> None:
     """Stop at a column of ids, file names, boxes or measurements that the user did not choose."""
     filled = [cell for cell in cells if cell]
     values = {value for listed in findings_by_cell(filled).values() for value in listed}
-    numbers = all(value.replace(".", "", 1).lstrip("-").isdigit() for value in values)
-    fractions = numbers and any(value.partition(".")[2].strip("0") for value in values)
-    most = _MOST_GRADES if fractions or (numbers and guessed) else max(len(filled) // 2, 7)
-    if len(values) > min(most, max(len(filled) // 2, 7)):
+    are_numbers = all(value.replace(".", "", 1).lstrip("-").isdigit() for value in values)
+    has_fractions = any(value.partition(".")[2].strip("0") for value in values)
+    most = max(len(filled) // 2, _FEW_CLASSES)
+    if are_numbers and (guessed or has_fractions):
+        most = min(most, _MOST_GRADES)
+    if len(values) > most:
         cause = f"has {len(values):,} different values in {len(filled):,} rows"
     elif guessed and values and all(split_named(value) for value in values):
         cause = "holds splits"
