@@ -13,7 +13,8 @@ from safetensors.torch import load_file, save_file
 import dubito
 from dubito.encoders.adapters import TimmEncoder
 from dubito.encoders.base import EMBEDDING, EncoderSpec
-from dubito.encoders.loading import ALIASES, open_encoder, rebuild_encoder
+from dubito.encoders.hub import ALIASES
+from dubito.encoders.loading import open_encoder, rebuild_encoder
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "patch_size": 8}
 TRANSFORMERS = {
@@ -46,7 +47,7 @@ def test_transformers_encoders_match_the_library(family, tmp_path):
     reference.save_pretrained(tmp_path)
     opened = open_encoder(tmp_path)
     assert opened.spec.library == library
-    rebuilt = rebuild_encoder(opened.spec, opened.state_dict())
+    rebuilt = rebuild_encoder(opened.spec, opened.saved_weights())
     for side in (32, 24):
         pixels = torch.rand(2, 3, side, side)
         flexible = {"interpolate_pos_encoding": True} if family in ("vit", "deit") else {}

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from dubito.encoders.base import EMBEDDING, Encoder, EncoderSpec
 from dubito.support.errors import DubitoError
 
+_MLP_LAYERS = ("Mlp", "GluMlp", "SwiGLU", "SwiGLUPacked")
 _call = threading.local()  # hooks are shared, and batches run on several threads at once
 
 
@@ -31,9 +32,9 @@ def _record(number: int, _block: nn.Module, _inputs: Any, output: Any) -> None:
 class WrappedEncoder(Encoder):
     """Reads another library's network through hooks on its blocks."""
 
-    def __init__(self, spec: EncoderSpec, network: nn.Module) -> None:
+    def __init__(self, spec: EncoderSpec, network: nn.Module, channels: int = 3) -> None:
         super().__init__(spec)
-        self.network = network.eval()
+        self.network, self.is_grey = network.eval(), channels == 1
 
     @abstractmethod
     def embed(self, normalised: Tensor) -> Tensor: ...
@@ -41,7 +42,7 @@ class WrappedEncoder(Encoder):
     def encode(self, normalised: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
         _call.wanted, _call.outputs = blocks, {}
         with suppress(_DeepEnoughError):
-            embedding = self.embed(normalised)
+            embedding = self.embed(normalised.mean(1, keepdim=True) if self.is_grey else normalised)
             if EMBEDDING in blocks:
                 _call.outputs[EMBEDDING] = embedding
         return vars(_call).pop("outputs")
@@ -66,15 +67,16 @@ class TimmEncoder(WrappedEncoder):
         name, arguments = spec.config["architecture"], spec.config.get("model_args", {})
         if not timm.is_model(name):
             raise DubitoError(f"{spec.name}: timm has no architecture {name!r}. Upgrade timm.")
-        if timm.models.is_model_in_modules(name, ["vision_transformer", "deit"]):
-            arguments = {**arguments, "dynamic_img_size": True}
+        arguments = _with_layers(arguments)
+        if is_timm_vit(name):
+            arguments["dynamic_img_size"] = True
         network = timm.create_model(
             name,
             pretrained=False,
             pretrained_cfg_overlay={"input_size": tuple(spec.config["input_size"])},
             **{**arguments, "num_classes": 0},
         )
-        super().__init__(spec, network)
+        super().__init__(spec, network, channels=spec.config["input_size"][0])
         has_late_class_token = hasattr(network, "local_up_to_layer")  # ConViT
         if hasattr(network, "num_prefix_tokens") and hasattr(network, "blocks"):
             self._watch(network.blocks)
@@ -83,19 +85,18 @@ class TimmEncoder(WrappedEncoder):
         self._allow_multiples_of(patch[0] if self.depth else 32)
 
     def embed(self, normalised: Tensor) -> Tensor:
-        return self.network(normalised)
+        output = self.network(normalised)
+        if output.ndim == 3 and self.prefix_tokens:  # as Virchow's authors pool its tokens
+            return torch.cat([output[:, 0], output[:, self.prefix_tokens :].mean(1)], 1)
+        if output.ndim == 4 and getattr(self.network, "output_fmt", None) == "NHWC":
+            return output.mean((1, 2))
+        return _pool(output)
 
 
 class TransformersEncoder(WrappedEncoder):
-    def __init__(self, spec: EncoderSpec, network: Any = None) -> None:
-        if network is None:
-            from transformers import AutoConfig, AutoModel
-
-            network = AutoModel.from_config(AutoConfig.for_model(**spec.config), dtype="float32")
-        network = getattr(network, "vision_model", network)
-        if type(getattr(network, "pooler", None)).__name__ in ("ViTPooler", "DeiTPooler"):
-            network.pooler = None  # classifiers are published without its weights
-        super().__init__(spec, network)
+    def __init__(self, spec: EncoderSpec, network: Any) -> None:
+        network = image_tower(network)
+        super().__init__(spec, network, channels=getattr(network.config, "num_channels", 3))
         accepted = inspect.signature(network.forward).parameters
         if "pixel_values" not in accepted:
             raise DubitoError(f"{spec.name} is not an image encoder. Choose another --encoder.")
@@ -108,7 +109,21 @@ class TransformersEncoder(WrappedEncoder):
         if not hasattr(network.config, "window_size"):  # a small image shrinks windows for good
             self._allow_multiples_of(network.config.patch_size if self.depth else 32)
 
+    def saved_weights(self) -> dict[str, Tensor]:
+        """Under the names of published checkpoints, which the library will go on reading."""
+        from transformers import PreTrainedModel
+        from transformers.core_model_loading import revert_weight_conversion
+
+        weights = self.network.state_dict()
+        if isinstance(self.network, PreTrainedModel):
+            self.network._weight_conversions = None  # undo all renamings, not just those it met
+            weights = revert_weight_conversion(self.network, weights)
+        named = {f"network.{key}": weight.contiguous() for key, weight in weights.items()}
+        return {"mean": self.mean, "std": self.std, **named}
+
     def embed(self, normalised: Tensor) -> Tensor:
+        if self.spec.config.get("do_flip_channel_order"):  # MobileViT reads blue first
+            normalised = normalised.flip(1)
         output = self.network(pixel_values=normalised, **self._arguments)
         pooled = getattr(output, "pooler_output", None)
         if pooled is not None:
@@ -119,10 +134,11 @@ class TransformersEncoder(WrappedEncoder):
     @torch.no_grad()
     def _find_blocks(self, config: Any) -> None:
         patch = getattr(config, "patch_size", None)
-        if hasattr(config, "depths") or not isinstance(patch, int):
+        depth = getattr(config, "num_hidden_layers", None)
+        if hasattr(config, "depths") or not isinstance(patch, int) or depth is None:
             return  # a network in stages has no one grid of tokens
         for module in self.network.modules():
-            if isinstance(module, nn.ModuleList) and len(module) == config.num_hidden_layers:
+            if isinstance(module, nn.ModuleList) and len(module) == depth:
                 self._watch(list(module))
                 size = self.spec.size
                 tokens = self.encode(torch.zeros(1, 3, size, size), [1])[1]
@@ -141,6 +157,39 @@ class CustomEncoder(WrappedEncoder):
                 "or (N, D, H, W). Wrap it in a module that does."
             )
         return _pool(output.float())  # it may compute in half precision
+
+
+def image_tower(network: Any) -> Any:
+    """The part of a transformers network that embeds images."""
+    network = getattr(network, "vision_model", network)
+    if type(getattr(network, "pooler", None)).__name__ in ("ViTPooler", "DeiTPooler"):
+        network.pooler = None  # classifiers are published without its weights
+    return network
+
+
+def is_timm_vit(architecture: str) -> bool:
+    import timm
+
+    return timm.models.is_model_in_modules(architecture, ["vision_transformer", "deit"])
+
+
+def _with_layers(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Settings name the layers that model cards pass as classes, such as `timm.layers.SwiGLU`."""
+    from timm import layers
+
+    built = dict(arguments)
+    if "mlp_layer" in built:
+        name = str(built["mlp_layer"]).rpartition(".")[2]
+        if name not in _MLP_LAYERS:
+            raise DubitoError(
+                f"Unknown mlp_layer {name!r}. Choose one of: {', '.join(_MLP_LAYERS)}."
+            )
+        built["mlp_layer"] = getattr(layers, name)
+        if name.startswith("SwiGLU"):
+            built.setdefault("act_layer", "silu")  # timm would put its usual GELU in the gate
+    if isinstance(built.get("act_layer"), str):
+        built["act_layer"] = built["act_layer"].rpartition(".")[2].lower()
+    return built
 
 
 def _pool(features: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dubito.support.frozen import Frozen
 
 EMBEDDING = 0  # asked for like a block; blocks count from 1
+USUAL_SIZE = 224
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -26,7 +27,7 @@ class EncoderSpec(Frozen):
     name: str
     commit: str | None = None  # of the hub's repository, if the weights came from one
     config: dict[str, Any] = Field(default_factory=dict)
-    size: int = 224
+    size: int = USUAL_SIZE
     mean: tuple[float, float, float] = IMAGENET_MEAN
     std: tuple[float, float, float] = IMAGENET_STD
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.encoders.base import EMBEDDING, Encoder, EncoderSpec
+from dubito.encoders.checkpoint_files import is_spare
 from dubito.encoders.resizing import resize_grid
 
 
@@ -109,7 +110,8 @@ def supports(config: Mapping[str, Any]) -> bool:
 def rename(checkpoint: Mapping[str, Tensor], config: Mapping[str, Any]) -> dict[str, Tensor]:
     """A transformers checkpoint under this module's names. KeyError if it has another layout."""
     family = config["model_type"]
-    source = {key.removeprefix(f"{family}."): value.float() for key, value in checkpoint.items()}
+    inner = {k.removeprefix(f"{family}."): x for k, x in checkpoint.items() if k.startswith(family)}
+    source = {key: value.float() for key, value in (inner or checkpoint).items()}
     dino = family == "dinov2"
     layers = {
         "norm1": "norm1" if dino else "layernorm_before",
@@ -119,27 +121,29 @@ def rename(checkpoint: Mapping[str, Tensor], config: Mapping[str, Any]) -> dict[
         "contract": "mlp.fc2" if dino else "output.dense",
     }
     weights = {
-        "class_token": source["embeddings.cls_token"],
-        "positions": source["embeddings.position_embeddings"],
+        "class_token": source.pop("embeddings.cls_token"),
+        "positions": source.pop("embeddings.position_embeddings"),
     }
     for part in ("weight", "bias"):
-        weights[f"embed.{part}"] = source[f"embeddings.patch_embeddings.projection.{part}"]
-        weights[f"norm.{part}"] = source[f"layernorm.{part}"]
+        weights[f"embed.{part}"] = source.pop(f"embeddings.patch_embeddings.projection.{part}")
+        weights[f"norm.{part}"] = source.pop(f"layernorm.{part}")
     for index in range(config["num_hidden_layers"]):
         ours, theirs = f"blocks.{index}", f"encoder.layer.{index}"
         for part in ("weight", "bias"):
             for our_layer, their_layer in layers.items():
-                weights[f"{ours}.{our_layer}.{part}"] = source[f"{theirs}.{their_layer}.{part}"]
+                weights[f"{ours}.{our_layer}.{part}"] = source.pop(f"{theirs}.{their_layer}.{part}")
             weights[f"{ours}.qkv.{part}"] = torch.cat(
                 [
-                    source[f"{theirs}.attention.attention.{x}.{part}"]
+                    source.pop(f"{theirs}.attention.attention.{x}.{part}")
                     for x in ("query", "key", "value")
                 ]
             )
         for n in (1, 2):
             weights[f"{ours}.scale{n}"] = (
-                source[f"{theirs}.layer_scale{n}.lambda1"]
+                source.pop(f"{theirs}.layer_scale{n}.lambda1")
                 if dino
                 else torch.ones(config["hidden_size"])
             )
+    if leftover := [key for key in source if not is_spare(key)]:
+        raise KeyError(leftover[0])
     return weights

@@ -1,0 +1,99 @@
+"""Finding an encoder's files: in a local folder, in the hub's cache, or on the hub."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from dubito.encoders.checkpoint_files import OPEN_CLIP_WEIGHTS, read_json
+from dubito.encoders.normalisation import PROCESSOR_FILES
+from dubito.support.errors import DubitoError
+
+ALIASES = {
+    "resnet-18": "timm/resnet18.a1_in1k",
+    "resnet-50": "timm/resnet50.a1_in1k",
+    "efficientnet-b0": "timm/efficientnet_b0.ra_in1k",
+    "efficientnetv2-l": "timm/tf_efficientnetv2_l.in21k_ft_in1k",
+    "deit-b": "timm/deit_base_patch16_224.fb_in1k",
+    "vit-b": "google/vit-base-patch16-224",
+    "swin-b": "timm/swin_base_patch4_window7_224.ms_in22k_ft_in1k",
+    "convit-b": "timm/convit_base.fb_in1k",
+}
+
+
+class Location(NamedTuple):
+    folder: Path
+    name: str  # which gives away no local path
+    commit: str | None = None
+
+
+def locate(source: str) -> Location:
+    """`source` is a folder, or a name that may end in `@` and a branch, tag or commit."""
+    if Path(source).expanduser().is_dir():
+        folder = Path(source).expanduser().resolve()
+        return Location(folder, folder.name)
+    name, _, revision = source.partition("@")
+    name = ALIASES.get(name.lower(), name.removeprefix("hf-hub:").removeprefix("hf_hub:"))
+    if name.count("/") > 1 or name.startswith(("/", ".", "~")):
+        raise DubitoError(f"The encoder folder {source} does not exist.")
+    if "/" not in name:
+        name = _timm_repository(name)
+    try:
+        folder = _cached(name, revision or None) or _download(name, revision or None)
+    except Exception as error:  # the hub client's errors share no base class
+        raise DubitoError(_explain(error, name, revision)) from error
+    return Location(folder, name, commit=folder.name)  # the cache names a snapshot by its commit
+
+
+def _cached(name: str, revision: str | None) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    weights = try_to_load_from_cache(name, "model.safetensors", revision=revision)
+    config = Path(weights).with_name("config.json") if isinstance(weights, str) else None
+    if config is None or not config.exists():
+        return None
+    # Another program may have fetched the weights without their normalisation.
+    whole = any(config.with_name(file).exists() for file in PROCESSOR_FILES)
+    return config.parent if whole or "architecture" in read_json(config) else None
+
+
+def _download(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    wanted = ["*.json", "model*.safetensors"]
+    folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
+    if (folder / "open_clip_config.json").exists() and not any(folder.glob("model*.safetensors")):
+        snapshot_download(name, revision=folder.name, allow_patterns=[OPEN_CLIP_WEIGHTS])
+    return folder
+
+
+def _explain(error: Exception, name: str, revision: str) -> str:
+    from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+
+    if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+        return (
+            f"The encoder {name} is gated: its authors decide who may download it. Request access "
+            f"at https://huggingface.co/{name} and log in with `hf auth login`, then try again."
+        )
+    if isinstance(error, RevisionNotFoundError):
+        return f"The encoder {name} has no revision {revision!r}. Give a branch, a tag or a commit."
+    return (
+        f"The encoder {name} is not a local folder and could not be downloaded: "
+        f"{first_line(error)}. Check the name and the connection, or give --encoder a folder."
+    )
+
+
+def _timm_repository(name: str) -> str:
+    import timm
+
+    with suppress(RuntimeError):
+        known = timm.models.get_pretrained_cfg(name)
+        if known is not None and known.hf_hub_id:
+            return known.hf_hub_id
+    raise DubitoError(
+        f"Unknown encoder {name!r}. Give a local folder, a hub name such as "
+        f"facebook/dinov2-small, a timm name, or one of: {', '.join(ALIASES)}."
+    )
+
+
+def first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")

@@ -1,0 +1,218 @@
+"""Tiny stand-ins for published encoders whose files are unusual or incomplete."""
+
+import json
+import shutil
+
+import huggingface_hub
+import numpy as np
+import pytest
+import timm
+import torch
+import transformers
+from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+from safetensors.torch import load_file, save_file
+from timm.layers import SwiGLUPacked
+
+import dubito
+from dubito.encoders.base import EMBEDDING
+from dubito.encoders.loading import open_encoder, rebuild_encoder
+
+TIMM = {"img_size": 32, "patch_size": 8, "embed_dim": 12, "depth": 2, "num_heads": 2}
+SMALL = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
+SMALL |= {"image_size": 32, "intermediate_size": 8}
+HALF = {"image_mean": 0.5, "image_std": 0.25}
+SWIGLU = {"mlp_layer": SwiGLUPacked, "act_layer": torch.nn.SiLU}
+
+
+def write(path, content):
+    path.write_text(json.dumps(content))
+
+
+def edit(path, **changes):
+    write(path, json.loads(path.read_text()) | changes)
+
+
+def shaken(network):
+    for parameter in network.eval().requires_grad_(False).parameters():
+        parameter += 0.2 * torch.randn_like(parameter)
+    return network
+
+
+def save_timm(folder, declared=None, undeclared=None, channels=3):
+    declared, name = TIMM | (declared or {}), "vit_tiny_patch16_224"
+    network = shaken(timm.create_model(name, in_chans=channels, **declared | (undeclared or {})))
+    save_file(network.state_dict(), folder / "model.safetensors")
+    trained = {"input_size": [channels, 32, 32], "mean": [0.5] * channels, "std": [0.25] * channels}
+    config = {"architecture": name, "model_args": declared, "pretrained_cfg": trained}
+    write(folder / "config.json", config)
+    return network
+
+
+def save_transformers(folder, family, kind=transformers.AutoModel, **arguments):
+    network = shaken(kind.from_config(transformers.AutoConfig.for_model(family, **arguments)))
+    network.save_pretrained(folder)
+    write(folder / "preprocessor_config.json", HALF)
+    return network
+
+
+def add_weight(folder, name):
+    weights = {k: x.clone() for k, x in load_file(folder / "model.safetensors").items()}
+    save_file(weights | {name: torch.ones(3)}, folder / "model.safetensors", {"format": "pt"})
+
+
+def assert_embeds(encoder, reference):
+    """Before saving and after. `reference` takes pixels that `HALF` has normalised."""
+    pixels = torch.rand(2, 3, encoder.spec.size, encoder.spec.size)
+    spec = type(encoder.spec).model_validate_json(encoder.spec.model_dump_json())
+    for each in (encoder, rebuild_encoder(spec, encoder.saved_weights())):
+        embedding = each(pixels, [EMBEDDING])[EMBEDDING]
+        np.testing.assert_allclose(embedding, reference((pixels - 0.5) / 0.25), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "undeclared",
+    [{"init_values": 1e-5}, {"reg_tokens": 4}, {"reg_tokens": 8, "no_embed_class": True}],
+)
+def test_layer_scale_and_registers_are_inferred_from_the_weights(undeclared, tmp_path):
+    network = save_timm(tmp_path, undeclared=undeclared)
+    assert_embeds(open_encoder(tmp_path), lambda x: network.forward_features(x)[:, 0])
+
+
+def test_dinov2_keeps_registers_that_its_config_omits(tmp_path):
+    network = save_transformers(tmp_path, "dinov2_with_registers", num_register_tokens=3, **SMALL)
+    edit(tmp_path / "config.json", model_type="dinov2", num_register_tokens=None)
+    encoder = open_encoder(tmp_path)
+    assert_embeds(encoder, lambda x: network(x).pooler_output)
+    assert encoder.prefix_tokens == 4
+
+
+@pytest.mark.parametrize("family", ["timm", "vit", "beit"])
+def test_a_classifier_is_dropped_but_any_other_leftover_is_refused(family, tmp_path, capfd):
+    if family == "timm":
+        save_timm(tmp_path)
+    else:
+        save_transformers(tmp_path, family, transformers.AutoModelForImageClassification, **SMALL)
+    capfd.readouterr()
+    open_encoder(tmp_path)
+    assert not capfd.readouterr().err
+    add_weight(tmp_path, "blocks.0.adapter" if family == "timm" else f"{family}.embeddings.adapter")
+    with pytest.raises(dubito.DubitoError, match=r"does not use, such as \S+adapter"):
+        open_encoder(tmp_path)
+
+
+def test_virchow_asks_for_its_arguments_and_its_tokens_are_pooled(tmp_path, make_images):
+    network = save_timm(tmp_path, {"global_pool": "", "reg_tokens": 2, "num_classes": 0}, SWIGLU)
+    with pytest.raises(dubito.DubitoError, match=r"encoder_arguments\.mlp_layer=SwiGLUPacked"):
+        open_encoder(tmp_path)
+
+    def pooled(x):
+        return torch.cat([network(x)[:, 0], network(x)[:, 3:].mean(1)], 1)
+
+    assert_embeds(open_encoder(tmp_path, arguments={"mlp_layer": "SwiGLUPacked"}), pooled)
+    arguments = {"mlp_layer": "timm.layers.SwiGLUPacked", "act_layer": "torch.nn.SiLU"}
+    assert_embeds(open_encoder(tmp_path, arguments=arguments), pooled)
+
+
+def test_wrong_shapes_and_arguments_are_named(tmp_path):
+    save_timm(tmp_path, undeclared={"mlp_ratio": 2})
+    with pytest.raises(dubito.DubitoError, match=r"fc1.bias has the shape \[24\].*\[48\]"):
+        open_encoder(tmp_path)
+    with pytest.raises(dubito.DubitoError, match=r"mlp_ration.*encoder_arguments"):
+        open_encoder(tmp_path, arguments={"mlp_ration": 2})
+    network = save_transformers(tmp_path, "dinov2", mlp_ratio=2, use_swiglu_ffn=True, **SMALL)
+    edit(tmp_path / "config.json", mlp_ratio=4)
+    with pytest.raises(dubito.DubitoError, match="has the shape"):
+        open_encoder(tmp_path)
+    with pytest.raises(dubito.DubitoError, match="no argument 'mlp_ration'"):
+        open_encoder(tmp_path, arguments={"mlp_ration": 2})
+    encoder = open_encoder(tmp_path, arguments={"mlp_ratio": 2})
+    assert_embeds(encoder, lambda x: network(x).pooler_output)
+
+
+@pytest.mark.parametrize(
+    ("file", "content"),
+    [
+        ("processor_config.json", {"image_processor": HALF}),
+        ("preprocessor_config.json", {"image_mean": [0.5], "image_std": 0.25}),
+        (
+            "preprocessor_config.json",
+            {"image_mean": 127.5, "image_std": 63.75, "do_rescale": False},
+        ),
+    ],
+)
+def test_normalisation_is_read_or_asked_for(file, content, tiny_vit, tmp_path, caplog):
+    folder = shutil.copytree(tiny_vit, tmp_path / "vit", ignore=shutil.ignore_patterns("*process*"))
+    assert open_encoder(folder, mean=0.1, std=(1, 2, 3)).spec.std == (1, 2, 3) and not caplog.text
+    open_encoder(folder)
+    assert "--set image_mean=" in caplog.text
+    caplog.clear()
+    write(folder / file, content)
+    spec = open_encoder(folder).spec
+    assert (spec.mean, spec.std) == ((0.5,) * 3, (0.25,) * 3) and not caplog.text
+    assert open_encoder(folder, mean=0).spec.mean == (0, 0, 0)
+
+
+def test_one_channel_encoders_see_grey_and_other_counts_are_refused(tmp_path):
+    network = save_timm(tmp_path, channels=1)
+    assert_embeds(open_encoder(tmp_path), lambda x: network.forward_features(x.mean(1, True))[:, 0])
+    network = save_transformers(tmp_path, "dinov2", num_channels=1, **SMALL)
+    assert_embeds(open_encoder(tmp_path), lambda x: network(x.mean(1, True)).pooler_output)
+    edit(tmp_path / "config.json", num_channels=5)
+    with pytest.raises(dubito.DubitoError, match="5 channels"):
+        open_encoder(tmp_path)
+
+
+def test_a_size_may_be_a_list_if_it_is_square(tmp_path):
+    network = save_transformers(tmp_path, "dinov2", **SMALL)
+    edit(tmp_path / "config.json", image_size=[32, 32], patch_size=[8, 8])
+    assert_embeds(open_encoder(tmp_path), lambda x: network(x).pooler_output)
+    edit(tmp_path / "config.json", image_size=[32, 64])
+    with pytest.raises(dubito.DubitoError, match="square"):
+        open_encoder(tmp_path)
+
+
+def test_mobilevit_gets_plain_pixels_with_blue_first(tmp_path):
+    sizes = {"hidden_sizes": [8] * 3, "neck_hidden_sizes": [8] * 7, "image_size": 64}
+    network = save_transformers(tmp_path, "mobilevit", **sizes)
+    write(tmp_path / "preprocessor_config.json", {"do_flip_channel_order": True})
+    assert_embeds(open_encoder(tmp_path), lambda x: network((x / 4 + 0.5).flip(1)).pooler_output)
+
+
+def test_open_clip_gives_its_timm_tower_and_its_own_layout_is_refused_by_name(tmp_path):
+    network = shaken(timm.create_model("test_vit", num_classes=0))
+    weights = network.state_dict(prefix="visual.trunk.") | {"text.proj": torch.ones(2)}
+    save_file(weights, tmp_path / "open_clip_model.safetensors")
+    tower = {"timm_model_name": "test_vit", "image_size": 160}
+    config = {"model_cfg": {"vision_cfg": tower}, "preprocess_cfg": {"mean": 0.5, "std": 0.25}}
+    write(tmp_path / "open_clip_config.json", config)
+    assert_embeds(open_encoder(tmp_path), network)
+    edit(tmp_path / "open_clip_config.json", model_cfg={"vision_cfg": {"layers": 2}})
+    with pytest.raises(dubito.DubitoError, match="open_clip's own layout"):
+        open_encoder(tmp_path)
+
+
+def test_pickled_weights_are_explained(tiny_vit, tmp_path):
+    shutil.copy(tiny_vit / "config.json", tmp_path)
+    (tmp_path / "pytorch_model.bin").touch()
+    with pytest.raises(dubito.DubitoError, match="Convert them to safetensors"):
+        open_encoder(tmp_path)
+
+
+def test_the_hub_is_asked_for_a_revision_and_its_refusals_are_explained(
+    tiny_vit, tmp_path, monkeypatch
+):
+    snapshot = shutil.copytree(tiny_vit, tmp_path / ("c0ffee" + "0" * 34))
+
+    def download(name, revision, allow_patterns):
+        kind = GatedRepoError if name == "lab/gated" else RevisionNotFoundError
+        if name == "lab/gated" or revision != "refs/pr/2":
+            raise kind.__new__(kind)  # its constructor needs a response from a server
+        return str(snapshot)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    spec = open_encoder("lab/open@refs/pr/2").spec
+    assert (spec.name, spec.commit) == ("lab/open", snapshot.name)
+    with pytest.raises(dubito.DubitoError, match="no revision 'v9'"):
+        open_encoder("lab/open@v9")
+    with pytest.raises(dubito.DubitoError, match=r"Request access .*lab/gated and log in"):
+        open_encoder("lab/gated")
