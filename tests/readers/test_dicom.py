@@ -124,6 +124,12 @@ def test_lossless_encodings_equal_their_twins(name, twin):
     assert_array_equal(read_image(sample(name)), read_image(sample(twin)))
 
 
+def test_jpeg_ls_without_its_decoder_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jpeg_ls", None)
+    with pytest.raises(UnreadableImageError, match=r"JPEG-LS.*`pip install pyjpegls`"):
+        read_image(sample("MR_small_jpeg_ls_lossless"))
+
+
 @pytest.mark.parametrize("form", ["no suffix", "wrong suffix", "no preamble", "no meta group"])
 def test_dicom_is_recognised_by_content(make_dicom, form):
     name = {"no suffix": "IM0001", "wrong suffix": "scan.PNG"}.get(form, "1.2.840.7")

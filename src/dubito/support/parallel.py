@@ -106,7 +106,8 @@ def join_processes() -> None:
     if not distributed.is_initialized():
         # Optimisers import this. Once there is a group, its default arguments hold that for ever.
         import_module("torch.distributed.nn")
-        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        has_nccl = torch.cuda.is_available() and distributed.is_nccl_available()  # not on Windows
+        backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
         distributed.init_process_group(backend, timeout=timedelta(hours=6))
         atexit.register(_leave_processes)
 

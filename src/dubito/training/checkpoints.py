@@ -65,7 +65,7 @@ class Checkpoint:
         moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in under("optimiser.", tensors).items():
             index, name = key.split(".")
-            moments[int(index)][name] = tensor.clone()
+            moments[int(index)][name] = tensor
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
         if notes["scaler"]:
             self.scaler.load_state_dict(notes["scaler"])
@@ -85,7 +85,8 @@ class Checkpoint:
         if not self.path.exists():
             return {}
         try:
-            tensors = load_file(self.path)
+            # Copies, since Windows cannot replace a file that is still mapped into memory.
+            tensors = {key: tensor.clone() for key, tensor in load_file(self.path).items()}
             if torch.equal(tensors.pop("checksum"), _checksum(tensors)):
                 return tensors
         except (OSError, SafetensorError, KeyError):

@@ -18,7 +18,7 @@ from dubito.methods.optimisation import Curve
 from dubito.model.inference import usual_batch_size
 from dubito.model.inputs import load_checked
 from dubito.storage.settings import Settings
-from dubito.support.devices import turn_on
+from dubito.support.devices import training_dtype, turn_on
 from dubito.support.errors import DubitoError
 from dubito.support.launch import process_count, process_rank
 from dubito.support.parallel import batches, gather, join_processes, share_weights, spread
@@ -60,7 +60,8 @@ class Finetuning:
         torch.manual_seed(self._seed(member))
         network = Classifier(encoder, len(self.output.classes)).to(self.device)
         optimiser = self._optimiser(network)
-        scaler = torch.amp.GradScaler(self.device.type, enabled=self.device.type == "cuda")
+        may_underflow = training_dtype(self.device) == torch.float16
+        scaler = torch.amp.GradScaler(self.device.type, enabled=may_underflow)
         state = Checkpoint(
             self.workspace / f"encoder-{member}.safetensors", network, optimiser, scaler
         )
@@ -100,6 +101,7 @@ class Finetuning:
             mine,
             threads=1 if self.device.type == "cpu" else 4,
         )
+        half = training_dtype(self.device)
         network.train()
         with progress(f"Fine-tuning, epoch {epoch + 1} of {epochs}", len(order)) as bar:
             for step, (pixels, labels) in enumerate(loaded):
@@ -109,7 +111,7 @@ class Finetuning:
                 schedule = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
                 for group in state.optimiser.param_groups:
                     group["lr"] = group["peak"] * schedule
-                with torch.autocast(self.device.type, enabled=state.scaler.is_enabled()):
+                with torch.autocast(self.device.type, half, enabled=half is not None):
                     loss = F.cross_entropy(network(pixels.to(self.device)), labels.to(self.device))
                 state.scaler.scale(loss).backward()
                 state.scaler.step(state.optimiser)

@@ -63,6 +63,11 @@ def plugin_for(syntax: uid.UID, bits: int) -> str:
             f"DICOM in the unsupported transfer syntax {syntax.name}; export it uncompressed"
         )
     plugin = _PLUGINS[syntax]
+    if plugin == "pyjpegls" and importlib.util.find_spec("jpeg_ls") is None:
+        raise formats.Refusal(
+            "JPEG-LS, whose decoder is not installed: run `pip install pyjpegls`, which may need a "
+            "C++ compiler on this platform, or export the file uncompressed"
+        )
     if plugin not in get_decoder(syntax).available_plugins:
         remedy = f"pip install --force-reinstall {_PACKAGES.get(plugin, plugin)}"
         raise formats.broken_decoder(plugin, "it cannot be imported", remedy)
