@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from dubito.decision.learn_then_test import fewest_cases, last_certified, p_values
-from dubito.decision.policy import recalibrate_for_site
+from dubito.decision.policy import fit_policy, split_site_cases
 from dubito.decision.targets import Targets
 
 
@@ -77,8 +77,8 @@ def test_the_guarantee_fails_no_more_often_than_it_says(scenario, settings, tune
 def test_the_guarantee_holds_when_a_new_site_both_tunes_and_certifies(scenario):
     site = scenario(0, 0, accuracy=0.9999, label_noise=0.054, most_images=6)  # out of reach
     random, draws = np.random.default_rng(0), 60
-    fits = (recalibrate_for_site("ab", site.draw(400, random), Targets()) for _ in range(draws))
-    failed = sum(policy.certified for policy, *_ in fits)
+    splits = (split_site_cases(site.draw(400, random)) for _ in range(draws))
+    failed = sum(fit_policy("ab", *split, Targets()).certified for split in splits)
     assert stats.binomtest(failed, draws, 0.1, alternative="greater").pvalue > 0.05
 
 

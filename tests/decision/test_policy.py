@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.familiarity import unfamiliar_threshold
 from dubito.decision.planning import make_plan
-from dubito.decision.policy import Policy, fit_policy, recalibrate_for_site
+from dubito.decision.policy import Policy, fit_policy, split_site_cases
 from dubito.decision.rule import fit_rule
 from dubito.decision.targets import Targets
 from dubito.support.errors import DubitoError
@@ -152,7 +152,8 @@ def test_about_two_percent_is_unfamiliar_and_a_stray_blank_does_not_blind_the_ru
 def test_a_new_site_sets_its_own_familiarity(policy, draw):
     cases = draw(300, most_images=2)
     cases = changed(cases, atypicality=cases.evidence.atypicality + 4)
-    site, tune, calibration = recalibrate_for_site(CLASSES, cases, Targets())
+    tune, calibration = split_site_cases(cases)
+    site = fit_policy(CLASSES, tune, calibration, Targets())
     assert len(tune) + len(calibration) == len(cases)
     assert not set(tune.units) & set(calibration.units)
     assert site.decide(cases.evidence).accepted.mean() > 0.7

@@ -47,13 +47,20 @@ class Task(Frozen):
     outputs: tuple[Output, ...]
 
     @classmethod
-    def of_classes(cls, classes: Sequence[str], order: Sequence[str | int] | None = None) -> Self:
+    def of_classes(
+        cls,
+        classes: Sequence[str],
+        order: Sequence[str | int] | None = None,
+        positive: str | None = None,
+    ) -> Self:
         names = None if order is None else tuple(map(str, order))
         if names is not None and sorted(names) != sorted(classes):
             raise DubitoError(
                 f"tiling.order must name each class once, lowest first: {listing(classes)}."
             )
-        output = Output(classes=tuple(classes), order=names, positive=positive_class(classes))
+        output = Output(
+            classes=tuple(classes), order=names, positive=positive_class(classes, positive)
+        )
         return cls(outputs=(output,))
 
     @property

@@ -1,8 +1,8 @@
 """What a decision rests on: a few numbers per case, whichever method produced them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Self
+from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -33,10 +33,13 @@ class LabelledEvidence:
     labels: np.ndarray  # (N,) class indices
     units: np.ndarray  # (N,) integers; cases that are not independent, as one patient's, share one
     simulated: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # (N,) damaged copies
+    sites: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # (N,) -1 if unknown
 
     def __post_init__(self) -> None:
         if len(self.simulated) != len(self):
             object.__setattr__(self, "simulated", np.zeros(len(self), bool))
+        if len(self.sites) != len(self):
+            object.__setattr__(self, "sites", np.full(len(self), -1))
 
     @classmethod
     def empty(cls, classes: int) -> Self:
@@ -48,9 +51,16 @@ class LabelledEvidence:
 
     def take(self, index: np.ndarray) -> Self:
         """The cases that a mask or an array of positions picks."""
-        return type(self)(
-            self.evidence.take(index), self.labels[index], self.units[index], self.simulated[index]
-        )
+        evidence, *others = vars(self).values()
+        return type(self)(evidence.take(index), *(values[index] for values in others))
+
+    def placed(self, sites_by_unit: np.ndarray) -> Self:
+        return replace(self, sites=sites_by_unit[self.units])
+
+    def by_site(self) -> list[Self]:
+        """The cases of each known site, or all of them together if none is known."""
+        known = np.unique(self.sites[self.sites >= 0])
+        return [self.take(self.sites == site) for site in known] or [self]
 
     def in_band(self, band: int) -> Self:
         """The first band is certified on real images alone."""
@@ -73,6 +83,16 @@ class LabelledEvidence:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        """Format 1 has no `bands` or `simulated`."""
+        """Format 1 has no `bands`, `simulated` or `sites`."""
         evidence = Evidence(*(arrays[x.name] for x in fields(Evidence) if x.name in arrays))
         return cls(evidence, *(arrays[x.name] for x in fields(cls)[1:] if x.name in arrays))
+
+
+class HeldOut(NamedTuple):
+    """What one policy rests on. With it, new targets can be certified without the images."""
+
+    tune: LabelledEvidence
+    calibration: LabelledEvidence
+
+    def at_site(self, site: int) -> "HeldOut":
+        return HeldOut(*(cases.take(cases.sites == site) for cases in self))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dubito.decision.certificate import Certificate
-from dubito.decision.evidence import Evidence, LabelledEvidence
+from dubito.decision.evidence import Evidence, HeldOut, LabelledEvidence
 from dubito.decision.familiarity import drift_warning, familiar
 from dubito.decision.reasons import Reason, Referral
 from dubito.decision.rule import Rule, fit_rule, other_targets
@@ -23,12 +23,19 @@ class Decisions:
     accepted: np.ndarray  # (N,) bool
     referrals: list[Referral | None]  # None where accepted
     sets: np.ndarray  # (N, C) bool
+    predicted: np.ndarray  # (N,) class indices, which an operating point may have changed
 
 
 class Policy(Frozen):
     targets: Targets
     rules: tuple[Rule, ...]  # by band. The first is for images as they are, the rest for damage
     approximate: bool = False  # certified on out-of-fold scores, not on cases that were set aside
+    site: str | None = None
+    output: int = 0  # its place among the task's outputs
+
+    @property
+    def key(self) -> tuple[str | None, int]:
+        return self.site, self.output
 
     @property
     def certified(self) -> bool:
@@ -50,15 +57,16 @@ class Policy(Frozen):
         """Decide each case by itself. A score that is NaN refers its case."""
         accepted = np.zeros(len(evidence), bool)
         sets = np.zeros(evidence.probabilities.shape, bool)
-        referrals = np.full(len(evidence), None)
+        referrals, predicted = np.full(len(evidence), None), evidence.predicted.copy()
         for band, rule in enumerate(self.rules):
             rows = np.flatnonzero(evidence.bands == band)
-            cases = evidence.take(rows)
+            cases = rule.called(evidence.take(rows))
+            predicted[rows] = cases.predicted
             accepted[rows], sets[rows] = rule.accepts(cases), prediction_sets(cases, rule.set_bars)
             known = familiar(cases, rule.unfamiliar_above)
             referrals[rows] = np.where(known, self._otherwise(band), Referral(Reason.UNFAMILIAR))
         referrals[accepted] = None
-        return Decisions(accepted, referrals.tolist(), sets)
+        return Decisions(accepted, referrals.tolist(), sets, predicted)
 
     def drift(
         self, atypicality: np.ndarray, doubt: np.ndarray, bands: np.ndarray | None = None
@@ -120,18 +128,8 @@ def fit_policy(
     return Policy(targets=targets, rules=tuple(rules), approximate=approximate)
 
 
-def recalibrate_for_site(
-    classes: Sequence[str],
-    cases: LabelledEvidence,
-    targets: Targets,
-    seed: int = 0,
-    qualities: Sequence[str] = (),
-) -> tuple[Policy, LabelledEvidence, LabelledEvidence]:
-    """Fit on a new site's cases alone. Returns the policy, and its tuning and calibration cases.
-
-    A fifth of the units set what is familiar there and plan the test; the others certify.
-    """
+def split_site_cases(cases: LabelledEvidence, seed: int = 0) -> HeldOut:
+    """A fifth of the units set what is familiar at a site and plan the test; the others certify."""
     units = np.random.default_rng([seed, 2]).permutation(np.unique(cases.units))
     tuning = np.isin(cases.units, units[: int(_SITE_TUNING_SHARE * len(units))])
-    tune, calibration = cases.take(tuning), cases.take(~tuning)
-    return fit_policy(classes, tune, calibration, targets, seed, qualities), tune, calibration
+    return HeldOut(cases.take(tuning), cases.take(~tuning))

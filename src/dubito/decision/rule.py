@@ -1,6 +1,7 @@
 """The rule that accepts cases of one band of quality, and how it is certified."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from dubito.decision.certificate import Alternative, Certificate
 from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.familiarity import DriftCheck, familiar, fit_drift_checks, unfamiliar_threshold
 from dubito.decision.learn_then_test import last_certified, p_values
+from dubito.decision.operating_point import OperatingPoint, fit_operating_point
 from dubito.decision.planning import likely_cases_needed, make_plan
 from dubito.decision.sets import fit_set_bars
 from dubito.decision.targets import Targets
@@ -15,6 +17,7 @@ from dubito.support.frozen import Frozen
 
 _USUAL_ERRORS = (0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3)
 _MOST_ALTERNATIVES = 3
+_NEVER = -1.0  # no doubt is this low
 
 
 class Rule(Frozen):
@@ -24,8 +27,14 @@ class Rule(Frozen):
     set_bars: tuple[float, ...]
     drift_checks: tuple[DriftCheck, ...]
     certificate: Certificate
+    operating_point: OperatingPoint | None = None
+
+    def called(self, evidence: Evidence) -> Evidence:
+        """With the predictions that this rule gives."""
+        return self.operating_point.apply(evidence) if self.operating_point else evidence
 
     def accepts(self, evidence: Evidence) -> np.ndarray:
+        """Of evidence as it is `called`."""
         return _accepts(evidence, self.max_doubt, self.unfamiliar_above)
 
 
@@ -38,17 +47,24 @@ def fit_rule(
     quality: str | None = None,
 ) -> Rule:
     """With no `tune`, the test is planned from the calibration cases' scores, less their labels."""
+    point = None
+    for name, rate in targets.operating_point.items():
+        setting = (calibration if tune is None else tune).one_per_unit(seed)
+        if point := fit_operating_point(setting, classes.index(name), rate):
+            tune = tune and replace(tune, evidence=point.apply(tune.evidence))
+            calibration = replace(calibration, evidence=point.apply(calibration.evidence))
     random, sample = np.random.default_rng([seed, 1]), calibration.one_per_unit(seed)
     planning = calibration if tune is None else tune
     unfamiliar_above = unfamiliar_threshold(planning.evidence.atypicality)
     max_doubt: tuple[float, ...] | None = (np.inf,) * len(classes)
     needed = None
     if targets.promises:
-        plan = make_plan(
-            classes, planning, unfamiliar_above, len(sample), targets, random, tune is not None
-        )
-        rule = int(last_certified(p_values(plan.tally(sample), targets), plan.shares))
-        max_doubt = tuple(plan.max_doubt(rule).tolist()) if rule >= 0 else None
+        sites = sample.by_site()  # a rule must pass at each
+        fewest, labelled = min(map(len, sites)), tune is not None
+        plan = make_plan(classes, planning, unfamiliar_above, fewest, targets, random, labelled)
+        p = np.max([p_values(plan.tally(site), targets) for site in sites], axis=0)
+        rule = int(last_certified(p, plan.shares))
+        max_doubt = _for_classes_seen(plan.max_doubt(rule), sample) if rule >= 0 else None
         if rule < 0 and (beliefs := [plan.belief(part) for part in (tune, calibration) if part]):
             needed = likely_cases_needed(np.sum(beliefs, axis=0), len(sample), targets)
 
@@ -75,6 +91,7 @@ def fit_rule(
             accepted_wrong=int(np.sum(accepted & ~right)),
             likely_needed=needed,
         ),
+        operating_point=point,
     )
 
 
@@ -102,6 +119,12 @@ def other_targets(
         if found:
             return tuple(found)
     return ()
+
+
+def _for_classes_seen(max_doubt: np.ndarray, cases: LabelledEvidence) -> tuple[float, ...] | None:
+    """Calls of a class with no case were never tested. One class alone shows no confusion."""
+    seen = np.isin(np.arange(len(max_doubt)), cases.labels)
+    return tuple(np.where(seen, max_doubt, _NEVER).tolist()) if seen.sum() > 1 else None
 
 
 def _accepts(

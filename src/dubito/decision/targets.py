@@ -21,6 +21,9 @@ class Targets(Frozen):
     sensitivity: dict[str, Rate] = Field(default_factory=dict)
     """By class name, the least share of its true cases that are given its label or referred."""
 
+    operating_point: dict[str, Rate] = Field(default_factory=dict)
+    """For one class, the sensitivity that sets its decision threshold. It promises nothing."""
+
     set_coverage: Rate = 0.9
     """The share of prediction sets that hold the true class, on average."""
 
@@ -37,10 +40,13 @@ class Targets(Frozen):
 
     def protected(self, classes: Sequence[str]) -> list[int]:
         """The index of each class that has a sensitivity target, in the targets' order."""
-        for name in self.sensitivity:
+        if len(self.operating_point) > 1:
+            raise DubitoError("An operating point sets the threshold of one class. Name only one.")
+        for name in [*self.sensitivity, *self.operating_point]:
             if name not in classes:
+                kind = "a sensitivity target" if name in self.sensitivity else "an operating point"
                 raise DubitoError(
-                    f"There is a sensitivity target for {name!r}, but no such class. "
+                    f"There is {kind} for {name!r}, but no such class. "
                     f"Name one of: {', '.join(map(repr, classes))}."
                 )
         return [classes.index(name) for name in self.sensitivity]

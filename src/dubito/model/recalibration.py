@@ -11,7 +11,8 @@ import numpy as np
 from dubito.data.cases import Case, Dataset, unit_indices
 from dubito.data.splits import warn_of
 from dubito.decision.evidence import LabelledEvidence
-from dubito.decision.policy import fit_policy, recalibrate_for_site
+from dubito.decision.policy import Policy, fit_policy, split_site_cases
+from dubito.decision.sites import certify_sites
 from dubito.decision.targets import Targets
 from dubito.storage.memory import Memory
 from dubito.storage.record import Record
@@ -30,17 +31,15 @@ def with_targets(record: Record, changes: Mapping[str, Any]) -> Record:
 
 
 def recertify(record: Record, memory: Memory) -> Record:
-    settings = record.settings
-    policy = fit_policy(
-        record.classes,
-        memory.tune,
-        memory.calibration,
-        settings.targets,
-        settings.seed,
-        record.policy.qualities,
-        record.policy.approximate,
-    )
-    return record.model_copy(update={"policies": (policy,)})
+    """Every site's policies, for the record's present targets."""
+
+    def again(old: Policy) -> Policy:
+        classes, settings = record.task.outputs[old.output].classes, record.settings
+        cases, targets = memory.held_out[old.key], settings.targets
+        new = fit_policy(classes, *cases, targets, settings.seed, old.qualities, old.approximate)
+        return old.model_copy(update={"targets": new.targets, "rules": new.rules})
+
+    return record.model_copy(update={"policies": tuple(map(again, record.policies))})
 
 
 def unseen_cases(dataset: Dataset, memory: Memory) -> list[Case]:
@@ -72,12 +71,14 @@ def certify_on_site(
     record: Record, memory: Memory, cases: Sequence[Case], scored: LabelledEvidence
 ) -> tuple[Record, Memory]:
     classes, settings = record.classes, record.settings
-    policy, tune, calibration = recalibrate_for_site(
-        classes, scored, settings.targets, settings.seed, record.policy.qualities
+    held_out = split_site_cases(scored, settings.seed)
+    certified = certify_sites(
+        classes, held_out, settings.targets, settings.seed, record.policy.qualities
     )
+    calibration, policies = held_out.calibration, tuple(policy for policy, _ in certified)
     roster = memory.roster.including([replace(case, role="calibration") for case in cases])
     found = Counter(calibration.labels[~calibration.simulated].tolist())
     counts = record.counts | {"calibration": {name: found[i] for i, name in enumerate(classes)}}
-    return record.model_copy(update={"policies": (policy,), "counts": counts}), Memory(
-        roster, tune, calibration
+    return record.model_copy(update={"policies": policies, "counts": counts}), Memory.of(
+        roster, certified
     )

@@ -46,6 +46,7 @@ def _settings(old: Json) -> Json:
         "image_std": None,
         "encoder_arguments": {},
         "precision": None,
+        "targets": _targets(old["targets"]),
         "certificate": "exact",
         "intensity": {"window": None, "white": None},
     }
@@ -60,7 +61,13 @@ def _policy(old: Json) -> Json:
     unrecorded = {"right_by_class": {}, "missed_by_class": {}, "alternatives": []}
     rule = {key: old[key] for key in ("unfamiliar_above", "max_doubt", "set_bars")} | {
         "quality": None,
+        "operating_point": None,
         "drift_checks": [check | _DRIFT_CONSTANTS for check in old["drift_checks"]],
         "certificate": old["certificate"] | unrecorded | {"failure_chance": 0.1},
     }
-    return {"targets": old["targets"], "rules": [rule], "approximate": False}
+    targets = _targets(old["targets"])
+    return {"targets": targets, "rules": [rule], "approximate": False, "site": None, "output": 0}
+
+
+def _targets(old: Json) -> Json:
+    return old | {"operating_point": {}}

@@ -8,7 +8,9 @@ import numpy as np
 
 from dubito.data.cases import Case
 from dubito.data.sketches import VIEWS, WORDS, are_known, reach_among
-from dubito.decision.evidence import LabelledEvidence
+from dubito.decision.evidence import HeldOut, LabelledEvidence
+from dubito.decision.policy import Policy
+from dubito.decision.sites import Certified
 from dubito.storage.folder import under
 
 _SKETCHED_ROLES = ("fit", "tune", "calibration")  # a copy of several takes the first
@@ -68,26 +70,33 @@ def _sketches(cases: Iterable[Case]) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Memory:
-    """The held-out evidence lets new targets be certified without the images."""
-
     roster: Roster
-    tune: LabelledEvidence
-    calibration: LabelledEvidence
+    held_out: Mapping[tuple[str | None, int], HeldOut]  # by `Policy.key`
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        parts = {
-            "hashes": self.roster.hashes,
-            "sketches": self.roster.sketches,
-            "tune": self.tune.to_arrays(),
-            "calibration": self.calibration.to_arrays(),
-        }
+    @classmethod
+    def of(cls, roster: Roster, certified: Iterable[Certified]) -> "Memory":
+        return cls(roster, {policy.key: evidence for policy, evidence in certified})
+
+    def to_arrays(self, policies: Sequence[Policy]) -> dict[str, np.ndarray]:
+        parts = {"hashes": self.roster.hashes, "sketches": self.roster.sketches}
+        for number, policy in enumerate(policies):
+            for role, cases in self.held_out[policy.key]._asdict().items():
+                parts[_prefix(number) + role] = cases.to_arrays()
         arrays = {f"{part}.{name}": x for part, named in parts.items() for name, x in named.items()}
         return {"salt": np.frombuffer(self.roster.salt, np.uint8), **arrays}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Memory":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], policies: Sequence[Policy]) -> "Memory":
+        def held_out(number: int) -> HeldOut:
+            roles = (under(f"{_prefix(number)}{role}.", arrays) for role in HeldOut._fields)
+            return HeldOut(*map(LabelledEvidence.from_arrays, roles))
+
         return cls(
             Roster(arrays["salt"].tobytes(), under("hashes.", arrays), under("sketches.", arrays)),
-            LabelledEvidence.from_arrays(under("tune.", arrays)),
-            LabelledEvidence.from_arrays(under("calibration.", arrays)),
+            {policy.key: held_out(number) for number, policy in enumerate(policies)},
         )
+
+
+def _prefix(policy: int) -> str:
+    """The first policy's evidence lies where format 1 has it."""
+    return f"policy.{policy}." if policy else ""

@@ -24,7 +24,8 @@ class SavedModel:
     weights: Mapping[str, Tensor]  # under `method.`, `encoder.N.` and `signature.N`
 
     def write(self, folder: Path, force: bool = False) -> None:
-        memory = {f"memory.{key}": torch.tensor(x) for key, x in self.memory.to_arrays().items()}
+        arrays = self.memory.to_arrays(self.record.policies)
+        memory = {f"memory.{key}": torch.tensor(x) for key, x in arrays.items()}
         record = json.loads(self.record.model_dump_json())
         write_bundle(folder, record, {**memory, **self.weights}, force)
 
@@ -42,4 +43,5 @@ class SavedModel:
                     "newer than this Dubito has. Upgrade Dubito."
                 )
         arrays = {key: x.numpy().copy() for key, x in under("memory.", tensors).items()}
-        return cls(Record.model_validate(manifest), Memory.from_arrays(arrays), tensors)
+        record = Record.model_validate(manifest)
+        return cls(record, Memory.from_arrays(arrays, record.policies), tensors)

@@ -14,10 +14,11 @@ from torch import nn
 from dubito.data.cases import SPLIT_OF_ROLE, Dataset
 from dubito.data.dataset import open_dataset
 from dubito.data.patches import assign_case_roles
+from dubito.data.sites import site_names, sites_by_unit
 from dubito.data.splits import warn_of
 from dubito.data.task import Output, Task
-from dubito.decision.evidence import LabelledEvidence
-from dubito.decision.policy import fit_policy
+from dubito.decision.evidence import HeldOut, LabelledEvidence
+from dubito.decision.sites import certify_sites
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Extractor, fingerprint
 from dubito.encoders.loading import open_encoder
@@ -126,15 +127,21 @@ def _train(dataset: Dataset, encoder: Encoder, settings: Settings, device: torch
     approximate = (
         settings.can_cross_fit and settings.certificate != "exact" and not (tune or calibration)
     )
+    role = "calibration"
     if approximate and blind is not None:
-        calibration = blind
-    policy = fit_policy(
-        output.classes, tune, calibration, settings.targets, seed, scorer.qualities, approximate
+        calibration, role = blind, "fit"
+    sites = site_names(dataset.in_role("fit", *_HELD_OUT))
+    held_out = HeldOut(
+        tune.placed(sites_by_unit(dataset.in_role("tune"), sites)),
+        calibration.placed(sites_by_unit(dataset.in_role(role), sites)),
+    )
+    certified = certify_sites(
+        output.classes, held_out, settings.targets, seed, scorer.qualities, approximate, sites
     )
     return Model(
         predictor,
-        make_record(task, settings, dataset, scorer, policy, curves),
-        Memory(Roster.of(dataset.cases), tune, calibration),
+        make_record(task, settings, dataset, scorer, [policy for policy, _ in certified], curves),
+        Memory.of(Roster.of(dataset.cases), certified),
         scorer.reader,
         dataset,
         partial(workspace.clear, folder),

@@ -22,7 +22,7 @@ def make_record(
     settings: Settings,
     dataset: Dataset,
     scorer: Scorer,
-    policy: Policy,
+    policies: Sequence[Policy],
     curves: Sequence[Curve],
 ) -> Record:
     encoders = tuple(encoder.spec for encoder in scorer.predictor.extractor.encoders)
@@ -35,7 +35,7 @@ def make_record(
         encoders=encoders,
         blueprint=scorer.predictor.method.blueprint,
         voting=scorer.voting,
-        policies=(policy,),
+        policies=tuple(policies),
         counts={role: {c: counts[role, c] for c in dataset.classes} for role in SPLIT_OF_ROLE},
         curves=tuple(curves),
         algorithms=ALGORITHMS,
