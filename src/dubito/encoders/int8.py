@@ -16,7 +16,7 @@ GROUP = 16  # channels that are rotated together; a block's widths must be multi
 _HADAMARD = reduce(torch.kron, [torch.tensor([[1.0, 1.0], [1.0, -1.0]])] * 4) / GROUP**0.5
 _LARGEST, _ZERO = 127, 128  # oneDNN is fast only with unsigned inputs, so they count from 128
 _ROUNDER = 1.5 * 2**23  # once this is added, a float's low byte is its nearest integer
-_ROWS = 136  # tokens at a time, so that their hidden layer stays in the core's cache
+_ROWS = 272  # tokens at a time, so that their hidden layer stays near the core
 
 
 class Int8Block:
