@@ -37,7 +37,9 @@ header(
 for shift in (None, parse_shift("noise=0.5")):
     classes, accepted, seconds = ([], []), ([], []), [0.0, 0.0]
     for rows in batches(len(files), 8):  # in turns, so that both meet the same load on the machine
-        pixels = load_checked(files[rows.start : rows.stop], exact.predictor.size, exact.reader.scale)
+        pixels = load_checked(
+            files[rows.start : rows.stop], exact.predictor.size, exact.reader.scale
+        )
         pixels = shift.apply(pixels) if shift else pixels
         for index, model in enumerate((exact, fast)):
             start = time.process_time()

@@ -144,7 +144,7 @@ def test_normalisation_is_read_or_asked_for(file, content, tiny_vit, tmp_path, c
     folder = shutil.copytree(tiny_vit, tmp_path / "vit", ignore=shutil.ignore_patterns("*process*"))
     assert open_encoder(folder, mean=0.1, std=(1, 2, 3)).spec.std == (1, 2, 3) and not caplog.text
     open_encoder(folder)
-    assert "--set image_mean=" in caplog.text
+    assert "--set 'image_mean=" in caplog.text
     caplog.clear()
     write(folder / file, content)
     spec = open_encoder(folder).spec

@@ -101,14 +101,13 @@ def test_an_encoder_that_changes_too_much_stays_in_float32(encoder, machine, mon
     assert Extractor([encoder], "auto").arithmetic() == "float32"
 
 
-def test_gradients_are_those_of_float32(encoder, pixels):
-    gradients = [
-        torch.autograd.grad(
-            Extractor([encoder], asked)(pixels.requires_grad_(), [FINAL])[FINAL.name][:, 0].sum(),
-            pixels,
-        )[0]
-        for asked in ("bfloat16", None)
-    ]
+def test_an_attack_meets_the_deployed_values_and_float32s_gradient(encoder, pixels):
+    deployed = Extractor([encoder], "bfloat16")
+    expected = deployed(pixels, [FINAL])[FINAL.name]
+    pixels.requires_grad_()
+    rough, exact = (each(pixels, [FINAL])[FINAL.name] for each in (deployed, Extractor([encoder])))
+    gradients = [torch.autograd.grad(x[:, 0].sum(), pixels)[0] for x in (rough, exact)]
+    assert torch.equal(rough, expected) and not torch.equal(rough, exact)
     assert torch.equal(*gradients) and gradients[0].abs().sum() > 0
 
 

@@ -26,8 +26,8 @@ _choosing = threading.Lock()  # the first batches arrive on several threads at o
 class Extractor(nn.Module):
     """Runs each encoder once per view, and no deeper than the deepest tap.
 
-    With no `precision`, and wherever pixels need a gradient, encoders run in plain float32.
-    Otherwise their weights must not change once the first image has been encoded.
+    With no `precision`, encoders run in plain float32. With one, their weights must not change once
+    the first image has been encoded.
     """
 
     def __init__(
@@ -57,7 +57,6 @@ class Extractor(nn.Module):
         return self._runner(encoder).arithmetic
 
     def forward(self, pixels: Tensor, taps: Iterable[Tap]) -> Features:
-        plain = self.precision is None or (pixels.requires_grad and torch.is_grad_enabled())
         passes: dict[tuple[int, View], list[Tap]] = defaultdict(list)
         for tap in taps:
             passes[tap.encoder, tap.view].append(tap)
@@ -65,11 +64,7 @@ class Extractor(nn.Module):
         for (index, view), shared in passes.items():
             encoder, seen = self.encoders[index], view.of(pixels)
             blocks = {tap.block for tap in shared if tap.needs_encoder}
-            outputs = {}
-            if blocks and plain:
-                outputs = encoder(seen, blocks)
-            elif blocks:
-                outputs = self._runner(index).run(seen.detach(), blocks)
+            outputs = self._runner(index)(seen, blocks) if blocks else {}
             for tap in shared:
                 features[tap.name] = _form(tap, seen, outputs, encoder.prefix_tokens)
         return features
@@ -108,7 +103,7 @@ class Extractor(nn.Module):
 
     def _runner(self, index: int) -> Runner:
         if self.precision is None:
-            return Runner("float32", self.encoders[index])
+            return Runner(self.encoders[index])
         key = (index, self.precision, self.device)
         with _choosing:
             if key not in self._runners:

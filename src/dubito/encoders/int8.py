@@ -16,6 +16,7 @@ GROUP = 16  # channels that are rotated together; a block's widths must be multi
 _HADAMARD = reduce(torch.kron, [torch.tensor([[1.0, 1.0], [1.0, -1.0]])] * 4) / GROUP**0.5
 _LARGEST, _ZERO = 127, 128  # oneDNN is fast only with unsigned inputs, so they count from 128
 _ROUNDER = 1.5 * 2**23  # once this is added, a float's low byte is its nearest integer
+_AS_FLOATS: tuple = (1.0, 0, torch.float32, "none", [], "")  # no scale, and no activation
 _ROWS = 272  # tokens at a time, so that their hidden layer stays near the core
 
 
@@ -84,8 +85,7 @@ class _Linear:
         torch.addcmul(self.rounder, x, step.reciprocal(), out=x)
         steps = (x.view(torch.int32).to(torch.uint8), 1.0, 0)
         weights = (self.packed, self.step, self.zeros, self.offset)
-        unchanged = (1.0, 0, torch.float32, "none", [], "")
-        y = torch.ops.onednn.qlinear_pointwise(*steps, *weights, *unchanged)
+        y = torch.ops.onednn.qlinear_pointwise(*steps, *weights, *_AS_FLOATS)
         return torch.addcmul(self.bias, y, step, out=y)
 
 

@@ -48,7 +48,7 @@ def settle(name: str, given: Normalisation, published: Normalisation) -> dict[st
         logger.warning(
             f"The files of the encoder {name} do not say how to normalise pixels, so ImageNet's "
             "mean and deviation are used. If its model card gives others, its features are wrong "
-            "until you pass them, as in --set image_mean=[0.5,0.5,0.5] --set image_std=0.25."
+            "until you pass them, as in --set 'image_mean=[0.7,0.6,0.7]' --set image_std=0.2."
         )
     return {
         "mean": IMAGENET_MEAN if mean is None else _three(name, mean),

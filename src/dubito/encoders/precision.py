@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from dubito.encoders.base import EMBEDDING, Encoder
 from dubito.encoders.int8 import GROUP, Int8Block
 from dubito.encoders.resizing import resize
-from dubito.encoders.vit import VitEncoder
+from dubito.encoders.vit import Block, VitEncoder
 from dubito.support import devices
 from dubito.support.errors import DubitoError
 
@@ -26,13 +26,28 @@ _Linears = Mapping[
 ]  # by the weight of the layer that it replaces
 
 _NARROWEST = 256  # a layer with fewer inputs or outputs gains nothing from another kernel
-_TOLERANCE = 0.08  # of an embedding's length; DINOv2-small in int8 moves by half of this
+_TOLERANCE = 0.08  # of an embedding's length; DINOv2-small in int8 moves by under half of this
 _TRIAL_GRID = 6  # patches a side
 
 
 class Runner(NamedTuple):
-    arithmetic: Arithmetic
-    run: Callable[[Tensor, Collection[int]], dict[int, Tensor]]  # as the encoder itself is called
+    """An encoder in one arithmetic, called as the encoder itself is."""
+
+    encoder: Encoder
+    arithmetic: Arithmetic = "float32"
+    fast: Callable[[Tensor, Collection[int]], dict[int, Tensor]] | None = None  # has no gradient
+
+    def __call__(self, pixels: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
+        needs_gradient = pixels.requires_grad and torch.is_grad_enabled()
+        if self.fast is None or (needs_gradient and self.arithmetic == "float32"):
+            return self.encoder(pixels, blocks)
+        with torch.no_grad():
+            values = self.fast(pixels.detach(), blocks)
+        if not needs_gradient:
+            return values
+        # The deployed values with float32's gradient: an attack that only just fooled float32
+        # could fail once it was scored, and the model would look more robust than it is.
+        return {b: values[b] + (x - x.detach()) for b, x in self.encoder(pixels, blocks).items()}
 
 
 def check_precision(name: str) -> Precision:
@@ -53,11 +68,11 @@ def choose_runner(encoder: Encoder, precision: Precision, allow_int8: bool) -> R
         return _in_bfloat16(encoder)
     if device.type == "cpu" and _wide_layers(encoder):
         runner = _reduced(encoder, allow_int8) if precision == "auto" else None
-        if runner and _is_close(runner, encoder):
+        if runner and _is_close(runner):
             return runner
         if devices.cpu_prefers_onednn():
             return _through_onednn(encoder)
-    return Runner("float32", encoder)
+    return Runner(encoder)
 
 
 def _reduced(encoder: Encoder, allow_int8: bool) -> Runner | None:
@@ -65,15 +80,16 @@ def _reduced(encoder: Encoder, allow_int8: bool) -> Runner | None:
         return _in_bfloat16(encoder)
     # Decisions in int8 have been compared with those in float32 for this architecture alone.
     if isinstance(encoder, VitEncoder) and encoder.spec.config["model_type"] == "dinov2":
-        widths = encoder.blocks[0].expand.weight.shape
+        widths = encoder.get_parameter("blocks.0.expand.weight").shape
         if allow_int8 and devices.cpu_has_int8() and not any(width % GROUP for width in widths):
             return _in_int8(encoder)
     return None
 
 
-def _is_close(runner: Runner, encoder: Encoder) -> bool:
+def _is_close(runner: Runner) -> bool:
+    encoder = runner.encoder
     pixels = _trial_images(encoder, seed=1)
-    exact, rough = (run(pixels, [EMBEDDING])[EMBEDDING] for run in (encoder, runner.run))
+    exact, rough = (run(pixels, [EMBEDDING])[EMBEDDING] for run in (encoder, runner))
     close = bool((rough - exact).norm() <= _TOLERANCE * exact.norm())
     if not close:
         logger.info(f"{encoder.spec.name} changes too much in {runner.arithmetic}. Using float32.")
@@ -84,13 +100,13 @@ def _in_int8(encoder: VitEncoder) -> Runner:
     """It is set up on trial images, never on a user's, so that it is the same in every run."""
     usual, layers = encoder.tokens(encoder.normalise(_trial_images(encoder, seed=0))), []
     for block in encoder.blocks:
-        layers.append(Int8Block(block, usual))
+        layers.append(Int8Block(cast(Block, block), usual))
         usual = layers[-1].usual_output
 
     def run(pixels: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
         return encoder.through(layers, encoder.tokens(encoder.normalise(pixels)), blocks)
 
-    return Runner("int8", run)
+    return Runner(encoder, "int8", run)
 
 
 def _in_bfloat16(encoder: Encoder) -> Runner:
@@ -105,7 +121,7 @@ def _in_bfloat16(encoder: Encoder) -> Runner:
         with torch.autocast(pixels.device.type, torch.bfloat16), _Replacing(linears):
             return {block: x.float() for block, x in encoder(pixels, blocks).items()}
 
-    return Runner("bfloat16", run)
+    return Runner(encoder, "bfloat16", run)
 
 
 def _through_onednn(encoder: Encoder) -> Runner:
@@ -118,7 +134,7 @@ def _through_onednn(encoder: Encoder) -> Runner:
         with _Replacing(linears):
             return encoder(pixels, blocks)
 
-    return Runner("float32", run)
+    return Runner(encoder, "float32", run)
 
 
 def _wide_layers(encoder: Encoder) -> list[nn.Linear]:

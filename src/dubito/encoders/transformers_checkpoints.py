@@ -110,7 +110,7 @@ def _load(
 
 
 def _shapes(folder: Path) -> dict[str, list[int]]:
-    shapes = {}
+    shapes: dict[str, list[int]] = {}
     for path in sorted(folder.glob("model*.safetensors")):
         with safe_open(path, "pt") as file:
             shapes |= {key: file.get_slice(key).get_shape() for key in file.keys()}  # noqa: SIM118

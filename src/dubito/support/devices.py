@@ -63,8 +63,8 @@ def cpu_has_int8() -> bool:
 
 def cpu_prefers_onednn() -> bool:
     """Torch's usual float32 products come from MKL, which is tuned for Intel's processors."""
-    described = getattr(torch.cpu, "get_capabilities", dict)()  # older versions cannot say
-    return _has_onednn() and "AMD" in described.get("cpu_name", "")
+    can_say = hasattr(torch.cpu, "get_capabilities")  # older versions of torch cannot
+    return can_say and _has_onednn() and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
 def check_bfloat16(device: torch.device) -> None:

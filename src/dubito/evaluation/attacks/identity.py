@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import nn
 
-from dubito.encoders.features import fingerprint
 from dubito.model.predictor import Predictor
 
 _known: WeakKeyDictionary[Predictor, dict[str, str]] = WeakKeyDictionary()
@@ -16,12 +15,13 @@ def identify(predictor: Predictor, threat: str) -> str:
     """The part of a predictor that a threat sees. Models with one backbone share `transfer`."""
     digests = _known.setdefault(predictor, {})
     if threat not in digests:
-        method, encoders = predictor.method, predictor.extractor.encoders
+        method, extractor = predictor.method, predictor.extractor
+        encoders = [extractor.identity(index) for index in range(len(extractor.encoders))]
         if threat == "transfer":
-            parts = [fingerprint(encoders[0]), _weights(method.backbone)]
+            parts = [encoders[0], _weights(method.backbone)]
         else:
             design = (type(method).__name__, method.blueprint, method.options)
-            parts = [*map(fingerprint, encoders), _weights(method), repr(design)]
+            parts = [*encoders, _weights(method), repr(design)]
         digests[threat] = " ".join([threat, *parts])
     return digests[threat]
 
