@@ -21,6 +21,7 @@ VARIANTS = {
     **{name: {"method": name} for name in METHODS},
     "aleatoric with dropout": {"method": "aleatoric", "options": {"dropout": 0.3}},
     "ladine with a projected code": {"method": "ladine", "options": {"project_code": True}},
+    "paper-small": {"preset": "paper-small", "options": {"blocks": 1, "sampler": {"steps": 10}}},
     "paper at toy size": {
         "preset": "paper",
         "finetune": 1,

@@ -15,9 +15,10 @@ from dubito.support.receipts import last_writer
 from dubito.support.recognition import looks_like_splits
 
 _METHODS = (
-    "robust (default), multiscale, ladine, "
+    "robust (default), provable, multiscale, ladine, "
     "mc-dropout, aleatoric, softmax, deep-ensemble, sevit or card."
 )
+_PRESETS = "paper, paper-small or mc-dropout-report."
 _ENCODERS = (
     "A timm or transformers encoder, by hub name or folder. By default, facebook/dinov2-small."
 )
@@ -42,7 +43,7 @@ def train(
     augment: Annotated[
         bool, in_panel("Model", "", "Augment the images while fine-tuning.", "--augment")
     ] = False,
-    preset: Annotated[str | None, in_panel("Model", "NAME", "paper or mc-dropout-report.")] = None,
+    preset: Annotated[str | None, in_panel("Model", "NAME", _PRESETS)] = None,
     config: Annotated[
         Path | None, in_panel("Model", "FILE.toml", "Any settings. Options beat it.")
     ] = None,

@@ -11,7 +11,7 @@ import numpy as np
 class Evidence:
     probabilities: np.ndarray  # (N, C)
     predicted: np.ndarray  # (N,) class indices
-    doubt: np.ndarray  # (N,) one minus a smooth confidence, in 0..1
+    doubt: np.ndarray  # (N,) one minus a smooth confidence, in 0..1; NaN where a proof failed
     atypicality: np.ndarray  # (N,) roughly a z-score; higher is less like the training images
     bands: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # (N,) of quality
 

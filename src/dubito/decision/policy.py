@@ -64,7 +64,9 @@ class Policy(Frozen):
             predicted[rows] = cases.predicted
             accepted[rows], sets[rows] = rule.accepts(cases), prediction_sets(cases, rule.set_bars)
             known = familiar(cases, rule.unfamiliar_above)
-            referrals[rows] = np.where(known, self._otherwise(band), Referral(Reason.UNFAMILIAR))
+            referrals[rows] = self._otherwise(band)
+            referrals[rows[np.isnan(cases.doubt)]] = Referral(Reason.UNPROVED)
+            referrals[rows[~known]] = Referral(Reason.UNFAMILIAR)
         referrals[accepted] = None
         return Decisions(accepted, referrals.tolist(), sets, predicted)
 

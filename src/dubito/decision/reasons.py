@@ -10,12 +10,14 @@ class Reason(StrEnum):
     UNREADABLE = "unreadable"
     NO_TISSUE = "no tissue"
     UNFAMILIAR = "unfamiliar"
+    UNPROVED = "unproved"
     UNCERTIFIED = "uncertified"
     UNCERTAIN = "uncertain"
 
 
 _USUAL_DETAILS = {
     Reason.UNFAMILIAR: "unlike the images that the model knows",
+    Reason.UNPROVED: "a small change to the image might alter the answer",
     Reason.UNCERTIFIED: "calibration could not guarantee the targets",
     Reason.UNCERTAIN: "too much doubt for the guaranteed error rate",
 }

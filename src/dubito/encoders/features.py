@@ -14,7 +14,7 @@ from dubito.encoders.base import EMBEDDING, Encoder
 from dubito.encoders.cache import FeatureCache, cache_key
 from dubito.encoders.precision import Arithmetic, Precision, Runner, choose_runner
 from dubito.encoders.quality import describe_quality
-from dubito.encoders.taps import Tap, View, describe_thumbnail, summarise_tokens
+from dubito.encoders.taps import Tap, View, describe_thumbnail, grid_of_tokens, summarise_tokens
 
 Features = dict[str, Tensor]  # by `Tap.name`, each (N, width)
 
@@ -134,6 +134,8 @@ def _form(tap: Tap, seen: Tensor, outputs: dict[int, Tensor], prefix_tokens: int
             return outputs[EMBEDDING]
         case "summary":
             return summarise_tokens(outputs[tap.block], prefix_tokens)
+        case "grid":
+            return grid_of_tokens(outputs[tap.block], prefix_tokens)
         case "tokens":
             return outputs[tap.block][:, prefix_tokens:].flatten(1)
         case "pixels":

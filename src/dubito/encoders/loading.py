@@ -20,6 +20,7 @@ from dubito.encoders.base import (
 from dubito.encoders.checkpoint_files import OPEN_CLIP_WEIGHTS, read_json
 from dubito.encoders.hub import first_line, locate
 from dubito.encoders.normalisation import Normalisation, settle
+from dubito.encoders.thumbnail import THUMBNAIL, ThumbnailEncoder
 from dubito.encoders.timm_checkpoints import open_open_clip, open_timm
 from dubito.encoders.transformers_checkpoints import open_transformers, rebuild_transformers
 from dubito.support.errors import DubitoError
@@ -45,6 +46,8 @@ def open_encoder(
         normalisation = settle(name, given, Normalisation(IMAGENET_MEAN, IMAGENET_STD))
         spec = EncoderSpec(library="custom", name=name, size=size or USUAL_SIZE, **normalisation)
         encoder = CustomEncoder(spec, copy.deepcopy(source).cpu())
+    elif source == THUMBNAIL:
+        encoder = ThumbnailEncoder.of_size(size or USUAL_SIZE)
     else:
         folder, name, commit = locate(str(source))
         try:
@@ -78,6 +81,8 @@ def rebuild_encoder(
         return rebuild_transformers(spec, weights).eval().requires_grad_(False)
     if spec.library == "timm":
         encoder = TimmEncoder(spec)
+    elif spec.library == "thumbnail":
+        encoder = ThumbnailEncoder(spec)
     elif module is not None:
         encoder = CustomEncoder(spec, copy.deepcopy(module).cpu())
     else:

@@ -1,5 +1,6 @@
 """Where a feature comes from: a view of the image, a block of an encoder, and a way to pool it."""
 
+import math
 from typing import Literal
 
 import torch
@@ -10,8 +11,11 @@ from dubito.encoders.base import EMBEDDING
 from dubito.encoders.resizing import resize
 from dubito.support.frozen import Frozen
 
+Form = Literal["embedding", "summary", "grid", "tokens", "pixels", "thumbnail", "quality"]
+
 _MID_GREY, _USUAL_CONTRAST = 0.5, 0.18
 _QUANTILES = 12
+_GRID_SIDE = 7
 # Brightness, red against green, and yellow against blue.
 _OPPONENT_COLOURS = ((1 / 3, 1 / 3, 1 / 3), (1.0, -1.0, 0.0), (0.5, 0.5, -1.0))
 
@@ -46,7 +50,7 @@ class View(Frozen):
 class Tap(Frozen):
     """One named feature. The default is the encoder's final embedding of the whole image."""
 
-    form: Literal["embedding", "summary", "tokens", "pixels", "thumbnail", "quality"] = "embedding"
+    form: Form = "embedding"
     block: int = EMBEDDING
     view: View = View()
     encoder: int = 0  # which of a model's encoders; only a fine-tuned ensemble has several
@@ -63,7 +67,7 @@ class Tap(Frozen):
     @property
     def is_pooled(self) -> bool:
         """Small enough to hold for every case, and to fit a Gaussian to."""
-        return self.form not in ("tokens", "pixels")
+        return self.form not in ("grid", "tokens", "pixels")
 
 
 FINAL = Tap()
@@ -75,6 +79,19 @@ def summarise_tokens(tokens: Tensor, prefix_tokens: int) -> Tensor:
     mean = patches.mean(1)
     deviation = _root((patches - mean[:, None]).square().mean(1))
     return torch.cat([*tokens[:, : min(prefix_tokens, 1)].unbind(1), mean, deviation], 1)
+
+
+def grid_of_tokens(tokens: Tensor, prefix_tokens: int) -> Tensor:
+    """The patch tokens in place, averaged to a coarser grid, and standardised over its cells.
+
+    Noise moves all of an image's tokens alike, and the standardising takes most of that out.
+    """
+    patches = tokens[:, prefix_tokens:]
+    side = math.isqrt(patches.shape[1])
+    pooling = F.adaptive_avg_pool1d(torch.eye(side), min(side, _GRID_SIDE)).T.contiguous()
+    cells = torch.kron(pooling, pooling).to(patches) @ patches
+    centred = cells - cells.mean(1, keepdim=True)
+    return (centred * (centred.square().mean(1, keepdim=True) + 1e-6).rsqrt()).flatten(1)
 
 
 def describe_thumbnail(pixels: Tensor) -> Tensor:

@@ -1,10 +1,11 @@
-"""The full-size networks of the LaDiNE paper's Appendix II."""
+"""The networks of the LaDiNE paper's Appendix II, by default at their full size."""
 
+import logging
 from itertools import pairwise
 from pathlib import Path
 
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
@@ -18,17 +19,34 @@ from dubito.support.errors import DubitoError
 from dubito.support.files import is_sealed, replacing, seal
 from dubito.support.frozen import Frozen
 
+logger = logging.getLogger(__name__)
+
+_FEWEST_UPDATES = {"mapping": 200, "denoiser": 500}
+
 
 class AppendixOptions(Frozen):
     mapping_hidden: tuple[PositiveInt, ...] = (4096, 2048, 128)
     code_hidden: tuple[PositiveInt, ...] = (300, 100)
+    code_scale: PositiveInt | None = None  # e(x) reads the image averaged down to this size
     width: PositiveInt = 4096
+    z_noise: NonNegativeFloat = 0.0  # added to z's logits in training, so that z is not just copied
     mapping_recipe: Recipe = Recipe(
         learning_rate=1e-5, weight_decay=0, epochs=15, batch_size=64, least_batches=1, patience=3
     )
     denoiser_recipe: Recipe = Recipe(
         weight_decay=0, epochs=100, batch_size=64, least_batches=1, patience=0
     )
+
+
+def warn_of_few_updates(network: str, recipe: Recipe, cases: int) -> None:
+    """The paper's recipes count epochs, and an epoch of a small data set is only a few updates."""
+    each, fewest = recipe.batches(cases), _FEWEST_UPDATES[network]
+    if (updates := each * recipe.epochs) < fewest:
+        logger.warning(
+            f"Each {network} gets at most {updates:,} updates from these {cases:,} training "
+            f"images. With fewer than {fewest:,}, the model's results may mean nothing. Add "
+            f"images, or --set options.appendix.{network}_recipe.epochs={-(-fewest // each)}."
+        )
 
 
 class WideMapping(nn.Module):
@@ -90,7 +108,7 @@ class NoisePredictor(nn.Module):
         self, feature: str, width: int, classes: int, options: AppendixOptions, project_code: bool
     ) -> None:
         super().__init__()
-        self.feature, self.recipe = feature, options.denoiser_recipe
+        self.feature, self.recipe, self.z_noise = feature, options.denoiser_recipe, options.z_noise
         self.code = _mlp([width, *options.code_hidden, options.width], batch_norm=True)
         self.projection = nn.Linear(options.width, classes) if project_code else None
         self.lift = nn.Linear(2 * classes, options.width)
@@ -132,7 +150,10 @@ class NoisePredictor(nn.Module):
 
     def _loss(self, z_logits: Tensor, examples: Examples, rows: Tensor) -> Tensor:
         """Eq. 29."""
-        z, code = z_logits[rows].softmax(-1), self.code(examples.take(self.feature, rows))
+        z_logits = z_logits[rows]
+        if self.z_noise:
+            z_logits = z_logits + self.z_noise * torch.randn(z_logits.shape).to(z_logits)
+        z, code = z_logits.softmax(-1), self.code(examples.take(self.feature, rows))
         y_0 = F.one_hot(examples.truth(rows), z.shape[1]).to(z)
         t, noise = torch.randint(1, diffusion.T + 1, (len(z),)), torch.randn(z.shape).to(z)
         abar = diffusion.ALPHA_BARS[t, None].to(z)

@@ -40,6 +40,11 @@ class OutOfFold(NamedTuple):
     bands: Tensor
 
 
+class Proof(NamedTuple):
+    radius: Tensor  # (N,) no change of at most this, in every 0..1 pixel value, alters the answer
+    enough: Tensor  # (N,) whether that reaches the model's own radius
+
+
 class Method(nn.Module, ABC):
     """Subclasses say which features they need, learn from them, and sample.
 
@@ -50,6 +55,8 @@ class Method(nn.Module, ABC):
     Options: ClassVar[type[Frozen]]
     constants: ClassVar[dict[str, float]] = {}  # for new models; read them with `constant`
     usual_temperature: ClassVar[float] = 1.0
+    usual_encoder: ClassVar[str | None] = None  # in place of the default one
+    proves: ClassVar[bool] = False  # its `prove` is about `label`, so nothing may overrule that
     # A method that learns from damaged `copies` also grades quality, and scores out of fold.
     copies: ClassVar[tuple[str, ...]] = ()
     qualities: ClassVar[tuple[str, ...]] = ()
@@ -107,6 +114,10 @@ class Method(nn.Module, ABC):
 
     def band(self, features: Features) -> Tensor | None:
         """Each case's index among `qualities`."""
+        return None
+
+    def prove(self, features: Features, predicted: Tensor) -> Proof | None:
+        """On the CPU, how far each image can change and still be given the `predicted` class."""
         return None
 
     def forward(self, features: Features) -> Samples:

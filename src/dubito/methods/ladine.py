@@ -9,9 +9,14 @@ from torch import Tensor
 
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
-from dubito.encoders.taps import Tap, View
+from dubito.encoders.taps import Form, Tap, View
 from dubito.methods import nested
-from dubito.methods.appendix import AppendixOptions, NoisePredictor, WideMapping
+from dubito.methods.appendix import (
+    AppendixOptions,
+    NoisePredictor,
+    WideMapping,
+    warn_of_few_updates,
+)
 from dubito.methods.base import Blueprint, Method, shallow_blocks
 from dubito.methods.corrector import Corrector, CorrectorOptions
 from dubito.methods.layers import Members
@@ -33,6 +38,11 @@ class Ladine(Method):
         denoiser: CorrectorOptions = CorrectorOptions()
         sampler: SamplerOptions = SamplerOptions()
         appendix: AppendixOptions | None = None  # the paper's networks, in place of the two above
+        grid: bool = False  # a small `mapping` reads a coarse grid of tokens, whatever the denoiser
+
+        @property
+        def mapped_form(self) -> Form:
+            return "grid" if self.grid else "tokens" if self.appendix else "summary"
 
     usual_temperature = nested.USUAL_IOTA
 
@@ -40,35 +50,38 @@ class Ladine(Method):
     def plan(cls, encoder: Encoder, options: Options, finetuned: bool) -> list[Tap]:
         """Each block's tokens, and last the input of the image code e(x)."""
         blocks = shallow_blocks(encoder, options.blocks, "ladine")
-        summaries = [Tap(form="summary", block=block) for block in blocks]
-        if options.appendix is None:
-            return [*summaries, Tap(form="thumbnail", view=View(scale=_CODE_THUMBNAIL))]
-        # The summaries then serve only to score typicality.
-        return [*summaries, *(Tap(form="tokens", block=b) for b in blocks), Tap(form="pixels")]
+        # Where the mappings read another form, the summaries serve only to score typicality.
+        forms: dict[Form, None] = dict.fromkeys(["summary", options.mapped_form])
+        code = Tap(form="thumbnail", view=View(scale=_CODE_THUMBNAIL))
+        if options.appendix is not None:
+            code = Tap(form="pixels", view=View(scale=options.appendix.code_scale))
+        return [*(Tap(form=form, block=block) for form in forms for block in blocks), code]
 
     def __init__(self, blueprint: Blueprint, options: Options) -> None:
         super().__init__(blueprint, options)
         self.mappings = Members[Mapping | WideMapping]()
         self.denoisers = Members[Any]()  # each a `Corrector`, or each a `NoisePredictor`
-        classes, code, appendix = blueprint.classes, blueprint.taps[-1], options.appendix
-        for tap in blueprint.taps:
+        classes, appendix, project = blueprint.classes, options.appendix, options.project_code
+        code, code_width = blueprint.taps[-1].name, blueprint.width(blueprint.taps[-1])
+        for tap in (tap for tap in blueprint.taps if tap.form == options.mapped_form):
             shape = (tap.name, blueprint.width(tap), classes)
-            if appendix is None and tap.form == "summary":
-                inputs = {code.name: blueprint.width(code)}
-                self.mappings.append(Mapping(*shape, options.mapping))
-                self.denoisers.append(
-                    Corrector(inputs, classes, options.denoiser, options.project_code)
-                )
-            elif appendix is not None and tap.form == "tokens":
-                self.mappings.append(WideMapping(*shape, appendix))
-                self.denoisers.append(
-                    NoisePredictor(
-                        code.name, blueprint.width(code), classes, appendix, options.project_code
-                    )
-                )
+            self.mappings.append(
+                WideMapping(*shape, appendix)
+                if appendix and not options.grid
+                else Mapping(*shape, options.mapping)
+            )
+            self.denoisers.append(
+                NoisePredictor(code, code_width, classes, appendix, project)
+                if appendix
+                else Corrector({code: code_width}, classes, options.denoiser, project)
+            )
         self.sampler = Sampler(len(self.mappings), classes, options.sampler)
 
     def learn(self, lesson: Lesson) -> None:
+        if appendix := self.options.appendix:
+            if not self.options.grid:
+                warn_of_few_updates("mapping", appendix.mapping_recipe, len(lesson.fit))
+            warn_of_few_updates("denoiser", appendix.denoiser_recipe, len(lesson.fit))
         with progress("Fitting members", len(self.mappings), "member") as bar:
             for block, (mapping, denoiser) in enumerate(self._members(), 1):
                 z_logits = mapping.fit(lesson)

@@ -28,6 +28,11 @@ class Recipe(Frozen):
     least_batches: PositiveInt = 8  # in an epoch, so that small data sets get enough updates
     patience: NonNegativeInt = 5  # epochs without a better held-out loss; 0 keeps the last epoch
 
+    def batches(self, cases: int) -> int:
+        """The updates in one epoch."""
+        wanted = max(math.ceil(cases / self.batch_size), self.least_batches)
+        return min(wanted, max(cases // 2, 1))  # batch norm needs two cases
+
 
 class Curve(Frozen):
     """Losses by epoch for one network."""
@@ -131,8 +136,7 @@ def optimise(
     A network that `starts_useful` is left as it was if no epoch improves on that.
     """
     optimiser = _optimiser(network.parameters(), recipe)
-    batches = max(math.ceil(count / recipe.batch_size), recipe.least_batches)
-    batches = min(batches, max(count // 2, 1))  # batch norm needs two cases
+    batches = recipe.batches(count)
     train: list[float] = []
     held_out: list[float] = []
     best = _measure(network, held_out_loss) if starts_useful else math.inf

@@ -7,6 +7,7 @@ from dubito.methods.deep_ensemble import DeepEnsemble
 from dubito.methods.ladine import Ladine
 from dubito.methods.mc_dropout import McDropout
 from dubito.methods.multiscale import Multiscale
+from dubito.methods.provable import Provable
 from dubito.methods.robust import Robust
 from dubito.methods.sevit import Sevit
 from dubito.methods.softmax import Softmax
@@ -14,6 +15,7 @@ from dubito.support.errors import DubitoError
 
 METHODS: dict[str, type[Method]] = {
     "robust": Robust,
+    "provable": Provable,
     "multiscale": Multiscale,
     "ladine": Ladine,
     "mc-dropout": McDropout,

@@ -106,6 +106,7 @@ class Predictions:
             "reason": self.reasons,
             "prediction_set": [SET_SEPARATOR.join(names) or None for names in members],
             **self.extra,
+            **({"radius": proof.radius.tolist()} if (proof := self.assessment.proof) else {}),
         }
 
     def _uncertainty(self) -> dict[str, list[float]]:

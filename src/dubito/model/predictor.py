@@ -11,7 +11,7 @@ from dubito.decision.evidence import Evidence
 from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Extractor, Features
 from dubito.encoders.taps import FINAL
-from dubito.methods.base import Method
+from dubito.methods.base import Method, Proof
 from dubito.uncertainty.samples import Samples
 
 
@@ -23,18 +23,23 @@ class Assessment:
     predicted: Tensor  # (N,) class indices, -1 where there is no score
     atypicality: Tensor  # (N,)
     bands: Tensor  # (N,) of image quality; 0 where that is not graded
+    proof: Proof | None = None
 
     @classmethod
     def concatenate(cls, parts: Sequence["Assessment"]) -> "Assessment":
+        proofs = [part.proof for part in parts if part.proof]
         return cls(
             Samples.concatenate([part.samples for part in parts]),
             torch.cat([part.predicted for part in parts]),
             torch.cat([part.atypicality for part in parts]),
             torch.cat([part.bands for part in parts]),
+            Proof(*map(torch.cat, zip(*proofs, strict=True))) if proofs else None,
         )
 
     def __getitem__(self, cases: slice | Tensor | list[int]) -> "Assessment":
-        return Assessment(*(values[cases] for values in vars(self).values()))
+        proof = self.proof and Proof(*(values[cases] for values in self.proof))
+        samples, predicted = self.samples[cases], self.predicted[cases]
+        return Assessment(samples, predicted, self.atypicality[cases], self.bands[cases], proof)
 
     def without(self, cases: Tensor) -> "Assessment":
         """The same, less the scores of the cases in a mask."""
@@ -43,17 +48,23 @@ class Assessment:
             return values.masked_fill(cases.view(-1, *[1] * (values.ndim - 1)), torch.nan)
 
         predicted = self.predicted.masked_fill(cases, -1)
-        return Assessment(self.samples.map(blank), predicted, blank(self.atypicality), self.bands)
+        proof = self.proof and Proof(blank(self.proof.radius), self.proof.enough & ~cases)
+        return Assessment(
+            self.samples.map(blank), predicted, blank(self.atypicality), self.bands, proof
+        )
 
     def evidence(self) -> Evidence:
         samples = self.samples.map(Tensor.double)
         smooth = samples.smooth_log_mixture.exp()
         # Summing the other classes keeps doubts that one minus a confidence would round to zero.
         others = 1 - F.one_hot(self.predicted.clamp_min(0), smooth.shape[1])
+        doubt = (smooth * others).sum(1)
+        if self.proof:  # no rule accepts NaN, so every rule is certified as refusing the unproved
+            doubt = doubt.where(self.proof.enough, torch.nan)
         return Evidence(
             probabilities=F.normalize(samples.mixture, p=1).numpy(),
             predicted=self.predicted.numpy(),
-            doubt=(smooth * others).sum(1).numpy(),
+            doubt=doubt.numpy(),
             atypicality=self.atypicality.double().numpy(),
             bands=self.bands.numpy(),
         )
@@ -105,4 +116,6 @@ class Predictor(nn.Module):
         samples = self.method(features).map(Tensor.cpu)
         predicted, bands = self.method.label(samples), self.method.band(features)
         bands = torch.zeros_like(predicted) if bands is None else bands.cpu()
-        return Assessment(samples, predicted, self.method.atypicality(features).cpu(), bands)
+        atypicality = self.method.atypicality(features).cpu()
+        proof = self.method.prove(features, predicted)
+        return Assessment(samples, predicted, atypicality, bands, proof)

@@ -90,7 +90,7 @@ def _rankings(results: Results) -> dict[str, list[int]]:
     scores, predicted = uncertainty_scores(predictions), predictions.evidence.predicted
     wrong = (predicted >= 0) & (predicted != results.labels)
     keys = {
-        "errors": np.where(wrong, -scores["doubt"], np.nan),
+        "errors": np.where(wrong, -np.nan_to_num(scores["doubt"], nan=1), np.nan),
         "epistemic": scores.get("mutual_information"),
         "aleatoric": scores.get("logit_variance", scores.get("aleatoric")),
     }

@@ -30,6 +30,30 @@ PRESETS: dict[str, dict[str, Any]] = {
         "finetune": 10,
         "options": {"appendix": {}, "sampler": {"steps": 1000, "ancestral": True}},
     },
+    "paper-small": {
+        "method": "ladine",
+        "encoder": "google/vit-base-patch16-224",
+        "options": {
+            "grid": True,
+            "mapping": {
+                "hidden": 32,
+                "recipe": {"learning_rate": 5e-5, "epochs": 6, "batch_size": 64, "patience": 2},
+            },
+            "appendix": {
+                "code_scale": 14,
+                "code_hidden": [64, 32],
+                "width": 64,
+                "z_noise": 1.5,
+                "denoiser_recipe": {
+                    "learning_rate": 1e-2,
+                    "epochs": 40,
+                    "batch_size": 128,
+                    "least_batches": 16,
+                },
+            },
+            "sampler": {"steps": 50, "ancestral": True},
+        },
+    },
     "mc-dropout-report": {
         "method": "mc-dropout",
         "encoder": "efficientnet-b0",
@@ -111,6 +135,14 @@ def resolve_settings(
     if isinstance(options, Mapping) and options.keys() & released.keys():
         chosen.setdefault("method", "multiscale")  # it was the default when they were released
     settings = Settings.parse(chosen)
+    method = method_named(settings.method)
+    if method.usual_encoder and "encoder" not in chosen:
+        settings = settings.model_copy(update={"encoder": method.usual_encoder})
+    if method.proves and settings.tiling:
+        raise DubitoError(
+            f"{settings.method} proves the answer for one image, not for a slide's vote of tiles. "
+            "Choose another method, or leave out --tile."
+        )
     if settings.certificate == "approximate" and not settings.can_cross_fit:
         raise DubitoError(
             "An approximate certificate needs --method robust, on single images and without "

@@ -20,7 +20,7 @@ _PREDICTED = (
     "path,status,prediction,confidence,(p_,)+entropy,mutual_information,variation_ratio,"
     "aleatoric,piw,pv,(logit_variance,)?decision,reason,prediction_set(,tiles,tiles_used)?"
 )
-_ADDED = "(,(finding|parts|quality|audit|model))*"
+_ADDED = "(,(finding|parts|quality|audit|model|radius))*"
 _TILES = "(path,|x,y,width,height,)?prediction,confidence,(p_,)+entropy,mutual_information,"
 _ROLES = {"fit", "tune", "calibration", "test", "excluded"}
 

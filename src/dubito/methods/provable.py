@@ -1,0 +1,136 @@
+"""A classifier of coarse colours whose answer is proved not to change within a radius."""
+
+import logging
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+from torch.nn import functional as F
+
+from dubito.encoders.base import Encoder
+from dubito.encoders.features import Features
+from dubito.encoders.taps import FINAL, Tap, View
+from dubito.encoders.thumbnail import THUMBNAIL
+from dubito.methods.base import Blueprint, Method, Proof
+from dubito.methods.interval_bounds import BoundedNetwork
+from dubito.methods.optimisation import Examples, Lesson, Recipe
+from dubito.support.errors import DubitoError
+from dubito.support.frozen import Frozen
+from dubito.uncertainty.samples import Samples
+
+logger = logging.getLogger(__name__)
+
+_SIDE, _GRID, _QUANTILES = 32, 4, 16
+_RINGS = (32, 96, 256, 384, 256)  # thumbnail pixels in each, from the centre outward
+_COLOURS = Tap(form="pixels", view=View(scale=_SIDE))
+_RADIUS_STEPS = 100_000  # a proved radius is rounded down to one of these
+# Resizing and averaging round too. This is 1,600 roundoffs, and they add up a few hundred terms.
+_PIXEL_ROUNDING = 1e-4
+
+
+class Provable(Method):
+    class Options(Frozen):
+        radius: float = Field(0.03, gt=0, lt=0.5)  # the largest change of any 0..1 pixel value
+        hidden: tuple[PositiveInt, ...] = (128, 64, 64)
+        clean_share: float = Field(0.1, ge=0, le=1)  # of the loss; the rest is the worst case's
+        recipe: Recipe = Recipe(
+            learning_rate=1e-2, weight_decay=0.01, epochs=60, batch_size=256, patience=0
+        )
+
+    usual_encoder = THUMBNAIL  # an encoder serves only to notice unfamiliar images
+    proves = True
+    centre: Tensor
+    scale: Tensor
+
+    @classmethod
+    def plan(cls, encoder: Encoder, options: Options, finetuned: bool) -> list[Tap]:
+        if finetuned:
+            raise DubitoError("provable does not learn from an encoder. Leave out --finetune.")
+        return [_COLOURS, FINAL]
+
+    def __init__(self, blueprint: Blueprint, options: Options) -> None:
+        super().__init__(blueprint, options)
+        width = 3 * (_GRID**2 + len(_RINGS) * _QUANTILES)
+        self.network = BoundedNetwork([width, *options.hidden, blueprint.classes])
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(()))
+
+    def learn(self, lesson: Lesson) -> None:
+        def read(examples: Examples) -> tuple[Tensor, Tensor]:
+            return examples.map(lambda x: summarise_colours(x[_COLOURS.name])), examples.truth()
+
+        (colours, labels), held_out = read(lesson.fit), read(lesson.tune)
+        self.centre.copy_(colours.mean(0))
+        self.scale.copy_(1 / (colours - self.centre).std().clamp_min(0.01))
+        radius, recipe = self.options.radius, self.options.recipe
+        # Starting at the full radius would teach the network to answer one class always.
+        seen, ramp = 0, 0.3 * recipe.epochs * len(labels)
+
+        def loss(rows: Tensor) -> Tensor:
+            nonlocal seen
+            seen += len(rows)
+            return self._loss(colours[rows], labels[rows], radius * min(seen / ramp, 1))
+
+        lesson.teach("provable network", self, recipe, loss, lambda: self._loss(*held_out, radius))
+        if len(self._logits(colours).argmax(1).unique()) == 1:
+            logger.warning(
+                "This model gives every training image the same class, so its proofs are of no "
+                f"use. Coarse colours may not tell these classes apart by more than {radius:g}. "
+                "Try a smaller --set options.radius, or another method."
+            )
+
+    def sample(self, features: Features) -> Samples:
+        colours = summarise_colours(features[_COLOURS.name])
+        return Samples.from_logits(self._logits(colours).unsqueeze(1))
+
+    def label(self, samples: Samples) -> Tensor:
+        return samples.logits[:, 0].argmax(-1)  # the proof is about logits; softmax can tie them
+
+    @torch.no_grad()
+    def prove(self, features: Features, predicted: Tensor) -> Proof:
+        """Bisect for the widest box in which the predicted class leads every other."""
+        thumbnails = features[_COLOURS.name]
+        colours, predicted = summarise_colours(thumbnails), predicted.to(thumbnails.device)
+        rounding = _PIXEL_ROUNDING * thumbnails.abs().amax(1).clamp_min(1)
+        proved, unproved = torch.zeros_like(predicted), torch.full_like(predicted, _RADIUS_STEPS)
+        for _ in range(_RADIUS_STEPS.bit_length()):
+            middle = (proved + unproved) // 2
+            radius = middle / _RADIUS_STEPS + rounding
+            leads = self._least_leads(colours, predicted, radius[:, None])
+            holds = (leads > 0).sum(1) == leads.shape[1] - 1
+            proved, unproved = middle.where(holds, proved), unproved.where(holds, middle)
+        radii = proved.cpu().double() / _RADIUS_STEPS
+        return Proof(radii, radii >= self.options.radius)
+
+    def _logits(self, colours: Tensor) -> Tensor:
+        return self.network(self._standardised(colours))
+
+    def _least_leads(self, colours: Tensor, classes: Tensor, radius: float | Tensor) -> Tensor:
+        low, high = self._standardised(colours - radius), self._standardised(colours + radius)
+        return self.network.least_leads(low, high, classes)
+
+    def _standardised(self, colours: Tensor) -> Tensor:
+        """Never decreasing, even as rounded, so the ends of an interval stay its ends."""
+        return (colours.clamp(0, 1) - self.centre) * self.scale
+
+    def _loss(self, colours: Tensor, labels: Tensor, radius: float) -> Tensor:
+        worst_logits = -self._least_leads(colours, labels, radius)
+        worst = F.cross_entropy(worst_logits, labels, reduction="none")
+        # Generalised cross-entropy (Zhang and Sabuncu 2018) gives up on cases beyond any proof.
+        bounded = -torch.expm1(-0.7 * worst) / 0.7
+        return bounded.mean().lerp(
+            F.cross_entropy(self._logits(colours), labels), self.options.clean_share
+        )
+
+
+def summarise_colours(thumbnails: Tensor) -> Tensor:
+    """Each colour's mean in a grid of cells, and its quantiles in rings about the centre.
+
+    Averaging and sorting cannot enlarge a change: none of these moves further than a pixel does.
+    """
+    planes = thumbnails.unflatten(1, (3, _SIDE, _SIDE))
+    offsets = torch.arange(_SIDE) - (_SIDE - 1) / 2
+    outward = (offsets[:, None] ** 2 + offsets**2).flatten().argsort(stable=True)
+    rings = planes.flatten(2)[..., outward].split(list(_RINGS), -1)
+    quantiles = [ring.sort(-1).values.unflatten(-1, (_QUANTILES, -1)).mean(-1) for ring in rings]
+    return torch.cat([F.avg_pool2d(planes, _SIDE // _GRID).flatten(2), *quantiles], -1).flatten(1)

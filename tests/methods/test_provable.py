@@ -1,0 +1,165 @@
+"""The proof, against attacks, brute force and exact arithmetic. The images are synthetic."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import dubito
+from dubito.evaluation.attacks.attack import parse_attack
+from dubito.methods.interval_bounds import BoundedNetwork
+from dubito.methods.provable import summarise_colours
+from dubito.model.inputs import load_batch
+
+RADIUS = 0.03
+BRIEFLY = {"image_size": 48, "options": {"hidden": [32, 16], "recipe": {"epochs": 20}}}
+
+
+@pytest.fixture(scope="module")
+def provable(images):
+    return dubito.train(images, method="provable", max_error=0.3, config=BRIEFLY)
+
+
+@pytest.fixture(scope="module")
+def unseen(make_images):
+    return make_images(20, overlap=0.09, seed=7)
+
+
+@pytest.fixture(scope="module")
+def judged(provable, unseen):
+    """Pixels, their answers, and the radii proved for them."""
+    pixels = load_batch(sorted(unseen.glob("*/*")), provable.predictor.size)[0]
+    found = provable.predictor.assess(pixels)
+    return pixels, found.predicted, found.proof.radius
+
+
+class Logits(nn.Module):
+    def __init__(self, predictor):
+        super().__init__()
+        self.predictor = predictor
+
+    def forward(self, pixels):
+        return self.predictor(pixels).logits[:, 0]
+
+
+def test_no_summary_moves_further_than_a_pixel():
+    before = torch.rand(200, 3 * 32 * 32).double() * torch.rand(200, 1)
+    change = 0.05 * (torch.rand(before.shape) < torch.rand(200, 1)).mul(2).sub(1).double()
+    moved = (summarise_colours(before + change) - summarise_colours(before)).abs()
+    assert 0.049 < moved.max() <= 0.05 + 1e-12
+
+
+def test_bounds_hold_at_every_corner_and_inside_a_box():
+    network, low = BoundedNetwork([4, 8, 8, 3]), torch.randn(50, 4)
+    high, classes = low + torch.rand(50, 4), torch.arange(50) % 3
+    shares = torch.cat([torch.cartesian_prod(*[torch.tensor([0.0, 1])] * 4), torch.rand(200, 4)])
+    logits = network(low.lerp(high, shares[:, None]))
+    leads = logits[:, torch.arange(50), classes, None] - logits
+    assert (network.least_leads(low, high, classes) <= leads.amin(0)).all()
+
+
+def test_a_linear_networks_bound_is_its_closed_form():
+    network, x = BoundedNetwork([5, 2]), torch.randn(9, 5)
+    first, second = network.output.weight
+    expected = -network(x).diff()[:, 0] - 0.1 * (first - second).abs().sum()
+    found = network.least_leads(x - 0.1, x + 0.1, torch.zeros(9).long())[:, 1]
+    np.testing.assert_allclose(found.detach(), expected.detach(), atol=1e-4)
+
+
+def test_bounds_allow_for_rounding():
+    """A box of no width must still hold both the rounded result and the exact one."""
+    network, x = BoundedNetwork([300, 64, 2]), 1000 * torch.randn(500, 300)
+    bound = network.least_leads(x, x, torch.zeros(500).long())[:, 1]
+    exact = copy.deepcopy(network).double()(x.double())
+    for logits in (network(x), exact):
+        assert (bound < -logits.diff()[:, 0]).all()
+
+
+@pytest.mark.parametrize("attack", ["fgsm=0.03", "pgd=0.03", "apgd=0.03:20", "square=0.03:30"])
+def test_our_attacks_flip_no_proved_case(attack, provable, judged):
+    pixels, predicted, radii = judged
+    attacked = parse_attack(attack).apply(provable.predictor, pixels, predicted)
+    flipped = provable.predictor.assess(attacked).predicted != predicted
+    assert flipped.any() and not flipped[radii >= RADIUS].any()
+
+
+def test_an_independent_attack_fails_at_each_cases_own_radius_and_succeeds_past_it(
+    provable, judged
+):
+    from art.attacks.evasion import ProjectedGradientDescentPyTorch
+    from art.estimators.classification import PyTorchClassifier
+
+    pixels, predicted, radii = (values[judged[2] > 0] for values in judged)
+    network = Logits(provable.predictor)
+    target = PyTorchClassifier(
+        network, nn.CrossEntropyLoss(), pixels.shape[1:], 2, clip_values=(0, 1), device_type="cpu"
+    )
+
+    def flipped(factor):
+        reach = (factor * radii).float().view(-1, 1, 1, 1).expand_as(pixels).numpy()
+        attack = ProjectedGradientDescentPyTorch(
+            target, eps=reach, eps_step=reach / 4, max_iter=10, batch_size=64, verbose=False
+        )
+        found = torch.from_numpy(attack.generate(pixels.numpy(), predicted.numpy()))
+        return network(found).argmax(1) != predicted
+
+    assert not flipped(1).any()
+    assert flipped(2).float().mean() > 0.5
+
+
+def test_the_radius_holds_for_the_image_before_it_is_resized(provable):
+    random = np.random.default_rng(0)
+    images = [np.full((101, 77, 3), colour, np.float32) for colour in random.random((12, 3))]
+    before = provable.predict(images).to_pandas()
+    for signs in ([1, 0, -1], [-1, 0, 1]):  # the tint gives the class
+        moved = [
+            (image + radius * np.array(signs)).clip(0, 1).astype(np.float32)
+            for image, radius in zip(images, before["radius"], strict=True)
+        ]
+        assert provable.predict(moved).to_pandas()["prediction"].equals(before["prediction"])
+
+
+def test_an_unproved_case_is_referred_under_any_rule(provable, unseen, tmp_path):
+    (tmp_path / "empty.png").touch()
+    for model in (provable, provable.calibrate(max_error="none")):
+        table = model.predict([unseen, tmp_path / "empty.png"]).to_pandas()
+        unproved, reasons = table["radius"] < RADIUS, table["reason"].str.partition(":")[0]
+        assert list(table).index("radius") > list(table).index("prediction_set")
+        assert "unproved" in set(reasons[unproved]) <= {"unproved", "unfamiliar"}
+        assert "unproved" not in set(reasons[~unproved])
+        assert ("accept" in set(table["decision"])) == model.record.policy.certified
+        assert np.isnan(table["radius"].iloc[-1])
+
+
+def test_the_certificate_counts_only_what_will_be_accepted(provable, images):
+    cases = [case.source for case in provable._dataset.in_role("calibration")]
+    accepted = provable.predict(cases).accepted
+    assert provable.record.policy.certificate.accepted == accepted.sum() < len(cases)
+
+
+def test_it_is_saved_without_an_encoder_and_evaluated(provable, unseen, tmp_path):
+    provable.save(tmp_path / "model")
+    assert sum(file.stat().st_size for file in (tmp_path / "model").iterdir()) < 300_000
+    evaluation = dubito.evaluate(dubito.load(tmp_path / "model"), unseen)
+    table, clean = evaluation.to_pandas(), evaluation.metrics["conditions"]["clean"]
+    assert clean["referrals"]["unproved"] == table["reason"].str.startswith("unproved").sum()
+    assert table["radius"].equals(
+        provable.predict([unseen / path for path in table["path"]]).to_pandas()["radius"]
+    )
+
+
+def test_a_model_that_always_gives_one_class_says_so(make_images, caplog):
+    options = {"radius": 0.45, "clean_share": 0, "hidden": [4], "recipe": {"epochs": 20}}
+    folder = make_images(20)
+    for path in sorted(folder.glob("malignant/*"))[10:]:
+        path.unlink()
+    dubito.train(folder, method="provable", config={"image_size": 32, "options": options})
+    assert "gives every training image the same class" in caplog.text
+
+
+@pytest.mark.parametrize(("option", "flag"), [("tile", "--tile"), ("finetune", "--finetune")])
+def test_what_the_proof_cannot_cover_is_refused(option, flag, images):
+    with pytest.raises(dubito.DubitoError, match=f"provable .* {flag}"):
+        dubito.train(images, method="provable", **{option: 32})
