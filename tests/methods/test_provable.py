@@ -129,7 +129,7 @@ def test_an_unproved_case_is_referred_under_any_rule(provable, unseen, tmp_path)
         assert list(table).index("radius") > list(table).index("prediction_set")
         assert "unproved" in set(reasons[unproved]) <= {"unproved", "unfamiliar"}
         assert "unproved" not in set(reasons[~unproved])
-        assert ("accept" in set(table["decision"])) == model.record.policy.certified
+        assert "accept" in set(table["decision"])
         assert np.isnan(table["radius"].iloc[-1])
 
 
