@@ -110,7 +110,10 @@ def test_virchow_asks_for_its_arguments_and_its_tokens_are_pooled(tmp_path, make
 
     assert_embeds(open_encoder(tmp_path, arguments={"mlp_layer": "SwiGLUPacked"}), pooled)
     arguments = {"mlp_layer": "timm.layers.SwiGLUPacked", "act_layer": "torch.nn.SiLU"}
-    assert_embeds(open_encoder(tmp_path, arguments=arguments), pooled)
+    config = {"encoder_arguments": arguments, "image_mean": [0.5] * 3, "image_std": 0.25}
+    edit(tmp_path / "config.json", pretrained_cfg={})
+    model = dubito.train(make_images(6), encoder=tmp_path, method="softmax", config=config)
+    assert_embeds(model.predictor.extractor.encoders[0], pooled)
 
 
 def test_wrong_shapes_and_arguments_are_named(tmp_path):

@@ -83,7 +83,13 @@ def train(
     dataset = open_dataset(data, labels, settings.table)
     settings.targets.protected(dataset.classes)
     with torch.random.fork_rng(devices=[]):
-        network = open_encoder(settings.encoder if module is None else module, settings.image_size)
+        network = open_encoder(
+            settings.encoder if module is None else module,
+            settings.image_size,
+            settings.image_mean,
+            settings.image_std,
+            settings.encoder_arguments,
+        )
     plan_taps(network, settings)  # an encoder that cannot serve is refused before the long part
     return _train(_survey_and_split(dataset, settings), network, settings, where)
 
