@@ -75,7 +75,7 @@ def test_a_failed_download_leaves_nothing_behind(server, tmp_path, status, messa
     assert list((tmp_path / "cache" / "medmnist").iterdir()) == []
 
 
-@pytest.mark.parametrize("name", ["chestmnist", "organmnist3d", "pathmnist_224"])
+@pytest.mark.parametrize("name", ["chestmnist", "organmnist3d_128", "pathmnist_224"])
 def test_unusable_sets_are_refused_before_any_download(server, name):
     with pytest.raises(DubitoError, match=name):
         open_dataset(name)
@@ -86,11 +86,11 @@ def test_unusable_sets_are_refused_before_any_download(server, name):
     ("content", "message"),
     [
         (archive(train_labels=np.ones((2, 14), np.uint8)), "several findings"),
-        (archive(train_images=np.ones((2, 8, 8, 8), np.uint8)), "volumes"),
+        (archive(train_images=np.ones((2, 8), np.uint8)), "neither images nor volumes"),
         (archive(train_labels=np.array([{}, {}])), "not a readable"),
         (archive()[:500], "not a readable"),
     ],
-    ids=["multi-label", "3D", "pickle", "truncated"],
+    ids=["multi-label", "flat", "pickle", "truncated"],
 )
 def test_unusable_archives_are_refused(tmp_path, content, message):
     (tmp_path / "set.npz").write_bytes(content)

@@ -12,6 +12,10 @@ Labels = Annotated[
     Path | None,
     in_panel("Data", "TABLE", "A CSV, TSV or xlsx table with a row for each image."),
 ]
+Metadata = Annotated[
+    Path | None,
+    in_panel("Data", "TABLE", "A row for each image, with the columns that the model needs."),
+]
 Holdout = Annotated[
     str | None,
     in_panel("Data", "COLUMN=VALUE", "Make these cases the test split, such as site=B."),
@@ -29,6 +33,8 @@ _TABLE_OPTIONS = {
     "label_column": _text("The table's column of labels."),
     "group_column": _text("The patient, lesion or slide, which no split may part."),
     "split_column": _text("The table's column of train, val or test."),
+    "case_column": _text("Make one case of the images that share this column or DICOM tag."),
+    "region_column": _text("The table's column of mask files or boxes, to crop each image to."),
     "where": Annotated[
         list[str] | None,
         in_panel("Data", "COLUMN=VALUE", "Use only these rows, such as site=B. May be repeated."),

@@ -6,7 +6,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from dubito.data.cases import NO_ROLE, Case, Dataset
-from dubito.readers.images import load_pixels
+from dubito.readers.images import as_input
+from dubito.readers.parts import Reader
 from dubito.support.files import replacing
 from dubito.support.text import printable
 
@@ -19,7 +20,7 @@ _MOST_CLASSES = 40
 _INK, _FAINT_INK, _PAPER = "#1a1a1a", "#555555", "#eeeeee"
 
 
-def write_contact_sheet(dataset: Dataset, path: Path) -> None:
+def write_contact_sheet(dataset: Dataset, path: Path, reader: Reader) -> None:
     """One row to a class, with cases taken at even steps so that every split has its turn."""
     rows: dict[str, list[Case]] = {name: [] for name in dataset.classes}
     for case in dataset.cases:
@@ -37,7 +38,8 @@ def write_contact_sheet(dataset: Dataset, path: Path) -> None:
         picks = np.linspace(0, len(cases) - 1, min(len(cases), _PER_CLASS)).round().astype(int)
         for column, case in enumerate(cases[pick] for pick in picks):
             left = GAP + column * (SIDE + GAP)
-            pixels = np.rint(load_pixels(case.source, SIDE) * 255).astype(np.uint8)
+            picture = as_input(reader.picture(case.source, SIDE), SIDE)
+            pixels = np.rint(picture * 255).astype(np.uint8)
             sheet.paste(Image.fromarray(pixels), (left, top))
             draw.text((left, top + SIDE + 3), _caption(case, small), _FAINT_INK, small)
     with replacing(path) as scratch:

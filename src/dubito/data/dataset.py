@@ -30,7 +30,7 @@ def open_dataset(
 ) -> Dataset:
     """Open class folders, split folders, a folder with a label table, or a MedMNIST set."""
     table = table or TableOptions()
-    if labels is None and table != TableOptions():
+    if labels is None and table != TableOptions(case_column=table.case_column):  # a DICOM tag
         raise DubitoError("An option describes a label table, but none was given. Add --labels.")
     root = _locate(data)
     files: Mapping[str, ImageSource]

@@ -11,10 +11,13 @@ from typing import TextIO
 from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Case, Dataset, Problem
 from dubito.data.contact_sheet import write_contact_sheet
 from dubito.data.dataset import open_dataset
+from dubito.data.gathering import has_parts, survey_gathered, ungather
 from dubito.data.splits import SplitOptions, TooFewCasesError, assign_roles, write_splits
-from dubito.data.survey import survey
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
+from dubito.readers.parts import Reader
+from dubito.readers.regions import USUAL_MARGIN
+from dubito.readers.several import PartsReader
 from dubito.support.errors import DubitoError
 from dubito.support.locations import destination, expanded
 from dubito.support.outputs import Outputs, writing
@@ -25,6 +28,7 @@ from dubito.support.text import encodable
 class Inspection:
     dataset: Dataset
     held_out: bool  # whether --holdout has overruled the supplied splits
+    reader: Reader
 
     def split(self, case: Case) -> str | None:
         """As supplied, or else the split that holds the case's role."""
@@ -76,11 +80,11 @@ class Inspection:
             with drafts.open(listing) as file:
                 self.write_json(file)
             if self.dataset.cases:
-                write_contact_sheet(self.dataset, drafts[sheet])
+                write_contact_sheet(self.dataset, drafts[sheet], self.reader)
             else:
                 drafts.failure = "No image could be read."
             if any(case.role for case in self.dataset.cases):
-                write_splits(self.dataset, drafts[splits])
+                write_splits(ungather(self.dataset), drafts[splits])
             return [path for path in outputs.files if drafts[path].exists()]
 
 
@@ -92,13 +96,17 @@ def inspect_data(
     seed: int = 0,
 ) -> Inspection:
     """Take training's own steps, but report data that is too small where training would stop."""
-    dataset = survey(open_dataset(data, labels, table))
+    table = table or TableOptions()
+    dataset = open_dataset(data, labels, table)
+    kind = PartsReader if has_parts(dataset, table) else Reader
+    reader = kind(margin=USUAL_MARGIN if table.region_column else None)
+    dataset = survey_gathered(dataset, reader, table)
     try:
         dataset = assign_roles(dataset, SplitOptions(holdout=holdout), seed)
     except TooFewCasesError as error:
         problem = Problem("", "cannot-train", str(error))
         dataset = replace(dataset, problems=(*dataset.problems, problem))
-    return Inspection(dataset, held_out=holdout is not None)
+    return Inspection(dataset, holdout is not None, reader)
 
 
 def inspection_files(folder: Path, data: str, labels: Path | None, force: bool) -> Outputs:

@@ -38,7 +38,7 @@ def fetch(name: str) -> Path:
     sets, size = catalogue(), size or "28"
     if family not in sets:
         raise DubitoError(
-            f"{name} is neither a folder nor a MedMNIST set with one label per 2D image. Those are "
+            f"{name} is neither a folder nor a MedMNIST set with one label per image. Those are "
             f"{', '.join(sets)}; add _64, _128 or _224 for larger images."
         )
     if size not in sets[family]["md5"]:  # the catalogue leaves out sizes past MAX_BYTES
@@ -68,8 +68,8 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
         pixels, labels = arrays[f"{split}_images"], arrays.get(f"{split}_labels")
         if labels is None or labels.shape[:1] != pixels.shape[:1]:
             raise DubitoError(f"{path}: {split}_labels must hold one label for each image.")
-        if pixels.ndim != 3 and (pixels.ndim != 4 or pixels.shape[3] not in (1, 3)):
-            raise DubitoError(f"{path} holds volumes or no images. Use a 2D MedMNIST set.")
+        if pixels.ndim not in (3, 4):
+            raise DubitoError(f"{path}: {split}_images holds neither images nor volumes.")
         if labels.size != len(pixels):
             raise DubitoError(f"{path} has several findings per image. Use a single-label set.")
         names = dict(enumerate(classes))

@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 
-from dubito.data.cases import SPLIT_NAMES, composed
+from dubito.data.cases import SPLIT_NAMES, Case, composed
 
 PATIENT_WORDS = (
     "patient|subject|participant|person|donor|individual|paciente|paziente|pacjent|pacient|pat|pt"
@@ -42,3 +42,9 @@ def split_named(name: str) -> str | None:
     """The split that a name means, if it means nothing else."""
     split, rest = split_and_rest(name)
     return None if rest else split
+
+
+def cell_of(case: Case, column: str) -> str | None:
+    """A case's value in a table's column, however the name is capitalised or spaced."""
+    alike = (value for name, value in case.attributes.items() if plain(name) == plain(column))
+    return case.attributes.get(column) or next(alike, None)

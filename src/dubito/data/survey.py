@@ -25,6 +25,8 @@ from dubito.readers.images import (
     pixel_digest,
 )
 from dubito.readers.intensity import PER_FILE, Scale
+from dubito.readers.parts import files_of
+from dubito.readers.regions import NoRegionError
 from dubito.support.errors import UnreadableImageError
 from dubito.support.prefetch import prefetched
 from dubito.support.progress import progress
@@ -127,10 +129,13 @@ def _read(case: Case, read: Reader, scale: Scale) -> _Reading | Problem:
         pixels = read(case.source)
     except WholeSlideError as error:
         return Problem(case.path, "whole-slide", error.cause)
+    except NoRegionError as error:
+        return Problem(case.path, "no-region", error.cause)
     except NotACaseError as error:
         return Problem(case.path, _NOT_A_CASE, f"left out: {error.cause}")
     except UnreadableImageError as error:
         return Problem(case.path, "unreadable", error.cause)
-    patient = None if case.group else dicom_tag(case.source, "PatientID")
-    depth = None if pixels.dtype == np.uint8 else guessed_depth(case.source, scale)
+    file = files_of(case.source)[0]
+    patient = None if case.group else dicom_tag(file, "PatientID")
+    depth = None if pixels.dtype == np.uint8 else guessed_depth(file, scale)
     return _Reading(pixel_digest(pixels), fingerprint(pixels), patient, look_of(pixels), depth)

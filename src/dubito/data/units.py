@@ -27,6 +27,13 @@ def link_cases(cases: Sequence[Case], copies: Sequence[Link]) -> tuple[list[Case
     return linked, problems
 
 
+def join_units(cases: Sequence[Case], keys: Sequence[str]) -> list[Case]:
+    """Make one unit of those whose cases share a key."""
+    links = [*_sharing(case.unit for case in cases), *_sharing(keys)]
+    firsts = _first_linked(len(cases), links)
+    return [replace(case, unit=cases[i].unit) for case, i in zip(cases, firsts, strict=True)]
+
+
 def unit_noun(dataset: Dataset) -> str:
     """What the user would call the units, in the plural."""
     if not any(case.group for case in dataset.cases):

@@ -112,6 +112,14 @@ def guessed_depth(source: ImageSource, scale: Scale = PER_FILE) -> int | None:
     return next(iter(depths), None)
 
 
+def is_dicom_keyword(name: str) -> bool:
+    if not name[:1].isupper():
+        return False  # which spares the import
+    from dubito.readers.dicom.header import is_keyword
+
+    return is_keyword(name)
+
+
 def dicom_tag(source: ImageSource, keyword: str) -> str | None:
     """A header's value as text. None if it has none, or the source is not readable DICOM."""
     with suppress(UnreadableImageError), blaming(source), opened(source) as (file, kind):

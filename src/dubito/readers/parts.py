@@ -9,9 +9,24 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dubito.readers.images import ImageSource, decode, load_pixels
+from dubito.readers.images import ImageSource, as_input, decode
 from dubito.readers.intensity import PER_FILE, Scale
+from dubito.readers.regions import Marked, region_of, unmarked
 from dubito.support.errors import DubitoError
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """The source of a case whose parts are separate files."""
+
+    names: tuple[str, ...]
+    sources: tuple[Any, ...]
+    labels: tuple[str, ...] | None = None  # only where they differ within the case
+
+
+def files_of(source: Any) -> list[Any]:
+    """The files or arrays behind a case's source."""
+    return list(map(unmarked, source.sources if isinstance(source, Gathered) else [source]))
 
 
 class Parts(ABC):
@@ -37,14 +52,13 @@ class Parts(ABC):
 
 @dataclass(frozen=True)
 class OneImage(Parts):
-    source: ImageSource
-    scale: Scale
+    pixels: np.ndarray
 
     def __len__(self) -> int:
         return 1
 
     def read(self, index: int, size: int) -> np.ndarray:
-        return load_pixels(self.source, size, self.scale)
+        return as_input(self.pixels, size)
 
 
 @dataclass(frozen=True)
@@ -52,19 +66,29 @@ class Reader:
     """Opens a model's cases. This one takes each for a single image."""
 
     noun: ClassVar[str] = "image"
+    has_parts: ClassVar[bool] = False  # whether a case may be several images
 
     scale: Scale = field(default=PER_FILE, kw_only=True)
+    margin: float | None = field(default=None, kw_only=True)  # of a region; None reads the whole
 
     def open(self, source: Any) -> AbstractContextManager[Parts]:
-        return nullcontext(OneImage(source, self.scale))
+        return nullcontext(OneImage(self._image(source)))
+
+    def load(self, source: Any, size: int) -> np.ndarray:
+        """Every part that is not empty, as (parts, size, size, 3)."""
+        with self.open(source) as parts:
+            read = (parts.read(index, size) for index in range(len(parts)))
+            return np.stack([pixels for pixels in read if pixels is not None])
 
     def picture(self, source: Any, longest: int) -> np.ndarray:
         """The whole case, as `decode` gives pixels. One too large to hold is cut to `longest`."""
-        return decode(source, self.scale)
+        return self._image(source)
 
     def sample(self, source: Any, training: bool) -> np.ndarray:
         """The pixels by which a survey knows a case, and finds its copies."""
-        return decode(source, self.scale)
+        whole = decode(unmarked(source), self.scale)
+        self._cropped(whole, source)  # a case that lacks its region is set aside now
+        return whole
 
     def at_resolution(self, mpp: float | None) -> Self:
         """This reader, taking every case to have `mpp` microns per pixel."""
@@ -74,7 +98,10 @@ class Reader:
 
     def joined(self, names: Sequence[str], sources: Sequence[ImageSource]) -> Any:
         """The source of a case whose parts are separate files."""
-        raise DubitoError("A mapping is for slides' patches. Give this model a list of images.")
+        raise DubitoError(
+            "This model was trained on single images, so it cannot make one case of several. "
+            "Give it a list of images, or train with --case-column."
+        )
 
     def holds_parts(self, sources: Sequence[Any]) -> bool:
         """Whether a data set's files are parts of cases, and not cases."""
@@ -83,3 +110,9 @@ class Reader:
     def is_self_contained(self, file: Path) -> bool:
         """Whether opening a file is sure to open no other."""
         return True
+
+    def _image(self, source: ImageSource | Marked) -> np.ndarray:
+        return self._cropped(decode(unmarked(source), self.scale), source)
+
+    def _cropped(self, pixels: np.ndarray, source: ImageSource | Marked) -> np.ndarray:
+        return pixels if self.margin is None else region_of(source).crop(pixels, self.margin)

@@ -19,6 +19,7 @@ from dubito.data.tables.groups import group_columns
 from dubito.data.tables.matching import Finder
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import Row
+from dubito.readers.images import is_dicom_keyword
 from dubito.support.errors import DubitoError
 
 _FLAGS = {
@@ -42,6 +43,7 @@ class Columns:
     groups: list[int]  # the group's own, then finer ids that can stand in where it is blank
     split: int | None
     label_guessed: bool
+    case: int | None = None  # it may be the group's too
 
     @property
     def group(self) -> int | None:
@@ -53,7 +55,7 @@ class Columns:
 
     @property
     def others(self) -> list[int]:
-        taken = {self.image, self.label, self.group, self.split, *self.one_hot}
+        taken = {self.image, self.label, self.group, self.split, *self.one_hot} - {self.case}
         return [i for i, name in enumerate(self.names) if name and i not in taken]
 
 
@@ -71,8 +73,12 @@ def find_columns(
         if (name := getattr(options, f"{purpose}_column")) is not None
     }
     filled = [i for i in range(len(names)) if any(row.cells[i] for row in rows)]
-    if "image" not in chosen:
-        chosen["image"] = _image_column(names, rows, filled, find)
+    chosen["image"], case = image_column(names, rows, find, options), None
+    if options.region_column:
+        chosen["region"] = column_named(names, options.region_column, "--region-column")
+    if name := options.case_column:
+        is_tag = plain(name) not in map(plain, names) and is_dicom_keyword(name)
+        case = None if is_tag else column_named(names, name, "--case-column")
     free = [i for i in range(len(names)) if i not in chosen.values()]
     groups = [chosen["group"]] if "group" in chosen else group_columns(names, rows, free)
     splits = [i for i in free if plain(names[i]) == "split" or _holds_splits(rows, i)]
@@ -81,7 +87,7 @@ def find_columns(
 
     label, one_hot, guessed = chosen.get("label"), [], False
     if label is None:
-        free = [i for i in free if i not in groups and i != chosen.get("split")]
+        free = [i for i in free if i not in (*groups, chosen.get("split"), case)]
         free = _without_places(names, free)
         if found := by_usual_name(names, free, "label"):
             label = only(names, found, "label")
@@ -91,10 +97,15 @@ def find_columns(
             spare = [i for i in free if i in filled and not is_never_label(names[i])]
             label, one_hot = _guess_labels(names, rows, spare)
             guessed = not one_hot
-    return Columns(names, chosen["image"], label, one_hot, groups, chosen.get("split"), guessed)
+    split = chosen.get("split")
+    return Columns(names, chosen["image"], label, one_hot, groups, split, guessed, case)
 
 
-def _image_column(names: list[str], rows: Sequence[Row], filled: list[int], find: Finder) -> int:
+def image_column(names: list[str], rows: Sequence[Row], find: Finder, options: TableOptions) -> int:
+    if options.image_column is not None:
+        return column_named(names, options.image_column, "--image-column")
+    others = (i for i, name in enumerate(names) if name != options.region_column)
+    filled = [i for i in others if any(row.cells[i] for row in rows)]
     sample = rows[:: max(len(rows) // _SAMPLED_ROWS, 1)]
     for candidates in (by_usual_name(names, filled, "image"), filled):
         files = {i: [find(row.cells[i]) for row in sample] for i in candidates}

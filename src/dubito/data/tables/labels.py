@@ -99,6 +99,14 @@ class _RowReader:
         self._index, self._root, self._files = index, root, files
         self._places, self._layout_doubts = read_places(list(files))
         self._labels_of = _labels_by_cell(columns, rows)
+        # A row with no file or no label is still part of its case, if other rows have them.
+        parts = [row for row in rows if _cell(row, columns.case)]
+        self._present = {
+            _cell(row, columns.case) for row in parts if index.find(row.cells[columns.image])
+        }
+        self._case_labels = {
+            _cell(row, columns.case): labels for row in parts if (labels := self._labels(row, ""))
+        }
 
     def remarks(self) -> Iterator[Problem]:
         if self._copies:
@@ -115,6 +123,8 @@ class _RowReader:
         found = self._index.find(name)
         if not found and self._index.find_any(name):  # a mask, which is reported as one
             return None
+        if not found and name and _cell(row, self._columns.case) in self._present:
+            found = [name]
         if not found:
             cause = "no such file" if name else "it names no image"
             return self._leave_out(name, row, "missing-file", cause)
@@ -129,7 +139,7 @@ class _RowReader:
             return self._leave_out(path, row, "ragged-row", cause)
         if _cell(row, self._columns.split).lower() == NO_ROLE:
             return self._leave_out(path, row, "excluded", f"its split is '{NO_ROLE}'")
-        labels = self._labels(row, path)
+        labels = self._labels(row, path) or self._case_labels.get(_cell(row, self._columns.case))
         if not labels:
             blank = "its label is blank, or an error such as #N/A"
             cause = blank if self._columns.has_labels else "there is no label column"

@@ -1,12 +1,14 @@
 """What a user may say about a label table: its columns, its encoding, and the rows to keep."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, field_validator
 
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
+
+_REMEMBERED = ("case_column", "region_column")  # they say what a model's cases are
 
 
 class TableOptions(Frozen):
@@ -16,6 +18,8 @@ class TableOptions(Frozen):
     label_column: str | None = None
     group_column: str | None = None
     split_column: str | None = None
+    case_column: str | None = Field(None, exclude=True)  # or a DICOM tag
+    region_column: str | None = Field(None, exclude=True)
     # These two describe one file, and a condition may name a patient. No model saves them.
     encoding: str | None = Field(None, exclude=True)
     where: tuple[str, ...] = Field((), exclude=True)  # COLUMN=VALUE
@@ -42,6 +46,14 @@ class TableOptions(Frozen):
                 for value in (values if isinstance(values, list | tuple | set) else [values])
             ]
         return [given] if isinstance(given, str) else given or ()
+
+    def remembering(self, trained: "TableOptions") -> Self:
+        """With the columns that a model was trained with, where these name no others."""
+        kept = {name: getattr(self, name) or getattr(trained, name) for name in _REMEMBERED}
+        if new := [name for name in _REMEMBERED if kept[name] and not getattr(trained, name)]:
+            flag = "--" + new[0].replace("_", "-")
+            raise DubitoError(f"This model was trained without {flag}. Drop it, or train with it.")
+        return self.model_copy(update=kept)
 
     @property
     def named_columns(self) -> list[str]:

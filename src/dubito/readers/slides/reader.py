@@ -24,6 +24,7 @@ _SAMPLED = 3
 @dataclass(frozen=True)
 class SlideReader(Reader):
     noun: ClassVar[str] = "slide"
+    has_parts: ClassVar[bool] = True
 
     tile: int
     min_tissue: float

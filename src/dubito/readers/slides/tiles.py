@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from dubito.readers.images import ImageSource, decode
-from dubito.readers.parts import Parts
+from dubito.readers.parts import Gathered, Parts
 from dubito.readers.slides.flat import as_image
 from dubito.readers.slides.slide import Slide
 from dubito.readers.slides.tissue import likely_tissue, tissue_share
@@ -17,12 +17,8 @@ from dubito.support.errors import UnreadableImageError
 
 
 @dataclass(frozen=True)
-class Patches:
+class Patches(Gathered):
     """A slide that was cut beforehand."""
-
-    names: tuple[str, ...]
-    sources: tuple[ImageSource, ...]
-    labels: tuple[str, ...] | None = None  # only where they differ within the slide
 
     def image(self, index: int) -> Image.Image:
         try:

@@ -1,0 +1,195 @@
+"""Making one case of the files that share a value of the case column, or of a DICOM tag."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from hashlib import sha256
+from typing import Any
+
+from dubito.data.cases import Case, Dataset, Problem, classes_of, listing
+from dubito.data.names import cell_of
+from dubito.data.regions import with_regions
+from dubito.data.survey import survey
+from dubito.data.tables.options import TableOptions
+from dubito.data.units import join_units
+from dubito.readers.files import list_images
+from dubito.readers.images import dicom_tag, is_dicom_keyword
+from dubito.readers.parts import Gathered, Reader, files_of
+from dubito.readers.several import MOST_PARTS, by_series, has_frames
+from dubito.support.errors import DubitoError
+
+
+def has_parts(dataset: Dataset, table: TableOptions) -> bool:
+    return bool(table.case_column) or any(has_frames(case.source) for case in dataset.cases)
+
+
+def survey_gathered(
+    dataset: Dataset, reader: Reader, table: TableOptions, training: bool = False
+) -> Dataset:
+    """Files are surveyed one by one, so that an image in two cases is found, and then gathered.
+
+    A series is gathered first: its slices resemble one another, and blank ones are all the same.
+    """
+    if table.region_column:
+        files = list_images(dataset.root)[0] if dataset.root.is_dir() else []
+        cases = with_regions(dataset.cases, table.region_column, dataset.root, set(files))
+        dataset = replace(dataset, cases=tuple(cases))
+    check = partial(survey, read=partial(reader.sample, training=training), scale=reader.scale)
+    if not table.case_column:
+        return check(dataset)
+    stacks, name_of = [], {}
+    for name, members in _by_case(dataset.cases, table.case_column).items():
+        _check_agreement(name, members)
+        for places in by_series([files_of(case.source)[0] for case in members]):
+            slices = [members[place] for place in places]
+            stacks.append(_series(name, slices) if len(slices) > 1 else slices[0])
+            name_of[stacks[-1].path] = name
+    return _gathered(check(replace(dataset, cases=tuple(stacks))), name_of)
+
+
+def gather(cases: Sequence[Case], column: str) -> list[Case]:
+    """For files that have no labels, and so need no survey."""
+    gathered = []
+    for name, members in _by_case(cases, column).items():
+        _check_patient(name, map(_patient, members))
+        gathered.append(_merged(name, members))
+    return gathered
+
+
+def ungather(dataset: Dataset) -> Dataset:
+    """One case for each file again, with all that its case has since been given."""
+    cases = [file for case in dataset.cases for file in _files(case)]
+    return replace(dataset, cases=tuple(cases))
+
+
+def case_name(case: Case, column: str) -> str | None:
+    """From the table or, where it has no such column, from the DICOM header."""
+    if (value := cell_of(case, column)) or not is_dicom_keyword(column):
+        return value
+    return dicom_tag(files_of(case.source)[0], column)
+
+
+def _by_case(cases: Sequence[Case], column: str) -> dict[str, list[Case]]:
+    """A file with no value is a case of its own."""
+    names = [case_name(case, column) for case in cases]
+    if not any(names) and not is_dicom_keyword(column):
+        raise DubitoError(
+            f"The column '{column}' (--case-column) says which images make a case, and these "
+            "images have no value in it. Give a table that has it, or name a DICOM tag such as "
+            "SeriesInstanceUID."
+        )
+    # A damaged slice has lost its header, but its folder may still tell its case.
+    folders = defaultdict(set)
+    for name, case in zip(names, cases, strict=True):
+        if name and not cell_of(case, column):
+            folders[case.path.rpartition("/")[0]].add(name)
+    members = defaultdict(list)
+    for name, case in zip(names, cases, strict=True):
+        beside = folders[case.path.rpartition("/")[0]]
+        if not name and len(beside) == 1 and _is_damaged_dicom(case):
+            (name,) = beside
+        members[name or case.path].append(case)
+    return members
+
+
+def _is_damaged_dicom(case: Case) -> bool:
+    file = files_of(case.source)[0]
+    return case.path.lower().endswith(".dcm") and dicom_tag(file, "Rows") is None
+
+
+def _check_agreement(name: str, members: Sequence[Case]) -> None:
+    answers: dict[str, list[Any]] = {
+        "label": [case.label or None for case in members],
+        "split": [case.role or case.split for case in members],
+    }
+    for finding in {finding for case in members for finding in case.findings}:
+        answers[f"finding '{finding}'"] = [case.findings.get(finding) for case in members]
+    for what, values in answers.items():
+        examples = {value: case.path for value, case in zip(values, members, strict=True)}
+        examples.pop(None, None)
+        if len(examples) > 1:
+            said = " and ".join(f"{value} ({path})" for value, path in list(examples.items())[:3])
+            raise DubitoError(
+                f"The parts of the case '{name}' have conflicting values of the {what}: {said}. "
+                f"A case has one {what}. Correct the table, or choose a finer --case-column."
+            )
+
+
+def _check_patient(name: str, patients: Iterable[str | None]) -> None:
+    if len(known := sorted(set(filter(None, patients)))) > 1:
+        raise DubitoError(
+            f"The case '{name}' spans the patients {listing(known, 4)}. The values of "
+            "--case-column must differ between patients: correct them, or choose another column."
+        )
+
+
+def _patient(case: Case) -> str | None:
+    return case.group or dicom_tag(files_of(case.source)[0], "PatientID")
+
+
+def _series(name: str, slices: Sequence[Case]) -> Case:
+    _check_patient(name, map(_patient, slices))
+    return _merged(slices[0].path, slices)
+
+
+def _gathered(dataset: Dataset, name_of: dict[str, str]) -> Dataset:
+    """A case with an unreadable part is unreadable."""
+    members = defaultdict(list)
+    for case in join_units(dataset.cases, [name_of[case.path] for case in dataset.cases]):
+        members[name_of[case.path]].append(case)
+    spoilt: dict[str, list[Case]] = defaultdict(list)
+    for case in dataset.unreadable:
+        spoilt[name_of.get(case.path, case.path)].append(case)
+    for name, parts in members.items():
+        _check_patient(name, (case.group for case in parts))
+        if len(parts) > MOST_PARTS:
+            raise DubitoError(
+                f"The case '{name}' has {len(parts):,} images, and a case may have {MOST_PARTS}. "
+                "Check that --case-column names the case, and not its site or class."
+            )
+    problems = [
+        Problem(name, "incomplete-case", f"left out: its part {parts[0].path} cannot be used")
+        for name, parts in spoilt.items()
+        if name in members
+    ]
+    unreadable = [_merged(name, members.pop(name, []) + parts) for name, parts in spoilt.items()]
+    cases = [_merged(name, parts) for name, parts in members.items()]
+    return replace(
+        dataset,
+        cases=tuple(cases),
+        classes=classes_of(cases),
+        problems=(*dataset.problems, *problems),
+        unreadable=tuple(unreadable),
+    )
+
+
+def _merged(name: str, members: Sequence[Case]) -> Case:
+    """It keeps the attributes that its rows do not disagree on, and one part's sketch."""
+    files = [file for case in members for file in _files(case)]
+    values = Counter(key for key, _ in {x for case in members for x in case.attributes.items()})
+    digests = sorted(case.digest for case in members if case.digest)
+    digest = sha256("".join(digests).encode()).hexdigest() if len(digests) > 1 else None
+    first = min(members, key=lambda case: case.digest or "~")
+    return replace(
+        first,
+        path=name,
+        source=Gathered(tuple(x.path for x in files), tuple(x.source for x in files)),
+        label=max(case.label for case in members),
+        group=next((case.group for case in members if case.group), None),
+        split=next((case.split for case in members if case.split), None),
+        role=next((case.role for case in members if case.role), None),
+        attributes={k: v for case in members for k, v in case.attributes.items() if values[k] == 1},
+        findings={k: v for case in members for k, v in case.findings.items()},
+        digest=digest or first.digest,
+    )
+
+
+def _files(case: Case) -> list[Case]:
+    if not isinstance(parts := case.source, Gathered):
+        return [case]
+    labels = parts.labels or [case.label] * len(parts.names)
+    return [
+        replace(case, path=name, source=source, label=label)
+        for name, source, label in zip(parts.names, parts.sources, labels, strict=True)
+    ]
