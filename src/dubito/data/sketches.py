@@ -73,6 +73,7 @@ def _blurred(square: np.ndarray, width: float) -> np.ndarray:
 def _blur(width: float) -> np.ndarray:
     places = np.arange(SIDE)
     weights = np.exp(-(((places[:, None] - places) / width) ** 2) / 2)
+    weights[weights < 1e-30] = 0  # subnormal numbers would make the products slow
     return weights / weights.sum(axis=1, keepdims=True)
 
 
