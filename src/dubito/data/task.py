@@ -63,6 +63,19 @@ class Task(Frozen):
         )
         return cls(outputs=(output,))
 
+    @classmethod
+    def of_findings(cls, names: Sequence[str]) -> Self:
+        outputs = (Output(classes=(ABSENT, PRESENT), positive=PRESENT, finding=x) for x in names)
+        return cls(outputs=tuple(outputs))
+
+    @property
+    def findings(self) -> list[str]:
+        return [output.finding for output in self.outputs if output.finding]
+
+    def indices(self, cases: Sequence[Case]) -> np.ndarray:
+        """Each output's `indices`, side by side (N, outputs)."""
+        return np.stack([output.indices(cases) for output in self.outputs], 1)
+
     @property
     def output(self) -> Output:
         """The output of a task that has only one."""

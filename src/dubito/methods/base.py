@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL, Tap
+from dubito.methods.covariates import COVARIATES, CovariateTerm
 from dubito.methods.layers import ParallelHeads
 from dubito.methods.optimisation import Examples, Lesson
 from dubito.methods.typicality import Typicality
@@ -25,7 +26,7 @@ class Blueprint(Frozen):
 
     classes: int
     taps: tuple[Tap, ...]
-    widths: dict[str, int]  # by tap name, `FINAL` included
+    widths: dict[str, int]  # by tap name, `FINAL` included, and of any `COVARIATES`
     constants: dict[str, float] = Field(default_factory=dict)  # the method's, when it was trained
 
     def width(self, tap: Tap) -> int:
@@ -36,6 +37,13 @@ class OutOfFold(NamedTuple):
     """What a method makes of each example that it learned from, blind to that one's patient."""
 
     samples: Samples
+    atypicality: Tensor
+    bands: Tensor
+
+
+class Graded(NamedTuple):
+    """The part of that which takes no label, and so is the same for every finding."""
+
     atypicality: Tensor
     bands: Tensor
 
@@ -60,6 +68,7 @@ class Method(nn.Module, ABC):
     # A method that learns from damaged `copies` also grades quality, and scores out of fold.
     copies: ClassVar[tuple[str, ...]] = ()
     qualities: ClassVar[tuple[str, ...]] = ()
+    label_free: ClassVar[tuple[str, ...]] = ("typicality",)  # modules that findings can share
     temperature: Tensor
     typicality: Any
 
@@ -71,6 +80,8 @@ class Method(nn.Module, ABC):
             {t.name: blueprint.width(t) for t in blueprint.taps if t.is_pooled}
         )
         self.register_buffer("temperature", torch.full((), self.usual_temperature))
+        width = blueprint.widths.get(COVARIATES)
+        self.covariates = CovariateTerm(width, blueprint.classes) if width else None
 
     @classmethod
     def plan(cls, encoder: Encoder, options: Any, finetuned: bool) -> list[Tap]:
@@ -124,7 +135,17 @@ class Method(nn.Module, ABC):
         return self.temper(self.sample(features), self.temperature)
 
     def fit(self, lesson: Lesson) -> OutOfFold | None:
+        return self.fit_labelled(lesson, self.fit_label_free(lesson))
+
+    def fit_label_free(self, lesson: Lesson) -> Graded | None:
         self.typicality.fit(lesson)
+        return None
+
+    def borrow_label_free(self, other: "Method") -> None:
+        for name in self.label_free:
+            setattr(self, name, getattr(other, name))
+
+    def fit_labelled(self, lesson: Lesson, graded: Graded | None) -> OutOfFold | None:
         self.learn(lesson)
         self.eval().requires_grad_(False)
         self.calibrate(lesson)

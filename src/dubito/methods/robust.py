@@ -15,7 +15,7 @@ from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
 from dubito.encoders.taps import Tap, View
 from dubito.methods import damage
-from dubito.methods.base import Blueprint, Method, OutOfFold
+from dubito.methods.base import Blueprint, Graded, Method, OutOfFold
 from dubito.methods.fold_heads import FOLDS, FoldNetworks, FoldRidge, Projection, own_fold
 from dubito.methods.layers import Members, Standardise
 from dubito.methods.optimisation import Examples, Lesson, Recipe
@@ -50,6 +50,7 @@ class Robust(Method):
 
     qualities: ClassVar = damage.QUALITIES
     copies: ClassVar = damage.KINDS
+    label_free: ClassVar = ("projections", "signs", "grader", "typicality")
     stack: Tensor  # (bands, members)
     emphasis: Tensor  # (draws, members) a Bayesian bootstrap of the views
 
@@ -114,16 +115,23 @@ class Robust(Method):
         sharp = by_view[:, -1:].expand(-1, len(self.sharp_ridges))
         self.register_buffer("emphasis", torch.cat([by_view[:, :-1]] * 2 + [sharp], 1))
 
-    def fit(self, lesson: Lesson) -> OutOfFold:
+    def fit_label_free(self, lesson: Lesson) -> Graded:
         fit = lesson.fit
-        labels, folds, rows = fit.truth(), _folds(fit), fit.originals()
+        folds, rows = _folds(fit), fit.originals()
         for projection, is_reduced in zip(self.projections, self.is_reduced, strict=True):
             projection.fit(fit, torch.arange(len(fit)) if is_reduced else rows)
         self.signs.fit(fit.take(_QUALITY.name))
-        x, signs = fit.map(self._reduced), fit.map(self._signs)
-
+        signs = fit.map(self._signs)
         truly = (fit.kinds * (fit.kinds < len(self.qualities))).to(fit.device)
         lesson.curves.append(self.grader.fit("quality", signs, truly, folds, _GRADER_RECIPE))
+        self.grader.eval().requires_grad_(False)
+        bands = _graded(own_fold(self.grader(signs), folds)[:, 0])
+        return Graded(self.typicality.fit(fit, bands, folds), bands)
+
+    def fit_labelled(self, lesson: Lesson, graded: Graded | None) -> OutOfFold:
+        assert graded is not None
+        fit, (atypicality, bands) = lesson.fit, graded
+        labels, folds, rows, x = fit.truth(), _folds(fit), fit.originals(), fit.map(self._reduced)
         lesson.curves.append(self.networks.fit("heads", x, labels, folds, self.options.recipe))
         self.eval().requires_grad_(False)
         for ridge, view in zip(self.ridges, x.unbind(1), strict=True):
@@ -131,9 +139,7 @@ class Robust(Method):
         for ridge, view in zip(self.sharp_ridges, self._sharp(fit.batch(rows)), strict=True):
             ridge.fit(view, labels[rows], folds[rows])
 
-        bands = _graded(own_fold(self.grader(signs), folds)[:, 0])
         logits = self._weigh(own_fold(fit.map(self._members), folds), bands, fit, folds)
-        atypicality = self.typicality.fit(fit, bands, folds)
         if lesson.tune is not lesson.fit:
             self.calibrate(lesson)
         return OutOfFold(

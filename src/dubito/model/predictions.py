@@ -8,6 +8,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dubito.decision.evidence import Evidence
@@ -24,7 +25,10 @@ SET_SEPARATOR = "|"
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Predictions:
-    """In input order. An input with no score keeps its place, with NaN for every number."""
+    """In input order. An input with no score keeps its place, with NaN for every number.
+
+    A model of findings gives each input a row for every finding.
+    """
 
     classes: tuple[str, ...]
     paths: list[str]
@@ -46,11 +50,30 @@ class Predictions:
             {name: [x for part in parts for x in part.extra[name]] for name in parts[0].extra},
         )
 
+    @classmethod
+    def interleave(cls, outputs: Sequence["Predictions"]) -> "Predictions":
+        """Case by case, each with a row for every output."""
+        joined = cls.concatenate(outputs)
+        return joined.take(np.arange(len(joined)).reshape(len(outputs), -1).T.ravel())
+
+    def take(self, rows: np.ndarray) -> "Predictions":
+        """The rows at these positions."""
+        return Predictions(
+            self.classes,
+            [self.paths[row] for row in rows],
+            self.assessment[torch.from_numpy(rows)],
+            self.accepted[rows],
+            [self.referrals[row] for row in rows],
+            self.sets[rows],
+            {name: [column[row] for row in rows] for name, column in self.extra.items()},
+        )
+
     def __len__(self) -> int:
         return len(self.paths)
 
     def __repr__(self) -> str:
-        return f"<Predictions: {len(self):,} cases, {self.accepted.sum():,} accepted>"
+        noun = "findings" if "finding" in self.extra else "cases"
+        return f"<Predictions: {len(self):,} {noun}, {self.accepted.sum():,} accepted>"
 
     @property
     def samples(self) -> Samples:

@@ -1,7 +1,7 @@
 """The network as deployed: pixels to features, and features to `Samples`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Extractor, Features
 from dubito.encoders.taps import FINAL
 from dubito.methods.base import Method, Proof
+from dubito.methods.layers import Members
 from dubito.uncertainty.samples import Samples
 
 
@@ -35,6 +36,18 @@ class Assessment:
             torch.cat([part.bands for part in parts]),
             Proof(*map(torch.cat, zip(*proofs, strict=True))) if proofs else None,
         )
+
+    @classmethod
+    def interleave(cls, outputs: Sequence["Assessment"]) -> "Assessment":
+        """Case by case, each with a row for every output."""
+        joined = cls.concatenate(outputs)
+        return joined[torch.arange(len(joined.predicted)).view(len(outputs), -1).T.flatten()]
+
+    def shifted(self, shift: Tensor) -> "Assessment":
+        """With `shift` (N, C) added to the logits, and the predictions that follow."""
+        samples = self.samples.shifted(shift)
+        predicted = samples.mixture.argmax(-1).masked_fill(self.predicted < 0, -1)
+        return replace(self, samples=samples, predicted=predicted)
 
     def __getitem__(self, cases: slice | Tensor | list[int]) -> "Assessment":
         proof = self.proof and Proof(*(values[cases] for values in self.proof))
@@ -71,11 +84,18 @@ class Assessment:
 
 
 class Predictor(nn.Module):
-    """Differentiable in its 0..1 pixels (N, 3, size, size), so attacks meet what is deployed."""
+    """Differentiable in its 0..1 pixels (N, 3, size, size), so attacks meet what is deployed.
 
-    def __init__(self, extractor: Extractor, method: Method) -> None:
+    A model of findings has a method for each. Its assessments hold a row for each case and finding.
+    """
+
+    def __init__(self, extractor: Extractor, method: Method, *others: Method) -> None:
         super().__init__()
-        self.extractor, self.method = extractor, method
+        self.extractor, self.method, self.others = extractor, method, Members[Method](others)
+
+    @property
+    def methods(self) -> list[Method]:
+        return [self.method, *self.others]
 
     @property
     def size(self) -> int:
@@ -87,6 +107,11 @@ class Predictor(nn.Module):
 
     def saved_weights(self) -> dict[str, Tensor]:
         tensors = self.method.state_dict(prefix="method.")
+        shared = {id(module) for module in self.method.children()}
+        for index, method in enumerate(self.others, 1):
+            borrowed = {name for name, module in method.named_children() if id(module) in shared}
+            own = {k: x for k, x in method.state_dict().items() if k.split(".")[0] not in borrowed}
+            tensors |= {f"finding.{index}.{k}": x for k, x in own.items()}
         for index, encoder in enumerate(self.extractor.encoders):
             tensors |= {f"encoder.{index}.{k}": x for k, x in encoder.saved_weights().items()}
             if encoder.spec.library == "custom":
@@ -113,9 +138,18 @@ class Predictor(nn.Module):
 
     @torch.no_grad()
     def assess_features(self, features: Features) -> Assessment:
-        samples = self.method(features).map(Tensor.cpu)
-        predicted, bands = self.method.label(samples), self.method.band(features)
-        bands = torch.zeros_like(predicted) if bands is None else bands.cpu()
-        atypicality = self.method.atypicality(features).cpu()
-        proof = self.method.prove(features, predicted)
-        return Assessment(samples, predicted, atypicality, bands, proof)
+        return Assessment.interleave([_assess(method, features) for method in self.methods])
+
+    @torch.no_grad()
+    def with_covariates(self, assessment: Assessment, coded: Tensor) -> Assessment:
+        """What the images say, joined by the cases' covariates as `Task.coded` gives them."""
+        shifts = [method.covariates(coded) for method in self.methods if method.covariates]
+        return assessment.shifted(torch.stack(shifts, 1).flatten(0, 1)) if shifts else assessment
+
+
+def _assess(method: Method, features: Features) -> Assessment:
+    samples = method(features).map(Tensor.cpu)
+    predicted, bands = method.label(samples), method.band(features)
+    bands = torch.zeros_like(predicted) if bands is None else bands.cpu()
+    atypicality = method.atypicality(features).cpu()
+    return Assessment(samples, predicted, atypicality, bands, method.prove(features, predicted))

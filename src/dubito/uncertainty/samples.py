@@ -1,7 +1,7 @@
 """The one type that every method returns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import torch
 from torch import Tensor
@@ -42,6 +42,17 @@ class Samples:
         """Log of the mixture of the members' logits (N, C), which never saturates."""
         log_weights = self.weights.clamp_min(1e-30).log().unsqueeze(-1)
         return (log_weights + self.logits.log_softmax(-1)).logsumexp(1)
+
+    def shifted(self, shift: Tensor) -> "Samples":
+        """With `shift` (N, C) added to the logits. A draw off the simplex stays as far off."""
+
+        def tilted(points: Tensor, by: Tensor) -> Tensor:
+            return (points.clamp_min(1e-30).log() + by).softmax(-1)
+
+        by = shift.to(self.logits)[:, None]
+        moved = tilted(self.draws, by[:, None]) - tilted(self.draws, 0 * by[:, None])
+        probabilities, logits = tilted(self.probabilities, by), self.logits + by
+        return replace(self, draws=self.draws + moved, probabilities=probabilities, logits=logits)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Samples":
         return Samples(**{name: function(value) for name, value in self._tensors().items()})
