@@ -85,7 +85,8 @@ def find_columns(
     if "split" not in chosen and (found := by_usual_name(names, splits, "split")):
         chosen["split"] = only(names, found, "split")
 
-    label, one_hot, guessed = chosen.get("label"), [], False
+    label, guessed = chosen.get("label"), False
+    one_hot: list[int] = []
     if label is None:
         free = [i for i in free if i not in (*groups, chosen.get("split"), case)]
         free = _without_places(names, free)

@@ -53,8 +53,8 @@ def groups_by_row(
     name, cells = names[columns[0]], [row.cells[columns[0]] for row in rows]
     groups, problems = read_ids(cells, f"the column '{name}'")
     if _written_once(cells):
-        above = itertools.accumulate(range(len(rows)), lambda last, i: i if cells[i] else last)
-        groups = [groups[i] for i in above]
+        for i in range(1, len(cells)):
+            groups[i] = groups[i] if cells[i] else groups[i - 1]
         message = (
             f"{cells.count(''):,} of {len(rows):,} rows have no '{name}'. Each id is written only "
             "once, so a blank row was given the id above it. If that is wrong, fill in the column"
@@ -95,7 +95,7 @@ def _written_once(cells: Sequence[str]) -> bool:
 
 
 def _standing_in(groups: list[str | None], name: str, cells: list[str]) -> Iterator[str | None]:
-    owners = defaultdict(set)
+    owners: dict[str, set[str | None]] = defaultdict(set)
     for group, cell in zip(groups, cells, strict=True):
         owners[cell] |= {group} - {None}
     for group, cell in zip(groups, cells, strict=True):
