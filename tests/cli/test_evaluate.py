@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from dubito.report.wording import percent
+
 
 def read(folder):
     with (folder / "predictions.csv").open(encoding="utf-8") as file:
@@ -23,7 +25,13 @@ def test_the_files_and_the_table_agree(run, model_folder, images, tmp_path):
         accuracy = sum(row["prediction"] == row["label"] for row in mine) / len(mine)
         accepted = sum(row["decision"] == "accept" for row in mine) / len(mine)
         assert (figures["accuracy"], figures["coverage"]) == pytest.approx((accuracy, accepted))
-        assert line.split()[:3] == [name, str(len(mine)), f"{accuracy:.1%}"]
+        assert line.split()[:3] == [name, str(len(mine)), percent(accuracy)]
+        ill = [row for row in mine if row["label"] == "malignant"]
+        found = sum(row["prediction"] == "malignant" for row in ill)
+        missed = sum(row["prediction"] == "benign" and row["decision"] == "accept" for row in ill)
+        assert (figures["missed"], figures["positives"]) == (missed, len(ill))
+        assert line.split()[-4:] == [percent(found / len(ill)), str(missed), "of", str(len(ill))]
+    assert metrics["model"]["name"] == model_folder.name
 
 
 def test_an_unreadable_case_stays_in_the_denominator(run, model_folder, make_images, tmp_path):

@@ -10,11 +10,13 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import dubito
-from dubito.data.cases import Case, Dataset
+from dubito.data.cases import Case, Dataset, Problem
 from dubito.data.stratify import stratified_sample
+from dubito.evaluation.data_checks import check_data
 from dubito.evaluation.selection import select_cases
-from dubito.evaluation.shortcut import check_thumbnails
-from dubito.evaluation.subgroups import find_subgroups
+from dubito.evaluation.shortcut import Shortcut, check_thumbnails
+from dubito.evaluation.subgroups import find_subgroups, unsplit_columns
+from dubito.evaluation.validation import validation_of
 from dubito.storage.memory import Roster
 
 
@@ -107,6 +109,39 @@ def test_unreadable_files_count_unless_only_their_pixels_could_place_them():
     assert (len(selection.cases), selection.unplaced) == (6, 1)
 
 
+def at(site, some):
+    return [replace(case, attributes={"Site": site}) for case in some]
+
+
+@pytest.mark.parametrize(
+    ("data", "holdout", "kind"),
+    [
+        pytest.param(at("A", FIT) + at("B", OWN), None, "external", id="another site"),
+        pytest.param(at("B", OWN), "site=B", "external", id="only the held-out site"),
+        pytest.param(at("A", FIT + OWN[:1]) + at("B", OWN[1:]), None, "internal", id="mixed"),
+        pytest.param(at("n/a", FIT) + at("B", OWN), None, "internal", id="training site unknown"),
+        pytest.param(FIT + OWN, None, "internal", id="a random split"),
+        pytest.param(FIT + OWN, "sex=F", "unknown", id="held out, but not by site"),
+        pytest.param(at("B", NEW), "site=B", "unknown", id="new cases"),
+        pytest.param(at("A", FIT[:2]) + at("B", NEW), None, "not independent", id="seen"),
+    ],
+)
+def test_a_validation_is_external_only_on_evidence(data, holdout, kind):
+    assert validation_of(select(data), holdout).kind == kind
+
+
+def test_faults_of_the_data_are_counted_here_and_overall():
+    cells = ["", "Not available", "N/A", "none", "-", "0"]
+    own = [replace(case, attributes={"er": cell}) for case, cell in zip(OWN, cells, strict=True)]
+    faults = {"own1": "conflicting-labels", "fit1": "duplicate", "own2": "duplicate", "x": "no-row"}
+    problems = tuple(Problem(path, kind, "") for path, kind in faults.items())
+    checks = check_data(Dataset(Path(), (*FIT, *own), ("a", "b"), problems), own)
+    keys = ("n", "duplicates", "label_conflicts", "missing_values")
+    assert [checks["evaluated"][key] for key in keys] == [6, 1, 1, {"er": 3}]
+    assert [checks["all"][key] for key in keys] == [26, 2, 1, {"er": 23}]
+    assert checks["left_out"]["no_label"] == 1
+
+
 def test_a_sample_is_seeded_and_in_proportion_but_misses_no_class():
     labels = np.array(["common"] * 600 + ["usual"] * 300 + ["rare"] * 2)
     first, again, other = (stratified_sample(labels, 31, seed) for seed in (0, 0, 1))
@@ -127,6 +162,17 @@ def test_subgroups_are_categories_or_quarters_but_not_free_text():
         "age": {"21 to 25": 5, "26 to 30": 5, "31 to 35": 5, "36 to 40": 5},
         "sex": {"F": 9, "M": 10, "(blank)": 1},
     }
+
+
+def test_words_among_numbers_do_not_hide_a_column():
+    ages = [*map(str, range(21, 34)), "34,5", "035Y", ">89", "not available", "?", "", ""]
+    some = [replace(NEW[i], attributes={"age": x, "note": f"n{i}"}) for i, x in enumerate(ages)]
+    found = find_subgroups(some)
+    assert {name: mask.sum() for name, mask in found["age"].items()} == {
+        **dict.fromkeys(["21 to 24", "25 to 28", "29 to 32", "33 to 89"], 4),
+        **dict.fromkeys(["(not a number)", "(blank)"], 2),
+    }
+    assert unsplit_columns(some, found) == ["note"]
 
 
 def test_quarters_of_long_numbers_lose_no_case():
@@ -178,10 +224,26 @@ def test_attacks_are_named_by_threat_and_use_each_case_s_own_label(model, site):
 
 
 def test_thumbnails_give_away_a_tint_but_not_random_labels(evaluation):
-    assert check_thumbnails(evaluation).is_worrying
+    assert evaluation.metrics["shortcut"]["verdict"] in ("half", "as good")
     shuffles = (np.random.default_rng(seed).permutation(evaluation.labels) for seed in range(8))
     found = [check_thumbnails(replace(evaluation, labels=labels)).thumbnail for labels in shuffles]
     assert np.mean(found) == pytest.approx(0.5, abs=0.08)
+
+
+@pytest.mark.parametrize(
+    ("score", "verdict"), [(0.54, "chance"), (0.6, "weak"), (0.7, "half"), (0.85, "as good")]
+)
+def test_a_thumbnail_is_judged_against_chance_and_the_model(score, verdict):
+    assert Shortcut(99, 0.5, score, [score - 0.05, score + 0.05], 0.8, []).verdict == verdict
+
+
+def test_one_quantity_has_one_interval_under_every_name(evaluation):
+    clean, shortcut = evaluation.metrics["conditions"]["clean"], evaluation.metrics["shortcut"]
+    benign, malignant = (each["intervals"] for each in clean["per_class"].values())
+    for ours, theirs in [("ppv", "npv"), ("npv", "ppv"), ("sensitivity", "specificity")]:
+        assert malignant[ours] == benign[theirs] == clean["intervals"][ours]
+    assert malignant["auroc"] == benign["auroc"]
+    assert shortcut["model_interval"] == pytest.approx(clean["intervals"]["balanced_accuracy"])
 
 
 def test_a_label_table_gives_patients_and_subgroups(model, site, tmp_path):

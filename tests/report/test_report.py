@@ -1,5 +1,7 @@
 import copy
 import csv
+import html
+import io
 import json
 import re
 import shutil
@@ -10,13 +12,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 import dubito
 from dubito.data.task import Task
-from dubito.report import charts, galleries
+from dubito.report import case_lists, charts, galleries
 from dubito.report.explanation import explain
-from dubito.report.findings import findings
+from dubito.report.wording import decimal, percent
 from dubito.uncertainty.samples import Samples
 
 ODD_CLASS, ODD_FILE, ODD_SITE = "<b>$ill$ & co", '=<img src=x>"Smith', "<i>St Elsewhere"
@@ -45,6 +48,12 @@ def saved(evaluation, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     evaluation.save(folder)
     return folder
+
+
+def text_of(folder, tag, attribute):
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    inner = re.search(f"<{tag} {attribute}>(.*?)</{tag}>", page, re.DOTALL)[1]
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", inner)).split())
 
 
 def test_the_page_is_offline_and_clean_in_a_browser(chromium, saved, evaluation):
@@ -85,7 +94,15 @@ def test_an_anonymous_copy_has_the_figures_and_nothing_else(evaluation, saved, t
     assert sorted(file.name for file in tmp_path.iterdir()) == FILES
     for name in FILES:
         text = (tmp_path / name).read_text(encoding="utf-8")
-        for private in ("Smith", "Jones", "Elsewhere", "awkward", "<img", "data:image"):
+        for private in (
+            "Smith",
+            "Jones",
+            "Elsewhere",
+            "awkward",
+            "labels.csv",
+            "<img",
+            "data:image",
+        ):
             assert private not in text
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert metrics["conditions"] == evaluation.metrics["conditions"]
@@ -115,51 +132,73 @@ def test_only_the_main_process_writes(evaluation, tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize(
-    ("error", "span", "title", "ending"),
-    [
-        (0.05, [0.02, 0.09], "Error target met", "(2.0% to 9.0%)."),
-        (0.08, [0.04, 0.14], "Error target met", "too few cases to confirm it."),
-        (0.12, [0.07, 0.19], "Error target in doubt", "may be chance."),
-        (0.2, [0.13, 0.28], "Error target missed", "unlikely to be chance."),
-        (None, None, "Nothing was accepted", "referred."),
-    ],
-)
-def test_the_guarantee_is_judged_by_its_interval(evaluation, error, span, title, ending):
-    clean = evaluation.metrics["conditions"]["clean"]
-    clean = clean | {"accepted_error": error, "intervals": {"accepted_error": span}}
-    found = findings(evaluation.metrics | {"conditions": {"clean": clean}}, None)
-    assert found[0].title == title and found[0].text.endswith(ending)
-    assert ("Repeated patients" in [each.title for each in found]) == ((error or 0) > 0.1)
+def test_the_page_says_what_it_covers(saved, evaluation):
+    scope = text_of(saved, "dl", 'class="scope"')
+    expected = ("awkward", "labels.csv", ODD_SITE, evaluation.model.record.id, "Not known to be ex")
+    assert [name for name in (*expected, evaluation.metrics["date"]) if name not in scope] == []
 
 
-@pytest.mark.parametrize(
-    ("rate", "span", "verdict"),
-    [(0.95, [0.91, 0.98], "met"), (0.85, [0.7, 0.95], "in doubt"), (0.7, [0.6, 0.8], "missed")],
-)
-def test_a_sensitivity_target_is_judged_the_other_way_up(evaluation, rate, span, verdict):
-    metrics, key = copy.deepcopy(evaluation.metrics), "sensitivity_with_referral"
-    metrics["model"]["targets"]["sensitivity"] = {"benign": 0.9}
-    metrics["conditions"]["clean"]["per_class"]["benign"] |= {key: rate, "intervals": {key: span}}
-    assert f"Sensitivity target {verdict}" in [each.title for each in findings(metrics, None)]
-
-
-@pytest.mark.parametrize(
-    ("referred", "risks", "ending"),
-    [
-        ((1, 1), (0, 0), "Every case was referred."),
-        ((1, 0.4), (0, 0), "40.0% to 100.0% were referred, and no wrong answer was accepted."),
-        ((0.2, 0.2), (0, 0.1), ", 20.0% were referred, and up to 10.0% were both wrong and acc"),
-    ],
-)
-def test_safety_under_shift_comes_with_its_referrals(evaluation, referred, risks, ending):
-    clean, noisy = evaluation.metrics["conditions"].values()
-    shifted = {
-        name: noisy | {"referral_rate": rate, "wrong_and_accepted": risk}
-        for name, rate, risk in zip("ab", referred, risks, strict=True)
+def test_every_wrong_and_referred_case_is_listed_up_to_the_cap(evaluation, tmp_path, monkeypatch):
+    """With half of the labels swapped, so that each list has several cases."""
+    labels = evaluation.labels ^ (np.arange(len(evaluation.labels)) % 2)
+    swapped = replace(evaluation, labels=labels)
+    rows = swapped.to_pandas().query("condition == 'clean'")
+    accepted, wrong = rows.decision == "accept", rows.prediction != rows.label
+    missed = wrong & (rows.label == evaluation.metrics["conditions"]["clean"]["positive"])
+    masks = {
+        "missed": accepted & missed,
+        "wrong": accepted & wrong & ~missed,
+        "referred": ~accepted,
     }
-    found = findings(evaluation.metrics | {"conditions": {"clean": clean, **shifted}}, None)
-    assert ending in next(each.text for each in found if each.title == "On degraded images")
+    lists = case_lists.build_case_lists(swapped, with_pictures=False)
+    for name, mask in masks.items():
+        assert sorted(entry.path for entry in lists[name].entries) == sorted(rows.path[mask]) != []
+    assert all(entry.why_referred for entry in lists["referred"].entries)
+    order = [entry.prediction == entry.label for entry in lists["referred"].entries]
+    assert order == sorted(order)
+
+    monkeypatch.setattr(case_lists, "MOST_LISTED", 1)
+    swapped.save(tmp_path, anonymous=True)
+    assert f"The other {masks['missed'].sum() - 1} are in predictions.csv" in text_of(
+        tmp_path, "section", 'id="lists"'
+    )
+
+
+@pytest.mark.parametrize(
+    ("max_doubt", "words"),
+    [
+        ((np.inf, 0.5), "however unsure the model is"),
+        ((0.25, 0.0004), "benign 75.0% or more .* 99.960% or more"),
+        (None, "every case is referred"),
+    ],
+)
+def test_the_rule_is_stated_as_it_is(evaluation, tmp_path, max_doubt, words):
+    record = evaluation.model.record
+    rule = record.policy.rules[0].model_copy(update={"max_doubt": max_doubt})
+    policies = (record.policy.model_copy(update={"rules": (rule,)}),)
+    model = replace(evaluation.model, record=record.model_copy(update={"policies": policies}))
+    replace(evaluation, model=model).save(tmp_path, anonymous=True)
+    assert re.search(words, text_of(tmp_path, "section", 'id="referral"'))
+
+
+def test_right_and_wrong_differ_without_colour(chromium, evaluation, tmp_path):
+    metrics = copy.deepcopy(evaluation.metrics)
+    metrics["conditions"]["clean"] |= {"coverage": 0.8, "wrong_and_accepted": 0.4}
+    replace(evaluation, metrics=metrics).save(tmp_path, anonymous=True)
+    page = chromium.new_page()
+    page.emulate_media(media="print")
+    page.goto((tmp_path / "report.html").as_uri(), timeout=120_000)
+    bar = page.locator("#summary .fates").screenshot(timeout=120_000)
+    grey = np.asarray(Image.open(io.BytesIO(bar)).convert("L"))[5:-5]
+    right, _, wrong, _, referred = np.array_split(grey[:, 10:-10], 5, axis=1)
+    assert right.std() < 1 and wrong.std() > 40  # solid, and hatched
+    assert referred.mean() - right.mean() > 100
+
+
+def test_equal_rates_round_alike():
+    for n in (16, 80, 400, 2000):
+        assert all(percent(k / n) == percent(1 - (n - k) / n) for k in range(n + 1))
+    assert (percent(3 / 80), decimal(-1e-5), decimal(0.0625)) == ("3.8%", "0.000", "0.063")
 
 
 def test_the_roc_curve_encloses_the_auroc_even_with_ties():

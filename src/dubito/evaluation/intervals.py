@@ -4,6 +4,8 @@ A statistic is an array: first its value on the data, then its value under each 
 Arithmetic on statistics therefore carries their uncertainty along.
 """
 
+import zlib
+
 import numpy as np
 
 from dubito.uncertainty.scores import BINS, confidence_bins, ratio, weighted_auroc
@@ -19,7 +21,7 @@ class Bootstrap:
     def __init__(self, units: np.ndarray, seed: int = 0) -> None:
         distinct, self._unit = np.unique(units, return_inverse=True)
         draws = np.clip(_WEIGHT_BUDGET // max(len(units), 1), _FEWEST_DRAWS, _MOST_DRAWS)
-        self._random = np.random.default_rng(seed)
+        self._seed, self._random = seed, np.random.default_rng(seed)
         self._weights = self._random.standard_exponential((1 + draws, len(distinct)))
         self._weights[0] = 1
 
@@ -34,14 +36,23 @@ class Bootstrap:
 
         For a proportion of independent cases, this gives Jeffreys' interval.
         """
-        yes = self.total(np.where(among, hits, 0)) + self.imagined(among, prior)
-        no = self.total(np.where(among, 1 - hits, 0)) + self.imagined(among, prior)
-        return ratio(yes, yes + no)
 
-    def imagined(self, among: np.ndarray, units: float = JEFFREYS) -> np.ndarray:
+        def side(values: np.ndarray) -> np.ndarray:
+            # Seeded by the cases, so that a quantity has one interval under any name: one class's
+            # PPV is the other's NPV, and the error mirrors the accuracy.
+            counted = np.where(among, values, -1).astype(float)
+            random = np.random.default_rng([self._seed, zlib.crc32(counted.tobytes())])
+            return self.total(np.where(among, values, 0)) + self.imagined(among, prior, random)
+
+        yes = side(hits)
+        return ratio(yes, yes + side(1 - hits))
+
+    def imagined(
+        self, among: np.ndarray, units: float = JEFFREYS, random: np.random.Generator | None = None
+    ) -> np.ndarray:
         """The weight of a prior fraction of a typical unit. It is 0 for the value on the data."""
         size = among.sum() / max(len(np.unique(self._unit[among])), 1)
-        return np.insert(self._random.gamma(units, size, len(self._weights) - 1), 0, 0)
+        return np.insert((random or self._random).gamma(units, size, len(self._weights) - 1), 0, 0)
 
     def auroc(
         self, scores: np.ndarray, positive: np.ndarray, among: np.ndarray, prior: float = JEFFREYS

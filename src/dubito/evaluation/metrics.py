@@ -41,6 +41,7 @@ def measure(
     Referred cases count with their prediction, and unreadable ones as not correct. Only AUROC,
     Brier score, ECE and kappa, which need a prediction, leave unreadable cases out. Sensitivity
     and its kin are those of `positive` against the rest or, without one, the mean over classes.
+    A case is `missed` if it is accepted under another label.
     Kappa is for classes that have an `order`, or are named as scores.
     """
     positive = positive_class(classes, positive)
@@ -52,6 +53,10 @@ def measure(
         return _against_rest(outcomes, index, assumed, bootstrap, prior)
 
     by_class = {name: of_class(index) for index, name in enumerate(classes)}
+    if positive and len(classes) == 2:  # one curve, seen from either side
+        by_class = {
+            name: x | {"auroc": by_class[positive]["auroc"]} for name, x in by_class.items()
+        }
     # The classes of a mean share one prior. With one each, their pull towards 50% would add up
     # while their noise cancels, and the interval would miss. Absent classes are left out.
     present = np.unique(labels)
@@ -67,22 +72,27 @@ def measure(
         statistics["kappa"] = _quadratic_kappa(outcomes, np.array(scores), bootstrap)
     confusion = np.zeros((len(classes), len(classes) + 1), dtype=int)
     np.add.at(confusion, (labels, predicted), 1)  # the last column takes the unreadable
+    per_class = {
+        name: {
+            "n": int(confusion[index].sum()),
+            "unreadable": int(confusion[index, -1]),
+            "found": int(confusion[index, index]),
+            "missed": int(np.sum(outcomes.accepted & (labels == index) & (predicted != index))),
+            **_reported(by_class[name]),
+        }
+        for index, name in enumerate(classes)
+    }
     return {
         "n": len(labels),
         "units": len(np.unique(outcomes.units)),
         "unreadable": int(np.sum(predicted < 0)),
         "positive": positive,
+        "positives": None if positive is None else per_class[positive]["n"],
+        "missed": None if positive is None else per_class[positive]["missed"],
         "prevalence": prevalence,
         **_reported(statistics),
         "confusion": confusion[:, :-1].tolist(),
-        "per_class": {
-            name: {
-                "n": int(confusion[index].sum()),
-                "unreadable": int(confusion[index, -1]),
-                **_reported(by_class[name]),
-            }
-            for index, name in enumerate(classes)
-        },
+        "per_class": per_class,
     }
 
 

@@ -5,22 +5,23 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import numpy as np
 
 from dubito.data.cases import unit_indices
-from dubito.data.phantoms import is_phantom
 from dubito.data.splits import warn_of
 from dubito.data.tables.columns import TableOptions
 from dubito.data.task import positive_class
 from dubito.decision.reasons import Reason
 from dubito.evaluation import diagnostics
 from dubito.evaluation.conditions import CLEAN, Texts, plan_conditions
+from dubito.evaluation.context import describe_cases, describe_model
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
 from dubito.evaluation.metrics import Outcomes, measure
 from dubito.evaluation.selection import Selection, select_cases
-from dubito.evaluation.subgroups import find_subgroups
+from dubito.evaluation.subgroups import find_subgroups, unsplit_columns
 from dubito.model.model import Model
 from dubito.model.predictions import Predictions
 from dubito.support.errors import DubitoError
@@ -56,12 +57,15 @@ def run_evaluation(
     classes, order = output.classes, output.order
     positive = positive_class(classes, output.positive if positive is None else positive)
     conditions = plan_conditions(model, shifts, attacks, threat, seed)
-    dataset = model.open(data, labels, TableOptions.parse(table or {}))
+    options = TableOptions.parse(table or {})
+    dataset = model.open(data, labels, options)
     warn_of(dataset.problems)
     selection = select_cases(model, dataset, limit, seed)
     cases = selection.cases
     truth, units = output.indices(cases), unit_indices(cases)
     logger.info("Evaluating %s cases. %s", f"{len(cases):,}", selection.description)
+    if positive:
+        logger.info("Sensitivity and missed cases are those of the class '%s'.", positive)
     for warning in selection.warnings:
         logger.warning("%s", warning)
 
@@ -84,7 +88,16 @@ def run_evaluation(
         }
         for column, masks in find_subgroups(cases).items()
     }
-    metrics = {"conditions": figures, "subgroups": subgroups, **_context(model, selection, seed)}
+    metrics = {
+        "conditions": figures,
+        "subgroups": subgroups,
+        "unsplit_columns": unsplit_columns(cases, subgroups),
+        "classes": list(classes),
+        "cases": describe_cases(model, dataset, selection, labels, options),
+        "model": describe_model(model),
+        "seed": seed,
+        "date": date.today().isoformat(),
+    }
     return Results(model, selection, truth, predictions, metrics)
 
 
@@ -115,38 +128,23 @@ def _extended(
     """With the figures that take more than outcomes: of reasons, sets, uncertainty and drift."""
     scores = diagnostics.uncertainty_scores(scored)
     held = scored.sets[np.arange(len(scored)), outcomes.labels]
-    coverage = Bootstrap(outcomes.units, seed).rate(held, np.ones_like(held))
-    return measured | {
+    bootstrap = Bootstrap(outcomes.units, seed)
+
+    def with_sets(figures: dict[str, Any], among: np.ndarray) -> dict[str, Any]:
+        coverage = bootstrap.rate(held, among)
+        spans = figures["intervals"] | ({"set_coverage": interval(coverage)} if among.any() else {})
+        return figures | {"set_coverage": estimate(coverage), "intervals": spans}
+
+    return with_sets(measured, np.ones_like(held)) | {
+        "per_class": {
+            name: with_sets(figures, outcomes.labels == index)
+            for index, (name, figures) in enumerate(measured["per_class"].items())
+        },
         "referrals": dict(Counter(str(each.reason) for each in scored.referrals if each)),
-        "set_coverage": estimate(coverage),
         "set_size": float(scored.sets.sum(1).mean()),
-        "intervals": measured["intervals"] | {"set_coverage": interval(coverage)},
         "error_detection": diagnostics.error_detection(scores, outcomes, seed),
         "uncertainty": diagnostics.uncertainty_by_outcome(scores, outcomes, model.classes),
         "drift": model.record.policy.drift(
             scored.evidence.atypicality, scored.evidence.doubt, scored.evidence.bands
         ),
-    }
-
-
-def _context(model: Model, selection: Selection, seed: int) -> dict[str, Any]:
-    policy = model.record.policy
-    return {
-        "classes": list(model.classes),
-        "cases": {
-            "basis": selection.basis,
-            "description": selection.description,
-            "seen": selection.seen,
-            "warnings": selection.warnings,
-            "synthetic": any(is_phantom(case.path) for case in selection.cases),
-        },
-        "model": {
-            "method": model.settings.method,
-            "encoder": model.settings.encoder,
-            "certified": policy.certified,
-            "targets": policy.targets.model_dump(mode="json"),
-            "guarantee": model.guarantee,
-            "versions": model.record.versions,
-        },
-        "seed": seed,
     }

@@ -29,6 +29,8 @@ class Selection:
     seen: dict[str, int]  # how many of the cases had each role in making the model
     unit_noun: str
     unplaced: int  # unreadable files, of which nobody can say whether they were test cases
+    used: list[Case]  # those of the data that had a part in making the model
+    set_aside: bool  # whether training saw all the readable cases, and kept them for testing
 
 
 def select_cases(model: Model, dataset: Dataset, limit: int | None, seed: int) -> Selection:
@@ -74,6 +76,8 @@ def select_cases(model: Model, dataset: Dataset, limit: int | None, seed: int) -
         seen=seen,
         unit_noun=unit_noun(dataset),
         unplaced=unplaced,
+        used=[case for case, role in zip(cases, roles, strict=True) if role in _USES],
+        set_aside=set(roles[rows[rows < len(dataset.cases)]]) == {"test"},
     )
 
 

@@ -1,6 +1,7 @@
 """A check for shortcuts: how well does a thumbnail, too small to show anatomy, give the label?"""
 
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from torch.nn import functional as F
@@ -29,13 +30,16 @@ class Shortcut:
     model_interval: list[float]
 
     @property
-    def beats_chance(self) -> bool:
-        return self.thumbnail_interval[0] > self.chance
+    def verdict(self) -> Literal["chance", "weak", "half", "as good"]:
+        """`half`: the thumbnail gains at least half as much over chance as the model does."""
+        if self.thumbnail_interval[0] <= self.chance:
+            return "chance"
+        if self.thumbnail >= self.model:
+            return "as good"
+        return "half" if self.thumbnail >= (self.chance + self.model) / 2 else "weak"
 
-    @property
-    def is_worrying(self) -> bool:
-        """The thumbnail gets at least half of the way from chance to the model."""
-        return self.beats_chance and self.thumbnail >= (self.chance + self.model) / 2
+    def figures(self) -> dict[str, Any]:
+        return vars(self) | {"verdict": self.verdict}
 
 
 def check_thumbnails(results: Results) -> Shortcut | None:

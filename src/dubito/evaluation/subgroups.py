@@ -1,6 +1,7 @@
 """Subgroups of cases, from the spare columns of a label table."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -8,14 +9,15 @@ from dubito.data.cases import Case
 from dubito.readers.files import natural_key
 
 _MOST_COLUMNS, _MOST_VALUES = 8, 12
-_BLANK = "(blank)"
+_BLANK, _OTHER = "(blank)", "(not a number)"
+_NUMBER = re.compile(r"[<>≤≥]?=?\s*(-?\d*[.,]?\d+(?:e[+-]?\d+)?)\s*(?:\+|y|yrs?|years?)?", re.I)
 
 
 def find_subgroups(cases: Sequence[Case]) -> dict[str, dict[str, np.ndarray]]:
     """A mask for each value of each column with a few values, or each quarter of a numeric one."""
     found = {}
-    for column in dict.fromkeys(name for case in cases for name in case.attributes):
-        cells = np.array([case.attributes.get(column, "") for case in cases])
+    for column in _columns(cases):
+        cells = _cells(cases, column)
         values = sorted(set(cells.tolist()) - {""}, key=natural_key)
         if len(values) > _MOST_VALUES:
             masks = _quarters(cells)
@@ -28,13 +30,29 @@ def find_subgroups(cases: Sequence[Case]) -> dict[str, dict[str, np.ndarray]]:
     return dict(list(found.items())[:_MOST_COLUMNS])
 
 
+def unsplit_columns(cases: Sequence[Case], split: Container[str]) -> list[str]:
+    """Those that vary but gave no subgroups, so that none vanishes without a word."""
+    return [c for c in _columns(cases) if c not in split and len(set(_cells(cases, c))) > 1]
+
+
+def _columns(cases: Sequence[Case]) -> list[str]:
+    return list(dict.fromkeys(name for case in cases for name in case.attributes))
+
+
+def _cells(cases: Sequence[Case], column: str) -> np.ndarray:
+    return np.array([case.attributes.get(column, "") for case in cases])
+
+
 def _quarters(cells: np.ndarray) -> dict[str, np.ndarray]:
-    try:
-        numbers = np.array([float(cell or "nan") for cell in cells])
-    except ValueError:
+    """Ages may be written 45,5 or 058Y or >89. Words such as `not available` make one group."""
+    matches = map(_NUMBER.fullmatch, cells)
+    numbers = np.array([float(each[1].replace(",", ".")) if each else np.nan for each in matches])
+    words = np.isnan(numbers) & (cells != "")
+    if len(set(cells[words])) >= len(set(cells[~np.isnan(numbers)])):
         return {}
     cuts = np.nanquantile(numbers, [0.25, 0.5, 0.75], method="lower")
     quarters = np.where(np.isnan(numbers), -1, np.searchsorted(cuts, numbers))
     masks = [quarters == quarter for quarter in np.unique(quarters[quarters >= 0])]
     # With fewer digits, the quarters of dates such as 20240131 would share a name.
-    return {f"{numbers[mask].min():.15g} to {numbers[mask].max():.15g}": mask for mask in masks}
+    named = {f"{numbers[mask].min():.15g} to {numbers[mask].max():.15g}": mask for mask in masks}
+    return named | ({_OTHER: words} if words.any() else {})

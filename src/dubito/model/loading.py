@@ -60,7 +60,9 @@ def load(
             )
     extractor = Extractor(encoders, _precision(settings.precision, asked), record.blueprint.taps)
     predictor = Predictor(extractor, method).eval().requires_grad_(False).to(where)
-    return Model(predictor, record, saved.memory, record.settings.reader())
+    return Model(
+        predictor, record, saved.memory, record.settings.reader(), _folder=folder.resolve()
+    )
 
 
 def _precision(own: Precision | None, asked: Precision | None) -> Precision | None:

@@ -54,6 +54,7 @@ class Model:
     _once_saved: Callable[[], None] | None = None
     _skipped: bool = False  # whether it met unreadable cases that `_dataset` does not list
     _is_recalibrated: bool = False
+    _folder: Path | None = None  # that it was loaded from
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -146,6 +147,11 @@ class Model:
                 write_splits(ungroup_patches(self._dataset), drafts[Path(path)])
 
     # What follows is not public. It serves the other layers.
+
+    @property
+    def name(self) -> str | None:
+        """Its folder's, while it is still the model that is saved there."""
+        return self._folder.name if self._folder and not self._is_recalibrated else None
 
     @property
     def skipped_unreadable(self) -> bool:

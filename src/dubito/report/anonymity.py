@@ -12,10 +12,16 @@ def anonymised(results: Results) -> Results:
         column: {f"group {number}": each for number, each in enumerate(groups.values(), 1)}
         for column, groups in results.metrics["subgroups"].items()
     }
+    places = dict.fromkeys(["data", "labels", "where", "sites", "training_sites"])
+    metrics = results.metrics | {
+        "subgroups": subgroups,
+        "cases": results.metrics["cases"] | places,
+        "model": results.metrics["model"] | {"name": None},
+    }
     return replace(
         results,
         predictions={name: _numbered(each) for name, each in results.predictions.items()},
-        metrics=results.metrics | {"subgroups": subgroups},
+        metrics=metrics,
     )
 
 

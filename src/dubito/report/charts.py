@@ -88,15 +88,13 @@ def reliability_chart(evidence: Evidence, labels: np.ndarray) -> Chart:
 
 
 def risk_chart(
-    evidence: Evidence, labels: np.ndarray, accepted: np.ndarray, max_error: float
+    evidence: Evidence, labels: np.ndarray, accepted: np.ndarray, max_error: float | None
 ) -> Chart:
     """Over all cases: those with no score come last, and count as wrong."""
     correct = evidence.predicted == labels
     coverage, risk = risk_coverage(evidence.doubt, correct)
-    lines = [
-        Line((0, 1), (max_error, max_error), "guide", "target"),
-        Line(coverage, risk, "c0", "any threshold on doubt"),
-    ]
+    lines = [Line((0, 1), (max_error, max_error), "guide", "target")] if max_error else []
+    lines.append(Line(coverage, risk, "c0", "any threshold on doubt"))
     if accepted.any():
         lines.append(Line([accepted.mean()], [1 - correct[accepted].mean()], "c1", "the rule", [6]))
     highest = min(1.1 * max(max(line.y) for line in lines), 1)

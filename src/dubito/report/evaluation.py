@@ -2,22 +2,30 @@
 
 import io
 import json
+import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dubito.evaluation.results import Results, run_evaluation
+from dubito.evaluation.shortcut import check_thumbnails
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.report.anonymity import anonymised
+from dubito.report.findings import findings
 from dubito.support.launch import is_main_process
 from dubito.support.outputs import Input, Outputs, as_inputs, writing
 from dubito.support.text import CsvWriter
 
 if TYPE_CHECKING:
     import pandas as pd
+
+# They are newer than `label` and `condition`, whose places users' scripts may count on.
+_LATER_COLUMNS = ("finding", "parts", "quality", "audit", "model")
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -42,7 +50,8 @@ class Evaluation(Results):
             predictions.to_pandas().assign(label=names, condition=condition)
             for condition, predictions in self.predictions.items()
         ]
-        return pd.concat(frames, ignore_index=True)
+        frame = pd.concat(frames, ignore_index=True)
+        return frame[_in_order(frame.columns)]
 
     def save(
         self, folder: str | os.PathLike, *, anonymous: bool = False, force: bool = False
@@ -108,6 +117,11 @@ def evaluate(
         prevalence=prevalence,
         positive=positive,
     )
+    shortcut = check_thumbnails(results)
+    results.metrics["shortcut"] = shortcut and shortcut.figures()
+    for finding in findings(results.metrics):
+        if finding.tone == "bad":
+            logger.warning("%s. %s", finding.title, finding.text)
     return Evaluation(**vars(results), _inputs=as_inputs(data, labels))
 
 
@@ -117,7 +131,11 @@ def _rows(results: Results) -> Iterator[dict[str, Any]]:
             yield row | {"label": results.model.classes[label], "condition": condition}
 
 
+def _in_order(columns: Iterable[str]) -> list[str]:
+    return sorted(columns, key=_LATER_COLUMNS.__contains__)
+
+
 def _as_csv(rows: list[dict[str, Any]]) -> str:
     text = io.StringIO()
-    CsvWriter(text, list(rows[0])).write(rows)
+    CsvWriter(text, _in_order(rows[0])).write(rows)
     return text.getvalue()

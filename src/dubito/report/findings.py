@@ -1,114 +1,170 @@
 """What the figures mean, in sentences for a reader who is not a statistician."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from dubito.decision import certificate
+from dubito.decision.summary import percent as exact_percent
 from dubito.evaluation.conditions import CLEAN
-from dubito.evaluation.shortcut import SIDE, Shortcut
+from dubito.evaluation.shortcut import SIDE
 from dubito.report.wording import counted, percent
 
 Figures = Mapping[str, Any]
+Tone = Literal["bad", "warn", "note", "open", "good"]  # open: promising, but not confirmed
 _FEW_UNITS = 50
 
 
 @dataclass(frozen=True)
 class Finding:
-    tone: Literal["good", "note", "warn"]
+    tone: Tone
     title: str
     text: str
 
 
-def findings(metrics: Figures, shortcut: Shortcut | None) -> list[Finding]:
-    """For the summary: how the guarantee fared, and every reason for caution."""
+def findings(metrics: Figures) -> list[Finding]:
+    """For the summary: what was missed, how the guarantee fared, and every reason for caution."""
+    return [finding for check in _CHECKS for finding in check(metrics)]
+
+
+def watched_class(clean: Figures) -> str | None:
+    """The positive class. With none, the class of which the largest share was missed."""
+    present = {name: each for name, each in clean["per_class"].items() if each["n"]}
+    if clean["positive"]:
+        return clean["positive"] if clean["positive"] in present else None
+    return max(present, key=lambda name: present[name]["missed"] / present[name]["n"])
+
+
+def _misses(metrics: Figures) -> Iterator[Finding]:
+    clean = metrics["conditions"][CLEAN]
+    if (name := watched_class(clean)) is None:
+        text = "So this evaluation cannot say how many the model would miss."
+        yield Finding("warn", f"No {clean['positive']} case to test", text)
+        return
+    figures = clean["per_class"][name]
+    n, missed, found = figures["n"], figures["missed"], figures["found"]
+    text = (
+        f"Of {counted(n, f'{name} case')}, {found:,} got that label, {n - missed - found:,} did "
+        f"not but were referred, and {missed:,} got neither. No expert would see a missed case."
+    )
+    if not found:
+        yield Finding("bad", f"No {name} case was found", text)
+    elif missed:
+        yield Finding("bad" if _fails(figures) else "warn", f"{missed:,} of {n:,} missed", text)
+
+
+def _fails(of_class: Figures) -> bool:
+    return not of_class["found"] or 2 * of_class["missed"] >= of_class["n"]
+
+
+def _independence(metrics: Figures) -> Iterator[Finding]:
+    for warning in metrics["cases"]["warnings"]:
+        yield Finding("warn", "Not an independent test", warning)
+
+
+def _guarantees(metrics: Figures) -> Iterator[Finding]:
     clean, model = metrics["conditions"][CLEAN], metrics["model"]
-    found = [Finding("warn", "Not an independent test", w) for w in metrics["cases"]["warnings"]]
+    targets, verdicts = model["targets"], []
     if model["certified"]:
-        found += _against_targets(clean, model["targets"])
+        verdicts += [*_error_verdict(clean, targets), *_sensitivity_verdicts(clean, targets)]
+    elif targets["max_error"] == "none" and not targets["sensitivity"]:
+        yield Finding("warn", "No guarantee", "None was asked for, so nothing limits the errors.")
     else:
         text = "Calibration could not certify the targets, so the model refers every case."
-        found.append(Finding("warn", "No guarantee", text))
-    if clean["positive"] and clean["coverage"]:
-        found += _misses(clean["positive"], clean["per_class"][clean["positive"]])
-    if clean["drift"]:
-        text = "These images differ from the calibration cases, so the guarantee may not hold."
-        found.append(Finding("warn", "Possible drift", text))
-    found += _under_stress(metrics["conditions"])
-    if shortcut and shortcut.is_worrying:
-        text = (
-            f"A {SIDE} \N{MULTIPLICATION SIGN} {SIDE} pixel thumbnail alone reaches a balanced "
-            f"accuracy of {percent(shortcut.thumbnail)}, from colour, brightness and framing."
-        )
-        found.append(Finding("warn", "Possible shortcut", text))
-    if clean["unreadable"]:
-        text = f"{counted(clean['unreadable'], 'case')} had no score: referred, and not correct."
-        found.append(Finding("note", "Cases with no score", text))
-    if clean["units"] < _FEW_UNITS:
-        text = f"With {counted(clean['units'], 'independent case')}, trust only the intervals."
-        found.append(Finding("note", "A small sample", text))
-    return found
+        yield Finding("warn", "No guarantee", text)
+    verdicts += _set_verdicts(clean, targets)
 
-
-def _against_targets(clean: Figures, targets: Figures) -> list[Finding]:
-    limit, error = targets["max_error"], clean["accepted_error"]
-    promise = f"The target is at most {certificate.percent(limit)} wrong among accepted cases."
-    if error is None:
-        return [Finding("warn", "Nothing was accepted", f"{promise} Here every case was referred.")]
-    span = clean["intervals"]["accepted_error"]
-    found = [_verdict("Error", promise, error, span, lambda x: x <= limit)]
-    for name, least in targets["sensitivity"].items():
-        found += _against_sensitivity(name, least, clean["per_class"][name])
+    name, objection = watched_class(clean), ""
+    if metrics["cases"]["warnings"]:
+        objection = "But the test is not independent."
+    elif name and _fails(clean["per_class"][name]):
+        objection = f"But that does not make the model safe: it fails to find {name} cases."
+    for verdict in verdicts:
+        if objection and verdict.tone == "good":
+            verdict = replace(verdict, tone="open", text=f"{verdict.text} {objection}")
+        yield verdict
     repeated = clean["units"] < 0.9 * clean["n"]  # a few copies would explain no miss
-    if repeated and any(each.tone != "good" for each in found):
+    if repeated and any(each.tone in ("bad", "warn") for each in verdicts):
         text = "These figures count every image, but the guarantee counts each patient once."
-        found.append(Finding("note", "Repeated patients", text))
-    return found
+        yield Finding("note", "Repeated patients", text)
 
 
-def _against_sensitivity(name: str, least: float, figures: Figures) -> list[Finding]:
-    key = "sensitivity_with_referral"
-    if (rate := figures[key]) is None:
-        return []
-    promise = f"At least {certificate.percent(least)} of {name} cases should be found or referred."
-    return [_verdict("Sensitivity", promise, rate, figures["intervals"][key], lambda x: x >= least)]
+def _error_verdict(clean: Figures, targets: Figures) -> Iterator[Finding]:
+    if clean["accepted_error"] is None:
+        yield Finding("warn", "Nothing was accepted", "Here every case was referred.")
+    elif (limit := targets["max_error"]) != "none":
+        promise = f"At most {exact_percent(limit)} of accepted cases should be wrong."
+        yield _verdict("Error", promise, clean, "accepted_error", lambda x: x <= limit)
+
+
+def _sensitivity_verdicts(clean: Figures, targets: Figures) -> Iterator[Finding]:
+    for name, least in targets["sensitivity"].items():
+        if (figures := clean["per_class"][name])["n"]:
+            promise = (
+                f"At least {exact_percent(least)} of {name} cases should be found or referred."
+            )
+            key = "sensitivity_with_referral"
+            yield _verdict("Sensitivity", promise, figures, key, _at_least(least))
+
+
+def _set_verdicts(clean: Figures, targets: Figures) -> Iterator[Finding]:
+    least, scopes = targets["set_coverage"], {"cases": clean}
+    if targets["sets_by_class"]:
+        scopes = {f"{name} cases": each for name, each in clean["per_class"].items() if each["n"]}
+    for scope, figures in scopes.items():
+        promise = (
+            "The prediction set (the classes that the model cannot rule out) should hold the true "
+            f"class in {exact_percent(least)} of {scope}."
+        )
+        yield _verdict("Prediction set", promise, figures, "set_coverage", _at_least(least))
+
+
+def _at_least(least: float) -> Callable[[float], bool]:
+    return lambda rate: rate >= least
 
 
 def _verdict(
-    subject: str, promise: str, rate: float, span: list[float], meets: Callable[[float], bool]
+    subject: str, promise: str, figures: Figures, key: str, meets: Callable[[float], bool]
 ) -> Finding:
+    rate, span = figures[key], figures["intervals"][key]
     text = f"{promise} Here it was {percent(rate)} ({percent(span[0])} to {percent(span[1])})"
+    if all(map(meets, span)):
+        return Finding("good", f"{subject} target met", f"{text}.")
     if meets(rate):
-        caveat = "" if all(map(meets, span)) else ": too few cases to confirm it"
-        return Finding("good", f"{subject} target met", f"{text}{caveat}.")
-    if not any(map(meets, span)):
-        return Finding("warn", f"{subject} target missed", f"{text}: unlikely to be chance.")
-    return Finding("note", f"{subject} target in doubt", f"{text}: a miss, but it may be chance.")
+        return Finding("open", f"{subject} target not confirmed", f"{text}: too few cases to tell.")
+    if any(map(meets, span)):
+        return Finding(
+            "warn", f"{subject} target in doubt", f"{text}: this fails, but may be chance."
+        )
+    return Finding("bad", f"{subject} guarantee broken", f"{text}: too far off to be chance.")
 
 
-def _misses(name: str, figures: Figures) -> list[Finding]:
-    if not figures["n"]:
-        return []
-    missed = round(figures["n"] * (1 - figures["sensitivity_with_referral"]))
-    text = (
-        f"Of {counted(figures['n'], f'{name} case')}, {missed or 'none'} got another label "
-        "without being referred."
-    )
-    return [Finding("note", "Missed cases", text)]
+def _drift(metrics: Figures) -> Iterator[Finding]:
+    if metrics["conditions"][CLEAN]["drift"]:
+        text = "These images differ from the calibration cases, so the guarantee may not hold."
+        yield Finding("warn", "Possible drift", text)
 
 
-def _under_stress(conditions: Figures) -> list[Finding]:
-    found = []
+def _shortcut(metrics: Figures) -> Iterator[Finding]:
+    if (found := metrics["shortcut"]) and found["verdict"] in ("as good", "half"):
+        text = (
+            f"A {SIDE} \N{MULTIPLICATION SIGN} {SIDE} pixel thumbnail, which shows only colour, "
+            f"brightness and framing, gives a balanced accuracy of {percent(found['thumbnail'])}. "
+            f"The model gives {percent(found['model'])}."
+        )
+        title = "Possible shortcut" if found["verdict"] == "half" else "No better than a thumbnail"
+        yield Finding("warn", title, text)
+
+
+def _under_stress(metrics: Figures) -> Iterator[Finding]:
     for kind, title in (("shift", "On degraded images"), ("attack", "Under attack")):
-        tried = {name: each for name, each in conditions.items() if each["kind"] == kind}
+        tried = {name: x for name, x in metrics["conditions"].items() if x["kind"] == kind}
         if tried:
             lowest = min(tried, key=lambda name: tried[name]["accuracy"])
             text = f"The lowest accuracy was {percent(tried[lowest]['accuracy'])} ({lowest}). "
             text += _accepted_under(tried)
             if all(name.endswith("/transfer") for name in tried):
                 text += " Transfer attacks are weak: an adaptive one may do far more harm."
-            found.append(Finding("note", title, text))
-    return found
+            yield Finding("note", title, text)
 
 
 def _accepted_under(tried: Figures) -> str:
@@ -123,3 +179,22 @@ def _accepted_under(tried: Figures) -> str:
     else:
         errors = "no wrong answer was accepted"
     return f"Of all cases, {referred} were referred, and {errors}."
+
+
+def _sample(metrics: Figures) -> Iterator[Finding]:
+    clean = metrics["conditions"][CLEAN]
+    if conflicts := metrics["cases"]["checks"]["evaluated"]["label_conflicts"]:
+        text = (
+            f"The label of {counted(conflicts, 'case')} differs from that of a copy of its image."
+        )
+        yield Finding("warn", "Conflicting labels", text)
+    if clean["unreadable"]:
+        text = f"{counted(clean['unreadable'], 'case')} had no score: referred, and not correct."
+        yield Finding("note", "Cases with no score", text)
+    if clean["units"] < _FEW_UNITS:
+        text = f"With {counted(clean['units'], 'independent case')}, trust only the intervals."
+        yield Finding("note", "A small sample", text)
+
+
+# In the summary's order.
+_CHECKS = (_misses, _independence, _guarantees, _drift, _shortcut, _under_stress, _sample)

@@ -23,7 +23,7 @@ from dubito.uncertainty.samples import Samples
 _CARDS, _THUMBNAILS = 4, 8  # in each gallery
 _CLASSES_ON_A_CARD, _BINS = 3, 12
 _LARGEST_SIDE = 320
-_FOR, _AGAINST = (1.0, 0.45, 0.05), (0.1, 0.55, 1.0)
+_FOR, _AGAINST = (1.0, 0.92, 0.25), (0.0, 0.1, 0.7)  # light and dark, for print
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,14 @@ def build_galleries(results: Results) -> dict[str, Gallery]:
             predicted = int(predictions.evidence.predicted[index])
             with turn_on(model.predictor.device):
                 shares = explain(model.predictor, picture, predicted)
-            overlay = _address(_overlay(picture, shares))
+            overlay = picture_address(_overlay(picture, shares))
         label, probabilities = results.labels[index], predictions.probabilities[index]
         likeliest = np.argsort(-probabilities)[:_CLASSES_ON_A_CARD]
         beliefs = [
             Belief(model.classes[c], probabilities[c], _spread(predictions.samples, index, c))
             for c in sorted({*likeliest, label})
         ]
-        address = None if picture is None else _address(picture)
+        address = None if picture is None else picture_address(picture)
         reason = referral.reason if (referral := predictions.referrals[index]) else None
         return Card(rows[index], model.classes[label], reason, beliefs, address, overlay)
 
@@ -94,8 +94,9 @@ def _rankings(results: Results) -> dict[str, list[int]]:
         "epistemic": scores.get("mutual_information"),
         "aleatoric": scores.get("logit_variance", scores.get("aleatoric")),
     }
+    most = dict.fromkeys(keys, _CARDS + _THUMBNAILS) | {"errors": _CARDS}  # a list has the rest
     return {
-        name: [int(i) for i in np.argsort(-key)[: _CARDS + _THUMBNAILS] if np.isfinite(key[i])]
+        name: [int(i) for i in np.argsort(-key)[: most[name]] if np.isfinite(key[i])]
         for name, key in keys.items()
         if key is not None
     }
@@ -111,15 +112,15 @@ def _spread(samples: Samples, case: int, column: int) -> list[float]:
 
 
 def _overlay(picture: Tensor, shares: Tensor) -> Tensor:
-    """The picture in dim grey, so that the only colours are the map's."""
-    grey = 0.1 + 0.6 * picture.mean(0, keepdim=True)
+    """The picture in middle greys, so that the only colours are the map's."""
+    grey = 0.25 + 0.4 * picture.mean(0, keepdim=True)
     colour = torch.tensor([_AGAINST, _FOR])[(shares > 0).long()].permute(2, 0, 1)
     return torch.lerp(grey.expand_as(picture), colour, (shares.abs() - 0.15).clamp_min(0))
 
 
-def _address(pixels: Tensor) -> str:
+def picture_address(pixels: Tensor, side: int = _LARGEST_SIDE) -> str:
     image = Image.fromarray((pixels.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy())
-    image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
+    image.thumbnail((side, side))
     file = io.BytesIO()
     image.save(file, "JPEG", quality=88)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -13,14 +13,15 @@ from dubito.evaluation import shortcut
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.results import Results
 from dubito.report import charts, explanation, wording
-from dubito.report.findings import findings
+from dubito.report.case_lists import MOST_LISTED, build_case_lists
+from dubito.report.findings import findings, watched_class
 from dubito.report.galleries import build_galleries
+from dubito.report.rule import rule_table
 from dubito.support.text import printable
 
 
 def render_page(results: Results, with_pictures: bool) -> str:
     metrics, record = results.metrics, results.model.record
-    thumbnails = shortcut.check_thumbnails(results)
     style = (resources.files("dubito.report") / "templates" / "report.css").read_text("utf-8")
     return _template().render(
         style=Markup(style),
@@ -32,9 +33,12 @@ def render_page(results: Results, with_pictures: bool) -> str:
         whole=results.model.sees_whole_cases,
         input_size=results.model.predictor.size,
         unit_noun=results.selection.unit_noun,
-        findings=findings(metrics, thumbnails),
+        findings=findings(metrics),
+        watched=watched_class(metrics["conditions"][CLEAN]),
+        rule=rule_table(results),
         charts=_charts(results),
-        thumbnails=thumbnails,
+        case_lists=build_case_lists(results, with_pictures),
+        most_listed=MOST_LISTED,
         shortcut=shortcut,
         galleries=build_galleries(results) if with_pictures else None,
         has_maps=explanation.can_explain(results.model),
@@ -48,7 +52,7 @@ def _charts(results: Results) -> dict[str, charts.Chart | None]:
     if len(classes) == 2:  # the other curve would be its mirror image
         positive = results.metrics["conditions"][CLEAN]["positive"]
         classes = {record.classes.index(positive): positive}
-    max_error = record.policy.targets.max_error
+    max_error = record.policy.targets.error_limit
     return {
         "roc": charts.roc_chart(evidence, labels[scored], classes),
         "reliability": charts.reliability_chart(evidence, labels[scored]),
@@ -68,6 +72,8 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {
         "percent": wording.percent,
+        "points": wording.points,
+        "confidence": wording.confidence,
         "decimal": wording.decimal,
         "counted": wording.counted,
         "number": "{:,}".format,

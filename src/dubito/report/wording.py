@@ -1,17 +1,29 @@
 """Figures as text, and the table that the commands print."""
 
 from collections.abc import Mapping
+from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
 MISSING = "\N{EN DASH}"
 
 
 def percent(rate: float | None) -> str:
-    return MISSING if rate is None else f"{rate:.1%}"
+    return MISSING if rate is None else f"{points(rate)}%"
+
+
+def points(rate: float) -> str:
+    return _rounded(100 * rate, 1)
+
+
+def confidence(probability: float) -> str:
+    """Rounding must not claim a certainty that the model lacks."""
+    if probability > 0.999:
+        return "> 99.9%"
+    return "< 0.1%" if probability < 0.001 else percent(probability)
 
 
 def decimal(value: float | None, places: int = 3) -> str:
-    return MISSING if value is None else f"{value:z.{places}f}".replace("-", "\N{MINUS SIGN}")
+    return MISSING if value is None else _rounded(value, places).replace("-", "\N{MINUS SIGN}")
 
 
 def counted(count: int, noun: str) -> str:
@@ -20,21 +32,32 @@ def counted(count: int, noun: str) -> str:
 
 def conditions_table(metrics: Mapping[str, Any]) -> str:
     """A line for each condition, in plain ASCII."""
-    header = "condition, n, accuracy (95% interval), ECE, accepted, error in accepted"
-    rows = [header.split(", ")]
-    for name, figures in metrics["conditions"].items():
-        low, high = figures["intervals"]["accuracy"]
-        rows.append(
-            [
-                name,
-                f"{figures['n']:,}",
-                f"{figures['accuracy']:.1%} ({100 * low:.1f} to {100 * high:.1f})",
-                decimal(figures["ece"]).replace(MISSING, "-"),
-                percent(figures["coverage"]),
-                percent(figures["accepted_error"]).replace(MISSING, "-"),
-            ]
-        )
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    rows = [_console_row(name, figures) for name, figures in metrics["conditions"].items()]
+    lines = [list(rows[0]), *([cell.replace(MISSING, "-") for cell in r.values()] for r in rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines
     )
+
+
+def _console_row(name: str, figures: Mapping[str, Any]) -> dict[str, str]:
+    low, high = map(points, figures["intervals"]["accuracy"])
+    row = {
+        "condition": name,
+        "n": f"{figures['n']:,}",
+        "accuracy (95% interval)": f"{percent(figures['accuracy'])} ({low} to {high})",
+        "ECE": decimal(figures["ece"]),
+        "accepted": percent(figures["coverage"]),
+        "error in accepted": percent(figures["accepted_error"]),
+    }
+    if figures["positive"] is None:
+        return row | {"mean sensitivity": percent(figures["sensitivity"])}
+    missed = f"{figures['missed']:,} of {figures['positives']:,}"
+    return row | {"sensitivity": percent(figures["sensitivity"]), "missed and accepted": missed}
+
+
+def _rounded(value: float, places: int) -> str:
+    """3/80 and 1 - 77/80 differ in their last bit, and must not round apart."""
+    if not abs(value) < 1e15:
+        return f"{value:.3g}"
+    return f"{Decimal(f'{value:.9f}').quantize(Decimal(10) ** -places, ROUND_HALF_UP):z}"

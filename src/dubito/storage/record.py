@@ -1,5 +1,7 @@
 """Format 2: the part of a model that is saved as JSON."""
 
+import hashlib
+
 from dubito.data.task import Task
 from dubito.decision.policy import Policy
 from dubito.decision.voting import Voting
@@ -32,6 +34,11 @@ class Record(Frozen):
     curves: tuple[Curve, ...]
     algorithms: dict[str, int]
     versions: dict[str, str]  # of libraries
+
+    @property
+    def id(self) -> str:
+        """Short, kept by saving and loading, and changed by training or calibrating again."""
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]
 
     @property
     def classes(self) -> tuple[str, ...]:

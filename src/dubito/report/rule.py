@@ -1,0 +1,52 @@
+"""The referral rule as it is: how sure each call has to be, for each band of image quality."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dubito.decision.rule import Rule
+from dubito.evaluation.conditions import CLEAN
+from dubito.evaluation.results import Results
+
+ANY, NEVER = "any", "never accepted"
+
+
+@dataclass(frozen=True)
+class RuleTable:
+    bands: list[str | None]
+    needs: dict[str, list[str]]  # by predicted class, the least confidence in each band
+    least_accepted: float | None  # the lowest confidence that was accepted here
+    is_confidence: bool  # false where the rule reads a score that differs from the one shown
+
+    @property
+    def ignores_confidence(self) -> bool:
+        """On images of the first band."""
+        return all(each[0] == ANY for each in self.needs.values())
+
+    @property
+    def refers_everything(self) -> bool:
+        return all(need == NEVER for each in self.needs.values() for need in each)
+
+
+def rule_table(results: Results) -> RuleTable:
+    rules, classes = results.model.record.policy.rules, results.model.classes
+    predictions = results.predictions[CLEAN]
+    evidence = predictions.evidence
+    stated = evidence.probabilities[np.arange(len(evidence)), evidence.predicted]
+    accepted = stated[predictions.accepted]
+    return RuleTable(
+        [rule.quality for rule in rules],
+        {name: [_need(rule, i, len(classes)) for rule in rules] for i, name in enumerate(classes)},
+        float(accepted.min()) if len(accepted) else None,
+        np.allclose(stated, 1 - evidence.doubt, atol=1e-3, equal_nan=True),
+    )
+
+
+def _need(rule: Rule, predicted: int, classes: int) -> str:
+    if rule.max_doubt is None or (doubt := rule.max_doubt[predicted]) < 0:
+        return NEVER
+    if doubt >= 1 - 1 / classes:  # the likeliest class always has that much
+        return ANY
+    places = max(1, math.ceil(-math.log10(max(doubt, 1e-9))) - 1)  # so as not to round to 100%
+    return f"{1 - doubt:.{places}%} or more"
