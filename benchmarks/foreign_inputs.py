@@ -10,6 +10,7 @@ import numpy as np
 from figures import header, rate, row
 
 import dubito
+from dubito.decision.reasons import Reason
 from dubito.encoders.cache import FeatureCache
 
 if __name__ == "__main__":
@@ -22,9 +23,11 @@ if __name__ == "__main__":
     colours = [*greys, *np.random.default_rng(0).random((79, 3))]
     inputs = {str(folder): sorted(folder.glob("*/*")) for folder in given.folders}
     inputs["blanks"] = [np.full((224, 224, 3), colour) for colour in colours]
+    static = np.random.default_rng(1).normal(0, 0.5, (100, 224, 224, 3))
+    inputs["noisy blanks"] = list((np.array(inputs["blanks"]) + static).clip(0, 1))
     header("Input", "Images", "Referred", "As unfamiliar")
     for name, sources in inputs.items():
         parts = model.score([name] * len(sources), sources, cache=FeatureCache())
         result = dubito.Predictions.concatenate(list(parts))
-        unfamiliar = np.array([reason.startswith("unfamiliar") for reason in result.reasons])
+        unfamiliar = result.referred_as(Reason.UNFAMILIAR)
         row(name, len(result), rate(~result.accepted), rate(unfamiliar))

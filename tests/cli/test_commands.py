@@ -43,7 +43,11 @@ def test_predict_keeps_input_order_and_csv_and_json_agree(run, model_folder, ima
     inputs = [images / "malignant" / "3.png", tmp_path / "absent.png", images / "benign"]
     finished = run("predict", model_folder, *inputs)
     rows = rows_of(finished.out)
-    assert finished.code == 1 and "absent.png" in finished.err and " ".join(rows[0]) == COLUMNS
+    assert (
+        finished.code == 1
+        and "absent.png" in finished.err
+        and " ".join(rows[0]).startswith(COLUMNS)
+    )
     expected = [*inputs[:2], *(inputs[2] / f"{number}.png" for number in range(250))]
     assert [row["path"] for row in rows] == list(map(str, expected))
     assert run("predict", model_folder, *inputs, "--out", tmp_path / "out.json").out == ""

@@ -48,14 +48,14 @@ def fit_heads(
             with one_core() if all(tap.is_pooled for tap in blueprint.taps) else nullcontext():
                 method.backbone.fit("backbone's head", FINAL.name, for_backbone, _BACKBONE_RECIPE)
                 if (blind := method.fit(lesson)) is not None:
-                    evidence = _evidence(blind, lesson.fit, len(method.qualities))
+                    evidence = out_of_fold_evidence(blind, lesson.fit, len(method.qualities))
         else:
             method.to_empty(device=device)
     share_weights(method)
     return method.eval().requires_grad_(False), share(evidence)
 
 
-def _evidence(blind: OutOfFold, examples: Examples, bands: int) -> LabelledEvidence:
+def out_of_fold_evidence(blind: OutOfFold, examples: Examples, bands: int) -> LabelledEvidence:
     samples, kinds = blind.samples.map(torch.Tensor.cpu), examples.kinds.numpy()
     assessed = Assessment(samples, samples.mixture.argmax(-1), blind.atypicality, blind.bands.cpu())
     labels, units = examples.labels.numpy(), examples.units.numpy()
