@@ -11,7 +11,7 @@ from dubito.methods.optimisation import Curve, Examples, Recipe, optimise
 FOLDS = 5
 
 _MOST_ROWS = 3000  # to find a view's principal directions
-_PENALTIES = (0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 1000)  # for inputs of length about 1
+_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 1000)  # for inputs of length about 1
 _INPUT_NOISE, _SMOOTHING = 0.4, 0.02
 
 
@@ -21,7 +21,7 @@ def own_fold(values: Tensor, folds: Tensor) -> Tensor:
 
 
 class Projection(nn.Module):
-    """One view's features as their leading principal components, half whitened, of length 1."""
+    """One view's features as their leading principal components, of length about 1."""
 
     centre: Tensor
     directions: Tensor
@@ -40,8 +40,7 @@ class Projection(nn.Module):
         x = (x - self.centre).cpu()
         rank = min(self.directions.shape[1], *x.shape)
         _, singular, directions = torch.svd_lowrank(x, rank, niter=1)
-        deviations = (singular / len(x) ** 0.5).clamp_min(1e-2)
-        self.directions[:, :rank] = directions * (deviations * deviations.sum()).rsqrt()
+        self.directions[:, :rank] = directions * len(x) ** 0.5 / singular.norm().clamp_min(1e-2)
 
     def forward(self, features: Features) -> Tensor:
         x = torch.cat([features[name] for name in self.names], 1)
@@ -81,14 +80,21 @@ class FoldRidge(nn.Module):
 class FoldNetworks(nn.Module):
     """A small network for each of V inputs and each fold, from (N, V, I) to (N, FOLDS, V, C)."""
 
+    gain: Tensor
+
     def __init__(self, views: int, inputs: int, hidden: int, classes: int) -> None:
         super().__init__()
+        self.register_buffer("gain", torch.ones(views, inputs))
         self.hidden = ParallelLinear(views, inputs, FOLDS * hidden)
         self.output = ParallelLinear(views * FOLDS, hidden, classes)
         nn.init.zeros_(self.output.weight)
 
     def fit(self, name: str, x: Tensor, labels: Tensor, folds: Tensor, recipe: Recipe) -> Curve:
         """It stops at the epoch that does best out of fold."""
+        # Half whitened: faint components would be learned too slowly, but are not to be trusted.
+        deviations = x.std(0, correction=0) + 1e-4
+        deviations = deviations.maximum(0.1 * deviations.mean(-1, keepdim=True))
+        self.gain.copy_((deviations * deviations.mean(-1, keepdim=True)).rsqrt())
         sees = folds[:, None] != torch.arange(FOLDS, device=folds.device)
 
         def losses(logits: Tensor, labels: Tensor, smoothing: float = 0) -> Tensor:
@@ -98,7 +104,7 @@ class FoldNetworks(nn.Module):
             )
 
         def loss(rows: Tensor) -> Tensor:
-            noisy = x[rows] + _INPUT_NOISE * x.shape[-1] ** -0.5 * torch.randn_like(x[rows])
+            noisy = x[rows] + _INPUT_NOISE / self.gain * torch.randn_like(x[rows])
             each = losses(self(noisy), labels[rows], _SMOOTHING).mean(-1)
             return (each * sees[rows]).sum() / sees[rows].sum()
 
@@ -114,6 +120,6 @@ class FoldNetworks(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         views = x.shape[1]
-        hidden = F.gelu(self.hidden(x.transpose(0, 1) * x.shape[-1] ** 0.5))
+        hidden = F.gelu(self.hidden((x * self.gain).transpose(0, 1)))
         logits = self.output(hidden.unflatten(-1, (FOLDS, -1)).transpose(1, 2).flatten(0, 1))
         return logits.unflatten(0, (views, FOLDS)).permute(2, 1, 0, 3)

@@ -50,7 +50,7 @@ class Robust(Method):
 
     qualities: ClassVar = damage.QUALITIES
     copies: ClassVar = damage.KINDS
-    label_free: ClassVar = ("projections", "signs", "grader", "typicality")
+    label_free: ClassVar = ("projections", "sharp_projections", "signs", "grader", "typicality")
     stack: Tensor  # (bands, members)
     emphasis: Tensor  # (draws, members) a Bayesian bootstrap of the views
 
@@ -73,53 +73,56 @@ class Robust(Method):
         """The full-size view stays if it clearly lowers a linear head's error, out of fold."""
         cheap, rows = cls.for_copies(taps), examples.originals()
         labels, folds = examples.truth(rows), _folds(examples)[rows]
-        views = []
-        for widths in _by_view(taps, {tap.name: examples.width(tap.name) for tap in taps}).values():
-            projection = Projection(widths, options.components // 2 + 1).to(examples.device)
+        widths = {tap.name: examples.width(tap.name) for tap in taps}
+
+        def projected(view: dict[str, int]) -> Tensor:
+            projection = Projection(view, options.components).to(examples.device)
             projection.fit(examples, rows)
-            views.append(examples.map(projection)[rows])
-        is_cheap = [any(tap.view == view for tap in cheap) for view in _by_view(taps, None)]
+            return projection(examples.batch(rows))
 
-        def errors(parts: Sequence[Tensor]) -> Tensor:
-            x = torch.cat(list(parts), 1) / len(parts) ** 0.5
-            return FoldRidge(x.shape[1], max(int(labels.max()) + 1, 2)).fit(x, labels, folds)
+        def least_errors(inputs: Sequence[Tensor]) -> Tensor:
+            classes = max(int(labels.max()) + 1, 2)
+            errors = (FoldRidge(x.shape[1], classes).fit(x, labels, folds) for x in inputs)
+            return min(errors, key=lambda each: float(each.sum()))
 
-        reduced = [x for x, is_reduced in zip(views, is_cheap, strict=True) if is_reduced]
-        full = [x for x, is_reduced in zip(views, is_cheap, strict=True) if not is_reduced]
-        without = min(errors(reduced), errors(reduced[:1]), key=lambda x: float(x.sum()))
-        with_it = min(errors(views), errors(reduced[:1] + full), key=lambda x: float(x.sum()))
-        gain = without - with_it
+        reduced = [projected(view) for view in _by_view(cheap, widths)]
+        full = [projected(view) for view in _by_view(_less(taps, cheap), widths)]
+        without = least_errors([reduced[0], _together(reduced)[:, : 2 * options.components]])
+        gain = without - least_errors([*full, _together([reduced[0], *full])])
         needed = max(options.worth * without.mean(), gain.std() / len(gain) ** 0.5)
         return list(taps) if gain.mean() > needed else cheap
 
     def __init__(self, blueprint: Blueprint, options: Options) -> None:
         super().__init__(blueprint, options)
         size, classes, bands = options.components, blueprint.classes, len(self.qualities)
-        views, cheap = _by_view(blueprint.taps, blueprint.widths), self.for_copies(blueprint.taps)
-        self.is_reduced = [any(tap.view == view for tap in cheap) for view in views]
-        self.projections = Members[Projection](Projection(each, size) for each in views.values())
-        inputs = sum(self.is_reduced) + 1  # each reduced view, and all of them together
+        cheap = self.for_copies(blueprint.taps)
+        reduced = _by_view(cheap, blueprint.widths)
+        sharp = reduced[:1] + _by_view(_less(blueprint.taps, cheap), blueprint.widths)
+        # These learn from cases and their copies: each reduced view, and all of them together.
+        self.projections = Members[Projection](Projection(view, size) for view in reduced)
+        inputs = len(reduced) + 1
         self.networks = FoldNetworks(inputs, size, options.hidden, classes)
         self.ridges = Members[FoldRidge](FoldRidge(size, classes) for _ in range(inputs))
-        self.sharp_ridges = Members[FoldRidge](
-            FoldRidge(size * count, classes) for count in (1, 2) if not all(self.is_reduced)
-        )
+        # These learn from the cases alone, and have a say in good images only.
+        self.sharp_projections = Members[Projection](Projection(view, size) for view in sharp)
+        self.sharp_ridges = Members[FoldRidge](FoldRidge(size, classes) for _ in sharp)
+
         self.signs = Standardise(blueprint.width(_QUALITY))
         signs = blueprint.width(_QUALITY) + min(_SEEN_BY_GRADER, size)
         self.grader = FoldNetworks(1, signs, options.hidden // 2 + 1, bands)
         deepest = {tap.view: tap for tap in cheap if tap.form != "quality"}.values()
         self.typicality = BandTypicality({t.name: blueprint.width(t) for t in deepest}, bands)
-        members = 2 * inputs + len(self.sharp_ridges)
-        self.register_buffer("stack", torch.zeros(bands, members))
-        by_view = torch.empty(options.draws, inputs + 1).exponential_()
-        sharp = by_view[:, -1:].expand(-1, len(self.sharp_ridges))
-        self.register_buffer("emphasis", torch.cat([by_view[:, :-1]] * 2 + [sharp], 1))
+        self.register_buffer("stack", torch.zeros(bands, 2 * inputs + len(sharp)))
+        by_view = torch.empty(options.draws, inputs + len(sharp)).exponential_()
+        self.register_buffer("emphasis", torch.cat([by_view[:, :inputs], by_view], 1))
 
     def fit_label_free(self, lesson: Lesson) -> Graded:
         fit = lesson.fit
-        folds, rows = _folds(fit), fit.originals()
-        for projection, is_reduced in zip(self.projections, self.is_reduced, strict=True):
-            projection.fit(fit, torch.arange(len(fit)) if is_reduced else rows)
+        folds = _folds(fit)
+        for projection in self.projections:
+            projection.fit(fit, torch.arange(len(fit)))
+        for projection in self.sharp_projections:
+            projection.fit(fit, fit.originals())
         self.signs.fit(fit.take(_QUALITY.name))
         signs = fit.map(self._signs)
         truly = (fit.kinds * (fit.kinds < len(self.qualities))).to(fit.device)
@@ -136,15 +139,14 @@ class Robust(Method):
         self.eval().requires_grad_(False)
         for ridge, view in zip(self.ridges, x.unbind(1), strict=True):
             ridge.fit(view, labels, folds)
-        for ridge, view in zip(self.sharp_ridges, self._sharp(fit.batch(rows)), strict=True):
-            ridge.fit(view, labels[rows], folds[rows])
+        for ridge, projection in zip(self.sharp_ridges, self.sharp_projections, strict=True):
+            ridge.fit(fit.map(projection)[rows], labels[rows], folds[rows])
 
         logits = self._weigh(own_fold(fit.map(self._members), folds), bands, fit, folds)
         if lesson.tune is not lesson.fit:
             self.calibrate(lesson)
-        return OutOfFold(
-            Samples.from_logits(logits[:, None] / self.temperature), atypicality, bands
-        )
+        samples = Samples.from_logits(logits[:, None] / self.temperature)
+        return OutOfFold(samples, atypicality, bands)
 
     def learn(self, lesson: Lesson) -> None:
         self.fit(lesson)
@@ -173,19 +175,9 @@ class Robust(Method):
         return self.typicality(features, self.band(features))
 
     def _reduced(self, features: Features) -> Tensor:
-        """(N, V + 1, components): each reduced view, then the leading components of them all."""
-        pairs = zip(self.projections, self.is_reduced, strict=True)
-        views = [projection(features) for projection, is_reduced in pairs if is_reduced]
-        size = self.options.components
-        together = torch.stack(views, -1).flatten(1)[:, :size] / len(views) ** 0.5
-        return torch.stack([*views, together], 1)
-
-    def _sharp(self, features: Features) -> list[Tensor]:
-        """The full-size view, alone and with the next. It is the last, if there is one."""
-        if all(self.is_reduced):
-            return []
-        full = self.projections[self.is_reduced.index(False)](features)
-        return [full, torch.cat([full, self.projections[0](features)], 1) / 2**0.5]
+        """(N, V + 1, components)."""
+        views = [projection(features) for projection in self.projections]
+        return torch.stack([*views, _together(views)[:, : self.options.components]], 1)
 
     def _signs(self, features: Features) -> Tensor:
         measured = self.signs(features[_QUALITY.name])
@@ -195,7 +187,7 @@ class Robust(Method):
     def _members(self, features: Features) -> Tensor:
         """Every head's logits (N, FOLDS, members, C)."""
         x = self._reduced(features)
-        inputs = [*x.unbind(1), *self._sharp(features)]
+        inputs = [*x.unbind(1), *(projection(features) for projection in self.sharp_projections)]
         linear = [
             ridge(v) for ridge, v in zip([*self.ridges, *self.sharp_ridges], inputs, strict=True)
         ]
@@ -206,10 +198,9 @@ class Robust(Method):
         logits, labels = members.cpu().numpy(), fit.labels.numpy()
         band_of, fold_of = bands.cpu().numpy(), folds.cpu().numpy()
         blind = np.zeros((len(labels), logits.shape[2]))
+        knows_damage = np.arange(logits.shape[1]) < 2 * len(self.ridges)
         for band in range(len(self.stack)):
-            allowed = np.arange(logits.shape[1]) < logits.shape[1] - len(self.sharp_ridges) * bool(
-                band
-            )
+            allowed = knows_damage | (band == 0)
             among = band_of == band
             taught = among if band else among & (fit.kinds.numpy() == 0)
             weights = stack_weights(logits[taught], labels[taught], allowed)
@@ -230,11 +221,19 @@ def _folds(examples: Examples) -> Tensor:
     return torch.from_numpy(folds).to(examples.device)
 
 
-def _by_view(taps: Sequence[Tap], widths: dict[str, int] | None) -> dict[View, dict[str, int]]:
+def _together(views: Sequence[Tensor]) -> Tensor:
+    """Interleaved, so that the leading components of every view come first."""
+    return torch.stack(list(views), -1).flatten(1) / len(views) ** 0.5
+
+
+def _less(taps: Sequence[Tap], others: Sequence[Tap]) -> list[Tap]:
+    return [tap for tap in taps if tap not in others]
+
+
+def _by_view(taps: Sequence[Tap], widths: dict[str, int]) -> list[dict[str, int]]:
     """The widths of each view's features. The thumbnails count as one view."""
-    views: dict[View, dict[str, int]] = defaultdict(dict)
+    views: dict[View | None, dict[str, int]] = defaultdict(dict)
     for tap in taps:
         if tap.form != "quality":
-            view = tap.view if tap.needs_encoder else _THUMBNAILS[0].view
-            views[view][tap.name] = widths[tap.name] if widths else 0
-    return views
+            views[tap.view if tap.needs_encoder else None][tap.name] = widths[tap.name]
+    return list(views.values())

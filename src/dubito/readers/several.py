@@ -92,9 +92,7 @@ class Frames(Parts):
         self._chosen = [self._choose(stack) for stack in stacks]
         if len(self) > MOST_PARTS:
             cause = f"it has {len(self):,} parts, and a case may have {MOST_PARTS}"
-            raise UnreadableImageError(
-                "case", f"{cause}; lower parts.limit"
-            )
+            raise UnreadableImageError("case", f"{cause}; lower parts.limit")
 
     def __len__(self) -> int:
         return sum(len(indices) for indices, _ in self._chosen)
