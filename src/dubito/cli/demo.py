@@ -3,7 +3,7 @@
 import logging
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,8 +16,8 @@ from dubito.support.receipts import keep_receipt
 
 logger = logging.getLogger(__name__)
 
-PHANTOMS = {"train": 640, "test": 120}
-_SHIFTS = ("noise=0.2", "lowres=4", "contrast=0.7")
+PHANTOMS = {"train": 320, "test": 120}
+_SHIFTS = ("noise=0.2", "lowres=4", "occlusion=0.1")
 _IMAGE_SIZE = 168  # for speed; the default is the encoder's own
 _MAX_ERROR = 0.1  # 5% would take more calibration cases than three minutes allow
 _MOST_EVALUATED, _PREDICTED = 200, 8
@@ -73,6 +73,11 @@ def demo(
         answer = f"{row['prediction']} ({row['confidence']:.0%})" if row["prediction"] else "-"
         say(f"{case.path:{width}}  {answer:16}  {row['decision']}")
 
+    say("", "4. Predicting images of another kind")
+    foreign = _foreign_images()
+    for name, row in zip(foreign, model.predict(foreign.values()).rows(), strict=True):
+        say(f"{name:{width}}  {row['decision']}  {row['reason']}")
+
     say("", f"Next, open {out / 'report.html'} in a browser.")
     say(f"To try the model: dubito predict {shlex.quote(str(out / 'model'))} IMAGE")
     if data is None:
@@ -80,6 +85,18 @@ def demo(
         say("To use your own: dubito demo --data FOLDER")
     if model.skipped_unreadable:
         raise typer.Exit(1)
+
+
+def _foreign_images() -> dict[str, Any]:
+    import numpy as np
+
+    across = np.linspace(0, 1, _IMAGE_SIZE)
+    x, y = np.meshgrid(across, across)
+    return {
+        "a blank": np.full_like(x, 0.5),
+        "a chessboard": (np.floor(8 * x) + np.floor(8 * y)) % 2,
+        "a colour gradient": np.stack([x, y, 1 - x], -1),
+    }
 
 
 def _prepare(out: Path, data: str | None, force: bool) -> str | Path:
