@@ -61,14 +61,14 @@ def test_weights_are_the_likeliest_and_a_misleading_member_gets_none():
 
     def cost(w):
         p = torch.from_numpy(w @ logits[:, :2]).softmax(1)
-        return log_loss(labels, p, normalize=False) + 3 * np.sum((w - 1 / 3) ** 2)
+        return log_loss(labels, p, normalize=False) + 4 * np.sum((w - 1 / 3) ** 2)
 
     np.testing.assert_allclose(approx_fprime(weights[:2], cost, 1e-6), 0, atol=0.05)
 
 
 @pytest.mark.parametrize(
     ("shift", "quality"),
-    [("noise=0.4", "noisy"), ("noise=1", "very noisy"), ("lowres=8", "blurred"),
+    [("noise=0.25", "noisy"), ("noise=1", "very noisy"), ("lowres=8", "blurred"),
      ("occlusion=0.12", "partly covered")],
 )  # fmt: skip
 def test_known_damage_is_graded_and_accepted_within_the_promise(model, unseen, shift, quality):

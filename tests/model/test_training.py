@@ -114,12 +114,14 @@ def test_a_class_on_too_few_slides_is_reported_and_still_learned(
 ):
     images = make_images(30, ("benign", "malignant", "empty"), overlap=0.02)
     rows = [
-        f"{name}/{i}.png,{name},{i % slides}"
+        f"{name}/{i}.png,{name},s{i % slides}"
         for name, slides in {"benign": 10, "malignant": 10, "empty": 1}.items()
         for i in range(30)
     ]
     (tmp_path / "labels.csv").write_text("\n".join(["image,label,slide", *rows]))
-    model = dubito.train(images, labels=tmp_path / "labels.csv", encoder=tiny_vit)
+    model = dubito.train(
+        images, labels=tmp_path / "labels.csv", encoder=tiny_vit, method="multiscale"
+    )
     assert "'empty' lies on too few slides (1)" in caplog.text
     assert model.record.counts["tune"]["empty"] == 0 and accuracy(model, images / "empty") > 0.8
 

@@ -64,9 +64,15 @@ class FoldRidge(nn.Module):
         held = [folds == fold for fold in range(FOLDS)]
         grams = torch.stack([x[rows].T @ x[rows] for rows in held])
         moments = torch.stack([x[rows].T @ y[rows] for rows in held])
-        values, vectors = torch.linalg.eigh(grams.sum(0) - grams)
-        rotated = vectors.mT @ (moments.sum(0) - moments)
-        weights = [vectors @ (rotated / (values[..., None] + penalty)) for penalty in _PENALTIES]
+        grams, moments, identity = (
+            grams.sum(0) - grams,
+            moments.sum(0) - moments,
+            torch.eye(x.shape[1]),
+        )
+        weights = [
+            torch.cholesky_solve(moments, torch.linalg.cholesky(grams + penalty * identity))
+            for penalty in _PENALTIES
+        ]
         errors = [(own_fold((x @ w).transpose(0, 1), folds) - y).square().sum(1) for w in weights]
         best = min(range(len(weights)), key=lambda index: float(errors[index].sum()))
         # Over the residual variance, a regression is a discriminant, and so about a logit.

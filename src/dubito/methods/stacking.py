@@ -2,6 +2,8 @@
 
 import numpy as np
 
+_PRIOR = 4.0  # weights deviate by about a third
+
 
 def stack_weights(logits: np.ndarray, labels: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     """Weights (M,) whose sum of the members' logits (N, M, C) makes the labels likeliest.
@@ -19,7 +21,7 @@ def stack_weights(logits: np.ndarray, labels: np.ndarray, allowed: np.ndarray) -
         log_p, away = log_softmax(weights @ logits, axis=1), weights - 1 / count
         expected = np.einsum("nc,nmc->m", np.exp(log_p), logits)
         likelihood = log_p[np.arange(len(labels)), labels].sum()
-        return count * away @ away - likelihood, 2 * count * away + expected - of_truth
+        return _PRIOR * away @ away - likelihood, 2 * _PRIOR * away + expected - of_truth
 
     weights = np.zeros(len(allowed))
     start, bounds = np.full(count, 1 / count), [(0, None)] * count
