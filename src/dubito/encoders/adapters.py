@@ -78,7 +78,9 @@ class TimmEncoder(WrappedEncoder):
         )
         super().__init__(spec, network, channels=spec.config["input_size"][0])
         has_late_class_token = hasattr(network, "local_up_to_layer")  # ConViT
-        if hasattr(network, "num_prefix_tokens") and hasattr(network, "blocks"):
+        if hasattr(network, "blocks") and (
+            has_late_class_token or hasattr(network, "num_prefix_tokens")
+        ):
             self._watch(network.blocks)
             self.prefix_tokens = 0 if has_late_class_token else network.num_prefix_tokens
         patch = getattr(getattr(network, "patch_embed", None), "patch_size", (32,))
