@@ -10,7 +10,6 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 
 from dubito.encoders.features import Features
 from dubito.methods import diffusion
@@ -131,6 +130,8 @@ class NoisePredictor(nn.Module):
 
         def denoise(y_t: Tensor, t: int) -> Tensor:
             if code.requires_grad:  # a thousand steps' activations would not fit in memory
+                from torch.utils.checkpoint import checkpoint  # slow to import in torch 2.6
+
                 noise = checkpoint(self, y_t, z, code, t, use_reentrant=False)
             else:
                 noise = self(y_t, z, code, t)
