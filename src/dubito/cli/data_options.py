@@ -35,6 +35,10 @@ _TABLE_OPTIONS = {
     "split_column": _text("The table's column of train, val or test."),
     "case_column": _text("Make one case of the images that share this column or DICOM tag."),
     "region_column": _text("The table's column of mask files or boxes, to crop each image to."),
+    "findings": _text(
+        "Learn several findings: one column of lists, or yes/no columns.", "COLUMN[,COLUMN...]"
+    ),
+    "covariates": _text("Columns to use beside the image, such as age,sex.", "COLUMN[,COLUMN...]"),
     "where": Annotated[
         list[str] | None,
         in_panel("Data", "COLUMN=VALUE", "Use only these rows, such as site=B. May be repeated."),

@@ -79,10 +79,10 @@ def _count_table(inspection: "Inspection") -> "Table":
     dataset = inspection.dataset
     columns = {**inspection.columns(), "all": list(dataset.cases)}
     table = Table(box=box.SIMPLE_HEAD)
-    table.add_column("class", overflow="fold")
+    table.add_column("finding" if dataset.findings else "class", overflow="fold")
     for role in columns:
         table.add_column(role, justify="right", no_wrap=True)
-    counts = [Counter(case.label for case in cases) for cases in columns.values()]
+    counts = [Counter(x for case in cases for x in case.labels) for cases in columns.values()]
     for name in dataset.classes:
         table.add_row(printable(name), *(f"{count[name]:,}" for count in counts))
     table.add_row()

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from dubito.readers.images import ImageSource
 
 SPLIT_OF_ROLE = {"fit": "train", "tune": "val", "calibration": "val", "test": "test"}
 NO_ROLE = "excluded"  # how a saved table spells a case that was kept out
+NO_FINDING = "no finding"  # the label of a case in which none is present
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
@@ -35,6 +37,11 @@ class Case:
     findings: Mapping[str, bool] = field(default_factory=dict, hash=False)  # those that are known
     sketch: bytes | None = field(default=None, compare=False, repr=False)  # see sketches.py
 
+    @property
+    def labels(self) -> list[str]:
+        """The classes that it counts towards: the findings that are present, or its one label."""
+        return [name for name, present in self.findings.items() if present] or [self.label]
+
 
 @dataclass(frozen=True, slots=True)
 class Problem:
@@ -56,13 +63,22 @@ class Dataset:
     skipped: tuple[str, ...] = ()  # files that are not images
     group_column: str | None = None
     inputs: tuple[Path, ...] = ()  # the folder and any label table, which no output may replace
+    finding_columns: tuple[str, ...] = ()  # one column of lists, or else one for each finding
+
+    @cached_property
+    def findings(self) -> list[str]:
+        return sorted({name for case in self.cases for name in case.findings}, key=natural_key)
+
+    @property
+    def lists_findings(self) -> bool:
+        return len(self.finding_columns) == 1 and self.findings != list(self.finding_columns)
 
     def in_role(self, *roles: str) -> list[Case]:
         return [case for case in self.cases if case.role in roles]
 
 
 def classes_of(cases: Iterable[Case]) -> tuple[str, ...]:
-    return tuple(sorted({case.label for case in cases}, key=natural_key))
+    return tuple(sorted({label for case in cases for label in case.labels}, key=natural_key))
 
 
 def unit_indices(cases: Sequence[Case]) -> np.ndarray:

@@ -24,7 +24,8 @@ def write_contact_sheet(dataset: Dataset, path: Path, reader: Reader) -> None:
     """One row to a class, with cases taken at even steps so that every split has its turn."""
     rows: dict[str, list[Case]] = {name: [] for name in dataset.classes}
     for case in dataset.cases:
-        rows[case.label].append(case)
+        for label in case.labels:
+            rows[label].append(case)
     shown = dataset.classes[:_MOST_CLASSES]
     width = GAP + min(max(map(len, rows.values())), _PER_CLASS) * (SIDE + GAP)
     row_height = HEADING + SIDE + _CAPTION

@@ -5,12 +5,12 @@ import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
 
-from dubito.data.cases import Case, composed, listing, unit_indices
+from dubito.data.cases import Case, Problem, composed, listing, unit_indices
 from dubito.data.names import plain
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
@@ -113,10 +113,20 @@ def warn_of_covariates(covariates: Sequence[Covariate], cases: Sequence[Cells]) 
             logger.warning("%s", doubt)
 
 
+def covariate_problems(names: Sequence[str], cases: Sequence[Case]) -> Iterator[Problem]:
+    """What training would say of these columns."""
+    for name in names if cases else ():
+        try:
+            doubts = Covariate.fit(name, cases).doubts([case.attributes for case in cases])
+        except DubitoError as error:
+            doubts = [str(error)]
+        yield from (Problem("", "covariate", doubt) for doubt in doubts)
+
+
 def _values(name: str, cases: Sequence[Cells]) -> list[str]:
     """In one spelling, and empty where missing."""
     columns = {column for case in cases for column in case}
-    same = [name] if name in columns else [c for c in columns if plain(c) == plain(name)]
+    same = [name, *(column for column in columns if plain(column) == plain(name))]
     cells = (next((case[column] for column in same if column in case), "") for case in cases)
     folded = (composed(cell).strip().casefold().removesuffix(".0") for cell in cells)
     return ["" if value in _MISSING else _SAME_AS.get(value, value) for value in folded]

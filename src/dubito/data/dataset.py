@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dubito.data import medmnist
-from dubito.data.cases import Case, Dataset, Problem, classes_of
+from dubito.data.cases import Case, Dataset, Problem, classes_of, listing
 from dubito.data.classes import class_problems
 from dubito.data.folders import cases_from_folders
 from dubito.data.masks import mask_problems, masks_by_name
@@ -30,6 +30,11 @@ def open_dataset(
 ) -> Dataset:
     """Open class folders, split folders, a folder with a label table, or a MedMNIST set."""
     table = table or TableOptions()
+    if labels is None and (columns := [*table.findings, *table.covariates]):
+        raise DubitoError(
+            f"The findings or covariates {listing(columns)} are columns of a table, but none was "
+            "given. Add --labels."
+        )
     if labels is None and table != TableOptions(case_column=table.case_column):  # a DICOM tag
         raise DubitoError("An option describes a label table, but none was given. Add --labels.")
     root = _locate(data)
@@ -42,8 +47,11 @@ def open_dataset(
         files = medmnist.read_archive(root)
 
     group_column, masks = None, masks_by_name(files)
+    findings: tuple[str, ...] = ()
     if labels is not None:
-        cases, problems, group_column = cases_from_table(labels, root, files, masks, table)
+        cases, problems, group_column, findings = cases_from_table(
+            labels, root, files, masks, table
+        )
     else:
         cases, problems = cases_from_folders({n: f for n, f in files.items() if n not in masks})
         tables = [
@@ -56,11 +64,10 @@ def open_dataset(
     classes = classes_of(cases)
     for case in cases:
         masks.pop(case.path, None)
-    problems += [*mask_problems(masks), *class_problems(classes)]
+    problems += [*mask_problems(masks), *class_problems(() if findings else classes)]
     inputs = as_inputs(root, labels)
-    return Dataset(
-        root, tuple(cases), classes, tuple(problems), (), tuple(skipped), group_column, inputs
-    )
+    found = (tuple(cases), classes, tuple(problems), (), tuple(skipped))
+    return Dataset(root, *found, group_column, inputs, findings)
 
 
 def _locate(data: str | os.PathLike) -> Path:

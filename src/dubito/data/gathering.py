@@ -8,6 +8,7 @@ from hashlib import sha256
 from typing import Any
 
 from dubito.data.cases import Case, Dataset, Problem, classes_of, listing
+from dubito.data.findings import with_findings
 from dubito.data.names import cell_of
 from dubito.data.regions import with_regions
 from dubito.data.survey import survey
@@ -105,6 +106,8 @@ def _check_agreement(name: str, members: Sequence[Case]) -> None:
     }
     for finding in {finding for case in members for finding in case.findings}:
         answers[f"finding '{finding}'"] = [case.findings.get(finding) for case in members]
+    if any(case.findings for case in members):
+        del answers["label"]  # it only names them, and a blank would make it differ
     for what, values in answers.items():
         examples = {value: case.path for value, case in zip(values, members, strict=True)}
         examples.pop(None, None)
@@ -171,7 +174,7 @@ def _merged(name: str, members: Sequence[Case]) -> Case:
     digests = sorted(case.digest for case in members if case.digest)
     digest = sha256("".join(digests).encode()).hexdigest() if len(digests) > 1 else None
     first = min(members, key=lambda case: case.digest or "~")
-    return replace(
+    merged = replace(
         first,
         path=name,
         source=Gathered(tuple(x.path for x in files), tuple(x.source for x in files)),
@@ -183,6 +186,7 @@ def _merged(name: str, members: Sequence[Case]) -> Case:
         findings={k: v for case in members for k, v in case.findings.items()},
         digest=digest or first.digest,
     )
+    return with_findings(merged, merged.findings) if merged.findings else merged
 
 
 def _files(case: Case) -> list[Case]:

@@ -10,6 +10,7 @@ from typing import TextIO
 
 from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Case, Dataset, Problem
 from dubito.data.contact_sheet import write_contact_sheet
+from dubito.data.covariates import covariate_problems
 from dubito.data.dataset import open_dataset
 from dubito.data.gathering import has_parts, survey_gathered, ungather
 from dubito.data.splits import SplitOptions, TooFewCasesError, assign_roles, write_splits
@@ -51,7 +52,7 @@ class Inspection:
         """One case or problem to a line, so that the whole text is never held in memory."""
         dataset = self.dataset
         counts = {
-            "classes": _tally(dataset.cases, lambda case: case.label),
+            "classes": Counter(label for case in dataset.cases for label in case.labels),
             "splits": _tally(dataset.cases, self.split),
             "roles": _tally(dataset.cases, lambda case: case.role),
             "groups": count_groups(dataset.cases),
@@ -61,6 +62,7 @@ class Inspection:
         cases = (
             {"path": case.path, "label": case.label, "group": case.group}
             | {"split": self.split(case), "role": case.role}
+            | ({"findings": case.findings} if dataset.findings else {})
             for case in dataset.cases
         )
         problems = (
@@ -106,6 +108,8 @@ def inspect_data(
     except TooFewCasesError as error:
         problem = Problem("", "cannot-train", str(error))
         dataset = replace(dataset, problems=(*dataset.problems, problem))
+    problems = covariate_problems(table.covariates, dataset.cases)
+    dataset = replace(dataset, problems=(*dataset.problems, *problems))
     return Inspection(dataset, holdout is not None, reader)
 
 
@@ -133,6 +137,6 @@ def _tally(cases: Iterable[Case], key: Callable[[Case], str | None]) -> Counter[
 def _json_list(records: Iterable[dict]) -> Iterator[str]:
     yield "["
     for index, record in enumerate(records):
-        clean = {key: text and encodable(text) for key, text in record.items()}
+        clean = {key: encodable(x) if isinstance(x, str) else x for key, x in record.items()}
         yield f"{',' if index else ''}\n{json.dumps(clean)}"
     yield "]"

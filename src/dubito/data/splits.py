@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Dataset, Problem, listing
+from dubito.data.findings import finding_cells, learnable
 from dubito.data.folders import PATIENTS_AS_CLASSES
 from dubito.data.holdout import hold_out
 from dubito.data.names import plain
@@ -72,8 +73,8 @@ def assign_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
     column = {name: index for index, name in enumerate(dataset.classes)}
     counts = np.zeros((len(kept), len(column)), np.int32)
     for unit, members in enumerate(kept):
-        for i in members:
-            counts[unit, column[cases[i].label]] += 1
+        for label in (label for i in members for label in cases[i].labels):
+            counts[unit, column[label]] += 1
     roles = np.array(places, dtype=object)
     _check_fittable(dataset, counts[(roles == "train") | (roles == "fit")])
     _share_out(roles, counts, options, np.random.default_rng(seed))
@@ -81,7 +82,8 @@ def assign_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
     role_of = {i: role for members, role in zip(kept, roles, strict=True) for i in members}
     assigned = tuple(replace(case, role=role_of.get(i)) for i, case in enumerate(cases))
     problems += [*_thin_classes(dataset, counts, roles), *parted_patients(assigned)]
-    return replace(dataset, cases=assigned, problems=(*dataset.problems, *problems))
+    dataset = replace(dataset, cases=assigned)
+    return replace(dataset, problems=(*dataset.problems, *problems, *_rare_findings(dataset)))
 
 
 def write_splits(dataset: Dataset, path: Path) -> None:
@@ -94,10 +96,12 @@ def write_splits(dataset: Dataset, path: Path) -> None:
         {headers[name]: value for name, value in case.attributes.items()}
         | {"image": case.path, "label": case.label, "group": case.group}
         | {"split": case.role or NO_ROLE}
+        | finding_cells(case, dataset)
         for case in dataset.cases
     )
+    columns = ["image", "label", "group", "split", *dataset.finding_columns, *headers.values()]
     with replacing(Path(path)) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        CsvWriter(file, ["image", "label", "group", "split", *headers.values()]).write(rows)
+        CsvWriter(file, list(dict.fromkeys(columns))).write(rows)
 
 
 def warn_of(problems: Iterable[Problem]) -> None:
@@ -114,7 +118,7 @@ def warn_of(problems: Iterable[Problem]) -> None:
 
 def _check_classes(dataset: Dataset) -> None:
     classes = dataset.classes
-    if len(classes) < 2 or len(dataset.cases) < MIN_CASES:
+    if (len(classes) < 2 and not dataset.findings) or len(dataset.cases) < MIN_CASES:
         raise TooFewCasesError(
             f"Training needs at least 2 classes and {MIN_CASES} readable images. {dataset.root} "
             f"has {len(dataset.cases)}, in {listing(classes) or 'no class'}."
@@ -135,11 +139,19 @@ def _check_fittable(dataset: Dataset, counts: np.ndarray) -> None:
             f"Training needs at least {MIN_CASES} images outside the val and test splits, and "
             f"sharing no group or picture with them. {dataset.root} has {totals.sum():.0f}."
         )
-    if missing := [name for name, n in zip(dataset.classes, totals, strict=True) if not n]:
+    missing = [name for name, n in zip(dataset.classes, totals, strict=True) if not n]
+    if missing and not dataset.findings:
         raise TooFewCasesError(
             f"{dataset.root} has no training image of {listing(missing)}: all are in val or test, "
             "or share a group or picture with those. Give each class at least 1, or remove it."
         )
+
+
+def _rare_findings(dataset: Dataset) -> list[Problem]:
+    names, problems = learnable(dataset)
+    if problems and not names:
+        raise TooFewCasesError(f"No finding has enough cases. For one, {problems[0]}.")
+    return problems
 
 
 def _share_out(
@@ -174,13 +186,13 @@ def _thin_classes(dataset: Dataset, counts: np.ndarray, roles: np.ndarray) -> It
     used = [role for role in SPLIT_OF_ROLE if role in roles]
     noun = unit_noun(dataset)
     for name, column in zip(dataset.classes, counts.T, strict=True):
-        units = np.count_nonzero(column)
+        units, kind = np.count_nonzero(column), "finding" if dataset.findings else "class"
         absent = " and ".join(role for role in used if not column[roles == role].any())
         if absent and units < len(used):
-            message = f"class '{name}' lies on too few {noun} ({units}) to be in every split"
+            message = f"{kind} '{name}' lies on too few {noun} ({units}) to be in every split"
             yield Problem("", "thin-class", f"{message}: it is absent from {absent}")
         elif absent:
-            message = f"class '{name}', on {units:,} {noun}, is absent from {absent}"
+            message = f"{kind} '{name}', on {units:,} {noun}, is absent from {absent}"
             yield Problem("", "absent-class", message)
     if missing := [role for role in ("calibration", "test") if role not in used]:
         message = f"no cases are set aside for {' or '.join(missing)}; that takes at least "

@@ -14,6 +14,7 @@ from dubito.data.tables.column_names import (
     is_place,
     only,
 )
+from dubito.data.tables.finding_columns import FindingColumns, find_finding_columns
 from dubito.data.tables.findings import findings_by_cell
 from dubito.data.tables.groups import group_columns
 from dubito.data.tables.matching import Finder
@@ -34,7 +35,7 @@ _MOST_GRADES = 12  # more numbers than this are a measurement, unless their colu
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in a row. With neither `label` nor `one_hot`, folders give the labels."""
+    """Positions in a row. With no `label`, `one_hot` or `findings`, folders give the labels."""
 
     names: list[str]
     image: int
@@ -44,6 +45,7 @@ class Columns:
     split: int | None
     label_guessed: bool
     case: int | None = None  # it may be the group's too
+    findings: FindingColumns | None = None
 
     @property
     def group(self) -> int | None:
@@ -51,11 +53,16 @@ class Columns:
 
     @property
     def has_labels(self) -> bool:
-        return self.label is not None or bool(self.one_hot)
+        return self.label is not None or bool(self.one_hot or self.findings)
 
     @property
     def others(self) -> list[int]:
         taken = {self.image, self.label, self.group, self.split, *self.one_hot} - {self.case}
+        if self.findings:  # a saved splits table repeats them as its `label`
+            taken |= {
+                *self.findings.positions,
+                *(i for i, x in enumerate(self.names) if x == "label"),
+            }
         return [i for i, name in enumerate(self.names) if name and i not in taken]
 
 
@@ -79,7 +86,12 @@ def find_columns(
     if name := options.case_column:
         is_tag = plain(name) not in map(plain, names) and is_dicom_keyword(name)
         case = None if is_tag else column_named(names, name, "--case-column")
-    free = [i for i in range(len(names)) if i not in chosen.values()]
+    findings = find_finding_columns(names, rows, options.findings)
+    answers = findings.positions if findings else []
+    if findings and "label" in chosen:
+        raise DubitoError("--label-column does not go with findings. Drop one of the two.")
+    covariates = _covariate_columns(names, options, [*chosen.values(), *answers])
+    free = [i for i in range(len(names)) if i not in (*chosen.values(), *answers, *covariates)]
     groups = [chosen["group"]] if "group" in chosen else group_columns(names, rows, free)
     splits = [i for i in free if plain(names[i]) == "split" or _holds_splits(rows, i)]
     if "split" not in chosen and (found := by_usual_name(names, splits, "split")):
@@ -87,7 +99,7 @@ def find_columns(
 
     label, guessed = chosen.get("label"), False
     one_hot: list[int] = []
-    if label is None:
+    if label is None and findings is None:
         free = [i for i in free if i not in (*groups, chosen.get("split"), case)]
         free = _without_places(names, free)
         if found := by_usual_name(names, free, "label"):
@@ -99,7 +111,17 @@ def find_columns(
             label, one_hot = _guess_labels(names, rows, spare)
             guessed = not one_hot
     split = chosen.get("split")
-    return Columns(names, chosen["image"], label, one_hot, groups, split, guessed, case)
+    return Columns(names, chosen["image"], label, one_hot, groups, split, guessed, case, findings)
+
+
+def _covariate_columns(names: list[str], options: TableOptions, taken: list[int]) -> list[int]:
+    columns = [column_named(names, name, "--covariates") for name in options.covariates]
+    if twice := [names[i] for i in columns if i in taken or plain(names[i]) == "label"]:
+        raise DubitoError(
+            f"{listing(twice)} cannot be a covariate: it holds the labels, images, groups or "
+            "splits. Take it out of --covariates."
+        )
+    return columns
 
 
 def image_column(names: list[str], rows: Sequence[Row], find: Finder, options: TableOptions) -> int:

@@ -5,9 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Case, Problem, composed, listing
+from dubito.data.findings import with_findings
 from dubito.data.folders import Place, read_places
 from dubito.data.names import split_named
 from dubito.data.tables.columns import Columns, find_columns, is_set
+from dubito.data.tables.finding_columns import read_findings
 from dubito.data.tables.findings import findings_by_cell
 from dubito.data.tables.groups import groups_by_row
 from dubito.data.tables.header import header_and_rows
@@ -35,8 +37,8 @@ def cases_from_table(
     files: Mapping[str, ImageSource],
     masks: Collection[str],
     options: TableOptions,
-) -> tuple[list[Case], list[Problem], str | None]:
-    """The cases in the folder's order, the problems, and the name of the group column."""
+) -> tuple[list[Case], list[Problem], str | None, tuple[str, ...]]:
+    """The cases in the folder's order, the problems, the group's column and the findings'."""
     table, title = read_table(source, options.encoding), table_name(source)
     index = FileIndex(root, files, masks)
     cells = {cell for sheet in table.sheets for row in sheet[:100] for cell in row.cells}
@@ -67,7 +69,8 @@ def cases_from_table(
     message = f"left out: {title} has no row for it"
     problems += [Problem(name, "no-row", message) for name in images if name not in named]
     problems += [*remarks, *reader.remarks(), *_guesses(title, columns, table)]
-    return cases, problems, None if columns.group is None else columns.names[columns.group]
+    group = None if columns.group is None else columns.names[columns.group]
+    return cases, problems, group, reader.findings.columns if reader.findings else ()
 
 
 def _guesses(title: str, columns: Columns, table: Table) -> Iterator[Problem]:
@@ -99,6 +102,11 @@ class _RowReader:
         self._index, self._root, self._files = index, root, files
         self._places, self._layout_doubts = read_places(list(files))
         self._labels_of = _labels_by_cell(columns, rows)
+        self.findings = (
+            read_findings(columns.names, rows, columns.image, columns.findings)
+            if columns.findings
+            else None
+        )
         # A row with no file or no label is still part of its case, if other rows have them.
         parts = [row for row in rows if _cell(row, columns.case)]
         self._present = {
@@ -109,6 +117,7 @@ class _RowReader:
         }
 
     def remarks(self) -> Iterator[Problem]:
+        yield from self.findings.problems if self.findings else ()
         if self._copies:
             message = (
                 f"{len(self._copies):,} rows each name identical files in several folders, such as "
@@ -139,6 +148,8 @@ class _RowReader:
             return self._leave_out(path, row, "ragged-row", cause)
         if _cell(row, self._columns.split).lower() == NO_ROLE:
             return self._leave_out(path, row, "excluded", f"its split is '{NO_ROLE}'")
+        if self.findings:
+            return self._add_findings(row, path, self.findings.by_image.get(name, {}))
         labels = self._labels(row, path) or self._case_labels.get(_cell(row, self._columns.case))
         if not labels:
             blank = "its label is blank, or an error such as #N/A"
@@ -151,6 +162,20 @@ class _RowReader:
         if path in self._seen:
             return self._reconcile(case, row)
         self.cases[path] = self._seen[path] = case
+        return None
+
+    def _add_findings(self, row: Row, path: str, known: Mapping[str, bool]) -> None:
+        """An image may have many rows. `known` is what they say together."""
+        case = with_findings(self._case(row, path, ""), known)
+        if not known and not _cell(row, self._columns.case):
+            return self._leave_out(path, row, "no-label", "every finding is blank or uncertain")
+        first = self._seen.setdefault(path, case)
+        if first is case:
+            self.cases[path] = case
+        elif replace(case, attributes=first.attributes) != first:
+            self.cases.pop(path, None)
+            cause = "its rows differ in group, split or the file's name; make them agree"
+            self._leave_out(path, row, "conflicting-rows", cause)
         return None
 
     def _reconcile(self, case: Case, row: Row) -> None:

@@ -8,7 +8,12 @@ from pydantic import Field, field_validator
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 
-_REMEMBERED = ("case_column", "region_column")  # they say what a model's cases are
+_REMEMBERED = (
+    "case_column",
+    "region_column",
+    "findings",
+    "covariates",
+)  # they say what a model's cases are
 
 
 class TableOptions(Frozen):
@@ -20,6 +25,8 @@ class TableOptions(Frozen):
     split_column: str | None = None
     case_column: str | None = Field(None, exclude=True)  # or a DICOM tag
     region_column: str | None = Field(None, exclude=True)
+    findings: tuple[str, ...] = ()  # one column of lists, or several of yes and no
+    covariates: tuple[str, ...] = ()
     # These two describe one file, and a condition may name a patient. No model saves them.
     encoding: str | None = Field(None, exclude=True)
     where: tuple[str, ...] = Field((), exclude=True)  # COLUMN=VALUE
@@ -34,6 +41,14 @@ class TableOptions(Frozen):
                 f"'{name}' is unknown. Give --encoding a name such as utf-8 or cp1250"
             ) from None
         return name
+
+    @field_validator("findings", "covariates", mode="before")
+    @classmethod
+    def _as_columns(cls, given: Any) -> Any:
+        """A list of names, or text in which commas part them."""
+        if isinstance(given, str):
+            return list(dict.fromkeys(filter(None, map(str.strip, given.split(",")))))
+        return given or ()
 
     @field_validator("where", mode="before")
     @classmethod
@@ -59,6 +74,7 @@ class TableOptions(Frozen):
     def named_columns(self) -> list[str]:
         """Every column that these options mention."""
         chosen = [name for field, name in self if field.endswith("_column") and name]
+        chosen += [*self.findings, *self.covariates]
         return chosen + [parse_condition(text, "--where")[0] for text in self.where]
 
 

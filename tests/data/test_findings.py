@@ -1,0 +1,149 @@
+"""Findings and covariates, as they are read from a table."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from dubito import DubitoError
+from dubito.data.cases import Case
+from dubito.data.covariates import Covariate
+from dubito.data.dataset import TableOptions, open_dataset
+from dubito.data.findings import named_as
+from dubito.data.splits import SplitOptions, assign_roles, write_splits
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Opens a table whose first column numbers empty image files."""
+
+    def read(header, *rows, **options):
+        (tmp_path / "data").mkdir(exist_ok=True)
+        for row in rows:
+            (tmp_path / "data" / f"{row.split(',')[0]}.png").touch()
+        lines = [row.replace(",", ".png,", 1) for row in rows]
+        (tmp_path / "labels.csv").write_text("\n".join([f"image,{header}", *lines]))
+        return open_dataset(tmp_path / "data", tmp_path / "labels.csv", TableOptions.parse(options))
+
+    return read
+
+
+def findings(dataset):
+    return {case.path.removesuffix(".png"): case.findings for case in dataset.cases}
+
+
+def test_a_list_names_what_is_present(read):
+    rows = ["1,Mass|Edema", "2,No Finding", "3,Mass", "4,mass|Edema?", "5,", "6,Mass", "6,Edema"]
+    assert findings(read("dx", *rows, findings="dx")) == {
+        "1": {"Mass": True, "Edema": True},
+        "2": {"Mass": False, "Edema": False},
+        "3": {"Mass": True, "Edema": False},
+        "4": {"Mass": True},
+        "6": {"Mass": True, "Edema": True},
+    }
+
+
+def test_a_blank_list_means_no_finding_only_where_nothing_else_does(read):
+    dataset = read("dx", "1,mass", "2,", "3,unknown", findings="dx")
+    assert findings(dataset) == {"1": {"mass": True}, "2": {"mass": False}}
+    assert {problem.kind for problem in dataset.problems} == {"blank-findings", "no-label"}
+
+
+def test_a_blank_or_uncertain_cell_is_left_out_for_that_finding_alone(read):
+    dataset = read("a,b,age", "1,1,0,50", "2,,yes,60", "3,No,-1,70", "4,,,80", findings="a, b")
+    assert findings(dataset) == {"1": {"a": True, "b": False}, "2": {"b": True}, "3": {"a": False}}
+    assert dataset.cases[0].attributes == {"age": "50"}
+
+
+def test_an_export_of_reviews_needs_no_option(read):
+    rows = ["1,present,t,a", "1,absent,t,b", "2,present,t,a", "2,absent,t,a", "2,present,t,b"]
+    dataset = read("label,reviewed_at,finding", *rows, "3,,t,a", "3,absent,t,b")
+    assert findings(dataset) == {"1": {"a": True, "b": False}, "2": {"b": True}, "3": {"b": False}}
+    assert [p.path for p in dataset.problems if p.kind == "conflicting-labels"] == ["2.png"]
+
+
+def test_a_table_with_a_finding_beside_its_label_still_has_classes(read):
+    dataset = read("label,finding", "1,present,mass", "2,absent,none")
+    assert dataset.classes == ("absent", "present")
+    assert not dataset.findings
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"findings": "a,c"}, "no columns are called 'c' .--findings"),
+        ({"findings": "a,age"}, "'age' .--findings. holds '50'"),
+        ({"findings": "a,b", "label_column": "a"}, "--label-column does not go"),
+        ({"findings": "a", "covariates": "age,sex"}, "no columns are called 'sex' .--covariates"),
+        ({"findings": "a,b", "covariates": "b"}, "'b' cannot be a covariate"),
+    ],
+)
+def test_wrong_columns_are_refused(read, options, message):
+    with pytest.raises(DubitoError, match=message):
+        read("a,b,age", "1,1,0,50", "2,0,1,60", **options)
+
+
+def test_a_covariate_is_not_taken_for_the_label(read):
+    assert read("dx,grade", "1,a,1", "2,b,2", covariates="grade").classes == ("a", "b")
+
+
+def test_another_sites_list_is_matched_to_the_models_names(read):
+    dataset = read("dx", "1,pleural effusion|Hernia", "2,none", findings="dx")
+    assert findings(named_as(dataset, ["Pleural_Effusion", "Mass"])) == {
+        "1": {"Pleural_Effusion": True, "Mass": False},
+        "2": {"Pleural_Effusion": False, "Mass": False},
+    }
+    with pytest.raises(DubitoError, match="but the model has 'Glaucoma'"):
+        named_as(dataset, ["Glaucoma"])
+
+
+@pytest.mark.parametrize("columns", ["label", "a,b"])
+def test_splits_spread_each_finding_and_read_back(read, tmp_path, columns):
+    cells = {"label": ["a|b", "a|b?", "none"], "a,b": ["1,1", "1,", "0,0"]}[columns]
+    rows = [f"{n},{cells[(n % 10 > 0) + (n % 10 > 3)]}" for n in range(200)]
+    dataset = assign_roles(read(columns, *rows, findings=columns), SplitOptions(), 0)
+    assert sum(case.findings.get("b", False) for case in dataset.in_role("test")) == 3  # 15% of 20
+    write_splits(dataset, tmp_path / "splits.csv")
+    again = open_dataset(dataset.root, tmp_path / "splits.csv", TableOptions(findings=columns))
+    assert findings(again) == findings(dataset)
+    assert not any(case.attributes for case in again.cases)
+
+
+def test_inspect_counts_each_finding_and_names_a_rare_one(read, run, tmp_path):
+    rows = [f"{n},{'a|b' if n < 2 else 'a' if n < 8 else 'none'},same" for n in range(16)]
+    for number, case in enumerate(read("dx,sex", *rows, findings="dx").cases):
+        pixels = np.random.default_rng(number).integers(0, 255, (16, 16), np.uint8)
+        Image.fromarray(pixels).save(case.source)
+    table = ["--labels", tmp_path / "labels.csv", "--findings", "dx", "--covariates", "sex"]
+    found = json.loads(run("inspect", tmp_path / "data", *table, "--json").out)
+    assert found["counts"]["classes"] == {"a": 8, "b": 2, "no finding": 8}
+    assert found["cases"][2]["findings"] == {"a": True, "b": False}
+    problems = {problem["kind"]: problem["message"] for problem in found["problems"]}
+    assert "'b' is not learned" in problems["rare-finding"]
+    assert "'sex' cannot be learned" in problems["covariate"]
+
+
+def covariate(cells):
+    cases = [Case(str(n), "", "", attributes={"x": cell}) for n, cell in enumerate(cells)]
+    return Covariate.fit("x", cases)
+
+
+def test_a_number_is_standardised_and_a_missing_one_is_average():
+    age = covariate([*map(str, range(20, 81)), "", "NA"])
+    cells = [{"x": "67.6"}, {"X": "067,6Y"}, {"x": "4000"}, {"x": "old"}, {}]
+    assert age.coded(cells[:1])[0, 0] == pytest.approx(17.6 / np.std(range(20, 81)), abs=0.01)
+    assert age.coded(cells[1:])[:, 0] == pytest.approx([1, 3, 0, 0], abs=0.01)
+    assert "such as 'old'" in age.doubts(cells)[0]
+    assert "Check their unit" in age.doubts([{"x": "600"}])[0]
+    assert "guarantee may not hold" in age.doubts([{}])[0]
+
+
+def test_categories_are_kept_only_as_hashes_of_common_ones():
+    sex = covariate(["Male"] * 15 + ["F"] * 5 + ["Ward-7"] * 4)
+    assert sorted(sex.shares.values()) == [0.25, 0.75]
+    assert not {"male", "m", "f", "ward-7"} & set(sex.model_dump_json().lower().split('"'))
+    male, short, female, rare = sex.coded([{"x": x} for x in ("Male", "m", "female", "Ward-7")])
+    assert male.tolist() == short.tolist()
+    assert 3 * male + female == pytest.approx(0)
+    assert not rare.any()
