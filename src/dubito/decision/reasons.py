@@ -9,6 +9,7 @@ class Reason(StrEnum):
 
     UNREADABLE = "unreadable"
     NO_TISSUE = "no tissue"
+    NO_REGION = "no region"
     UNFAMILIAR = "unfamiliar"
     UNPROVED = "unproved"
     UNCERTIFIED = "uncertified"

@@ -14,6 +14,7 @@ from dubito.encoders.taps import FINAL, Tap
 from dubito.methods.covariates import COVARIATES, CovariateTerm
 from dubito.methods.layers import ParallelHeads
 from dubito.methods.optimisation import Examples, Lesson
+from dubito.methods.pooling import SIZES, Pooling, PoolingOptions
 from dubito.methods.typicality import Typicality
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
@@ -28,6 +29,7 @@ class Blueprint(Frozen):
     taps: tuple[Tap, ...]
     widths: dict[str, int]  # by tap name, `FINAL` included, and of any `COVARIATES`
     constants: dict[str, float] = Field(default_factory=dict)  # the method's, when it was trained
+    pooling: PoolingOptions | None = Field(None, exclude=True)  # None where a case is one image
 
     def width(self, tap: Tap) -> int:
         return self.widths[tap.name]
@@ -80,6 +82,11 @@ class Method(nn.Module, ABC):
             {t.name: blueprint.width(t) for t in blueprint.taps if t.is_pooled}
         )
         self.register_buffer("temperature", torch.full((), self.usual_temperature))
+        self.pooling: Pooling | None = None
+        if blueprint.pooling:
+            seen = {t.name: blueprint.width(t) for t in self.for_attention(blueprint.taps)}
+            names = [tap.name for tap in blueprint.taps]
+            self.pooling = Pooling(names, seen, blueprint.classes, blueprint.pooling)
         width = blueprint.widths.get(COVARIATES)
         self.covariates = CovariateTerm(width, blueprint.classes) if width else None
 
@@ -102,6 +109,16 @@ class Method(nn.Module, ABC):
     def for_copies(cls, taps: Sequence[Tap]) -> list[Tap]:
         """The features that are read of a damaged image."""
         return list(taps)
+
+    @classmethod
+    def for_attention(cls, taps: Sequence[Tap]) -> list[Tap]:
+        """The features by which parts are weighed. With none, they are averaged."""
+        read = [tap for tap in cls.for_copies(taps) if tap.is_pooled and tap.needs_encoder]
+        return [] if cls.proves else read  # a bound on every part holds for their mean alone
+
+    def pool(self, features: Features) -> Features:
+        """One row a case, where `features` has one for each part."""
+        return self.pooling(features) if self.pooling and SIZES in features else features
 
     def constant(self, name: str) -> float:
         """As this model was trained with it, whatever today's is."""

@@ -9,15 +9,30 @@ from torch import Generator, Tensor
 from torch.nn import functional as F
 
 _HARSHER = 0.6  # clipped noise, or the same noise in all channels, hides more at a given deviation
+_ALL_PARTS = 0.7  # of the copies of a case; in the others, each part is spared half of the time
+
+
+def damaged_parts(parts: Tensor, kind: str, seed: int) -> Tensor:
+    """A copy of a case (parts, 3, H, W). One bad part must lower its grade, so some have few."""
+    if len(parts) == 1:
+        return damaged(parts[0], kind, seed)[None]
+    draws = [_between(0, 1, _random(part, f"spare {kind}", seed)) for part in parts]
+    bar = 1 if math.fsum(draws) % 1 < _ALL_PARTS else max(min(draws), 0.5)
+    pairs = zip(parts, draws, strict=True)
+    return torch.stack([damaged(x, kind, seed) if draw <= bar else x for x, draw in pairs])
 
 
 def damaged(image: Tensor, kind: str, seed: int) -> Tensor:
     """A copy of 0..1 pixels (3, H, W). It depends on the image, `kind` and `seed` alone."""
-    digest = hashlib.sha256(f"{kind} {seed} ".encode() + image.numpy().tobytes()).digest()
-    random = Generator().manual_seed(int.from_bytes(digest[:8]))
+    random = _random(image, kind, seed)
     if _chance(0.3, random):
         image = _tone(image, random)
     return _KINDS[kind](image, random)
+
+
+def _random(image: Tensor, kind: str, seed: int) -> Generator:
+    digest = hashlib.sha256(f"{kind} {seed} ".encode() + image.numpy().tobytes()).digest()
+    return Generator().manual_seed(int.from_bytes(digest[:8]))
 
 
 def _blurred(image: Tensor, random: Generator) -> Tensor:

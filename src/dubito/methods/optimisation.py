@@ -9,6 +9,7 @@ from typing import Literal
 import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from dubito.encoders.features import Features
 from dubito.support.errors import DubitoError
@@ -43,6 +44,31 @@ class Curve(Frozen):
 
 
 @dataclass(frozen=True)
+class Bags:
+    """The features of cases' parts. A case's own are consecutive rows."""
+
+    features: Features
+    starts: Tensor  # (N,)
+    sizes: Tensor  # (N,)
+
+    @classmethod
+    def of(cls, features: Features, sizes: Tensor) -> "Bags":
+        return cls(features, sizes.cumsum(0) - sizes, sizes)
+
+    def __getitem__(self, cases: Tensor) -> "Bags":
+        return Bags(self.features, self.starts[cases], self.sizes[cases])
+
+    def rows(self, cases: Tensor | slice = slice(None)) -> Tensor:
+        sizes = self.sizes[cases]
+        shifts = self.starts[cases] - (sizes.cumsum(0) - sizes)
+        return torch.arange(int(sizes.sum())) + shifts.repeat_interleave(sizes)
+
+    def means(self) -> Features:
+        rows, offsets = self.rows(), self.sizes.cumsum(0) - self.sizes
+        return {name: F.embedding_bag(rows, x, offsets) for name, x in self.features.items()}
+
+
+@dataclass(frozen=True)
 class Examples:
     """Labelled features. They stay on the CPU, perhaps on disk, until a batch is taken."""
 
@@ -52,6 +78,7 @@ class Examples:
     device: torch.device
     copy_of: Tensor | None = None  # each row's case, where some rows are damaged copies
     damage: Tensor | None = None  # each row's kind of damage, from 1; 0 for a case as it is
+    parts: Bags | None = None  # where a case is several images; `features` then pools theirs
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -69,7 +96,8 @@ class Examples:
     def subset(self, rows: Tensor) -> "Examples":
         features = {name: values[rows] for name, values in self.features.items()}
         copy_of, damage = (None if x is None else x[rows] for x in (self.copy_of, self.damage))
-        return Examples(features, self.labels[rows], self.units[rows], self.device, copy_of, damage)
+        labels, units, parts = self.labels[rows], self.units[rows], self.parts and self.parts[rows]
+        return Examples(features, labels, units, self.device, copy_of, damage, parts)
 
     def batch(self, rows: Tensor) -> Features:
         return _Batch(self, rows)

@@ -1,6 +1,7 @@
 """Running a predictor over many cases, on every core and process that there is."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -16,11 +17,13 @@ from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.reasons import Reason, Referral
 from dubito.decision.voting import Voting
 from dubito.encoders.cache import FeatureCache
-from dubito.methods.damage import damaged
-from dubito.model.inputs import load_batch
+from dubito.methods.damage import damaged_parts
+from dubito.methods.pooling import SIZES
+from dubito.model.inputs import in_groups, load_case
 from dubito.model.parts import Examination, examine, no_vote, score_parts, vote
 from dubito.model.predictor import Assessment, Predictor
 from dubito.readers.parts import Reader
+from dubito.readers.regions import NoRegionError
 from dubito.support.devices import turn_on
 from dubito.support.errors import DubitoError, UnreadableImageError
 from dubito.support.parallel import batches, spread
@@ -28,7 +31,9 @@ from dubito.support.progress import progress
 
 logger = logging.getLogger(__name__)
 
-Transform = Callable[[Tensor, range], Tensor]  # from CPU pixels, and their places among the sources
+Transform = Callable[[Tensor, Sequence[int]], Tensor]  # from CPU pixels, and each one's case
+
+_TOO_LARGE = Referral(Reason.UNREADABLE, "its values are too large to compute with")
 
 
 def usual_batch_size(device: torch.device) -> int:
@@ -41,6 +46,13 @@ class Scored:
     assessment: Assessment
     failures: list[Referral | None]  # why a case has no score
     examination: Examination | None = None  # of the one case, if its parts voted
+    sizes: list[int] | None = None  # each case's parts, if they were pooled
+
+    def counts(self) -> dict[str, list[Any]]:
+        """The columns that the rows gain."""
+        if self.sizes is None:
+            return self.examination.counts() if self.examination else {}
+        return {"parts": [None if x else n for n, x in zip(self.sizes, self.failures, strict=True)]}
 
 
 @dataclass(frozen=True)
@@ -120,16 +132,35 @@ class Scorer:
         predictor = self.predictor
 
         def assess(rows: range) -> Scored:
-            pixels, causes = load_batch(
-                sources[rows.start : rows.stop], predictor.size, self.reader.scale
-            )
+            failures: list[Referral | None] = []
+            sizes: list[int] = []
+
+            def load(source: Any) -> Tensor:
+                try:
+                    parts, failure = load_case(source, predictor.size, self.reader), None
+                except UnreadableImageError as error:
+                    parts = torch.zeros(1, 3, predictor.size, predictor.size)
+                    failure = why_unread(error)
+                failures.append(failure)
+                sizes.append(len(parts))
+                return parts
+
+            encoded = []
+            for group in in_groups(map(load, sources[rows.start : rows.stop]), batch_size):
+                first = rows.start + len(sizes) - len(group)
+                owners = [row for row, parts in enumerate(group, first) for _ in parts]
+                with turn_on(predictor.device):
+                    pixels = transform(torch.cat(group), owners) if transform else torch.cat(group)
+                    with torch.no_grad():
+                        encoded += [predictor.features(x, cache) for x in pixels.split(batch_size)]
+            features = {name: torch.cat([x[name] for x in encoded]) for name in encoded[0]}
+            if self.reader.has_parts:
+                features[SIZES] = torch.tensor(sizes, device=predictor.device)
             with turn_on(predictor.device):
-                found = predictor.assess(transform(pixels, rows) if transform else pixels, cache)
+                found = predictor.assess_features(features)
             for row in (~found.samples.mixture.isfinite().all(1)).nonzero()[:, 0].tolist():
-                causes[row] = causes[row] or "its values are too large to compute with"
-            return Scored(
-                rows, found, [Referral(Reason.UNREADABLE, c) if c else None for c in causes]
-            )
+                failures[row] = failures[row] or _TOO_LARGE
+            return Scored(rows, found, failures, sizes=sizes if self.reader.has_parts else None)
 
         for scored in spread(assess, batches(len(sources), batch_size)):
             bar.update(len(scored.rows))
@@ -166,9 +197,15 @@ class Scorer:
         return no_vote(self.predictor)
 
 
+def why_unread(error: UnreadableImageError) -> Referral:
+    lacks_region = isinstance(error, NoRegionError)
+    return Referral(Reason.NO_REGION if lacks_region else Reason.UNREADABLE, error.cause)
+
+
 def _shifted(transform: Transform, rows: range, pixels: Tensor) -> Tensor:
     return transform(pixels, rows)
 
 
-def _damaged(kind: str, seed: int, pixels: Tensor, _: range) -> Tensor:
-    return torch.stack([damaged(image, kind, seed) for image in pixels])
+def _damaged(kind: str, seed: int, pixels: Tensor, owners: Sequence[int]) -> Tensor:
+    cases = pixels.split(list(Counter(owners).values()))
+    return torch.cat([damaged_parts(parts, kind, seed) for parts in cases])

@@ -1,13 +1,14 @@
 """From whatever a caller has, to named sources, to batches of pixels."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dubito.data.cases import Case
 from dubito.readers.files import find_inputs
 from dubito.readers.images import ImageSource, load_pixels
 from dubito.readers.intensity import PER_FILE, Scale
@@ -61,10 +62,27 @@ def load_batch(
     return pixels, causes
 
 
-def load_checked(sources: Sequence[ImageSource], size: int, scale: Scale) -> Tensor:
-    """Pixels of sources that were readable a moment ago, and that training depends on."""
-    pixels, causes = load_batch(sources, size, scale)
-    for source, cause in zip(sources, causes, strict=True):
-        if cause is not None:
-            raise DubitoError(f"{source!s} changed during training: {cause}. Run it again.")
-    return pixels
+def load_case(source: Any, size: int, reader: Reader) -> Tensor:
+    """The pixels of its parts (parts, 3, size, size)."""
+    return torch.from_numpy(reader.load(source, size)).permute(0, 3, 1, 2).contiguous()
+
+
+def load_checked(case: Case, size: int, reader: Reader) -> Tensor:
+    """`load_case`, for one that was readable a moment ago, and that training depends on."""
+    try:
+        return load_case(case.source, size, reader)
+    except UnreadableImageError as error:
+        message = f"{case.path} changed during training: {error.cause}. Run it again."
+        raise DubitoError(message) from None
+
+
+def in_groups(cases: Iterable[Tensor], least: int) -> Iterator[list[Tensor]]:
+    """Whole cases, as few at a time as have `least` parts, so that memory stays flat."""
+    group: list[Tensor] = []
+    for parts in cases:
+        group.append(parts)
+        if sum(map(len, group)) >= least:
+            yield group
+            group = []
+    if group:
+        yield group

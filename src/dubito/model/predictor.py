@@ -148,6 +148,7 @@ class Predictor(nn.Module):
 
 
 def _assess(method: Method, features: Features) -> Assessment:
+    features = method.pool(features)
     samples = method(features).map(Tensor.cpu)
     predicted, bands = method.label(samples), method.band(features)
     bands = torch.zeros_like(predicted) if bands is None else bands.cpu()

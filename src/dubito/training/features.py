@@ -1,15 +1,18 @@
 """The features of labelled cases, computed once and held in memory or, if too many, on disk."""
 
 import io
+import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from dubito.data.cases import Case, unit_indices
 from dubito.data.stratify import stratified_sample
@@ -18,11 +21,13 @@ from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Extractor, Features
 from dubito.encoders.taps import FINAL, Tap
 from dubito.methods.base import Method
-from dubito.methods.damage import damaged
-from dubito.methods.optimisation import Curve, Examples, Lesson
+from dubito.methods.damage import damaged_parts
+from dubito.methods.optimisation import Bags, Curve, Examples, Lesson
 from dubito.methods.registry import method_named
 from dubito.model.inference import usual_batch_size
 from dubito.model.inputs import load_checked
+from dubito.readers.parts import Reader
+from dubito.readers.volumes.volume import evenly
 from dubito.storage.settings import Settings
 from dubito.support.devices import turn_on
 from dubito.support.launch import is_main_process
@@ -32,7 +37,8 @@ from dubito.support.progress import progress
 from dubito.training.heads import seeded
 
 _MOST_BYTES_IN_MEMORY = 2**30
-_ENOUGH_COPIES = 9000
+_ENOUGH_COPIES = 9000  # images
+_COUNTED = 8  # cases
 _PILOT = 640  # cases
 
 
@@ -102,54 +108,71 @@ def encode_cases(
 ) -> Examples:
     """`with_copies`, the damaged copies that the method learns from are rows too."""
     method = method_named(settings.method) if with_copies else Method
-    cache, seed = FeatureCache(), settings.seed
-    copy_of, kinds = _plan_copies(len(cases), len(method.copies))
-    widths = measure_widths(extractor, taps)
+    cache, seed, reader = FeatureCache(), settings.seed, settings.reader()
+    if settings.tiling:  # whose tiles are taught as single images
+        reader = Reader()
+    batch_size, widths = usual_batch_size(extractor.device), measure_widths(extractor, taps)
+    usual = _usual_parts(cases, reader)
+    copy_of, kinds = _plan_copies(len(cases), len(method.copies), usual)
 
-    def encode(chosen: range) -> Features:
-        pixels = load_checked(
-            [cases[index].source for index in chosen], extractor.size, settings.intensity
-        )
-        rows = slice(*np.searchsorted(copy_of, [chosen.start, chosen.stop]))
-        is_copy = torch.from_numpy(kinds[rows] > 0)
-        copies = [
-            damaged(pixels[index - chosen.start], method.copies[kind - 1], seed)
-            for index, kind in zip(copy_of[rows], kinds[rows], strict=True)
-            if kind
-        ]
-        batch = {name: torch.zeros(len(is_copy), width) for name, width in widths.items()}
-        with turn_on(extractor.device):
-            for name, values in extractor.cached(pixels, taps, cache).items():
-                batch[name][~is_copy] = values.cpu()
-            if copies:
-                found = extractor.cached(torch.stack(copies), method.for_copies(taps), cache)
-                for name, values in found.items():
-                    batch[name][is_copy] = values.cpu()
-        return batch
+    def rows_of(index: int) -> Iterator[Tensor]:
+        parts = load_checked(cases[index], extractor.size, reader)
+        for kind in kinds[slice(*np.searchsorted(copy_of, [index, index + 1]))]:
+            yield damaged_parts(parts, method.copies[kind - 1], seed) if kind else parts
+
+    def encode(chosen: range) -> tuple[Features, list[int]]:
+        """A row for each part, and how many each case and copy has."""
+        rows = [parts for index in chosen for parts in rows_of(index)]
+        sizes = [len(parts) for parts in rows]
+        own = kinds[slice(*np.searchsorted(copy_of, [chosen.start, chosen.stop]))]
+        is_copy, pixels = torch.from_numpy(np.repeat(own > 0, sizes)), torch.cat(rows)
+        batch = {name: torch.zeros(len(pixels), width) for name, width in widths.items()}
+        for which, read in ((~is_copy, taps), (is_copy, method.for_copies(taps))):
+            for some in filter(len, which.nonzero()[:, 0].split(batch_size)):
+                with turn_on(extractor.device):
+                    for name, values in extractor.cached(pixels[some], read, cache).items():
+                        batch[name][some] = values.cpu()
+        return batch, sizes
 
     kept = list(widths) if is_main_process() else []  # it alone fits heads
-    on_disk = 4 * len(kinds) * sum(widths.values()) > _MOST_BYTES_IN_MEMORY
-    jobs = batches(len(cases), usual_batch_size(extractor.device))
-    with ExitStack() as stack, progress(description, len(cases)) as bar:
+    on_disk = 4 * usual * len(kinds) * sum(widths.values()) > _MOST_BYTES_IN_MEMORY
+    jobs, counts = batches(len(cases), math.ceil(batch_size / usual)), []
+    with ExitStack() as stack, progress(description, len(cases), reader.noun) as bar:
         stores = {name: stack.enter_context(_store()) if on_disk else io.BytesIO() for name in kept}
-        for chosen, batch in zip(jobs, spread(encode, jobs), strict=True):
+        for chosen, (batch, sizes) in zip(jobs, spread(encode, jobs), strict=True):
             for name, store in stores.items():
                 store.write(batch[name].numpy().tobytes())
+            counts += sizes
             bar.update(len(chosen))
-        features = {name: _read(store).view(len(kinds), -1) for name, store in stores.items()}
+        features = {name: _read(store).view(sum(counts), -1) for name, store in stores.items()}
     labels, units = (
         torch.from_numpy(x[copy_of]) for x in (output.indices(cases), unit_indices(cases))
     )
-    if not method.copies:
-        return Examples(features, labels, units, extractor.device)
-    return Examples(
-        features, labels, units, extractor.device, *map(torch.from_numpy, (copy_of, kinds))
-    )
+    examples = Examples(features, labels, units, extractor.device)
+    if method.copies:
+        examples = replace(
+            examples, copy_of=torch.from_numpy(copy_of), damage=torch.from_numpy(kinds)
+        )
+    if reader.has_parts:
+        bags = Bags.of(features, torch.tensor(counts))
+        examples = replace(examples, features=bags.means(), parts=bags)
+    return examples
 
 
-def _plan_copies(cases: int, kinds: int) -> tuple[np.ndarray, np.ndarray]:
+def _usual_parts(cases: Sequence[Case], reader: Reader) -> float:
+    """How many a case has, judged by a few."""
+    if not reader.has_parts:
+        return 1
+    counts = []
+    for index in evenly(len(cases), _COUNTED):
+        with reader.open(cases[index].source) as parts:
+            counts.append(len(parts))
+    return sum(counts) / len(counts)
+
+
+def _plan_copies(cases: int, kinds: int, parts: float = 1) -> tuple[np.ndarray, np.ndarray]:
     """Each row's case, and its kind of damage or 0. In a large set the kinds take turns."""
-    each = min(max(_ENOUGH_COPIES / cases, 1), kinds)
+    each = min(max(_ENOUGH_COPIES / (cases * parts), 1), kinds)
     ends = np.floor(np.arange(cases + 1) * each).astype(np.int64)
     rows = [
         (case, kind)

@@ -133,7 +133,11 @@ class Finetuning:
         return sum(spread(loss, jobs)) / len(self.tune)
 
     def _load(self, cases: Sequence[Case], size: int) -> tuple[Tensor, Tensor]:
-        pixels = load_checked([case.source for case in cases], size, self.settings.intensity)
+        """The encoder learns from one part of each case: the one that its digest picks."""
+        reader, pixels = self.settings.reader(), torch.empty(len(cases), 3, size, size)
+        for row, case in enumerate(cases):
+            parts = load_checked(case, size, reader)
+            pixels[row] = parts[int(case.digest or "0", 16) % len(parts)]
         return pixels, torch.from_numpy(self.output.indices(cases))
 
     def _optimiser(self, network: Classifier) -> torch.optim.Optimizer:

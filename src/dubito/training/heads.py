@@ -47,6 +47,7 @@ def fit_heads(
             torch.manual_seed(settings.seed)  # so that methods on one encoder share this head
             with one_core() if all(tap.is_pooled for tap in blueprint.taps) else nullcontext():
                 method.backbone.fit("backbone's head", FINAL.name, for_backbone, _BACKBONE_RECIPE)
+                lesson = method.pooling.fit(lesson) if method.pooling else lesson
                 if (blind := method.fit(lesson)) is not None:
                     evidence = out_of_fold_evidence(blind, lesson.fit, len(method.qualities))
         else:

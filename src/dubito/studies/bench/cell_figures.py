@@ -80,8 +80,8 @@ def drift(model: Model, sample: Sample, trials: Sequence[Trial], seed: int) -> l
         return torch.stack([outputs[block].flatten(1) for block in blocks], 1)
 
     def measure(rows: range) -> Tensor:
-        sources = [sample.cases[row].source for row in rows]
-        pixels = load_checked(sources, predictor.size, model.reader.scale)
+        cases = (sample.cases[row] for row in rows)
+        pixels = torch.stack([load_checked(x, predictor.size, model.reader)[0] for x in cases])
         with turn_on(predictor.device):
             clean, truth = tokens(pixels), labels[list(rows)]
             moves = (tokens(change(pixels, truth)) - clean for change in changes if change)
