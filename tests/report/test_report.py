@@ -17,6 +17,7 @@ from sklearn.metrics import roc_auc_score
 
 import dubito
 from dubito.data.task import Task
+from dubito.decision.operating_point import OperatingPoint
 from dubito.report import case_lists, charts, galleries
 from dubito.report.explanation import explain
 from dubito.report.wording import decimal, percent
@@ -165,16 +166,20 @@ def test_every_wrong_and_referred_case_is_listed_up_to_the_cap(evaluation, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("max_doubt", "words"),
+    ("changes", "words"),
     [
-        ((np.inf, 0.5), "however unsure the model is"),
-        ((0.25, 0.0004), "benign 75.0% or more .* 99.960% or more"),
-        (None, "every case is referred"),
+        ({"max_doubt": (np.inf, 0.5)}, "however unsure the model is"),
+        ({"max_doubt": (0.25, 0.0004)}, "benign 75.0% or more .* 99.960% or more"),
+        ({"max_doubt": None}, "every case is referred"),
+        (
+            {"max_doubt": (np.inf, 0.6), "operating_point": OperatingPoint(label=1, threshold=0.2)},
+            "from a probability of 20.0% .* benign any .* 40.0% or more",
+        ),
     ],
 )
-def test_the_rule_is_stated_as_it_is(evaluation, tmp_path, max_doubt, words):
+def test_the_rule_is_stated_as_it_is(evaluation, tmp_path, changes, words):
     record = evaluation.model.record
-    rule = record.policy.rules[0].model_copy(update={"max_doubt": max_doubt})
+    rule = record.policy.rules[0].model_copy(update=changes)
     policies = (record.policy.model_copy(update={"rules": (rule,)}),)
     model = replace(evaluation.model, record=record.model_copy(update={"policies": policies}))
     replace(evaluation, model=model).save(tmp_path, anonymous=True)

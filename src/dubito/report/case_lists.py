@@ -18,6 +18,7 @@ _WHY = {
     Reason.UNFAMILIAR: "unlike the training images",
     Reason.UNCERTIFIED: "no guarantee covers it",
     Reason.UNREADABLE: "the file cannot be read",
+    Reason.UNPROVED: "a small change to the image might alter the answer",
     Reason.NO_TISSUE: "too little tissue",
 }
 
@@ -51,7 +52,7 @@ def build_case_lists(results: Results, with_pictures: bool) -> dict[str, CaseLis
             model.classes[results.labels[index]],
             row["prediction"],
             row["confidence"],
-            _in_plain_words(referral) if referral else None,
+            in_plain_words(referral) if referral else None,
             None if picture is None else picture_address(picture, _SIDE),
         )
 
@@ -79,7 +80,7 @@ def _orders(results: Results) -> dict[str, list[int]]:
     return {name: order[mask[order]].tolist() for name, mask in masks.items()}
 
 
-def _in_plain_words(referral: Referral) -> str:
+def in_plain_words(referral: Referral) -> str:
     if referral.reason not in _WHY:
         return str(referral)
     return _WHY[referral.reason] + (f" ({referral.detail})" if referral.detail else "")
