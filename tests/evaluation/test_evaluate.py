@@ -110,24 +110,23 @@ def test_unreadable_files_count_unless_only_their_pixels_could_place_them():
 
 
 def at(site, some):
-    return [replace(case, attributes={"Site": site}) for case in some]
+    return [replace(case, attributes={"Hospital": site}) for case in some]
 
 
 @pytest.mark.parametrize(
-    ("data", "holdout", "kind"),
+    ("data", "kind"),
     [
-        pytest.param(at("A", FIT) + at("B", OWN), None, "external", id="another site"),
-        pytest.param(at("B", OWN), "site=B", "external", id="only the held-out site"),
-        pytest.param(at("A", FIT + OWN[:1]) + at("B", OWN[1:]), None, "internal", id="mixed"),
-        pytest.param(at("n/a", FIT) + at("B", OWN), None, "internal", id="training site unknown"),
-        pytest.param(FIT + OWN, None, "internal", id="a random split"),
-        pytest.param(FIT + OWN, "sex=F", "unknown", id="held out, but not by site"),
-        pytest.param(at("B", NEW), "site=B", "unknown", id="new cases"),
-        pytest.param(at("A", FIT[:2]) + at("B", NEW), None, "not independent", id="seen"),
+        pytest.param(at("A", FIT) + at("B", OWN), "external", id="another site"),
+        pytest.param(at("B", OWN), "unknown", id="only the held-out site"),
+        pytest.param(at("A", FIT) + at("a", OWN[:1]) + at("B", OWN[1:]), "internal", id="mixed"),
+        pytest.param(at("n/a", FIT) + at("B", OWN), "unknown", id="training site unknown"),
+        pytest.param(FIT + OWN, "internal", id="a random split"),
+        pytest.param(at("B", NEW), "unknown", id="new cases"),
+        pytest.param(at("A", FIT[:2]) + at("B", NEW), "not independent", id="seen"),
     ],
 )
-def test_a_validation_is_external_only_on_evidence(data, holdout, kind):
-    assert validation_of(select(data), holdout).kind == kind
+def test_a_validation_is_external_only_on_evidence(data, kind):
+    assert validation_of(select(data)).kind == kind
 
 
 def test_faults_of_the_data_are_counted_here_and_overall():

@@ -17,7 +17,6 @@ from dubito.model.model import Model
 
 
 def describe_cases(
-    model: Model,
     dataset: Dataset,
     selection: Selection,
     labels: "LabelTable | None",
@@ -36,7 +35,7 @@ def describe_cases(
         "where": ", ".join(table.where) or None,
         "sites": site_names(selection.cases),
         "training_sites": site_names(selection.used),
-        "validation": asdict(validation_of(selection, model.settings.splits.holdout)),
+        "validation": asdict(validation_of(selection)),
         "checks": check_data(dataset, selection.cases),
     }
 

@@ -93,7 +93,7 @@ def run_evaluation(
         "subgroups": subgroups,
         "unsplit_columns": unsplit_columns(cases, subgroups),
         "classes": list(classes),
-        "cases": describe_cases(model, dataset, selection, labels, options),
+        "cases": describe_cases(dataset, selection, labels, options),
         "model": describe_model(model),
         "seed": seed,
         "date": date.today().isoformat(),

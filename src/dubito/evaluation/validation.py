@@ -7,8 +7,6 @@ from typing import Literal
 from dubito.data.cases import Case
 from dubito.data.names import plain
 from dubito.data.patients import is_placeholder
-from dubito.data.sites import site_of
-from dubito.data.tables.options import parse_condition
 from dubito.evaluation.selection import Selection
 
 _PLACES = ("site", "hospital", "centre", "center", "clinic", "institution")
@@ -22,8 +20,8 @@ class Validation:
     description: str  # names no site, so that a copy for sharing can keep it
 
 
-def validation_of(selection: Selection, holdout: str | None) -> Validation:
-    """`holdout` is the COLUMN=VALUE that training set aside, if any."""
+def validation_of(selection: Selection) -> Validation:
+    """A model does not say where its cases came from, so only the data can show it."""
     if selection.warnings:
         return Validation("not independent", "The model has seen some of these cases or patients.")
     here, used = _sites(selection.cases), _sites(selection.used)
@@ -31,18 +29,22 @@ def validation_of(selection: Selection, holdout: str | None) -> Validation:
         share = "Some of these cases" if here - used else "These cases"
         cause = f"{share} come from a site that also gave training or calibration cases."
         return Validation("internal", f"{cause} {_MAY_BE_WORSE}")
-    held_out = holdout and selection.set_aside and parse_condition(holdout, "--holdout")[0]
-    if (used and None not in here | used) or (held_out and plain(held_out) in _PLACES):
+    if used and None not in here | used:
         return Validation("external", "No training or calibration case came from their site.")
-    if held_out:
-        return Validation("unknown", f"Training set these cases aside by '{held_out}'. {_ONLY_IF}")
-    if selection.set_aside:
-        cause = "These cases were set aside from the data set that trained the model."
+    if selection.set_aside and here == used == {None}:
+        cause = "These cases were set aside from the training data, which names no site."
         return Validation("internal", f"{cause} {_MAY_BE_WORSE}")
-    return Validation("unknown", f"The model has not seen these cases. {_ONLY_IF}")
+    advice = " To check that, evaluate on the whole training table." * (
+        selection.set_aside and not used
+    )
+    return Validation("unknown", f"The model did not learn from these cases. {_ONLY_IF}{advice}")
 
 
 def _sites(cases: Iterable[Case]) -> set[str | None]:
     """With None among them if any case's is not known."""
-    cells = {site_of(case) or "" for case in cases}
-    return {None if is_placeholder(cell) else cell.casefold() for cell in cells}
+
+    def cell_of(case: Case) -> str:
+        cells = {plain(column): cell for column, cell in case.attributes.items()}
+        return next((cells[name] for name in _PLACES if name in cells), "")
+
+    return {None if is_placeholder(cell) else cell.casefold() for cell in set(map(cell_of, cases))}
