@@ -1,0 +1,27 @@
+"""How well readers agree. Ratings are (cases, readers) class indices, or -1 for none."""
+
+import numpy as np
+
+from dubito.evaluation.intervals import Bootstrap
+from dubito.uncertainty.scores import ratio
+
+
+def agreement(ratings: np.ndarray, units: np.ndarray, seed: int = 0) -> dict[str, np.ndarray]:
+    """The share of pairs of readings that agree, and kappa, as resampled statistics.
+
+    Kappa is Cohen's for two readers and Fleiss's for more. Each case needs two readings.
+    """
+    bootstrap, everyone = Bootstrap(units, seed), np.ones(len(units), bool)
+    given = ratings[:, :, None] == np.arange(ratings.max() + 1)
+    counts = given.sum(1)
+    readings = counts.sum(1)
+    seen = bootstrap.rate((counts * (counts - 1)).sum(1) / (readings * (readings - 1)), everyone)
+
+    def shares(values: np.ndarray) -> np.ndarray:
+        return np.array([bootstrap.mean(column, everyone) for column in values.T])
+
+    if ratings.shape[1] == 2:
+        by_chance = (shares(given[:, 0]) * shares(given[:, 1])).sum(0)
+    else:
+        by_chance = np.square(shares(counts / readings[:, None])).sum(0)
+    return {"agreement": seen, "kappa": ratio(seen - by_chance, np.round(1 - by_chance, 12))}
