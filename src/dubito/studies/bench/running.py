@@ -3,26 +3,24 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
 
 from dubito.data import splits
 from dubito.evaluation.conditions import CLEAN
 from dubito.model.loading import load
 from dubito.model.model import Model
-from dubito.storage.folder import MANIFEST
 from dubito.studies.bench import cell_figures
 from dubito.studies.bench.measures import DRIFT, Figure
 from dubito.studies.bench.plan import Plan, Trial
 from dubito.studies.bench.sampling import Sample, Sampler
-from dubito.studies.bench.store import Store, digest
 from dubito.studies.bench.variants import Run, plan_runs
+from dubito.studies.engine import Engine, silencing
+from dubito.studies.store import Store, digest
 from dubito.support.errors import DubitoError
 from dubito.training.pipeline import train
 
@@ -36,7 +34,7 @@ class Bench:
     """A plan whose variants and data have been checked, ready to run."""
 
     def __init__(self, plan: Plan, store: Store, device: torch.device) -> None:
-        self.plan, self._store, self._device = plan, store, device
+        self.plan, self._engine = plan, Engine(store, device)
         self.runs = plan_runs(plan)
         self.samplers = {name: Sampler(source, plan, store) for name, source in plan.data.items()}
 
@@ -46,7 +44,7 @@ class Bench:
         model = cache(lambda: self._model(run, key))
         trials, rows = self.plan.trials(), []
         try:
-            with _without_split_warnings():
+            with silencing(splits.__name__):  # a sample leaves images out on purpose
                 if set(self.plan.report) != {DRIFT}:
                     rows += self._cells(run, key, model, cell_figures.score, trials)
                 if DRIFT in self.plan.report:
@@ -61,30 +59,26 @@ class Bench:
     ) -> list[Row]:
         tests, seed = self.samplers[run.data].tests, self.plan.sample_seed
         keys = {t: digest(key, tests[t.limit].key, t.name, seed, judge.__name__) for t in trials}
-        cells = {trial: self._store.read("cells", keys[trial]) for trial in trials}
-        for group in _together([trial for trial in trials if cells[trial] is None]):
-            found = judge(model(), tests[group[0].limit], group, seed)
-            for trial, figures in zip(group, found, strict=True):
-                cells[trial] = [asdict(figure) for figure in figures]
-                self._store.write("cells", keys[trial], cells[trial])
+
+        def work(lacking: list[Trial]) -> Iterator[tuple[Trial, list[Row]]]:
+            for group in _together(lacking):
+                found = judge(model(), tests[group[0].limit], group, seed)
+                for trial, figures in zip(group, found, strict=True):
+                    yield trial, [asdict(figure) for figure in figures]
+
+        cells = self._engine.results(keys, work)
         place = {"data": run.data, "variant": run.variant, "seed": run.seed}
         return [place | {"condition": t.name} | figure for t in trials for figure in cells[t]]
 
     def _model(self, run: Run, key: str) -> Model:
+        device, sample = self._engine.device, self.samplers[run.data].training
         if isinstance(run.recipe, Path):
             logger.info("Judging %s.", run)
-            return load(run.recipe, device=self._device)
-        folder, sample = self._store.folder / "models" / key, self.samplers[run.data].training
-        folder.parent.mkdir(exist_ok=True)
-        with FileLock(f"{folder}.lock"):  # another plan may be training the same model
-            if (folder / MANIFEST).exists():
-                logger.info("Judging %s, saved in %s.", run, folder)
-                return load(folder, device=self._device)
-            logger.info("Training %s, into %s.", run, folder)
-            config = run.recipe.model_dump(mode="json")
-            model = train(sample.root, labels=sample.table, config=config, device=self._device)
-            model.save(folder)
-            return model
+            return load(run.recipe, device=device)
+        config = run.recipe.model_dump(mode="json")
+        return self._engine.model(
+            run, key, lambda: train(sample.root, labels=sample.table, config=config, device=device)
+        )
 
 
 def _together(trials: Sequence[Trial]) -> list[list[Trial]]:
@@ -93,14 +87,3 @@ def _together(trials: Sequence[Trial]) -> list[list[Trial]]:
     for trial in trials:
         groups[trial.limit, trial.attack and trial.name].append(trial)
     return list(groups.values())
-
-
-@contextmanager
-def _without_split_warnings() -> Iterator[None]:
-    """A sample leaves images out on purpose. The data's real problems were shown on splitting."""
-    of_splits = logging.getLogger(splits.__name__)
-    was_disabled, of_splits.disabled = of_splits.disabled, True
-    try:
-        yield
-    finally:
-        of_splits.disabled = was_disabled

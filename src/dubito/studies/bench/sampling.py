@@ -10,7 +10,7 @@ from dubito.data.splits import assign_roles, warn_of, write_splits
 from dubito.data.stratify import stratified_sample
 from dubito.data.survey import survey
 from dubito.studies.bench.plan import TRAINING_ROLES, Plan, Source
-from dubito.studies.bench.store import Store, digest, stamp
+from dubito.studies.store import Store, digest, stamp
 from dubito.support.errors import DubitoError
 
 

@@ -9,7 +9,7 @@ from dubito.methods.registry import METHODS
 from dubito.storage.folder import MANIFEST
 from dubito.storage.settings import Settings, merge, resolve_settings
 from dubito.studies.bench.plan import Plan
-from dubito.studies.bench.store import digest, stamp
+from dubito.studies.store import digest, stamp
 from dubito.support.errors import DubitoError
 from dubito.support.locations import expanded
 
