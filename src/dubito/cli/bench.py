@@ -46,7 +46,7 @@ def bench(
     from dubito.studies.bench.output import bench_files, run_into
     from dubito.studies.bench.plan import Source, read_plan
     from dubito.studies.bench.running import Bench
-    from dubito.studies.bench.store import Store
+    from dubito.studies.store import Store
     from dubito.support.devices import pick_device
 
     own = {"path": data, "labels": labels and str(labels), "table": table}

@@ -3,15 +3,16 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypeAlias
 
 from dubito.data import medmnist
 from dubito.data.cases import Case, Dataset, Problem, classes_of, listing
 from dubito.data.classes import class_problems
 from dubito.data.folders import cases_from_folders
+from dubito.data.in_memory import Grouped, Images, dataset_of
 from dubito.data.masks import mask_problems, masks_by_name
 from dubito.data.tables.labels import cases_from_table
 from dubito.data.tables.options import TableOptions
-from dubito.data.tables.sheets import LabelTable
 from dubito.readers.files import list_images
 from dubito.readers.images import ImageSource
 from dubito.support.errors import DubitoError
@@ -20,16 +21,21 @@ from dubito.support.outputs import as_inputs
 
 __all__ = ["Case", "Dataset", "Problem", "TableOptions", "open_dataset"]
 
+Data: TypeAlias = str | os.PathLike | Images | Grouped
+Labels: TypeAlias = Any  # a `LabelTable`, a label for each of some images, or None
+
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 
 
 def open_dataset(
-    data: str | os.PathLike,
-    labels: "LabelTable | None" = None,
+    data: Data,
+    labels: Labels = None,
     table: TableOptions | None = None,
 ) -> Dataset:
-    """Open class folders, split folders, a folder with a label table, or a MedMNIST set."""
+    """Open class folders, split folders, a folder with a label table, a MedMNIST set, or images."""
     table = table or TableOptions()
+    if not isinstance(data, str | os.PathLike):
+        return dataset_of(data, labels, table)
     if labels is None and (columns := [*table.findings, *table.covariates]):
         raise DubitoError(
             f"The findings or covariates {listing(columns)} are columns of a table, but none was "

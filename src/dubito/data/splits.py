@@ -81,7 +81,7 @@ def assign_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
 
     role_of = {i: role for members, role in zip(kept, roles, strict=True) for i in members}
     assigned = tuple(replace(case, role=role_of.get(i)) for i, case in enumerate(cases))
-    problems += [*_thin_classes(dataset, counts, roles), *parted_patients(assigned)]
+    problems += [*_thin_classes(dataset, counts, roles, options), *parted_patients(assigned)]
     dataset = replace(dataset, cases=assigned)
     return replace(dataset, problems=(*dataset.problems, *problems, *_rare_findings(dataset)))
 
@@ -182,7 +182,9 @@ def _share_out(
     roles[train] = deal(counts[train], {"fit": fit, **wanted}, rng, needs_every_class="fit")
 
 
-def _thin_classes(dataset: Dataset, counts: np.ndarray, roles: np.ndarray) -> Iterator[Problem]:
+def _thin_classes(
+    dataset: Dataset, counts: np.ndarray, roles: np.ndarray, options: SplitOptions
+) -> Iterator[Problem]:
     used = [role for role in SPLIT_OF_ROLE if role in roles]
     noun = unit_noun(dataset)
     for name, column in zip(dataset.classes, counts.T, strict=True):
@@ -194,7 +196,8 @@ def _thin_classes(dataset: Dataset, counts: np.ndarray, roles: np.ndarray) -> It
         elif absent:
             message = f"{kind} '{name}', on {units:,} {noun}, is absent from {absent}"
             yield Problem("", "absent-class", message)
-    if missing := [role for role in ("calibration", "test") if role not in used]:
+    shares = {"calibration": options.calibration, "test": options.test}
+    if missing := [role for role, share in shares.items() if share and role not in used]:
         message = f"no cases are set aside for {' or '.join(missing)}; that takes at least "
         message += f"{_FEWEST_TO_TEST} cases"
         if any(case.group for case in dataset.cases):

@@ -1,7 +1,6 @@
 """Running an evaluation: choose the cases, score them under each condition, and measure."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dubito.data.cases import unit_indices
+from dubito.data.dataset import Data, Labels
 from dubito.data.splits import warn_of
 from dubito.data.tables.columns import TableOptions
 from dubito.data.task import positive_class
@@ -40,9 +40,9 @@ class Results:
 
 def run_evaluation(
     model: Model,
-    data: str | os.PathLike,
+    data: Data,
     *,
-    labels: str | os.PathLike | None = None,
+    labels: Labels = None,
     table: Mapping[str, str | None] | None = None,
     shifts: Texts = (),
     attacks: Texts = (),

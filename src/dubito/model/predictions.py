@@ -14,6 +14,7 @@ from torch import Tensor
 from dubito.decision.evidence import Evidence
 from dubito.decision.reasons import Reason, Referral
 from dubito.model.predictor import Assessment
+from dubito.support.display import as_html
 from dubito.uncertainty import measures
 from dubito.uncertainty.samples import Samples
 
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SET_SEPARATOR = "|"
+
+_SHOWN = 10  # rows, in a notebook
+_MAIN_COLUMNS = ("path", "finding", "prediction", "confidence", "decision", "reason")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,6 +78,13 @@ class Predictions:
     def __repr__(self) -> str:
         noun = "findings" if "finding" in self.extra else "cases"
         return f"<Predictions: {len(self):,} {noun}, {self.accepted.sum():,} accepted>"
+
+    def _repr_html_(self) -> str:
+        shown = {name: x[:_SHOWN] for name, x in self._columns().items() if name in _MAIN_COLUMNS}
+        lines = zip(*shown.values(), strict=True)
+        rows = [dict(zip(shown, map(_none_for_nan, line), strict=True)) for line in lines]
+        title = f"Predictions: {self.accepted.sum():,} of {len(self):,} accepted"
+        return as_html(title, rows, ["to_pandas() gives every row and column."])
 
     @property
     def samples(self) -> Samples:

@@ -9,12 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dubito.data.dataset import Data, Labels
+from dubito.data.in_memory import Values, with_groups
 from dubito.evaluation.results import Results, run_evaluation
 from dubito.evaluation.shortcut import check_thumbnails
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.report.anonymity import anonymised
 from dubito.report.findings import findings
+from dubito.report.wording import condition_rows
+from dubito.support.display import as_html
 from dubito.support.launch import is_main_process
 from dubito.support.outputs import Input, Outputs, as_inputs, writing
 from dubito.support.text import CsvWriter
@@ -40,6 +44,10 @@ class Evaluation(Results):
 
     def __repr__(self) -> str:
         return f"<Evaluation: {len(self.labels):,} cases, {list(self.predictions)}>"
+
+    def _repr_html_(self) -> str:
+        notes = (f"{finding.title}. {finding.text}" for finding in findings(self.metrics))
+        return as_html("Evaluation", condition_rows(self.metrics), notes)
 
     def to_pandas(self) -> "pd.DataFrame":
         """A row for each case under each condition."""
@@ -84,9 +92,10 @@ def evaluation_files(folder: str | os.PathLike, inputs: Sequence[Input], force: 
 
 def evaluate(
     model: Model | str | os.PathLike,
-    data: str | os.PathLike,
+    data: Data,
     *,
-    labels: str | os.PathLike | None = None,
+    labels: Labels = None,
+    groups: Values | None = None,
     table: Mapping[str, str | None] | None = None,
     mpp: float | None = None,
     shifts: str | Sequence[str] = (),
@@ -101,12 +110,13 @@ def evaluate(
 
     The cases are the data's test split, else those that training set aside, else all. `limit`
     draws a stratified sample of them. Sensitivity and its kin are those of the `positive` class,
-    and predictive values assume `prevalence`, if it is given. `mpp` is as in `Model.predict`.
+    and predictive values assume `prevalence`, if it is given. `mpp` is as in `Model.predict`, and
+    `data`, `labels` and `groups` are as in `train`.
     """
     loaded = model if isinstance(model, Model) else load(model)
     results = run_evaluation(
         loaded.at_resolution(mpp),
-        data,
+        with_groups(data, groups),
         labels=labels,
         table=table,
         shifts=shifts,

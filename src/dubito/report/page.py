@@ -22,10 +22,8 @@ from dubito.support.text import printable
 
 def render_page(results: Results, with_pictures: bool) -> str:
     metrics, record = results.metrics, results.model.record
-    style = (resources.files("dubito.report") / "templates" / "report.css").read_text("utf-8")
-    return _template().render(
-        style=Markup(style),
-        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+    return render(
+        "report.html",
         metrics=metrics,
         clean=metrics["conditions"][CLEAN],
         record=record,
@@ -45,6 +43,12 @@ def render_page(results: Results, with_pictures: bool) -> str:
     )
 
 
+def render(template: str, **values: Any) -> str:
+    style = (resources.files("dubito.report") / "templates" / "report.css").read_text("utf-8")
+    style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    return _template(template).render(style=Markup(style), style_hash=style_hash, **values)
+
+
 def _charts(results: Results) -> dict[str, charts.Chart | None]:
     clean, labels, record = results.predictions[CLEAN], results.labels, results.model.record
     scored = np.flatnonzero(clean.evidence.predicted >= 0)
@@ -61,7 +65,7 @@ def _charts(results: Results) -> dict[str, charts.Chart | None]:
     }
 
 
-def _template() -> jinja2.Template:
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dubito.report"),
         autoescape=True,
@@ -78,7 +82,7 @@ def _template() -> jinja2.Template:
         "counted": wording.counted,
         "number": "{:,}".format,
     }
-    return environment.get_template("report.html")
+    return environment.get_template(name)
 
 
 def _as_text(value: Any) -> Any:

@@ -32,12 +32,16 @@ def counted(count: int, noun: str) -> str:
 
 def conditions_table(metrics: Mapping[str, Any]) -> str:
     """A line for each condition, in plain ASCII."""
-    rows = [_console_row(name, figures) for name, figures in metrics["conditions"].items()]
+    rows = condition_rows(metrics)
     lines = [list(rows[0]), *([cell.replace(MISSING, "-") for cell in r.values()] for r in rows)]
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     return "\n".join(
         "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines
     )
+
+
+def condition_rows(metrics: Mapping[str, Any]) -> list[dict[str, str]]:
+    return [_console_row(name, figures) for name, figures in metrics["conditions"].items()]
 
 
 def _console_row(name: str, figures: Mapping[str, Any]) -> dict[str, str]:
