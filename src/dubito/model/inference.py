@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from dubito.data.cases import Case, unit_indices
+from dubito.data.covariates import Cells, Covariate, code
 from dubito.data.task import Output
 from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.reasons import Reason, Referral
@@ -43,10 +44,14 @@ def usual_batch_size(device: torch.device) -> int:
 @dataclass(frozen=True)
 class Scored:
     rows: range  # places among the sources
-    assessment: Assessment
+    assessment: Assessment  # a row for each case and output
     failures: list[Referral | None]  # why a case has no score
     examination: Examination | None = None  # of the one case, if its parts voted
     sizes: list[int] | None = None  # each case's parts, if they were pooled
+
+    def of_output(self, index: int) -> "Scored":
+        outputs = len(self.assessment.predicted) // len(self.rows)
+        return replace(self, assessment=self.assessment[index::outputs])
 
     def counts(self) -> dict[str, list[Any]]:
         """The columns that the rows gain."""
@@ -62,22 +67,26 @@ class Scorer:
     predictor: Predictor
     reader: Reader
     voting: Voting | None = None
+    covariates: Sequence[Covariate] = ()
 
     def score(
         self,
         sources: Sequence[Any],
         *,
+        attributes: Sequence[Cells] = (),
         transform: Transform | None = None,
         cache: FeatureCache | None = None,
         batch_size: int | None = None,
         description: str = "Predicting",
     ) -> Iterator[Scored]:
+        """`attributes` hold each case's covariates, where the model has any."""
         if batch_size is not None and batch_size < 1:
             raise DubitoError(f"The batch size must be at least 1, not {batch_size}.")
         size = batch_size or usual_batch_size(self.predictor.device)
         score = self._by_batch if self.voting is None else self._by_vote
         with progress(description, len(sources), self.reader.noun) as bar:
-            yield from score(sources, transform, cache, size, bar)
+            for scored in score(sources, transform, cache, size, bar):
+                yield self._with_covariates(scored, attributes) if self.covariates else scored
 
     @property
     def qualities(self) -> tuple[str, ...]:
@@ -92,25 +101,37 @@ class Scorer:
         The others are referred whatever the rule. At most `copied` cases also get a simulated copy
         for each band of damage.
         """
-        labels, units = output.indices(cases), unit_indices(cases)
-        if not cases:
-            return LabelledEvidence.empty(len(output.classes)), False
+        (evidence,), unreadable = self.evidence_by_output(cases, [output], seed, copied)
+        return evidence, unreadable
 
-        def scored(rows: np.ndarray, kind: str | None) -> tuple[LabelledEvidence, list[Any]]:
+    def evidence_by_output(
+        self, cases: Sequence[Case], outputs: Sequence[Output], seed: int, copied: int | None = None
+    ) -> tuple[list[LabelledEvidence], bool]:
+        """`evidence` for each output, from one pass, on the cases that are labelled for it."""
+        labels, units = [output.indices(cases) for output in outputs], unit_indices(cases)
+        if not cases:
+            return [LabelledEvidence.empty(len(output.classes)) for output in outputs], False
+
+        def scored(rows: np.ndarray, kind: str | None) -> tuple[list[LabelledEvidence], list[Any]]:
             parts = list(
                 self.score(
                     [cases[row].source for row in rows],
+                    attributes=[cases[row].attributes for row in rows],
                     transform=partial(_damaged, kind, seed) if kind else None,
                     cache=FeatureCache(),
                     description=f"Calibrating on {kind} copies" if kind else "Calibrating",
                 )
             )
-            evidence = Assessment.concatenate([part.assessment for part in parts]).evidence()
-            found = LabelledEvidence(
-                evidence, labels[rows], units[rows], np.full(len(rows), bool(kind))
-            )
+            assessment = Assessment.concatenate([part.assessment for part in parts])
             failures = [failure for part in parts for failure in part.failures]
-            return found.take(np.array([each is None for each in failures])), failures
+            has_score, found = np.array([each is None for each in failures]), []
+            for index, truth in enumerate(labels):
+                evidence = assessment[index :: len(outputs)].evidence()
+                own = LabelledEvidence(
+                    evidence, truth[rows], units[rows], np.full(len(rows), bool(kind))
+                )
+                found.append(own.take(has_score & (truth[rows] >= 0)))
+            return found, failures
 
         real, failures = scored(np.arange(len(cases)), None)
         for case, failure in zip(cases, failures, strict=True):
@@ -119,7 +140,12 @@ class Scorer:
         some = np.sort(np.random.default_rng(seed).permutation(len(cases))[:copied])
         copies = [scored(some, kind)[0] for kind in self.qualities[1:] if len(some)]
         unreadable = any(each and each.reason is Reason.UNREADABLE for each in failures)
-        return LabelledEvidence.concatenate([real, *copies]), unreadable
+        joined = map(LabelledEvidence.concatenate, zip(real, *copies, strict=True))
+        return list(joined), unreadable
+
+    def _with_covariates(self, scored: Scored, attributes: Sequence[Cells]) -> Scored:
+        coded = torch.from_numpy(code(self.covariates, [attributes[row] for row in scored.rows]))
+        return replace(scored, assessment=self.predictor.with_covariates(scored.assessment, coded))
 
     def _by_batch(
         self,
@@ -158,7 +184,8 @@ class Scorer:
                 features[SIZES] = torch.tensor(sizes, device=predictor.device)
             with turn_on(predictor.device):
                 found = predictor.assess_features(features)
-            for row in (~found.samples.mixture.isfinite().all(1)).nonzero()[:, 0].tolist():
+            is_finite = found.samples.mixture.reshape(len(rows), -1).isfinite().all(1)
+            for row in (~is_finite).nonzero()[:, 0].tolist():
                 failures[row] = failures[row] or _TOO_LARGE
             return Scored(rows, found, failures, sizes=sizes if self.reader.has_parts else None)
 

@@ -2,14 +2,16 @@
 
 import logging
 import os
+from collections.abc import Mapping, Sequence
 
 import torch
 from pydantic import ValidationError
-from torch import nn
+from torch import Tensor, nn
 
 from dubito.encoders.features import Extractor
 from dubito.encoders.loading import rebuild_encoder
 from dubito.encoders.precision import Precision, check_precision
+from dubito.methods.base import Method
 from dubito.methods.registry import method_named
 from dubito.model.model import Model
 from dubito.model.predictor import Predictor
@@ -44,8 +46,9 @@ def load(
                 for index, spec in enumerate(record.encoders)
             ]
             settings = record.settings
-            method = method_named(settings.method)(record.blueprint, settings.method_options())
-        method.load_state_dict(under("method.", tensors), assign=True)
+            build, options = method_named(settings.method), settings.method_options()
+            methods = [build(record.blueprint, options) for _ in record.task.outputs]
+        _load_weights(methods, tensors)
     except (ValidationError, RuntimeError, KeyError) as error:
         cause = " ".join(str(error).split())[:300]
         remedy = "the module that it was trained with" if encoder else "the versions in model.json"
@@ -59,10 +62,22 @@ def load(
                 "with them. Give the module that it was trained with."
             )
     extractor = Extractor(encoders, _precision(settings.precision, asked), record.blueprint.taps)
-    predictor = Predictor(extractor, method).eval().requires_grad_(False).to(where)
+    predictor = Predictor(extractor, *methods).eval().requires_grad_(False).to(where)
     return Model(
         predictor, record, saved.memory, record.settings.reader(), _folder=folder.resolve()
     )
+
+
+def _load_weights(methods: Sequence[Method], tensors: Mapping[str, Tensor]) -> None:
+    """A later finding that was saved without its label-free parts shares those of the first."""
+    first, weights = methods[0], under("method.", tensors)
+    first.load_state_dict(weights, assign=True)
+    label_free = {key: x for key, x in weights.items() if key.split(".")[0] in first.label_free}
+    for index, method in enumerate(methods[1:], 1):
+        own = under(f"finding.{index}.", tensors)
+        if not own.keys() & label_free.keys():
+            method.borrow_label_free(first)
+        method.load_state_dict(label_free | own, assign=True)
 
 
 def _precision(own: Precision | None, asked: Precision | None) -> Precision | None:

@@ -107,11 +107,13 @@ class Predictor(nn.Module):
 
     def saved_weights(self) -> dict[str, Tensor]:
         tensors = self.method.state_dict(prefix="method.")
-        shared = {id(module) for module in self.method.children()}
         for index, method in enumerate(self.others, 1):
-            borrowed = {name for name, module in method.named_children() if id(module) in shared}
-            own = {k: x for k, x in method.state_dict().items() if k.split(".")[0] not in borrowed}
-            tensors |= {f"finding.{index}.{k}": x for k, x in own.items()}
+            borrows = method.typicality is self.method.typicality
+            for key, x in method.state_dict().items():
+                if key.split(".")[0] not in method.label_free:
+                    tensors[f"finding.{index}.{key}"] = x
+                elif not borrows:  # it may share them with others, and a file cannot
+                    tensors[f"finding.{index}.{key}"] = x.clone()
         for index, encoder in enumerate(self.extractor.encoders):
             tensors |= {f"encoder.{index}.{k}": x for k, x in encoder.saved_weights().items()}
             if encoder.spec.library == "custom":

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from dubito.data.cases import Case, unit_indices
 from dubito.data.stratify import stratified_sample
-from dubito.data.task import Output
+from dubito.data.task import Output, Task
 from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Extractor, Features
 from dubito.encoders.taps import FINAL, Tap
@@ -72,7 +72,7 @@ def encode_lessons(
     taps: Sequence[Tap],
     fit: Sequence[Case],
     tune: Sequence[Case],
-    output: Output,
+    output: Output | Task,
     settings: Settings,
     workspace: Path,
     curves: list[Curve],
@@ -101,12 +101,15 @@ def encode_cases(
     extractor: Extractor,
     taps: Sequence[Tap],
     cases: Sequence[Case],
-    output: Output,
+    output: Output | Task,
     description: str,
     settings: Settings,
     with_copies: bool = False,
 ) -> Examples:
-    """`with_copies`, the damaged copies that the method learns from are rows too."""
+    """`with_copies`, the damaged copies that the method learns from are rows too.
+
+    Given a task, the labels are (N, outputs).
+    """
     method = method_named(settings.method) if with_copies else Method
     cache, seed, reader = FeatureCache(), settings.seed, settings.reader()
     if settings.tiling:  # whose tiles are taught as single images

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
 import torch
 
 from dubito.decision.evidence import LabelledEvidence
 from dubito.encoders.base import Encoder
 from dubito.encoders.taps import FINAL, Tap
-from dubito.methods.base import Blueprint, Method, OutOfFold
+from dubito.methods.base import Blueprint, Graded, Method, OutOfFold
+from dubito.methods.covariates import COVARIATES
 from dubito.methods.optimisation import Examples, Lesson, Recipe
 from dubito.methods.registry import method_named
 from dubito.model.predictor import Assessment
@@ -17,6 +19,13 @@ from dubito.support.launch import is_main_process
 from dubito.support.parallel import one_core, share, share_weights
 
 _BACKBONE_RECIPE = Recipe(learning_rate=3e-3, epochs=40)
+
+
+class Shared(NamedTuple):
+    """A method of which only the label-free parts are fitted, for every finding to borrow."""
+
+    method: Method
+    graded: Graded | None
 
 
 def plan_taps(encoder: Encoder, settings: Settings) -> list[Tap]:
@@ -32,8 +41,19 @@ def plan_blueprint(
     return Blueprint(classes=classes, taps=tuple(taps), widths=widths, constants=constants)
 
 
+def fit_shared(blueprint: Blueprint, settings: Settings, lesson: Lesson) -> Shared:
+    with seeded(settings.seed, lesson.fit.device), one_core():
+        method = method_named(settings.method)(blueprint, settings.method_options())
+        _move_what_exists(method, lesson.fit.device)
+        return Shared(method, method.fit_label_free(lesson))
+
+
 def fit_heads(
-    blueprint: Blueprint, settings: Settings, lesson: Lesson, for_backbone: Lesson
+    blueprint: Blueprint,
+    settings: Settings,
+    lesson: Lesson,
+    for_backbone: Lesson,
+    shared: Shared | None = None,
 ) -> tuple[Method, LabelledEvidence | None]:
     """The method and, if it scores out of fold, what that shows.
 
@@ -47,13 +67,38 @@ def fit_heads(
             torch.manual_seed(settings.seed)  # so that methods on one encoder share this head
             with one_core() if all(tap.is_pooled for tap in blueprint.taps) else nullcontext():
                 method.backbone.fit("backbone's head", FINAL.name, for_backbone, _BACKBONE_RECIPE)
-                lesson = method.pooling.fit(lesson) if method.pooling else lesson
-                if (blind := method.fit(lesson)) is not None:
+                if (blind := _fit(method, lesson, shared)) is not None:
                     evidence = out_of_fold_evidence(blind, lesson.fit, len(method.qualities))
         else:
             method.to_empty(device=device)
     share_weights(method)
     return method.eval().requires_grad_(False), share(evidence)
+
+
+def _fit(method: Method, lesson: Lesson, shared: Shared | None) -> OutOfFold | None:
+    pooled = method.pooling.fit(lesson) if method.pooling else lesson
+    if shared and pooled is lesson:  # attention gives other features, which need their own
+        method.borrow_label_free(shared.method)
+        blind = method.fit_labelled(lesson, shared.graded)
+    else:
+        blind = method.fit(pooled)
+    return _fit_covariates(method, pooled, blind)
+
+
+def _fit_covariates(method: Method, lesson: Lesson, blind: OutOfFold | None) -> OutOfFold | None:
+    """They correct scores that never saw their case: out of fold, or else the tuning cases'."""
+    if (term := method.covariates) is None:
+        return blind
+    fit, tune, rows = lesson.fit, lesson.tune, lesson.fit.originals()
+    coded, labels, units = fit.features[COVARIATES][rows], fit.labels[rows], fit.units[rows]
+    term.fit_alone(coded, labels, units)
+    if blind is None:
+        logits = tune.map(lambda features: method(features).smooth_log_mixture).cpu()
+        term.fit(tune.features[COVARIATES], logits, tune.labels, tune.units)
+        return None
+    shifts = term.fit(coded, blind.samples.smooth_log_mixture.cpu()[rows], labels, units)
+    original = (fit.kinds == 0).cumsum(0) - 1  # a case's copies follow it
+    return blind._replace(samples=blind.samples.shifted(shifts[original]))
 
 
 def out_of_fold_evidence(blind: OutOfFold, examples: Examples, bands: int) -> LabelledEvidence:
