@@ -16,7 +16,7 @@ from dubito.evaluation.shortcut import check_thumbnails
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.report.anonymity import anonymised
-from dubito.report.findings import findings
+from dubito.report.conclusions import conclusions
 from dubito.report.wording import condition_rows
 from dubito.support.display import as_html
 from dubito.support.launch import is_main_process
@@ -46,7 +46,7 @@ class Evaluation(Results):
         return f"<Evaluation: {len(self.labels):,} cases, {list(self.predictions)}>"
 
     def _repr_html_(self) -> str:
-        notes = (f"{finding.title}. {finding.text}" for finding in findings(self.metrics))
+        notes = (f"{each.title}. {each.text}" for each in conclusions(self.metrics))
         return as_html("Evaluation", condition_rows(self.metrics), notes)
 
     def to_pandas(self) -> "pd.DataFrame":
@@ -129,9 +129,9 @@ def evaluate(
     )
     shortcut = check_thumbnails(results)
     results.metrics["shortcut"] = shortcut and shortcut.figures()
-    for finding in findings(results.metrics):
-        if finding.tone == "bad":
-            logger.warning("%s. %s", finding.title, finding.text)
+    for each in conclusions(results.metrics):
+        if each.tone == "bad":
+            logger.warning("%s. %s", each.title, each.text)
     return Evaluation(**vars(results), _inputs=as_inputs(data, labels))
 
 

@@ -14,7 +14,7 @@ from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.results import Results
 from dubito.report import charts, explanation, wording
 from dubito.report.case_lists import MOST_LISTED, build_case_lists
-from dubito.report.findings import findings, watched_class
+from dubito.report.conclusions import conclusions, watched_class
 from dubito.report.galleries import build_galleries
 from dubito.report.rule import rule_table
 from dubito.support.text import printable
@@ -31,7 +31,7 @@ def render_page(results: Results, with_pictures: bool) -> str:
         whole=results.model.sees_whole_cases,
         input_size=results.model.predictor.size,
         unit_noun=results.selection.unit_noun,
-        findings=findings(metrics),
+        conclusions=conclusions(metrics),
         watched=watched_class(metrics["conditions"][CLEAN]),
         rule=rule_table(results),
         charts=_charts(results),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dubito.evaluation.metrics import Outcomes, measure
-from dubito.report.findings import findings
+from dubito.report.conclusions import conclusions
 
 
 def figures(found=95, missed=0, referred=5, well=100, **changes):
@@ -31,7 +31,7 @@ def verdicts(clean, others=None, warnings=(), certified=True, **targets):
         "cases": {"warnings": warnings, "checks": {"evaluated": {"label_conflicts": 0}}},
         "shortcut": None,
     }
-    return {finding.title: finding for finding in findings(metrics)}
+    return {conclusion.title: conclusion for conclusion in conclusions(metrics)}
 
 
 @pytest.mark.parametrize(

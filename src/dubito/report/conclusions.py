@@ -15,15 +15,15 @@ _FEW_UNITS = 50
 
 
 @dataclass(frozen=True)
-class Finding:
+class Conclusion:
     tone: Tone
     title: str
     text: str
 
 
-def findings(metrics: Figures) -> list[Finding]:
+def conclusions(metrics: Figures) -> list[Conclusion]:
     """For the summary: what was missed, how the guarantee fared, and every reason for caution."""
-    return [finding for check in _CHECKS for finding in check(metrics)]
+    return [conclusion for check in _CHECKS for conclusion in check(metrics)]
 
 
 def watched_class(clean: Figures) -> str | None:
@@ -34,11 +34,11 @@ def watched_class(clean: Figures) -> str | None:
     return max(present, key=lambda name: present[name]["missed"] / present[name]["n"])
 
 
-def _misses(metrics: Figures) -> Iterator[Finding]:
+def _misses(metrics: Figures) -> Iterator[Conclusion]:
     clean = metrics["conditions"][CLEAN]
     if (name := watched_class(clean)) is None:
         text = "So this evaluation cannot say how many the model would miss."
-        yield Finding("warn", f"No {clean['positive']} case to test", text)
+        yield Conclusion("warn", f"No {clean['positive']} case to test", text)
         return
     figures = clean["per_class"][name]
     n, missed, found = figures["n"], figures["missed"], figures["found"]
@@ -47,30 +47,31 @@ def _misses(metrics: Figures) -> Iterator[Finding]:
         f"not but were referred, and {missed:,} got neither. No expert would see a missed case."
     )
     if not found:
-        yield Finding("bad", f"No {name} case was found", text)
+        yield Conclusion("bad", f"No {name} case was found", text)
     elif missed:
-        yield Finding("bad" if _fails(figures) else "warn", f"{missed:,} of {n:,} missed", text)
+        yield Conclusion("bad" if _fails(figures) else "warn", f"{missed:,} of {n:,} missed", text)
 
 
 def _fails(of_class: Figures) -> bool:
     return not of_class["found"] or 2 * of_class["missed"] >= of_class["n"]
 
 
-def _independence(metrics: Figures) -> Iterator[Finding]:
+def _independence(metrics: Figures) -> Iterator[Conclusion]:
     for warning in metrics["cases"]["warnings"]:
-        yield Finding("warn", "Not an independent test", warning)
+        yield Conclusion("warn", "Not an independent test", warning)
 
 
-def _guarantees(metrics: Figures) -> Iterator[Finding]:
+def _guarantees(metrics: Figures) -> Iterator[Conclusion]:
     clean, model = metrics["conditions"][CLEAN], metrics["model"]
     targets, verdicts = model["targets"], []
     if model["certified"]:
         verdicts += [*_error_verdict(clean, targets), *_sensitivity_verdicts(clean, targets)]
     elif targets["max_error"] == "none" and not targets["sensitivity"]:
-        yield Finding("warn", "No guarantee", "None was asked for, so nothing limits the errors.")
+        text = "None was asked for, so nothing limits the errors."
+        yield Conclusion("warn", "No guarantee", text)
     else:
         text = "Calibration could not certify the targets, so the model refers every case."
-        yield Finding("warn", "No guarantee", text)
+        yield Conclusion("warn", "No guarantee", text)
     verdicts += _set_verdicts(clean, targets)
 
     name, objection = watched_class(clean), ""
@@ -85,18 +86,18 @@ def _guarantees(metrics: Figures) -> Iterator[Finding]:
     repeated = clean["units"] < 0.9 * clean["n"]  # a few copies would explain no miss
     if repeated and any(each.tone in ("bad", "warn") for each in verdicts):
         text = "These figures count every image, but the guarantee counts each patient once."
-        yield Finding("note", "Repeated patients", text)
+        yield Conclusion("note", "Repeated patients", text)
 
 
-def _error_verdict(clean: Figures, targets: Figures) -> Iterator[Finding]:
+def _error_verdict(clean: Figures, targets: Figures) -> Iterator[Conclusion]:
     if clean["accepted_error"] is None:
-        yield Finding("warn", "Nothing was accepted", "Here every case was referred.")
+        yield Conclusion("warn", "Nothing was accepted", "Here every case was referred.")
     elif (limit := targets["max_error"]) != "none":
         promise = f"At most {exact_percent(limit)} of accepted cases should be wrong."
         yield _verdict("Error", promise, clean, "accepted_error", lambda x: x <= limit)
 
 
-def _sensitivity_verdicts(clean: Figures, targets: Figures) -> Iterator[Finding]:
+def _sensitivity_verdicts(clean: Figures, targets: Figures) -> Iterator[Conclusion]:
     for name, least in targets["sensitivity"].items():
         if (figures := clean["per_class"][name])["n"]:
             promise = (
@@ -106,7 +107,7 @@ def _sensitivity_verdicts(clean: Figures, targets: Figures) -> Iterator[Finding]
             yield _verdict("Sensitivity", promise, figures, key, _at_least(least))
 
 
-def _set_verdicts(clean: Figures, targets: Figures) -> Iterator[Finding]:
+def _set_verdicts(clean: Figures, targets: Figures) -> Iterator[Conclusion]:
     least, scopes = targets["set_coverage"], {"cases": clean}
     if targets["sets_by_class"]:
         scopes = {f"{name} cases": each for name, each in clean["per_class"].items() if each["n"]}
@@ -124,27 +125,29 @@ def _at_least(least: float) -> Callable[[float], bool]:
 
 def _verdict(
     subject: str, promise: str, figures: Figures, key: str, meets: Callable[[float], bool]
-) -> Finding:
+) -> Conclusion:
     rate, span = figures[key], figures["intervals"][key]
     text = f"{promise} Here it was {percent(rate)} ({percent(span[0])} to {percent(span[1])})"
     if all(map(meets, span)):
-        return Finding("good", f"{subject} target met", f"{text}.")
+        return Conclusion("good", f"{subject} target met", f"{text}.")
     if meets(rate):
-        return Finding("open", f"{subject} target not confirmed", f"{text}: too few cases to tell.")
+        return Conclusion(
+            "open", f"{subject} target not confirmed", f"{text}: too few cases to tell."
+        )
     if any(map(meets, span)):
-        return Finding(
+        return Conclusion(
             "warn", f"{subject} target in doubt", f"{text}: this fails, but may be chance."
         )
-    return Finding("bad", f"{subject} guarantee broken", f"{text}: too far off to be chance.")
+    return Conclusion("bad", f"{subject} guarantee broken", f"{text}: too far off to be chance.")
 
 
-def _drift(metrics: Figures) -> Iterator[Finding]:
+def _drift(metrics: Figures) -> Iterator[Conclusion]:
     if metrics["conditions"][CLEAN]["drift"]:
         text = "These images differ from the calibration cases, so the guarantee may not hold."
-        yield Finding("warn", "Possible drift", text)
+        yield Conclusion("warn", "Possible drift", text)
 
 
-def _shortcut(metrics: Figures) -> Iterator[Finding]:
+def _shortcut(metrics: Figures) -> Iterator[Conclusion]:
     if (found := metrics["shortcut"]) and found["verdict"] in ("as good", "half"):
         text = (
             f"A {SIDE} \N{MULTIPLICATION SIGN} {SIDE} pixel thumbnail, which shows only colour, "
@@ -152,10 +155,10 @@ def _shortcut(metrics: Figures) -> Iterator[Finding]:
             f"The model gives {percent(found['model'])}."
         )
         title = "Possible shortcut" if found["verdict"] == "half" else "No better than a thumbnail"
-        yield Finding("warn", title, text)
+        yield Conclusion("warn", title, text)
 
 
-def _under_stress(metrics: Figures) -> Iterator[Finding]:
+def _under_stress(metrics: Figures) -> Iterator[Conclusion]:
     for kind, title in (("shift", "On degraded images"), ("attack", "Under attack")):
         tried = {name: x for name, x in metrics["conditions"].items() if x["kind"] == kind}
         if tried:
@@ -164,7 +167,7 @@ def _under_stress(metrics: Figures) -> Iterator[Finding]:
             text += _accepted_under(tried)
             if all(name.endswith("/transfer") for name in tried):
                 text += " Transfer attacks are weak: an adaptive one may do far more harm."
-            yield Finding("note", title, text)
+            yield Conclusion("note", title, text)
 
 
 def _accepted_under(tried: Figures) -> str:
@@ -181,19 +184,19 @@ def _accepted_under(tried: Figures) -> str:
     return f"Of all cases, {referred} were referred, and {errors}."
 
 
-def _sample(metrics: Figures) -> Iterator[Finding]:
+def _sample(metrics: Figures) -> Iterator[Conclusion]:
     clean = metrics["conditions"][CLEAN]
     if conflicts := metrics["cases"]["checks"]["evaluated"]["label_conflicts"]:
         text = (
             f"The label of {counted(conflicts, 'case')} differs from that of a copy of its image."
         )
-        yield Finding("warn", "Conflicting labels", text)
+        yield Conclusion("warn", "Conflicting labels", text)
     if clean["unreadable"]:
         text = f"{counted(clean['unreadable'], 'case')} had no score: referred, and not correct."
-        yield Finding("note", "Cases with no score", text)
+        yield Conclusion("note", "Cases with no score", text)
     if clean["units"] < _FEW_UNITS:
         text = f"With {counted(clean['units'], 'independent case')}, trust only the intervals."
-        yield Finding("note", "A small sample", text)
+        yield Conclusion("note", "A small sample", text)
 
 
 # In the summary's order.
