@@ -8,12 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from dubito.decision.any_classifier import certify
     from dubito.model.loading import load
     from dubito.model.model import Model
     from dubito.model.predictions import Predictions
     from dubito.readers.images import read_image
     from dubito.report.evaluation import Evaluation, evaluate
     from dubito.support.errors import DubitoError, ModelFileError, UnreadableImageError
+    from dubito.training.adapting import adapt
     from dubito.training.pipeline import train
     from dubito.uncertainty.samples import Samples
 
@@ -25,6 +27,8 @@ __all__ = [
     "Predictions",
     "Samples",
     "UnreadableImageError",
+    "adapt",
+    "certify",
     "evaluate",
     "load",
     "read_image",
@@ -39,6 +43,8 @@ _HOMES = {
     "Predictions": "model.predictions",
     "Samples": "uncertainty.samples",
     "UnreadableImageError": "support.errors",
+    "adapt": "training.adapting",
+    "certify": "decision.any_classifier",
     "evaluate": "report.evaluation",
     "load": "model.loading",
     "read_image": "readers.images",

@@ -7,7 +7,18 @@ from typing import Annotated
 
 import typer
 
-from dubito.cli import bench, calibrate, demo, evaluate, inspect, predict, serve, train
+from dubito.cli import (
+    adapt,
+    audit,
+    bench,
+    calibrate,
+    demo,
+    evaluate,
+    inspect,
+    predict,
+    serve,
+    train,
+)
 from dubito.cli.terminal import route_logging, warn
 from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
@@ -26,6 +37,8 @@ for command in (
     predict.predict,
     evaluate.evaluate,
     calibrate.calibrate,
+    adapt.adapt,
+    audit.audit,
     bench.bench,
     serve.serve,
 ):
@@ -54,7 +67,10 @@ def _dubito(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exit 0: done. 1: done, but some inputs were unreadable. 2: bad usage or input."""
+    """Exit 0: done. 1: done, but some inputs were unreadable. 2: bad usage or input.
+
+    3: an audit shows that the guarantee is broken.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write a pipe in a legacy encoding
         sys.stdout.reconfigure(encoding="utf-8")
     try:

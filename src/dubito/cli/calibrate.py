@@ -34,6 +34,9 @@ def calibrate(
     table: data_options.Table,
     max_error: options.MaxError = None,
     sensitivity: options.Sensitivity = None,
+    operating_point: options.OperatingPoint = None,
+    positive: options.Positive = None,
+    site: options.NewSite = None,
     set_coverage: Annotated[
         float | None,
         in_panel(
@@ -66,6 +69,9 @@ def calibrate(
         mpp=mpp,
         max_error=options.parse_max_error(max_error),
         sensitivity=options.parse_sensitivity(sensitivity),
+        operating_point=options.parse_operating_point(operating_point),
+        positive=positive,
+        site=site,
         set_coverage=set_coverage,
         sets_by_class=sets_by_class,
     )

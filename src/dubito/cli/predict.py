@@ -1,6 +1,8 @@
 """`dubito predict`."""
 
 import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,7 +14,7 @@ from dubito.support.errors import DubitoError
 from dubito.support.recognition import is_heat_map
 
 if TYPE_CHECKING:
-    pass
+    from dubito.model.predictions import Predictions
 
 logger = logging.getLogger(__name__)
 
@@ -51,10 +53,18 @@ def predict(
             "Slides", "TABLE", "The inputs are patches, and this names their slides.", "--slides"
         ),
     ] = None,
+    site: options.Site = None,
+    on_drift: options.OnDrift = None,
+    audit: Annotated[
+        float | None,
+        in_panel("Referral", "SHARE", "Draw this share of the accepted cases for `dubito audit`."),
+    ] = None,
 ) -> None:
     """Predict images, each with its uncertainty and a decision to accept or refer."""
     import dubito
+    from dubito.model.audit_draw import AuditDraw
     from dubito.model.prediction_files import prediction_table, row_writer
+    from dubito.model.whole_batch import write_batch
     from dubito.storage.folder import model_files
 
     if maps is not None:  # a pattern such as *.png also finds an earlier run's maps
@@ -67,7 +77,8 @@ def predict(
             f"--maps, --mpp, --patches and --slides are for slides, and {model} scores single "
             "images. Leave them out, or train with --tile PIXELS."
         )
-    loaded, show = loaded.at_resolution(mpp), None
+    loaded, show = options.deployed(loaded.at_resolution(mpp), site, on_drift), None
+    draw = AuditDraw(audit, loaded.record.id)
     cases = _gathered(inputs, patches, slides, loaded.settings.parts_column)
     if maps is not None:
         from dubito.report.slide_maps import MapFolder
@@ -76,19 +87,24 @@ def predict(
         folder.check(cases, read)
         show = folder.add
     batches = loaded.stream_showing(cases, show, batch_size)
-    total = accepted = unreadable = 0
-    with row_writer(table) as write:
-        for batch in batches:
-            write(batch.rows())
-            total += len(batch)
-            accepted += batch.accepted.sum()
-            for row in batch.unreadable.nonzero()[0]:
-                unreadable += 1
-                logger.warning("%s: %s", batch.paths[row], batch.reasons[row])
+    counts: Counter[str] = Counter()
+    with row_writer(table) as writer:
+        if write_batch(_counted(batches, counts), writer, loaded.watcher(), draw):
+            counts["accepted"] = 0
+    total, accepted, unreadable = counts["total"], counts["accepted"], counts["unreadable"]
     of_which = f", of which {unreadable:,} unreadable" if unreadable else ""
     logger.info(f"{accepted:,} of {total:,} accepted; {total - accepted:,} referred{of_which}.")
     if unreadable:
         raise typer.Exit(1)
+
+
+def _counted(batches: Iterable["Predictions"], counts: Counter[str]) -> Iterator["Predictions"]:
+    for batch in batches:
+        yield batch
+        unread = batch.unreadable.nonzero()[0]
+        counts.update(total=len(batch), accepted=int(batch.accepted.sum()), unreadable=len(unread))
+        for row in unread:
+            logger.warning("%s: %s", batch.paths[row], batch.reasons[row])
 
 
 def _gathered(inputs: list[Path], patches: bool, table: Path | None, column: str | None) -> Any:

@@ -59,6 +59,8 @@ def serve(
     max_upload: Annotated[int, in_panel("Network", "MB", "The largest upload.", min=1)] = 100,
     device: options.Device = None,
     precision: options.Precision = None,
+    site: options.Site = None,
+    on_drift: options.OnDrift = None,
 ) -> None:
     """Serve predictions over HTTP, and a page on which to review referred cases."""
     database = reviews or (cases and cases.parent / f"{cases.stem}.reviews.sqlite")
@@ -89,6 +91,7 @@ def serve(
         from dubito.server.worklist import read_worklist
 
         loaded, reading = dubito.load(model, device=device, precision=precision), None
+        loaded = options.deployed(loaded, site, on_drift)
         if cases and database:
             worklist = read_worklist(cases, loaded.classes, images, everything)
             reading = Reading(worklist, ReviewDatabase(database, create=True, reader=reader), blind)

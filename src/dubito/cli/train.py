@@ -56,6 +56,8 @@ def train(
     ] = None,
     max_error: options.MaxError = None,
     sensitivity: options.Sensitivity = None,
+    operating_point: options.OperatingPoint = None,
+    positive: options.Positive = None,
     tile: Annotated[
         int | None, in_panel("Slides", "PIXELS", "Score slides, by tiles of this size.")
     ] = None,
@@ -92,6 +94,8 @@ def train(
         seed=seed,
         max_error=options.parse_max_error(max_error),
         sensitivity=options.parse_sensitivity(sensitivity),
+        operating_point=options.parse_operating_point(operating_point),
+        positive=positive,
         tile=tile,
         mpp=mpp,
         device=device,

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dubito.data.cases import Case, composed, unit_indices
+from dubito.data.cases import Case, composed, listing, unit_indices
 from dubito.data.names import plain
+from dubito.support.errors import DubitoError
 
 
 def site_of(case: Case) -> str | None:
@@ -23,9 +24,29 @@ def site_names(cases: Sequence[Case]) -> list[str]:
     return sorted({site.casefold(): site for site in spellings}.values())
 
 
+def cases_of_site(cases: Sequence[Case], site: str | None) -> tuple[list[Case], list[str]]:
+    """The cases that --site means, and their sites. Among several sites, it picks one."""
+    names = site_names(cases)
+    if site is None:
+        return list(cases), names
+    if not (site := composed(site).strip()):
+        raise DubitoError("--site is empty. Give the site a name, or leave it out.")
+    if len(names) < 2:
+        return list(cases), [site]
+    if chosen := [case for case in cases if same_site(site_of(case), site)]:
+        return chosen, [site]
+    raise DubitoError(
+        f"The table has the sites {listing(names)}, and none is '{site}'. Name one of them with "
+        "--site, or choose rows with --where site=NAME."
+    )
+
+
 def sites_by_unit(cases: Sequence[Case], names: Sequence[str]) -> np.ndarray:
-    """For each of `unit_indices(cases)`, the site of its first case among `names`, else -1."""
+    """For each of `unit_indices(cases)`, the site of its first case among `names`, else -1.
+
+    With one name or none, every case is of that site.
+    """
     index = {name.casefold(): number for number, name in enumerate(names)}
     _, first = np.unique(unit_indices(cases), return_index=True)
     sites = ((site_of(cases[row]) or "").casefold() for row in first)
-    return np.array([index.get(site, -1) for site in sites], np.int64)
+    return np.array([index.get(site, -1) * (len(names) > 1) for site in sites], np.int64)

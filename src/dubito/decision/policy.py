@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dubito.decision.certificate import Certificate
+from dubito.decision.drift import DriftWatch
 from dubito.decision.evidence import Evidence, HeldOut, LabelledEvidence
-from dubito.decision.familiarity import drift_warning, familiar
+from dubito.decision.familiarity import familiar
 from dubito.decision.reasons import Reason, Referral
 from dubito.decision.rule import Rule, fit_rule, other_targets
 from dubito.decision.sets import prediction_sets
@@ -74,12 +75,12 @@ class Policy(Frozen):
         self, atypicality: np.ndarray, doubt: np.ndarray, bands: np.ndarray | None = None
     ) -> str | None:
         """A warning, if this batch differs from the calibration cases of the same quality."""
-        bands = np.zeros(len(doubt)) if bands is None else bands
-        warnings = (
-            drift_warning(rule.drift_checks, atypicality[bands == band], doubt[bands == band])
-            for band, rule in enumerate(self.rules)
-        )
-        return next(filter(None, warnings), None)
+        watch = self.watch()
+        watch.count(atypicality, doubt, np.zeros(len(doubt)) if bands is None else bands)
+        return watch.warning()
+
+    def watch(self) -> DriftWatch:
+        return DriftWatch([rule.drift_checks for rule in self.rules])
 
     def summary(self, positive: str | None = None) -> str:
         """The guarantee, in a few lines."""

@@ -13,6 +13,7 @@ class Reason(StrEnum):
     UNFAMILIAR = "unfamiliar"
     UNPROVED = "unproved"
     UNCERTIFIED = "uncertified"
+    DRIFT = "drift"
     UNCERTAIN = "uncertain"
 
 
@@ -20,6 +21,7 @@ _USUAL_DETAILS = {
     Reason.UNFAMILIAR: "unlike the images that the model knows",
     Reason.UNPROVED: "a small change to the image might alter the answer",
     Reason.UNCERTIFIED: "calibration could not guarantee the targets",
+    Reason.DRIFT: "these images differ from the calibration images; label 40 and run dubito adapt",
     Reason.UNCERTAIN: "too much doubt for the guaranteed error rate",
 }
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from dubito.decision.certificate import Alternative, Certificate
+from dubito.decision.drift import DriftCheck, fit_drift_checks
 from dubito.decision.evidence import Evidence, LabelledEvidence
-from dubito.decision.familiarity import DriftCheck, familiar, fit_drift_checks, unfamiliar_threshold
+from dubito.decision.familiarity import familiar, unfamiliar_threshold
 from dubito.decision.learn_then_test import last_certified, p_values
 from dubito.decision.operating_point import OperatingPoint, fit_operating_point
 from dubito.decision.planning import likely_cases_needed, make_plan
@@ -28,6 +29,12 @@ class Rule(Frozen):
     drift_checks: tuple[DriftCheck, ...]
     certificate: Certificate
     operating_point: OperatingPoint | None = None
+
+    @property
+    def never_accepted(self) -> list[str]:
+        """The classes that had no calibration case."""
+        limits = zip(self.certificate.units_by_class, self.max_doubt or (), strict=False)
+        return [name for name, limit in limits if limit == _NEVER]
 
     def called(self, evidence: Evidence) -> Evidence:
         """With the predictions that this rule gives."""

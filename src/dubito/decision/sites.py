@@ -30,3 +30,27 @@ def certify_sites(
         policy = fit_policy(classes, *cases, targets, seed, qualities, approximate)
         certified.append((policy.model_copy(update={"site": site, "output": output}), cases))
     return certified
+
+
+def summarise_sites(policies: Sequence[Policy], positive: str | None) -> str:
+    """One output's guarantee at the first of these sites, and a line for each of the others."""
+    first, *others = policies
+    lines = [first.summary(positive)]
+    if first.site is not None:
+        lines.insert(0, f"Site: {first.site}.")
+    elif others:
+        lines.append("That rule is used when no --site is given. Each site also has its own:")
+    for policy in others:
+        found = policy.certificate
+        state = f"nothing is certified on {found.units:,} cases, so all are referred"
+        if policy.rules[0].max_doubt is not None:
+            state = (
+                f"{found.accepted:,} of {found.units:,} accepted, {found.accepted_wrong:,} wrong"
+            )
+        if cases := found.right_by_class and found.units_by_class.get(positive or ""):
+            right, missed = (
+                x[str(positive)] for x in (found.right_by_class, found.missed_by_class)
+            )
+            state += f"; sensitivity {right / cases:.0%}, with {missed:,} missed and accepted"
+        lines.append(f"With --site {policy.site}: {state}.")
+    return "\n".join(lines)

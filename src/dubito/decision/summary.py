@@ -14,26 +14,40 @@ def summarise(
     """One short line for each thing to know."""
     found = rules[0].certificate
     certified = targets.promises and rules[0].max_doubt is not None
-    if not targets.promises:
-        yield "No guarantee was asked for: every readable, familiar image is accepted."
-    elif certified:
-        yield _promise(found, targets, approximate)
+    if targets.promises:
+        yield from promise_or_failure(rules[0], targets, approximate)
     else:
-        yield from _failure(found, targets)
-    if found.accepted:
-        yield (
-            f"Of {found.units:,} independent calibration cases, {found.accepted:,} "
-            f"({found.accepted / found.units:.0%}) were accepted, and {found.accepted_wrong:,} of "
-            "those were wrong."
-        )
+        yield "No guarantee was asked for: every readable, familiar image is accepted."
+    if targets.promises and not certified:
+        yield from _other_targets(found, targets)
+    yield from _operating_point(rules[0], targets)
     yield from _sensitivity(found, positive)
+    for name in sorted({*targets.sensitivity, *targets.operating_point} - {positive}):
+        yield from _sensitivity(found, name)
     if certified:
         yield from _damage(rules[1:])
         yield _independence(found)
         scope = "within each class" if targets.sets_by_class else "over all classes"
         often = percent(targets.set_coverage)
         yield f"Prediction sets hold the true class at least {often} of the time, {scope}."
-        yield "Another hospital, scanner or mix of patients is not covered. Calibrate for each."
+        yield "Another hospital, scanner or mix of patients is not covered: see `dubito adapt`."
+
+
+def promise_or_failure(rule: Rule, targets: Targets, approximate: bool = False) -> Iterator[str]:
+    found = rule.certificate
+    if rule.max_doubt is None:
+        yield from _failure(found, targets)
+    else:
+        yield _promise(found, targets, approximate)
+    if untested := rule.never_accepted:
+        names = " or ".join(untested)
+        yield f"No calibration case was {names}, so such predictions are always referred."
+    if found.accepted:
+        yield (
+            f"Of {found.units:,} independent calibration cases, {found.accepted:,} "
+            f"({found.accepted / found.units:.0%}) were accepted, and {found.accepted_wrong:,} of "
+            "those were wrong."
+        )
 
 
 def percent(rate: float) -> str:
@@ -58,6 +72,9 @@ def _failure(found: Certificate, targets: Targets) -> Iterator[str]:
         f"The targets could not be certified on {found.units:,} independent calibration cases, "
         "so every case is referred, with its prediction."
     )
+    if len(present := [name for name, units in found.units_by_class.items() if units]) == 1:
+        yield f"All of them are {present[0]}. Add cases of the other classes, in their usual mix."
+        return
     fewest = fewest_cases(targets.error_limit) if targets.error_limit else 0
     if targets.error_limit and found.units < 2 * fewest:
         yield (
@@ -73,12 +90,26 @@ def _failure(found: Certificate, targets: Targets) -> Iterator[str]:
         yield f"This model would need about {found.likely_needed:,} calibration cases."
     elif found.units >= fewest:
         yield "More cases of the same kind are unlikely to help."
+
+
+def _other_targets(found: Certificate, targets: Targets) -> Iterator[str]:
     if found.alternatives:
         choices = (f"{x.max_error:g} would accept {x.accepts:.0%}" for x in found.alternatives)
         dropped = targets.sensitivity and not found.alternatives[0].sensitivity
         start = "Without the sensitivity target, " if dropped else "With these cases, "
         yield f"{start}--max-error {'; '.join(choices)}."
     yield "Choose another target with `dubito calibrate`. `--max-error none` gives no guarantee."
+
+
+def _operating_point(rule: Rule, targets: Targets) -> Iterator[str]:
+    for name, rate in targets.operating_point.items():
+        if rule.operating_point is None:
+            yield f"No {name} case could set the operating point, so the usual one is kept."
+        else:
+            yield (
+                f"A case is called {name} from a probability of "
+                f"{rule.operating_point.threshold:.3g}, which aims at {percent(rate)} sensitivity."
+            )
 
 
 def _sensitivity(found: Certificate, positive: str | None) -> Iterator[str]:

@@ -1,8 +1,9 @@
 """What a method is: a head from named features to `Samples`."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from pydantic import Field
@@ -15,6 +16,7 @@ from dubito.methods.covariates import COVARIATES, CovariateTerm
 from dubito.methods.layers import ParallelHeads
 from dubito.methods.optimisation import Examples, Lesson
 from dubito.methods.pooling import SIZES, Pooling, PoolingOptions
+from dubito.methods.site_head import SiteHeads
 from dubito.methods.typicality import Typicality
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
@@ -81,6 +83,11 @@ class Method(nn.Module, ABC):
         self.typicality = Typicality(
             {t.name: blueprint.width(t) for t in blueprint.taps if t.is_pooled}
         )
+        described = (tap for tap in blueprint.taps if tap.is_pooled and tap.form != "quality")
+        self.site_heads = SiteHeads(
+            {t.name: blueprint.width(t) for t in described}, blueprint.classes
+        )
+        self.site: str | None = None  # whose head is in use, if that site has one
         self.register_buffer("temperature", torch.full((), self.usual_temperature))
         self.pooling: Pooling | None = None
         if blueprint.pooling:
@@ -149,7 +156,18 @@ class Method(nn.Module, ABC):
         return None
 
     def forward(self, features: Features) -> Samples:
-        return self.temper(self.sample(features), self.temperature)
+        samples = self.temper(self.sample(features), self.temperature)
+        head = self.site_heads.of(self.site)
+        return samples if head is None else head(samples, features)
+
+    def at_site(
+        self, site: str | None, heads: Mapping[str | None, nn.Module | None] | None = None
+    ) -> Self:
+        """A copy that shares the weights, with that site in use and any changed `heads`."""
+        other = copy.copy(self)
+        other._modules = self._modules | {"site_heads": self.site_heads.changed(heads or {})}
+        other.site = site
+        return other
 
     def fit(self, lesson: Lesson) -> OutOfFold | None:
         return self.fit_labelled(lesson, self.fit_label_free(lesson))

@@ -18,6 +18,7 @@ from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.reasons import Reason, Referral
 from dubito.decision.voting import Voting
 from dubito.encoders.cache import FeatureCache
+from dubito.encoders.features import Features
 from dubito.methods.damage import damaged_parts
 from dubito.methods.pooling import SIZES
 from dubito.model.inputs import in_groups, load_case
@@ -48,6 +49,7 @@ class Scored:
     failures: list[Referral | None]  # why a case has no score
     examination: Examination | None = None  # of the one case, if its parts voted
     sizes: list[int] | None = None  # each case's parts, if they were pooled
+    features: Features | None = None  # on the CPU, pooled for the first output, if they are kept
 
     def of_output(self, index: int) -> "Scored":
         outputs = len(self.assessment.predicted) // len(self.rows)
@@ -67,6 +69,7 @@ class Scorer:
     predictor: Predictor
     reader: Reader
     voting: Voting | None = None
+    keeps_features: bool = False
     covariates: Sequence[Covariate] = ()
 
     def score(
@@ -187,11 +190,18 @@ class Scorer:
             is_finite = found.samples.mixture.reshape(len(rows), -1).isfinite().all(1)
             for row in (~is_finite).nonzero()[:, 0].tolist():
                 failures[row] = failures[row] or _TOO_LARGE
-            return Scored(rows, found, failures, sizes=sizes if self.reader.has_parts else None)
+            counts = sizes if self.reader.has_parts else None
+            return Scored(rows, found, failures, sizes=counts, features=self._kept(features))
 
         for scored in spread(assess, batches(len(sources), batch_size)):
             bar.update(len(scored.rows))
             yield scored
+
+    @torch.no_grad()
+    def _kept(self, features: Features) -> Features | None:
+        if not self.keeps_features:
+            return None
+        return {name: x.cpu() for name, x in self.predictor.method.pool(features).items()}
 
     def _by_vote(
         self,

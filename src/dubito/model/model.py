@@ -2,7 +2,6 @@
 
 import logging
 import os
-from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,14 +17,17 @@ from dubito.data.dataset import open_dataset
 from dubito.data.patches import ungroup_patches
 from dubito.data.splits import write_splits
 from dubito.data.tables.columns import TableOptions
+from dubito.decision.sites import summarise_sites
 from dubito.encoders.cache import FeatureCache
+from dubito.model.audit_draw import AuditDraw
+from dubito.model.drift import Watcher, drifted
 from dubito.model.inference import Scored, Scorer, Transform
 from dubito.model.inputs import Cases, list_cases, load_batch
 from dubito.model.labelled_cases import survey_cases
 from dubito.model.parts import Examination
 from dubito.model.predictions import Predictions
 from dubito.model.predictor import Predictor
-from dubito.model.recalibration import certify_on_site, recertify, unseen_cases, with_targets
+from dubito.model.recalibration import calibrate_sites, recertify, with_targets
 from dubito.readers.parts import Reader
 from dubito.storage.memory import Memory
 from dubito.storage.record import Record
@@ -55,6 +57,14 @@ class Model:
     _skipped: bool = False  # whether it met unreadable cases that `_dataset` does not list
     _is_recalibrated: bool = False
     _folder: Path | None = None  # that it was loaded from
+    _on_drift: str | None = None  # in place of the settings' own
+    _adaptation: str = ""  # what `adapt` found
+
+    def __post_init__(self) -> None:
+        methods, site = self.predictor.methods, self.record.site
+        if any(method.site_heads and method.site != site for method in methods):
+            moved = Predictor(self.predictor.extractor, *(x.at_site(site) for x in methods))
+            object.__setattr__(self, "predictor", moved.eval())
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -67,26 +77,51 @@ class Model:
     @property
     def guarantee(self) -> str:
         """In plain words, what is guaranteed of accepted cases, or why nothing is."""
-        return self.record.policy.summary(self.record.task.outputs[0].positive)
+        summary = summarise_sites(self.record.policies, self.record.task.outputs[0].positive)
+        return f"{self._adaptation}\n{summary}".lstrip()
 
     def __repr__(self) -> str:
         return f"<Model: {self.settings.method} on {self.settings.encoder}, {list(self.classes)}>"
 
     def predict(
-        self, inputs: Cases, *, batch_size: int | None = None, mpp: float | None = None
+        self,
+        inputs: Cases,
+        *,
+        batch_size: int | None = None,
+        mpp: float | None = None,
+        site: str | None = None,
+        on_drift: str | None = None,
+        audit: float | None = None,
     ) -> Predictions:
         """Predict files, folders, arrays or Pillow images. An unreadable one keeps its row.
 
         A model of slides also takes a mapping from each slide's name to its patches, or `mpp`: the
-        slides' true microns per pixel, whatever their files state.
+        slides' true microns per pixel, whatever their files state. `site` chooses a site's rule.
+        `on_drift` is `refer` or `warn`. `audit` is the share of accepted cases to draw for review.
         """
-        return Predictions.concatenate(list(self.stream(inputs, batch_size=batch_size, mpp=mpp)))
+        model = self.at_resolution(mpp).at_site(site).reacting(on_drift)
+        draw, watcher = AuditDraw(audit, model.record.id), model.watcher()
+        rows = Predictions.concatenate(list(model.stream_showing(inputs, None, batch_size)))
+        watcher.count(rows)
+        return draw(drifted(rows) if watcher.refers_batch() else rows)
 
     def stream(
-        self, inputs: Cases, *, batch_size: int | None = None, mpp: float | None = None
+        self,
+        inputs: Cases,
+        *,
+        batch_size: int | None = None,
+        mpp: float | None = None,
+        site: str | None = None,
+        on_drift: str | None = None,
+        audit: float | None = None,
     ) -> Iterator[Predictions]:
-        """Like `predict`, a batch or a slide at a time, so that memory stays flat."""
-        return self.at_resolution(mpp).stream_showing(inputs, None, batch_size)
+        """Like `predict`, a batch or a slide at a time, so that memory stays flat.
+
+        Drift refers cases only from the alarm onwards, since the earlier ones have been given out.
+        """
+        model = self.at_resolution(mpp).at_site(site).reacting(on_drift)
+        parts = model.watcher().following(model.stream_showing(inputs, None, batch_size))
+        return map(AuditDraw(audit, model.record.id), parts)
 
     def calibrate(
         self,
@@ -99,29 +134,36 @@ class Model:
         sensitivity: Mapping[str, float] | None = None,
         set_coverage: float | None = None,
         sets_by_class: bool | None = None,
+        operating_point: Mapping[str, float] | None = None,
+        positive: str | None = None,
+        site: str | None = None,
     ) -> Self:
         """A copy that is certified for new targets, on a new site's labelled `data`, or both.
 
-        `mpp` is as in `predict`. The copy does not keep it.
+        `site` names the site of `data`. `mpp` is as in `predict`; the copy does not keep it.
         """
         changes = {
             "max_error": max_error,
             "sensitivity": sensitivity,
             "set_coverage": set_coverage,
             "sets_by_class": sets_by_class,
+            "operating_point": operating_point,
         }
-        record, columns = with_targets(self.record, changes), TableOptions.parse(table or {})
+        record = with_targets(self.record, changes, positive)
+        columns = TableOptions.parse(table or {})
         if data is None:
-            if labels is not None or columns != TableOptions() or mpp is not None:
-                raise DubitoError("Labels, columns and --mpp describe images. Give their folder.")
-            return replace(self, record=recertify(record, self.memory), _is_recalibrated=True)
-        model = self.at_resolution(mpp)
-        dataset = model.open(data, labels, columns)
-        cases = unseen_cases(dataset, self.memory)
-        evidence, skipped = model.scorer.evidence(cases, record.task.output, self.settings.seed)
-        record, memory = certify_on_site(record, self.memory, cases, evidence)
-        skipped = skipped or bool(dataset.unreadable)
-        return replace(self, record=record, memory=memory, _skipped=skipped, _is_recalibrated=True)
+            if labels is not None or columns != TableOptions() or mpp is not None or site:
+                raise DubitoError(
+                    "Labels, columns, --site and --mpp describe images. Give their folder."
+                )
+            record = recertify(record, self.memory)
+            return self.recertified(self.predictor, record, self.memory, self._skipped)
+        dataset = self.at_resolution(mpp).open(data, labels, columns)
+        model = replace(self, record=record).at_resolution(mpp)
+        record, memory, predictor, skipped = calibrate_sites(
+            model.scorer, record, self.memory, dataset, site
+        )
+        return self.recertified(predictor, record, memory, skipped or bool(dataset.unreadable))
 
     def save(self, path: str | os.PathLike, *, force: bool = False) -> None:
         """Write the model's folder, whole or not at all. `force` replaces a model that is there."""
@@ -169,6 +211,31 @@ class Model:
     def at_resolution(self, mpp: float | None) -> Self:
         return replace(self, reader=self.reader.at_resolution(mpp))
 
+    def at_site(self, site: str | None) -> Self:
+        return replace(self, record=self.record.at_site(site))
+
+    def reacting(self, on_drift: str | None) -> Self:
+        if on_drift not in (None, "refer", "warn"):
+            raise DubitoError(f"--on-drift takes refer or warn, not {on_drift!r}.")
+        return replace(self, _on_drift=on_drift or self._on_drift)
+
+    def watcher(self) -> Watcher:
+        refers = (self._on_drift or self.settings.on_drift) == "refer"
+        return Watcher(self.record.site_policies, refers)
+
+    def recertified(
+        self, predictor: Predictor, record: Record, memory: Memory, skipped: bool, report: str = ""
+    ) -> Self:
+        return replace(
+            self,
+            predictor=predictor,
+            record=record,
+            memory=memory,
+            _skipped=skipped,
+            _is_recalibrated=True,
+            _adaptation=report,
+        )
+
     def open(
         self, data: str | os.PathLike, labels: str | os.PathLike | None, table: TableOptions
     ) -> Dataset:
@@ -188,11 +255,9 @@ class Model:
     def stream_showing(
         self, inputs: Cases, show: Show | None, batch_size: int | None = None
     ) -> Iterator[Predictions]:
-        """Like `stream`, and `show` is given the parts behind each row."""
+        """Each case as it is decided by itself, and `show` is given the parts behind each row."""
         names, sources = list_cases(inputs, self.reader)
-        return self._watching_for_drift(
-            self.score(names, sources, batch_size=batch_size, show=show)
-        )
+        return self.score(names, sources, batch_size=batch_size, show=show)
 
     def score(
         self,
@@ -206,6 +271,7 @@ class Model:
         show: Show | None = None,
     ) -> Iterator[Predictions]:
         require_agreement(names, "inputs")
+        model_id = self.record.id
         for scored in self.scorer.score(
             sources,
             transform=transform,
@@ -214,6 +280,7 @@ class Model:
             description=description,
         ):
             predictions = self._decide(names[scored.rows.start : scored.rows.stop], scored)
+            predictions.extra["model"] = [model_id] * len(predictions)
             if show and scored.examination:
                 show(predictions, scored.examination)
             yield predictions
@@ -222,29 +289,20 @@ class Model:
         """Apply the policy. A case with a failure is referred with that as its reason."""
         failed = np.array([failure is not None for failure in scored.failures])
         decisions = self.record.policy.decide(scored.assessment.evidence())
-        extra = scored.examination.counts() if scored.examination else {}
+        called = replace(scored.assessment, predicted=torch.from_numpy(decisions.predicted))
+        extra = scored.counts()
         if names_of_bands := self.record.policy.qualities:
             graded = zip(scored.assessment.bands.tolist(), failed, strict=True)
             extra["quality"] = [None if unread else names_of_bands[band] for band, unread in graded]
         return Predictions(
             self.classes,
             list(names),
-            scored.assessment.without(torch.from_numpy(failed)),
+            called.without(torch.from_numpy(failed)),
             decisions.accepted & ~failed,
             [a or b for a, b in zip(scored.failures, decisions.referrals, strict=True)],
             decisions.sets & ~failed[:, None],
             extra,
         )
-
-    def _watching_for_drift(self, parts: Iterator[Predictions]) -> Iterator[Predictions]:
-        atypicality, doubt, bands = array("d"), array("d"), array("q")
-        for part in parts:
-            atypicality.extend(part.evidence.atypicality)
-            doubt.extend(part.evidence.doubt)
-            bands.extend(part.evidence.bands)
-            yield part
-        if warning := self.record.policy.drift(*map(np.array, (atypicality, doubt, bands))):
-            logger.warning("%s", warning)
 
 
 def _check_guarantee_survives(new: Record, folder: Path) -> None:

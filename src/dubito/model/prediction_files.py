@@ -34,14 +34,27 @@ def prediction_table(path: Path, inputs: Sequence[Input] = (), force: bool = Fal
     return table
 
 
+class RowWriter:
+    """Call it with the next rows."""
+
+    def __init__(
+        self, write: Callable[[Rows], None], restart: Callable[[], None] | None = None
+    ) -> None:
+        self._write, self.can_restart = write, restart is not None
+        self.restart = restart or (lambda: None)  # the next rows take the place of all so far
+
+    def __call__(self, rows: Rows) -> None:
+        self._write(rows)
+
+
 @contextmanager
-def row_writer(table: Outputs | None) -> Iterator[Callable[[Rows], None]]:
+def row_writer(table: Outputs | None) -> Iterator[RowWriter]:
     """CSV or JSON by the file's suffix, or CSV on standard output."""
     if not is_main_process():
-        yield lambda rows: None
+        yield RowWriter(lambda rows: None)
         return
     if table is None:
-        yield _Csv(sys.stdout)
+        yield RowWriter(_Csv(sys.stdout))
         return
     (path,) = table.files
     with writing(table, wait=False) as drafts:
@@ -49,7 +62,7 @@ def row_writer(table: Outputs | None) -> Iterator[Callable[[Rows], None]]:
         table.check_file(growing.path)
         try:
             with growing.opened:
-                yield growing.add
+                yield RowWriter(growing.add, growing.restart)
         except BaseException:
             if growing.rows:
                 keep_receipt(growing.path, table.command)
@@ -92,6 +105,10 @@ class _GrowingTable:
         self._write(self._waiting)
         self.rows += len(self._waiting)
         self._waiting = []
+
+    def restart(self) -> None:
+        self.opened.close()
+        self.rows, self._waiting = 0, []
 
     def finish(self, draft: Path) -> None:
         if self.rows:

@@ -7,27 +7,37 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from torch import nn
 
-from dubito.data.cases import Case, Dataset, unit_indices
+from dubito.data.cases import Case, Dataset, listing, unit_indices
+from dubito.data.review_bias import review_bias
+from dubito.data.sites import cases_of_site, same_site, sites_by_unit
 from dubito.data.splits import warn_of
-from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.policy import Policy, fit_policy, split_site_cases
-from dubito.decision.sites import certify_sites
+from dubito.decision.sites import Certified, certify_sites
 from dubito.decision.targets import Targets
+from dubito.model.inference import Scorer
+from dubito.model.predictor import Predictor
 from dubito.storage.memory import Memory
 from dubito.storage.record import Record
 from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)
 
+_UNNAMED = "original"  # what a site with no name is called once another is added
 
-def with_targets(record: Record, changes: Mapping[str, Any]) -> Record:
+
+def with_targets(record: Record, changes: Mapping[str, Any], positive: str | None = None) -> Record:
     given = {name: value for name, value in changes.items() if value is not None}
     targets = Targets.parse(record.settings.targets.model_dump() | given, "targets")
-    targets.protected(record.classes)
-    return record.model_copy(
-        update={"settings": record.settings.model_copy(update={"targets": targets})}
-    )
+    chosen = {"targets": targets, "positive": positive or record.settings.positive}
+    settings, task = record.settings.model_copy(update=chosen), record.task
+    settings.check_targets(task)
+    if positive:
+        task = task.model_copy(
+            update={"outputs": (task.output.model_copy(update={"positive": positive}),)}
+        )
+    return record.model_copy(update={"settings": settings, "task": task})
 
 
 def recertify(record: Record, memory: Memory) -> Record:
@@ -42,18 +52,73 @@ def recertify(record: Record, memory: Memory) -> Record:
     return record.model_copy(update={"policies": tuple(map(again, record.policies))})
 
 
-def unseen_cases(dataset: Dataset, memory: Memory) -> list[Case]:
-    """The cases that can certify: no image that shaped the model, nor its patient's others."""
+def calibrate_sites(
+    scorer: Scorer, record: Record, memory: Memory, dataset: Dataset, site: str | None
+) -> tuple[Record, Memory, Predictor, bool]:
+    """Certify each site of the data, and say last whether any case was unreadable.
+
+    A site that has no head of its own takes the one in use, so that no probability changes.
+    """
     warn_of(dataset.problems)
-    if {case.attributes.get("model_decision") for case in dataset.cases} == {"refer"}:
-        logger.warning(
-            "Every one of these cases was referred, so they are a biased sample, and a guarantee "
-            "from them does not carry over to all cases. Review with `dubito serve --all`."
-        )
-    units = unit_indices(dataset.cases)
-    shaped = np.array(
-        [role in ("fit", "tune") for role in memory.roster.roles(dataset.cases)], bool
+    cases, names = cases_of_site(dataset.cases, site)
+    if bias := review_bias(cases):
+        logger.warning("%s", bias)
+    method, settings = scorer.predictor.method, record.settings
+    if len(names) == 1 and any(same_site(names[0], known) for known in record.sites):
+        method = method.at_site(record.at_site(names[0]).site)
+    head = method.site_heads.of(method.site)
+    # A site's head learned from the very cases that its certificate rests on.
+    shaped = ("fit", "tune") if head is None else ("fit", "tune", "calibration")
+    cases = _unseen(cases, memory, shaped, dataset)
+    scorer = replace(scorer, predictor=Predictor(scorer.predictor.extractor, method).eval())
+    scored, skipped = scorer.evidence(cases, record.task.output, settings.seed)
+    if len(names) > 1:
+        logger.warning(f"The table has the sites {listing(names)}. Each is certified by itself.")
+    held_out = split_site_cases(scored.placed(sites_by_unit(cases, names)), settings.seed)
+    certified = certify_sites(
+        record.classes, held_out, settings.targets, settings.seed, scorer.qualities, names=names
     )
+    return *with_sites(scorer.predictor, record, memory, certified, cases, head), skipped
+
+
+def with_sites(
+    predictor: Predictor,
+    record: Record,
+    memory: Memory,
+    certified: Sequence[Certified],
+    cases: Sequence[Case],
+    head: nn.Module | None,
+) -> tuple[Record, Memory, Predictor]:
+    """With these sites added or replaced, all using `head`, and the first of them in use."""
+    heads = predictor.method.site_heads
+    new = [policy.site for policy, _ in certified]
+    changed: dict[str | None, nn.Module | None] = {policy.site: None for policy in record.policies}
+    kept = []
+    for policy in record.policies:
+        name = policy.site or _UNNAMED
+        if not any(same_site(site, policy.site) or same_site(site, name) for site in new):
+            changed[name] = heads.of(policy.site)
+            kept.append((policy.model_copy(update={"site": name}), memory.held_out[policy.key]))
+    method = predictor.method.at_site(new[0], changed | dict.fromkeys(new, head))
+
+    calibration = certified[0][1].calibration
+    found = Counter(calibration.labels[~calibration.simulated].tolist())
+    counts = {"calibration": {name: found[i] for i, name in enumerate(record.classes)}}
+    policies = tuple(policy for policy, _ in [*certified, *kept])
+    roster = memory.roster.including([replace(case, role="calibration") for case in cases])
+    return (
+        record.model_copy(update={"policies": policies, "counts": record.counts | counts}),
+        Memory.of(roster, [*certified, *kept]),
+        Predictor(predictor.extractor, method).eval(),
+    )
+
+
+def _unseen(
+    cases: Sequence[Case], memory: Memory, roles: Sequence[str], dataset: Dataset
+) -> list[Case]:
+    """The cases that can certify: no image that had one of these roles, nor its patient's."""
+    units = unit_indices(cases)
+    shaped = np.array([role in roles for role in memory.roster.roles(cases)], bool)
     seen = np.isin(units, units[shaped])
     if seen.all():
         raise DubitoError(
@@ -64,21 +129,4 @@ def unseen_cases(dataset: Dataset, memory: Memory) -> list[Case]:
         logger.warning(
             f"Left out {seen.sum():,} images that training saw, or whose patient it saw."
         )
-    return [case for case, left_out in zip(dataset.cases, seen, strict=True) if not left_out]
-
-
-def certify_on_site(
-    record: Record, memory: Memory, cases: Sequence[Case], scored: LabelledEvidence
-) -> tuple[Record, Memory]:
-    classes, settings = record.classes, record.settings
-    held_out = split_site_cases(scored, settings.seed)
-    certified = certify_sites(
-        classes, held_out, settings.targets, settings.seed, record.policy.qualities
-    )
-    calibration, policies = held_out.calibration, tuple(policy for policy, _ in certified)
-    roster = memory.roster.including([replace(case, role="calibration") for case in cases])
-    found = Counter(calibration.labels[~calibration.simulated].tolist())
-    counts = record.counts | {"calibration": {name: found[i] for i, name in enumerate(classes)}}
-    return record.model_copy(update={"policies": policies, "counts": counts}), Memory.of(
-        roster, certified
-    )
+    return [case for case, left_out in zip(cases, seen, strict=True) if not left_out]

@@ -5,12 +5,14 @@ import base64
 import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response, UploadFile
 
+from dubito.model.drift import Watcher
 from dubito.model.model import Model
 from dubito.server.answers import AsciiJson, Prediction, Refusal
 from dubito.server.pictures import as_png
@@ -33,13 +35,14 @@ def upload_routes(model: Model, blind: bool) -> APIRouter:
     router = APIRouter()
     # One at a time, always on the same thread: waiting uploads cost no decoded pixels.
     worker = ThreadPoolExecutor(1, thread_name_prefix="predict")
+    answer_one = partial(_predict, model, model.watcher())
 
     async def answer(request: Request, upload: UploadFile, illustrated: bool) -> Response:
         if blind:
             raise HTTPException(403, "A server started with --blind gives no predictions.")
         if len((await request.form()).getlist("file")) > 1:  # or only the last would be answered
             raise HTTPException(422, "The request holds several files. Send one at a time.")
-        row = await asyncio.wrap_future(worker.submit(_predict, model, upload, illustrated))
+        row = await asyncio.wrap_future(worker.submit(answer_one, upload, illustrated))
         if row["status"] == "error":
             return AsciiJson({"detail": f"{row['path']}: {row['reason']}", **row}, 422)
         return AsciiJson(row)
@@ -56,7 +59,9 @@ def upload_routes(model: Model, blind: bool) -> APIRouter:
     return router
 
 
-def _predict(model: Model, upload: UploadFile, illustrated: bool) -> dict[str, Any]:
+def _predict(
+    model: Model, watcher: Watcher, upload: UploadFile, illustrated: bool
+) -> dict[str, Any]:
     name = upload.filename or "upload"
     suffix = _SUFFIX.search(name)
     # As a file with its suffix, it takes the very path that it would on the command line.
@@ -67,7 +72,7 @@ def _predict(model: Model, upload: UploadFile, illustrated: bool) -> dict[str, A
         if not model.reader.is_self_contained(file):  # the others would be this machine's
             raise HTTPException(422, f"{name}: unreadable: not an image or a single-file slide")
         try:
-            result = model.predict(file)
+            result = watcher.follow(*model.stream_showing(file, None))
             (row,) = result.rows()
             if illustrated and row["status"] == "ok":
                 row["image"] = base64.b64encode(as_png(model, file)).decode()

@@ -47,6 +47,8 @@ def _settings(old: Json) -> Json:
         "encoder_arguments": {},
         "precision": None,
         "targets": _targets(old["targets"]),
+        "positive": None,
+        "on_drift": "warn",
         "certificate": "exact",
         "intensity": {"window": None, "white": None},
     }

@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from dubito.data.splits import SplitOptions
 from dubito.data.tables.columns import TableOptions
+from dubito.data.task import Task, positive_class
 from dubito.decision.targets import Targets
 from dubito.encoders.base import Channels, PositiveChannels
 from dubito.encoders.precision import Precision
@@ -85,6 +86,8 @@ class Settings(Frozen):
     backbone_images: int = Field(192, ge=4)
     seed: int = Field(0, ge=0, lt=2**32)
     targets: Targets = Targets()
+    positive: str | None = None  # the class that sensitivity is about. None guesses it
+    on_drift: Literal["refer", "warn"] = "refer"
     certificate: Literal["auto", "exact", "approximate"] = "auto"
     splits: SplitOptions = SplitOptions()
     table: TableOptions = TableOptions()
@@ -110,6 +113,15 @@ class Settings(Frozen):
     def can_cross_fit(self) -> bool:
         """Folds may share features only where no label shaped them."""
         return bool(method_named(self.method).copies) and not (self.finetune or self.tiling)
+
+    def check_targets(self, task: Task) -> None:
+        self.targets.check(task)
+        positive_class(task.outputs[0].classes, self.positive)
+        if self.targets.operating_point and method_named(self.method).proves:
+            raise DubitoError(
+                f"{self.method} proves the answer that has the highest probability, so its "
+                "threshold cannot move. Use --sensitivity, or another method."
+            )
 
     def method_options(self) -> Any:
         kind = method_named(self.method).Options

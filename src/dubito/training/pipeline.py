@@ -14,6 +14,7 @@ from torch import nn
 from dubito.data.cases import SPLIT_OF_ROLE, Dataset
 from dubito.data.dataset import open_dataset
 from dubito.data.patches import assign_case_roles
+from dubito.data.review_bias import review_bias
 from dubito.data.sites import site_names, sites_by_unit
 from dubito.data.splits import warn_of
 from dubito.data.task import Output, Task
@@ -44,6 +45,7 @@ logger = logging.getLogger(__name__)
 _ENOUGH_TO_CALIBRATE = 400  # patients; with fewer, a split would certify little
 _TUNING_CASES_COPIED = 250
 _HELD_OUT = ("tune", "calibration")
+_AFTER_FITTING = {"targets", "positive", "on_drift"}  # settings that change no weight
 
 
 def train(
@@ -62,6 +64,8 @@ def train(
     mpp: float | None = None,
     device: str | torch.device | None = None,
     precision: str | None = None,
+    operating_point: Mapping[str, float] | None = None,
+    positive: str | None = None,
 ) -> Model:
     """Train on class folders, or on a folder with a table of `labels`.
 
@@ -76,12 +80,19 @@ def train(
         "finetune": finetune,
         "seed": seed,
         "precision": precision and check_precision(precision),
-        "targets": {"max_error": max_error, "sensitivity": sensitivity or None},
+        "targets": {
+            "max_error": max_error,
+            "sensitivity": sensitivity or None,
+            "operating_point": operating_point or None,
+        },
+        "positive": positive,
         "tiling": {"tile": tile, "mpp": mpp},
     }
     settings, where = resolve_settings(preset, config, overrides), pick_device(device)
     dataset = open_dataset(data, labels, settings.table)
-    settings.targets.protected(dataset.classes)
+    settings.check_targets(Task.of_classes(dataset.classes))
+    if bias := review_bias(dataset.cases):
+        logger.warning("%s", bias)
     with torch.random.fork_rng(devices=[]):
         network = open_encoder(
             settings.encoder if module is None else module,
@@ -118,7 +129,7 @@ def _survey_and_split(dataset: Dataset, settings: Settings) -> Dataset:
 
 
 def _train(dataset: Dataset, encoder: Encoder, settings: Settings, device: torch.device) -> Model:
-    task = Task.of_classes(dataset.classes, settings.class_order)
+    task = Task.of_classes(dataset.classes, settings.class_order, settings.positive)
     output, seed = task.output, settings.seed
     with taught_images(dataset, output, encoder, settings, device) as taught:
         folder = _workspace_for(encoder, settings, taught)
@@ -185,7 +196,7 @@ def _fit_predictor(
 def _workspace_for(encoder: Encoder, settings: Settings, taught: Taught) -> Path:
     cases = [" ".join(f"{c.digest}:{c.label}" for c in part) for part in (taught.fit, taught.tune)]
     folder = workspace.workspace_for(
-        fingerprint(encoder), settings.model_dump_json(exclude={"targets"}), *cases
+        fingerprint(encoder), settings.model_dump_json(exclude=_AFTER_FITTING), *cases
     )
     require_agreement([folder.name], "data or settings")
     return folder

@@ -1,0 +1,169 @@
+"""`dubito.adapt`: learning another site from a few of its labelled cases."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import torch
+
+from dubito.data.cases import Case, Dataset, listing, unit_indices
+from dubito.data.review_bias import is_review, review_bias
+from dubito.data.sites import cases_of_site
+from dubito.data.splits import warn_of
+from dubito.data.tables.options import TableOptions
+from dubito.data.tables.sheets import LabelTable
+from dubito.decision.evidence import HeldOut, LabelledEvidence
+from dubito.decision.sites import certify_sites
+from dubito.encoders.cache import FeatureCache
+from dubito.encoders.features import Features
+from dubito.methods.base import Method
+from dubito.methods.site_head import SiteHead, old_logits
+from dubito.model.loading import load
+from dubito.model.model import Model
+from dubito.model.predictor import Assessment, Predictor
+from dubito.model.recalibration import with_sites, with_targets
+from dubito.support.errors import DubitoError
+from dubito.training.adaptation_report import Trial, describe
+from dubito.training.site_fitting import SiteCases, Term, fit_site
+
+logger = logging.getLogger(__name__)
+
+_FEWEST_UNITS, _FEWEST_OF_A_CLASS = 10, 3
+
+
+def adapt(
+    model: Model | str | os.PathLike,
+    data: str | os.PathLike,
+    *,
+    labels: LabelTable | None = None,
+    table: Mapping[str, str | None] | None = None,
+    site: str | None = None,
+    max_error: float | Literal["none"] | None = None,
+    sensitivity: Mapping[str, float] | None = None,
+    operating_point: Mapping[str, float] | None = None,
+    positive: str | None = None,
+) -> Model:
+    """A copy of `model` that has learned the site of `data`, and holds a rule for it.
+
+    It needs no training image. The copy's `guarantee` starts with what was found, before and
+    after. `model` itself is not changed.
+    """
+    source = model if isinstance(model, Model) else load(model)
+    changes = {
+        "max_error": max_error,
+        "sensitivity": sensitivity,
+        "operating_point": operating_point,
+    }
+    source = replace(source, record=with_targets(source.record, changes, positive))
+    if not source.sees_whole_cases or source.predictor.method.proves:
+        cause = "proves its own answers" if source.sees_whole_cases else "votes over tiles"
+        raise DubitoError(
+            f"This model {cause}, so its answers cannot be adapted. `dubito calibrate MODEL DATA "
+            "--site NAME` certifies it for another site as it is."
+        )
+    dataset = source.open(data, labels, TableOptions.parse(table or {}))
+    warn_of(dataset.problems)
+    cases, names = _new_cases(source, dataset, site)
+    return _adapt(source, cases, names, bool(dataset.unreadable))
+
+
+def _new_cases(model: Model, dataset: Dataset, site: str | None) -> tuple[list[Case], list[str]]:
+    cases, names = cases_of_site(dataset.cases, site)
+    if len(names) > 1:
+        raise DubitoError(
+            f"The table has the sites {listing(names)}, and each needs its own rule. Adapt to one "
+            f"at a time, for example with --where site={names[-1]}."
+        )
+    roles = model.memory.roster.roles(cases)
+    if seen := [x.path for x, role in zip(cases, roles, strict=True) if role in ("fit", "tune")]:
+        raise DubitoError(
+            f"{len(seen):,} of these images, or copies of them, were in the model's training: "
+            f"{listing(seen, 5)}. They would flatter the result. Remove them and their patients' "
+            "other images, or choose the new site's rows with --where."
+        )
+    return cases, names
+
+
+def _check_enough(cases: Sequence[Case], labels: np.ndarray, classes: Sequence[str]) -> None:
+    units = unit_indices(cases)
+    found = Counter(label for label, _ in set(zip(labels.tolist(), units.tolist(), strict=True)))
+    enough = sum(count >= _FEWEST_OF_A_CLASS for count in found.values())
+    if len(set(units)) < _FEWEST_UNITS or enough < 2:
+        counts = ", ".join(f"{found[index]:,} {name}" for index, name in enumerate(classes))
+        raise DubitoError(
+            f"Too few cases to adapt: there are {counts}, counting each patient once. It takes at "
+            f"least {_FEWEST_UNITS}, with {_FEWEST_OF_A_CLASS} each of two classes. About 40 is a "
+            "good start."
+        )
+
+
+def _adapt(model: Model, cases: list[Case], names: list[str], skipped: bool) -> Model:
+    """It starts from the trained heads, whatever an earlier `adapt` added to them."""
+    record, output, seed = model.record, model.record.task.output, model.settings.seed
+    _check_enough(cases, output.indices(cases), output.classes)
+    method = model.predictor.method.at_site(None, {None: None})
+    scored, before, features = _encode(model, method, cases)
+    labels, units = output.indices(scored), unit_indices(scored)
+    _check_enough(scored, labels, output.classes)
+
+    head = method.site_heads.blank()
+    head.fit_scales(features)
+    arrays = (before.samples.smooth_log_mixture, old_logits(before.samples), head.inputs(features))
+    fit = fit_site(SiteCases(*(x.double().numpy() for x in arrays), labels), units, seed)
+
+    def judged(shift: np.ndarray | None) -> LabelledEvidence:
+        found = before if shift is None else before.shifted(torch.from_numpy(shift))
+        return LabelledEvidence(found.evidence(), labels, units)
+
+    trial = Trial(judged(None), judged(fit.blind), judged(fit.blind_from_half), fit.helps)
+    blind = trial.after if fit.helps else trial.before
+    if bias := review_bias(scored):
+        logger.warning("%s The model learns from them, but they certify nothing.", bias)
+        blind = blind.take(np.array([not is_review(case) for case in scored]))
+    held_out = HeldOut(LabelledEvidence.empty(len(output.classes)), blind)
+    held_out = HeldOut(*(part.placed(np.zeros(len(units), np.int64)) for part in held_out))
+    targets = record.settings.targets.for_output(output)
+    certified = certify_sites(
+        output.classes, held_out, targets, seed, method.qualities, approximate=True, names=names
+    )
+    learned = _taught(head, fit.term).to(model.predictor.device) if fit.helps else None
+    record, memory, predictor = with_sites(
+        model.predictor, record, model.memory, certified, scored, learned
+    )
+    report = "\n".join(describe(trial, output, record.policy, is_biased=bool(bias)))
+    return model.recertified(predictor, record, memory, skipped or len(scored) < len(cases), report)
+
+
+def _encode(
+    model: Model, method: Method, cases: Sequence[Case]
+) -> tuple[list[Case], Assessment, Features]:
+    """The cases that get a score, with that score and their features."""
+    predictor = Predictor(model.predictor.extractor, method).eval()
+    scorer = replace(model.scorer, predictor=predictor, keeps_features=True)
+    sources = [case.source for case in cases]
+    parts = list(scorer.score(sources, cache=FeatureCache(), description="Encoding"))
+    rows = list(_scored_rows(cases, [failure for part in parts for failure in part.failures]))
+    features = {
+        name: torch.cat([(part.features or {})[name] for part in parts])[rows]
+        for name in method.site_heads.widths
+    }
+    assessment = Assessment.concatenate([part.assessment for part in parts])
+    return [cases[row] for row in rows], assessment[rows], features
+
+
+def _scored_rows(cases: Sequence[Case], failures: Sequence[object]) -> Iterator[int]:
+    for row, (case, failure) in enumerate(zip(cases, failures, strict=True)):
+        if failure:
+            logger.warning("Adapting without %s: %s.", case.path, failure)
+        else:
+            yield row
+
+
+def _taught(head: SiteHead, term: Term) -> SiteHead:
+    for name, values in term._asdict().items():
+        head.get_buffer(name).copy_(torch.as_tensor(values))
+    return head.eval()

@@ -1,0 +1,167 @@
+"""From the first warning to the audit, on synthetic sites."""
+
+import csv
+import io
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import dubito
+
+
+@pytest.fixture(scope="module")
+def home(make_images):
+    return make_images(40, seed=11)
+
+
+@pytest.fixture(scope="module")
+def away(make_images):
+    """Its camera turns blue to red, so the model calls nearly everything benign."""
+    folder = make_images(70, overlap=0.02, seed=12)
+    for file in folder.glob("*/*.png"):
+        pixels = np.asarray(Image.open(file)) + np.array([45, -40, -45])
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def adapted(model, away):
+    return dubito.adapt(model, away, labels=table(away)[::2], site="B", max_error=0.15)
+
+
+def table(folder, **columns):
+    files = sorted(folder.glob("*/*.png"))
+    names = [file.relative_to(folder).as_posix() for file in files]
+    return pd.DataFrame({"image": names, "label": [file.parent.name for file in files]} | columns)
+
+
+def accuracy(model, folder, **options):
+    rows = table(folder)[1::2]
+    found = model.predict([folder / name for name in rows["image"]], **options).to_pandas()
+    return np.mean(found["prediction"] == rows["label"].to_numpy())
+
+
+def test_drift_refers_the_whole_batch_wherever_it_is_written(
+    run, model, model_folder, home, away, tmp_path
+):
+    inputs = [home / "benign", away / "benign"]
+    warned = model.predict(inputs, on_drift="warn")
+    expected = model.predict(inputs)
+    assert warned.accepted[:40].mean() > 0.5 and not expected.accepted.any()
+    assert all("dubito adapt" in expected.reasons[row] for row in warned.accepted.nonzero()[0])
+    done = run("predict", model_folder, *inputs, "--audit", 1, "--out", tmp_path / "out.json")
+    assert "drift" in done.err and "0 of 110 accepted" in done.err
+    printed = csv.DictReader(io.StringIO(run("predict", model_folder, *inputs, "--audit", 1).out))
+    for rows in (json.loads((tmp_path / "out.json").read_text()), list(printed)):
+        assert [row["reason"] for row in rows] == expected.reasons
+        assert not any(row["audit"] for row in rows)
+
+
+def test_a_stream_refers_from_the_alarm_onwards(model, home, away):
+    first = sorted(home.glob("*/*.png"))[:20]
+    inputs = [*first, *sorted(away.glob("*/*.png"))[:60], *first[:3]]
+    reasons = [reason for part in model.stream(inputs) for reason in part.reasons]
+    assert reasons[:20].count("") > 10
+    assert all(reason.startswith("drift") for reason in reasons[-3:])
+
+
+def test_adapting_learns_a_site_and_leaves_the_first_as_it_was(
+    model, adapted, home, away, tmp_path
+):
+    assert accuracy(model, away) < 0.75
+    adapted.save(tmp_path / "new")
+    loaded = dubito.load(tmp_path / "new")
+    assert accuracy(loaded, away, site="b") > 0.9 and loaded.predict(away).accepted.mean() > 0.7
+    assert np.allclose(loaded.predict(away).probabilities, adapted.predict(away).probabilities)
+    before, after = model.predict(home), loaded.predict(home, site="original")
+    assert np.allclose(before.probabilities, after.probabilities)
+    assert before.reasons == after.reasons
+    assert "Before: accuracy" in adapted.guarantee and "Site: B" in loaded.guarantee
+    with pytest.raises(dubito.DubitoError, match="no rule for the site 'C'"):
+        loaded.predict(home, site="C")
+
+
+def test_the_cases_that_taught_a_site_cannot_calibrate_it(adapted, away):
+    with pytest.raises(dubito.DubitoError, match="needs new cases"):
+        adapted.calibrate(away, labels=table(away)[::2])
+
+
+def test_the_old_heads_stay_where_adapting_does_not_help(model, make_images):
+    easy = make_images(15, overlap=0.01, seed=13)
+    same = dubito.adapt(model, easy)
+    assert "old heads are kept" in same.guarantee
+    assert np.array_equal(same.predict(easy).probabilities, model.predict(easy).probabilities)
+
+
+@pytest.mark.parametrize("decision", ["accept", "refer"])
+def test_biased_reviews_teach_but_certify_nothing(model, away, decision, caplog):
+    reviews = table(away, model_decision=decision)[::2]
+    taught = dubito.adapt(model, away, labels=reviews, max_error=0.15)
+    assert "biased sample" in caplog.text
+    assert accuracy(taught, away) > 0.9 and not taught.record.policy.certified
+
+
+def test_adapt_names_what_it_cannot_use(run, model, model_folder, images, away):
+    def refused(cause, folder, labels):
+        with pytest.raises(dubito.DubitoError, match=cause):
+            dubito.adapt(model, folder, labels=labels)
+
+    refused("Too few cases", away, table(away)[::20])
+    refused("Too few cases", away, table(away)[:30])
+    refused("does not know", away, table(away)[::7].replace("benign", "naevus"))
+    refused("--where site=", away, table(away, site=["a", "b"] * 70)[::7])
+    refused("in the model's training", images, table(images)[::25])
+    assert run("adapt", model_folder, away, "--out", model_folder, "--force").code == 2
+
+
+def test_training_and_calibrating_keep_sites_apart(make_images, tiny_vit, tmp_path, caplog):
+    folder = make_images(150, overlap=0.02, seed=14)
+    rows = table(folder, site=(["large"] * 14 + ["small"]) * 20, model_decision="accept")
+    model = dubito.train(
+        folder,
+        labels=rows[rows.index % 150 < 120],
+        method="softmax",
+        encoder=tiny_vit,
+        max_error=0.2,
+        positive="benign",
+        operating_point={"benign": 0.9},
+    )
+    assert "biased sample" in caplog.text and "Sensitivity for benign" in model.guarantee
+    new = rows[rows.index % 150 >= 120]
+    files = [folder / name for name in new["image"]]
+    for each in (model, model.calibrate(folder, labels=new)):
+        each.save(tmp_path / "model", force=True)
+        loaded = dubito.load(tmp_path / "model")
+        accepts = [loaded.predict(files, site=x).accepted.any() for x in (None, "large", "small")]
+        assert accepts == [False, True, False]
+
+
+def test_an_audit_from_the_draw_to_the_verdict(run, model, model_folder, home, tmp_path):
+    cases, labels = tmp_path / "cases.csv", tmp_path / "labels.csv"
+    shutil.copytree(home, tmp_path / "images")
+    run("predict", model_folder, tmp_path / "images", "--audit", 0.5, "--out", cases)
+    rows = pd.read_csv(cases)
+    drawn = rows[rows["audit"] == "yes"]
+    assert 15 < len(drawn) < 60 and set(drawn["decision"]) == {"accept"}
+    assert list(rows.columns[-2:]) == ["model", "audit"]
+
+    def audit(frame):
+        frame.to_csv(labels, index=False)
+        return run("audit", model_folder, "--cases", cases, "--labels", labels, "--json")
+
+    done = audit(table(home, label="malignant"))
+    benign = int((drawn["prediction"] == "benign").sum())
+    expected = {"n": len(drawn), "wrong": benign, "missed": benign, "verdict": "broken"}
+    assert done.code == 3 and json.loads(done.out).items() >= expected.items()
+    agreeing = rows.rename(columns={"path": "image", "prediction": "label"})[["image", "label"]]
+    whole, part = (json.loads(audit(agreeing.loc[drawn.index[n:]]).out) for n in (0, 5))
+    assert whole["wrong"] == 0 and part["high"] > whole["high"] + 5 / len(drawn)
+    assert "drawn at random" in audit(agreeing.drop(drawn.index[1:])).err
+    rows.assign(model="0badf00d").to_csv(cases, index=False)
+    assert "model that made them" in audit(agreeing).err
+    rows.drop(columns="audit").to_csv(cases, index=False)
+    assert "predict --audit" in audit(agreeing).err
