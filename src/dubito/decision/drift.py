@@ -18,7 +18,7 @@ _SHARE_WITHOUT_REFERENCE = 0.25
 STREAM_FALSE_ALARM_CHANCE = 0.01  # in a stream of any length
 _BETS = np.array([0.25, 0.5, 0.85])  # how far a drifted share lies from its limit towards 1
 _HALF_SPENT_AFTER = 50  # cases, of the stake that is placed on each possible start of drift
-_MOST_WEALTH, _FADING = 1e4, 0.97  # so that an alarm ends soon after the drift does
+_MOST_WEALTH, _FADING = 1e3, 0.97  # so that an alarm ends soon after the drift does
 
 # Images that lose detail can crowd towards the centre of the training features, so a batch that is
 # too typical has drifted as well.
@@ -106,7 +106,7 @@ class DriftWatch:
             self._past += past
             bar = 1 if self.is_alarmed else 1 / STREAM_FALSE_ALARM_CHANCE
             self.is_alarmed = bool(self._wealth.sum() >= bar)
-            self._wealth *= _FADING if self.is_alarmed else 1
+            self._wealth[~seen] *= _FADING if self.is_alarmed else 1  # or an idle band holds it on
             alarms.append(self.is_alarmed)
         return np.array(alarms, bool)
 

@@ -16,6 +16,7 @@ from dubito.data.tables.columns import TableOptions
 from dubito.data.task import positive_class
 from dubito.decision.reasons import Reason
 from dubito.evaluation import diagnostics
+from dubito.evaluation.by_site import known_sites, score_by_site
 from dubito.evaluation.conditions import CLEAN, Texts, plan_conditions
 from dubito.evaluation.context import describe_cases, describe_model
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
@@ -62,6 +63,8 @@ def run_evaluation(
     warn_of(dataset.problems)
     selection = select_cases(model, dataset, limit, seed)
     cases = selection.cases
+    if len(sites := set(known_sites(model, cases))) == 1:
+        model = model.at_site(*sites)
     truth, units = output.indices(cases), unit_indices(cases)
     logger.info("Evaluating %s cases. %s", f"{len(cases):,}", selection.description)
     if positive:
@@ -71,10 +74,11 @@ def run_evaluation(
 
     predictions, figures = {}, {}
     for condition in conditions:
-        predictions[condition.name] = scored = condition.score(model, cases, truth)
+        scored, drift = score_by_site(condition, model, cases, truth)
+        predictions[condition.name] = scored
         outcomes = _outcomes(scored, truth, units)
         measured = measure(outcomes, classes, prevalence, positive, seed, order)
-        figures[condition.name] = {"kind": condition.kind} | _extended(
+        figures[condition.name] = {"kind": condition.kind, "drift": drift} | _extended(
             measured, model, scored, outcomes, seed
         )
     if drift := figures[CLEAN]["drift"]:
@@ -125,7 +129,7 @@ def _outcomes(predictions: Predictions, labels: np.ndarray, units: np.ndarray) -
 def _extended(
     measured: dict[str, Any], model: Model, scored: Predictions, outcomes: Outcomes, seed: int
 ) -> dict[str, Any]:
-    """With the figures that take more than outcomes: of reasons, sets, uncertainty and drift."""
+    """With the figures that take more than outcomes: of reasons, sets and uncertainty."""
     scores = diagnostics.uncertainty_scores(scored)
     held = scored.sets[np.arange(len(scored)), outcomes.labels]
     bootstrap = Bootstrap(outcomes.units, seed)
@@ -144,7 +148,4 @@ def _extended(
         "set_size": float(scored.sets.sum(1).mean()),
         "error_detection": diagnostics.error_detection(scores, outcomes, seed),
         "uncertainty": diagnostics.uncertainty_by_outcome(scores, outcomes, model.classes),
-        "drift": model.record.policy.drift(
-            scored.evidence.atypicality, scored.evidence.doubt, scored.evidence.bands
-        ),
     }

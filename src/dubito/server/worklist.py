@@ -1,7 +1,6 @@
 """The cases to review, from a table of predictions or of suspect labels."""
 
 import hashlib
-import json
 import logging
 import math
 import os
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dubito.data.cases import listing
-from dubito.data.tables.sheets import read_table
+from dubito.model.prediction_tables import read_prediction_rows
 from dubito.server.fingerprints import is_file
 from dubito.support.errors import DubitoError
 
@@ -61,7 +60,11 @@ def read_worklist(
 
     With `everything`, or with cases drawn for audit, the order is unrelated to the model.
     """
-    raw = [row for row in _read_rows(table) if row.get("condition") in (None, "", "clean")]
+    raw = [
+        row
+        for row in read_prediction_rows(table, _REMEDY)
+        if row.get("condition") in (None, "", "clean")
+    ]
     if not raw:
         raise DubitoError(f"{table} holds no prediction of an unaltered image. {_REMEDY}")
     classes = FINDING_CLASSES if raw[0].get("finding") else classes
@@ -101,21 +104,6 @@ def _sureness(case: ListedCase) -> float:
     referred = [row for row in case.rows.values() if row["decision"] == "refer"]
     sureness = (math.inf if r["status"] == "error" else r["confidence"] or 0 for r in referred)
     return min(sureness, default=1)
-
-
-def _read_rows(table: Path) -> list[Row]:
-    if not table.is_file():
-        raise DubitoError(f"{table} is not a file. {_REMEDY}")
-    if table.suffix.lower() != ".json":
-        header, *body = [row.cells for row in read_table(table).sheets[0]] or [[]]
-        return [dict(zip(header, cells, strict=False)) for cells in body]
-    try:
-        rows = json.loads(table.read_bytes())
-    except ValueError as error:
-        raise DubitoError(f"{table} is not valid JSON: {error}. {_REMEDY}") from None
-    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-        raise DubitoError(f"{table} is not a list of predictions. {_REMEDY}")
-    return rows
 
 
 def _check_columns(table: Path, first: Mapping[str, Any], classes: Sequence[str]) -> None:

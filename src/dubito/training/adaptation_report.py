@@ -21,7 +21,16 @@ class Trial:
     before: LabelledEvidence
     after: LabelledEvidence
     after_half: LabelledEvidence  # from half as many labels
-    helps: bool
+
+    @property
+    def helps(self) -> bool:
+        """More cases are right, and the probabilities are better too."""
+        old, new = (np.sum(x.evidence.predicted == x.labels) for x in (self.before, self.after))
+        return bool(new > old) and _loss(self.after) < _loss(self.before)
+
+    @property
+    def kept(self) -> LabelledEvidence:
+        return self.after if self.helps else self.before
 
 
 def describe(trial: Trial, output: Output, policy: Policy, is_biased: bool) -> Iterator[str]:

@@ -12,7 +12,7 @@ import torch
 
 from dubito.data.cases import Case, Dataset, listing, unit_indices
 from dubito.data.review_bias import is_review, review_bias
-from dubito.data.sites import cases_of_site
+from dubito.data.sites import cases_of_site, sites_by_unit
 from dubito.data.splits import warn_of
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
@@ -28,7 +28,7 @@ from dubito.model.predictor import Assessment, Predictor
 from dubito.model.recalibration import with_sites, with_targets
 from dubito.support.errors import DubitoError
 from dubito.training.adaptation_report import Trial, describe
-from dubito.training.site_fitting import SiteCases, Term, fit_site
+from dubito.training.site_fitting import SiteCases, fit_site
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +39,7 @@ def adapt(
     model: Model | str | os.PathLike,
     data: str | os.PathLike,
     *,
-    labels: LabelTable | None = None,
+    labels: "LabelTable | None" = None,
     table: Mapping[str, str | None] | None = None,
     site: str | None = None,
     max_error: float | Literal["none"] | None = None,
@@ -106,39 +106,56 @@ def _adapt(model: Model, cases: list[Case], names: list[str], skipped: bool) -> 
     record, output, seed = model.record, model.record.task.output, model.settings.seed
     _check_enough(cases, output.indices(cases), output.classes)
     method = model.predictor.method.at_site(None, {None: None})
-    scored, before, features = _encode(model, method, cases)
+    scored, before, features = encode_site(model, method, cases)
     labels, units = output.indices(scored), unit_indices(scored)
     _check_enough(scored, labels, output.classes)
+    head, trial = learn_site(method, before, features, labels, units, seed)
 
-    head = method.site_heads.blank()
-    head.fit_scales(features)
-    arrays = (before.samples.smooth_log_mixture, old_logits(before.samples), head.inputs(features))
-    fit = fit_site(SiteCases(*(x.double().numpy() for x in arrays), labels), units, seed)
-
-    def judged(shift: np.ndarray | None) -> LabelledEvidence:
-        found = before if shift is None else before.shifted(torch.from_numpy(shift))
-        return LabelledEvidence(found.evidence(), labels, units)
-
-    trial = Trial(judged(None), judged(fit.blind), judged(fit.blind_from_half), fit.helps)
-    blind = trial.after if fit.helps else trial.before
+    blind = trial.kept.placed(sites_by_unit(scored, names))
     if bias := review_bias(scored):
         logger.warning("%s The model learns from them, but they certify nothing.", bias)
         blind = blind.take(np.array([not is_review(case) for case in scored]))
     held_out = HeldOut(LabelledEvidence.empty(len(output.classes)), blind)
-    held_out = HeldOut(*(part.placed(np.zeros(len(units), np.int64)) for part in held_out))
     targets = record.settings.targets.for_output(output)
     certified = certify_sites(
         output.classes, held_out, targets, seed, method.qualities, approximate=True, names=names
     )
-    learned = _taught(head, fit.term).to(model.predictor.device) if fit.helps else None
+    head = head.to(model.predictor.device) if head else None
     record, memory, predictor = with_sites(
-        model.predictor, record, model.memory, certified, scored, learned
+        model.predictor, record, model.memory, certified, scored, head
     )
     report = "\n".join(describe(trial, output, record.policy, is_biased=bool(bias)))
     return model.recertified(predictor, record, memory, skipped or len(scored) < len(cases), report)
 
 
-def _encode(
+def learn_site(
+    method: Method,
+    before: Assessment,
+    features: Features,
+    labels: np.ndarray,
+    units: np.ndarray,
+    seed: int,
+) -> tuple[SiteHead | None, Trial]:
+    """The site's head, if it helps, and what cross-validation says of it."""
+    head = method.site_heads.blank().eval()
+    head.fit_scales(features)
+    arrays = (before.samples.smooth_log_mixture, old_logits(before.samples), head.inputs(features))
+    logits, old, inputs = (x.double().numpy() for x in arrays)
+    fit = fit_site(SiteCases(logits, old, inputs, labels), units, seed)
+    for name, values in fit.term._asdict().items():
+        head.get_buffer(name).copy_(torch.as_tensor(values))
+
+    def judged(shift: np.ndarray) -> LabelledEvidence:
+        found = before.shifted(torch.from_numpy(shift))
+        found = replace(found, predicted=method.label(found.samples))
+        return LabelledEvidence(found.evidence(), labels, units)
+
+    unchanged = LabelledEvidence(before.evidence(), labels, units)
+    trial = Trial(unchanged, judged(fit.blind), judged(fit.blind_from_half))
+    return head if trial.helps else None, trial
+
+
+def encode_site(
     model: Model, method: Method, cases: Sequence[Case]
 ) -> tuple[list[Case], Assessment, Features]:
     """The cases that get a score, with that score and their features."""
@@ -161,9 +178,3 @@ def _scored_rows(cases: Sequence[Case], failures: Sequence[object]) -> Iterator[
             logger.warning("Adapting without %s: %s.", case.path, failure)
         else:
             yield row
-
-
-def _taught(head: SiteHead, term: Term) -> SiteHead:
-    for name, values in term._asdict().items():
-        head.get_buffer(name).copy_(torch.as_tensor(values))
-    return head.eval()

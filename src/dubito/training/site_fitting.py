@@ -34,11 +34,8 @@ class SiteCases:
     def shift(self, term: Term) -> np.ndarray:
         return self.features @ term.weight + term.gain * self.old + term.bias
 
-    def losses(self, shift: np.ndarray | float) -> np.ndarray:
+    def losses(self, shift: np.ndarray) -> np.ndarray:
         return -log_softmax(self.logits + shift, axis=1)[np.arange(len(self.labels)), self.labels]
-
-    def right(self, shift: np.ndarray | float) -> np.ndarray:
-        return (self.logits + shift).argmax(1) == self.labels
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,6 @@ class SiteFit:
     term: Term  # fitted on all the cases
     blind: np.ndarray  # (N, C) each case's shift, under a term that never saw its patient
     blind_from_half: np.ndarray  # the same, from half as many patients
-    helps: bool
 
 
 def fit_site(cases: SiteCases, units: np.ndarray, seed: int) -> SiteFit:
@@ -71,11 +67,7 @@ def fit_site(cases: SiteCases, units: np.ndarray, seed: int) -> SiteFit:
     shifts = tried[chosen[folds], np.arange(len(folds))]
     variance = _VARIANCES[losses.sum(1).argmin()]
     term = _fit(cases, variance)
-    helps = cases.right(shifts).sum() > cases.right(0).sum()
-    helps &= cases.losses(shifts).sum() < cases.losses(0).sum()
-    return SiteFit(
-        term._replace(weight=basis @ term.weight), shifts, blind(variance, 2), bool(helps)
-    )
+    return SiteFit(term._replace(weight=basis @ term.weight), shifts, blind(variance, 2))
 
 
 def _fit(cases: SiteCases, variance: float) -> Term:
