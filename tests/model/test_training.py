@@ -67,6 +67,18 @@ def test_a_module_whose_code_changed_is_not_taken_for_the_old_one(few, tmp_path)
         train(Flat(noise=1.0))
 
 
+class Root(nn.Module):
+    """Defined for every real image, but not for noise that passes below black."""
+
+    def forward(self, x):
+        return (x + 2.2).sqrt().mean((2, 3))
+
+
+def test_features_that_are_not_numbers_are_refused_with_their_image(make_images):
+    with pytest.raises(dubito.DubitoError, match=r"a damaged copy of benign/0\.png are NaN"):
+        dubito.train(make_images(2), encoder=Root(), config={"image_size": 32})
+
+
 def test_a_rare_class_keeps_its_natural_prevalence(make_images, tiny_vit):
     images = make_images(120, overlap=0.3)
     for path in sorted((images / "malignant").iterdir())[24:]:

@@ -30,6 +30,7 @@ from dubito.readers.parts import Reader
 from dubito.readers.volumes.volume import evenly
 from dubito.storage.settings import Settings
 from dubito.support.devices import turn_on
+from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
 from dubito.support.locations import cache_folder
 from dubito.support.parallel import batches, share, spread
@@ -143,6 +144,8 @@ def encode_cases(
     with ExitStack() as stack, progress(description, len(cases), reader.noun) as bar:
         stores = {name: stack.enter_context(_store()) if on_disk else io.BytesIO() for name in kept}
         for chosen, (batch, sizes) in zip(jobs, spread(encode, jobs), strict=True):
+            if (row := _first_not_finite(batch, sizes)) is not None:
+                raise _not_finite(cases[copy_of[len(counts) + row]], kinds[len(counts) + row] > 0)
             for name, store in stores.items():
                 store.write(batch[name].numpy().tobytes())
             counts += sizes
@@ -160,6 +163,20 @@ def encode_cases(
         bags = Bags.of(features, torch.tensor(counts))
         examples = replace(examples, features=bags.means(), parts=bags)
     return examples
+
+
+def _first_not_finite(batch: Features, sizes: Sequence[int]) -> int | None:
+    """Among cases and copies that have `sizes` parts each."""
+    finite = torch.stack([values.isfinite().all(1) for values in batch.values()]).all(0)
+    return next((row for row, own in enumerate(finite.split(list(sizes))) if not own.all()), None)
+
+
+def _not_finite(case: Case, is_copy: bool) -> DubitoError:
+    image, remedy = case.path, "Check the encoder, its normalisation and image_size."
+    if is_copy:
+        image = f"a damaged copy of {image}"
+        remedy = "A copy can be flat, or have pixels outside 0 to 1. Use --method multiscale."
+    return DubitoError(f"The features of {image} are NaN or infinite. {remedy}")
 
 
 def _usual_parts(cases: Sequence[Case], reader: Reader) -> float:
