@@ -5,7 +5,7 @@ from scipy import special, stats
 from dubito.evaluation import intervals
 from dubito.evaluation.intervals import Bootstrap, interval
 from dubito.evaluation.metrics import Outcomes, measure
-from dubito.uncertainty.scores import brier, ece
+from dubito.uncertainty.scores import ece, squared_errors
 
 
 def cohort(patients, images, classes, separation, random, sharpness=1):
@@ -42,7 +42,7 @@ def test_intervals_cover_the_truth(monkeypatch, patients, images, classes, separ
         "balanced_accuracy": correct.mean(),
         "accepted_error": 1 - correct[everyone.accepted].mean(),
         "auroc": stats.mannwhitneyu(p[ones, 1], p[~ones, 1]).statistic / ones.sum() / (~ones).sum(),
-        "brier": brier(p, labels),
+        "brier": squared_errors(p, labels).mean(),
         "ece": 0 if sharpness == 1 else ece(p.max(1), correct),
     }
     studies = (cohort(patients, images, classes, separation, random, sharpness) for _ in range(80))

@@ -19,8 +19,8 @@ def test_scores_agree_with_other_libraries(classes):
 
     expected = multiclass_calibration_error(torch.tensor(p), torch.tensor(labels), classes, 10)
     assert scores.ece(confidence, correct) == pytest.approx(float(expected), abs=1e-6)
-    assert scores.brier(p, labels) == pytest.approx(metrics.brier_score_loss(labels, p))
-    assert scores.nll(p, labels) == pytest.approx(metrics.log_loss(labels, p))
+    brier = metrics.brier_score_loss(labels, p)
+    assert scores.squared_errors(p, labels).mean() == pytest.approx(brier)
 
     bins = scores.reliability(confidence, correct)
     accuracy, mean_confidence = calibration_curve(correct, confidence, n_bins=10)
@@ -50,16 +50,12 @@ def test_tied_doubts_enter_the_risk_coverage_curve_together():
     coverage, risk = scores.risk_coverage(doubt, correct)
     assert coverage == pytest.approx([0.25, 0.75, 1])
     assert risk == pytest.approx([0, 1 / 3, 1 / 2])
-    assert scores.risk_coverage_area(doubt, correct) == pytest.approx(1 / 6 + 1 / 8)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_undefined_scores_are_quietly_nan():
     none, no_labels = np.zeros(0), np.zeros(0, int)
     assert math.isnan(scores.auroc(np.arange(3.0), np.ones(3, bool)))
-    for score in (scores.ece, scores.auroc, scores.risk_coverage_area):
-        assert math.isnan(score(none, no_labels))
     for score in (scores.ece, scores.auroc):
+        assert math.isnan(score(none, no_labels))
         assert math.isnan(score(np.array([0.2, np.nan, 0.9]), np.array([False, True, True])))
-    for score in (scores.brier, scores.nll):
-        assert math.isnan(score(np.zeros((0, 2)), no_labels))

@@ -1,6 +1,5 @@
 """Scores of calibration and ranking. Each is NaN where it is undefined: no cases, NaN scores."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,16 +47,6 @@ def squared_errors(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return errors / 2 if classes == 2 else errors
 
 
-def brier(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    return float(ratio(squared_errors(probabilities, labels).sum(), len(labels)))
-
-
-def nll(probabilities: np.ndarray, labels: np.ndarray) -> float:
-    """Mean negative log-likelihood in nats, kept finite."""
-    of_truth = probabilities[np.arange(len(labels)), labels].astype(float)
-    return float(ratio(-np.log(of_truth.clip(min=np.finfo(float).eps)).sum(), len(labels)))
-
-
 def auroc(scores: np.ndarray, positive: np.ndarray) -> float:
     """The chance that a positive case outscores a negative one. A tie counts half."""
     return float(weighted_auroc(scores, positive, np.ones(len(scores))))
@@ -84,12 +73,6 @@ def risk_coverage(doubt: np.ndarray, correct: np.ndarray) -> tuple[np.ndarray, n
     wrong = np.bincount(level, ~correct.astype(bool)).cumsum()
     accepted = counts.cumsum()
     return accepted / len(doubt), wrong / accepted
-
-
-def risk_coverage_area(doubt: np.ndarray, correct: np.ndarray) -> float:
-    """The area under the risk-coverage curve. Lower means that doubt finds errors better."""
-    coverage, risk = risk_coverage(doubt, correct)
-    return float(np.diff(coverage, prepend=0) @ risk) if len(doubt) else math.nan
 
 
 def ratio(part: np.ndarray | float, whole: np.ndarray | float) -> np.ndarray:
