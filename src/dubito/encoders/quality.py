@@ -15,13 +15,13 @@ def describe_quality(pixels: Tensor) -> Tensor:
     grey = pixels.mean(1, keepdim=True)
     energies = [_detail(pixels[:, :1] - pixels[:, 2:]).mean((1, 2, 3)), grey.var((1, 2, 3))]
     finest = _detail(grey)
-    for _ in range(_OCTAVES):
-        detail = _detail(grey)
+    for octave in range(_OCTAVES):
+        detail = _detail(grey) if octave else finest
         energies += [detail.mean((1, 2, 3)), (detail + 1e-12).sqrt().mean((1, 2, 3)).square()]
         grey = F.avg_pool2d(grey, 2) if grey.shape[-1] >= 6 else grey
-    cells = F.avg_pool2d(finest, max(finest.shape[-1] // _CELLS, 1))
+    cells = F.avg_pool2d(finest, max(int(finest.shape[-1]) // _CELLS, 1))
     for window in _WINDOWS:
-        side = min(window, cells.shape[-1])
+        side = min(window, int(cells.shape[-1]))
         energies.append(F.avg_pool2d(cells, side, stride=1).amin((1, 2, 3)))
     energies.append((-cells / _FAINTEST**2).exp().mean((1, 2, 3)))  # the share that is quite flat
     return (torch.stack(energies, 1) + _FAINTEST**2).log()

@@ -3,9 +3,9 @@
 import math
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from dubito.encoders.base import EMBEDDING
 from dubito.encoders.resizing import resize
@@ -39,7 +39,7 @@ class View(Frozen):
             pixels = resize(pixels, self.scale)
         if self.colour_scale:
             grey = pixels.mean(1, keepdim=True)
-            pixels = grey + resize(resize(pixels - grey, self.colour_scale), grey.shape[-1])
+            pixels = grey + resize(resize(pixels - grey, self.colour_scale), int(grey.shape[-1]))
         if self.standardised:
             centred = pixels - _image_mean(pixels)
             contrast = _root(_image_mean(centred.square()))
@@ -88,7 +88,7 @@ def grid_of_tokens(tokens: Tensor, prefix_tokens: int) -> Tensor:
     """
     patches = tokens[:, prefix_tokens:]
     side = math.isqrt(patches.shape[1])
-    pooling = F.adaptive_avg_pool1d(torch.eye(side), min(side, _GRID_SIDE)).T.contiguous()
+    pooling = _pooling(side, min(side, _GRID_SIDE)).T.contiguous()
     cells = torch.kron(pooling, pooling).to(patches) @ patches
     centred = cells - cells.mean(1, keepdim=True)
     return (centred * (centred.square().mean(1, keepdim=True) + 1e-6).rsqrt()).flatten(1)
@@ -98,12 +98,18 @@ def describe_thumbnail(pixels: Tensor) -> Tensor:
     """A thumbnail's colours, in place and as quantiles, with their spread and roughness."""
     planes = torch.einsum("oc,nchw->nohw", pixels.new_tensor(_OPPONENT_COLOURS), pixels)
     values = planes.flatten(2)
-    # Pooling by a matrix, since MPS cannot pool a length that the quantiles do not divide.
-    pooling = F.adaptive_avg_pool1d(torch.eye(values.shape[-1]), _QUANTILES).to(values)
-    quantiles = values.sort(-1).values @ pooling
+    quantiles = values.sort(-1).values @ _pooling(int(values.shape[-1]), _QUANTILES).to(values)
     spread = _root(values.var(-1, correction=0))
-    steps = planes.diff(dim=2).square().mean((2, 3)) + planes.diff(dim=3).square().mean((2, 3))
+    down, across = planes[:, :, 1:] - planes[:, :, :-1], planes[..., 1:] - planes[..., :-1]
+    steps = down.square().mean((2, 3)) + across.square().mean((2, 3))
     return torch.cat([values.flatten(1), quantiles.flatten(1), spread, _root(steps)], 1)
+
+
+def _pooling(length: int, cells: int) -> Tensor:
+    """Adaptive average pooling as a matrix, since MPS and ONNX need `cells` to divide `length`."""
+    places, edges = np.arange(length)[:, None], np.arange(cells + 1) * length / cells
+    inside = (places >= np.floor(edges[:-1])) & (places < np.ceil(edges[1:]))
+    return torch.from_numpy(inside / inside.sum(0)).float()
 
 
 def _image_mean(pixels: Tensor) -> Tensor:

@@ -67,8 +67,8 @@ class VitEncoder(Encoder):
 
     def tokens(self, normalised: Tensor) -> Tensor:
         patches = self.embed(normalised)
-        x = patches.flatten(2).mT
-        x = torch.cat([self.class_token.expand(len(x), -1, -1), x], 1)
+        x = patches.flatten(2).transpose(1, 2)
+        x = torch.cat([self.class_token.expand(x.shape[0], -1, -1), x], 1)
         return x + self._positions(int(patches.shape[-1]))
 
     def through(

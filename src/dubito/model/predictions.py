@@ -5,26 +5,46 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from dubito.decision.evidence import Evidence
 from dubito.decision.reasons import Reason, Referral
-from dubito.model.predictor import Assessment
 from dubito.support.display import as_html
-from dubito.uncertainty import measures
-from dubito.uncertainty.samples import Samples
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from dubito.uncertainty.samples import Samples
 
 SET_SEPARATOR = "|"
 
 _SHOWN = 10  # rows, in a notebook
 _MAIN_COLUMNS = ("path", "finding", "prediction", "confidence", "decision", "reason")
+_MEASURES = ("entropy", "mutual_information", "variation_ratio", "aleatoric", "piw", "pv")
+
+
+class Scores(Protocol):
+    """What a network makes of N cases, whether it ran in PyTorch or as an exported graph."""
+
+    @property
+    def samples(self) -> "Samples": ...
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self: ...
+
+    def __getitem__(self, cases: np.ndarray) -> Self: ...
+
+    def without(self, mask: np.ndarray) -> Self: ...
+
+    def evidence(self) -> Evidence: ...
+
+    def uncertainty(self) -> dict[str, np.ndarray]:
+        """The measures that it has, by their columns' names: (N,), or by class (N, C)."""
+
+    def members(self) -> np.ndarray:
+        """Each member's probabilities (N, K, C)."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,7 +56,7 @@ class Predictions:
 
     classes: tuple[str, ...]
     paths: list[str]
-    assessment: Assessment
+    assessment: Scores
     accepted: np.ndarray  # (N,) bool
     referrals: list[Referral | None]  # None where accepted
     sets: np.ndarray  # (N, C) bool
@@ -47,7 +67,7 @@ class Predictions:
         return cls(
             parts[0].classes,
             list(chain.from_iterable(part.paths for part in parts)),
-            Assessment.concatenate([part.assessment for part in parts]),
+            parts[0].assessment.concatenate([part.assessment for part in parts]),
             np.concatenate([part.accepted for part in parts]),
             list(chain.from_iterable(part.referrals for part in parts)),
             np.concatenate([part.sets for part in parts]),
@@ -65,7 +85,7 @@ class Predictions:
         return Predictions(
             self.classes,
             [self.paths[row] for row in rows],
-            self.assessment[torch.from_numpy(rows)],
+            self.assessment[rows],
             self.accepted[rows],
             [self.referrals[row] for row in rows],
             self.sets[rows],
@@ -87,7 +107,7 @@ class Predictions:
         return as_html(title, rows, ["to_pandas() gives every row and column."])
 
     @property
-    def samples(self) -> Samples:
+    def samples(self) -> "Samples":
         return self.assessment.samples
 
     @property
@@ -129,38 +149,24 @@ class Predictions:
         members = [
             [c for c, held in zip(self.classes, row, strict=True) if held] for row in self.sets
         ]
+        measured = {
+            name: (x[np.arange(len(self)), predicted] if x.ndim == 2 else x).tolist()
+            for name, x in self.assessment.uncertainty().items()
+        }
+        radius = measured.pop("radius", None)
         return {
             "path": self.paths,
             "status": ["error" if failed else "ok" for failed in self.unreadable],
             "prediction": [self.classes[index] if index >= 0 else None for index in predicted],
             "confidence": probabilities[np.arange(len(self)), predicted].tolist(),
             **{f"p_{c}": probabilities[:, i].tolist() for i, c in enumerate(self.classes)},
-            **self._uncertainty(),
+            **{name: [math.nan] * len(self) for name in _MEASURES} | measured,
             "decision": ["accept" if accepted else "refer" for accepted in self.accepted],
             "reason": self.reasons,
             "prediction_set": [SET_SEPARATOR.join(names) or None for names in members],
             **self.extra,
-            **({"radius": proof.radius.tolist()} if (proof := self.assessment.proof) else {}),
+            **({} if radius is None else {"radius": radius}),
         }
-
-    def _uncertainty(self) -> dict[str, list[float]]:
-        samples, predicted = self.samples.map(Tensor.double), self.assessment.predicted
-        _, members, draws, _ = samples.draws.shape
-        several, chosen = members * draws > 1, predicted.clamp_min(0)[:, None]
-        values = {
-            "entropy": measures.predictive_entropy(samples),
-            "mutual_information": measures.mutual_information(samples) if members > 1 else None,
-            "variation_ratio": measures.variation_ratio(samples) if several else None,
-            "aleatoric": measures.aleatoric(samples),
-            "piw": measures.prediction_interval_width(samples).gather(1, chosen)
-            if several
-            else None,
-            "pv": measures.prediction_variance(samples).gather(1, chosen) if several else None,
-        }
-        if samples.logit_variance is not None:
-            values["logit_variance"] = samples.logit_variance
-        empty = [math.nan] * len(self)
-        return {name: empty if x is None else x.flatten().tolist() for name, x in values.items()}
 
 
 def _none_for_nan(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,6 +14,7 @@ from dubito.encoders.features import Extractor, Features
 from dubito.encoders.taps import FINAL
 from dubito.methods.base import Method, Proof
 from dubito.methods.layers import Members
+from dubito.uncertainty import measures
 from dubito.uncertainty.samples import Samples
 
 
@@ -40,6 +42,8 @@ class Assessment:
     @classmethod
     def interleave(cls, outputs: Sequence["Assessment"]) -> "Assessment":
         """Case by case, each with a row for every output."""
+        if len(outputs) == 1:
+            return outputs[0]
         joined = cls.concatenate(outputs)
         return joined[torch.arange(len(joined.predicted)).view(len(outputs), -1).T.flatten()]
 
@@ -49,13 +53,15 @@ class Assessment:
         predicted = samples.mixture.argmax(-1).masked_fill(self.predicted < 0, -1)
         return replace(self, samples=samples, predicted=predicted)
 
-    def __getitem__(self, cases: slice | Tensor | list[int]) -> "Assessment":
+    def __getitem__(self, cases: slice | Tensor | np.ndarray | list[int]) -> "Assessment":
+        cases = torch.from_numpy(cases) if isinstance(cases, np.ndarray) else cases
         proof = self.proof and Proof(*(values[cases] for values in self.proof))
         samples, predicted = self.samples[cases], self.predicted[cases]
         return Assessment(samples, predicted, self.atypicality[cases], self.bands[cases], proof)
 
-    def without(self, cases: Tensor) -> "Assessment":
+    def without(self, mask: Tensor | np.ndarray) -> "Assessment":
         """The same, less the scores of the cases in a mask."""
+        cases = torch.as_tensor(mask)
 
         def blank(values: Tensor) -> Tensor:
             return values.masked_fill(cases.view(-1, *[1] * (values.ndim - 1)), torch.nan)
@@ -68,10 +74,7 @@ class Assessment:
 
     def evidence(self) -> Evidence:
         samples = self.samples.map(Tensor.double)
-        smooth = samples.smooth_log_mixture.exp()
-        # Summing the other classes keeps doubts that one minus a confidence would round to zero.
-        others = 1 - F.one_hot(self.predicted.clamp_min(0), smooth.shape[1])
-        doubt = (smooth * others).sum(1)
+        doubt = measures.doubt(samples, self.predicted)
         if self.proof:  # no rule accepts NaN, so every rule is certified as refusing the unproved
             doubt = doubt.where(self.proof.enough, torch.nan)
         return Evidence(
@@ -81,6 +84,14 @@ class Assessment:
             atypicality=self.atypicality.double().numpy(),
             bands=self.bands.numpy(),
         )
+
+    def uncertainty(self) -> dict[str, np.ndarray]:
+        columns = measures.as_columns(self.samples.map(Tensor.double))
+        columns |= {"radius": self.proof.radius} if self.proof else {}
+        return {name: values.numpy() for name, values in columns.items()}
+
+    def members(self) -> np.ndarray:
+        return self.samples.probabilities.numpy()
 
 
 class Predictor(nn.Module):

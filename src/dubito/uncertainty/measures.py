@@ -7,6 +7,28 @@ from torch.nn import functional as F
 from dubito.uncertainty.samples import Samples
 
 
+def as_columns(samples: Samples) -> dict[str, Tensor]:
+    """The measures of a prediction's row that these samples have: (N,), or by class (N, C)."""
+    _, members, draws, _ = samples.draws.shape
+    columns = {"entropy": predictive_entropy(samples), "aleatoric": aleatoric(samples)}
+    if members > 1:
+        columns["mutual_information"] = mutual_information(samples)
+    if members * draws > 1:
+        columns["variation_ratio"] = variation_ratio(samples)
+        columns["piw"] = prediction_interval_width(samples)
+        columns["pv"] = prediction_variance(samples)
+    if samples.logit_variance is not None:
+        columns["logit_variance"] = samples.logit_variance
+    return columns
+
+
+def doubt(samples: Samples, predicted: Tensor) -> Tensor:
+    """The smooth probability (N,) of every class but the predicted one."""
+    smooth = samples.smooth_log_mixture.exp()
+    # Summing the other classes keeps doubts that one minus a confidence would round to zero.
+    return (smooth * (1 - F.one_hot(predicted.clamp_min(0), int(smooth.shape[1])))).sum(1)
+
+
 def entropy(probabilities: Tensor) -> Tensor:
     return torch.special.entr(probabilities).sum(-1)
 
@@ -33,7 +55,7 @@ def votes(draws: Tensor) -> Tensor:
 
 def vote_shares(samples: Samples) -> Tensor:
     """The weighted share of all draws that vote for each class (N, C). Eq. 23 takes its mode."""
-    ballots = F.one_hot(votes(samples.draws), samples.draws.shape[-1]).to(samples.weights.dtype)
+    ballots = F.one_hot(votes(samples.draws), int(samples.draws.shape[-1])).to(samples.weights)
     return (samples.weights.unsqueeze(-1) * ballots.mean(2)).sum(1)
 
 
@@ -59,9 +81,9 @@ def prediction_interval_width(samples: Samples) -> Tensor:
 
 def _pooled(samples: Samples) -> tuple[Tensor, Tensor]:
     """Draws (N, K * M, C) and their weights (N, K * M, 1)."""
-    count = samples.draws.shape[2]
-    weights = samples.weights.repeat_interleave(count, 1) / count
-    return samples.draws.flatten(1, 2), weights.unsqueeze(-1)
+    count = int(samples.draws.shape[2])
+    weights = (samples.weights / count).unsqueeze(-1).expand(-1, -1, count)
+    return samples.draws.flatten(1, 2), weights.flatten(1).unsqueeze(-1)
 
 
 def _quantile(ordered: Tensor, weights: Tensor, level: float) -> Tensor:
