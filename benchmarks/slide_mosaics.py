@@ -73,13 +73,15 @@ def train(assemble, classes, pools, **tiling):
                 for number in range(SLIDES_OF_A_CLASS[split] * len(CLASSES) // len(classes)):
                     path = Path(scratch, split, name, f"{number}.bmp")
                     mosaic(assemble(name, pools[split])).save(path)
+        tiling["drop_blurred"] = False  # slide_bags.py measures that
         config = {"image_size": 112, "tiling": tiling, "splits": {"test": 0}}
-        return dubito.train(scratch, tile=TILE, method="mc-dropout", config=config)
+        return dubito.train(
+            scratch, tile=TILE, method="mc-dropout", precision="float32", config=config
+        )
 
 
 def examine(model, slides):
-    scored = model.scorer.score([mosaic(tiles) for tiles in slides], cache=FeatureCache())
-    return [each.examination for each in scored]
+    return list(model.scorer.examine(list(map(mosaic, slides)), FeatureCache(), "Testing"))
 
 
 def answers(model, examined, rule=None, **bars):
@@ -104,7 +106,7 @@ def tally(given, labels):
 
 
 def leaving_out(pools, spoilers):
-    model = train(mostly, CLASSES, pools)
+    model = train(mostly, CLASSES, pools, rule="mean")
     labels = [name for name in CLASSES for _ in range(SLIDES_OF_A_CLASS["test"])]
     clean = [mostly(name, pools["test"]) for name in labels]
     no_doubt, no_strangers = {"max_doubt": (math.inf,) * 4}, {"unfamiliar_above": math.inf}
@@ -113,7 +115,8 @@ def leaving_out(pools, spoilers):
         examined = examine(model, [tiles + (draw(pool, SPOILT) if pool else []) for tiles in clean])
         fates = Counter()
         for found in examined:
-            places = found.boxes[:, 1] // TILE * ACROSS + found.boxes[:, 0] // TILE
+            x, y = (np.array(found.places[axis]) // TILE for axis in "xy")
+            places = y * ACROSS + x
             fates.update(found.verdicts[(places >= 15) == bool(pool)].tolist())
         total = len(labels) * (SPOILT if pool else 15)
         shares = {"glass": total - fates.total(), USED: 0} | fates
@@ -131,7 +134,7 @@ def correcting_labels(pools):
     state = random.bit_generator.state
     for correct in (False, True):
         random.bit_generator.state = state  # the same training slides
-        model = train(with_focus, classes, pools, order=classes, correct_labels=correct)
+        model = train(with_focus, classes, pools, rule="share", order=classes, correct_labels=correct)
         examined = examine(model, slides)
         for rule in ["share"] if correct else ["share", "mean"]:
             print(
