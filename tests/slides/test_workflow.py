@@ -23,7 +23,8 @@ def rows_of(text):
 def test_a_slide_is_scored_by_the_minority_that_shows_its_score(slide_model, draw_scored):
     scores, shown = ["0", "1+", "2+"], []
     slides = [draw_scored(score, seed=999) for score in scores]
-    parts = slide_model.at_resolution(0.5).stream_showing(slides, lambda _, x: shown.append(x))
+    model = slide_model.at_resolution(0.5)
+    parts = model.stream_showing(model.list_cases(slides), lambda _, x: shown.append(x))
     rows = [part.rows()[0] for part in parts]
     assert [(row["prediction"], row["tiles"]) for row in rows] == [(s, 12) for s in scores]
     for index, found in enumerate(shown):  # though two thirds of the inherited labels were wrong

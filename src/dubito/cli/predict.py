@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dubito.cli import options
+from dubito.cli import data_options, options
 from dubito.cli.options import in_panel
 from dubito.support.errors import DubitoError
 from dubito.support.recognition import is_heat_map
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
+@data_options.with_table_options
 def predict(
     model: options.ModelFolder,
     inputs: Annotated[
@@ -59,6 +60,9 @@ def predict(
         float | None,
         in_panel("Referral", "SHARE", "Draw this share of the accepted cases for `dubito audit`."),
     ] = None,
+    metadata: data_options.Metadata = None,
+    *,
+    table: data_options.Table,
 ) -> None:
     """Predict images, each with its uncertainty and a decision to accept or refer."""
     import dubito
@@ -69,17 +73,18 @@ def predict(
 
     if maps is not None:  # a pattern such as *.png also finds an earlier run's maps
         inputs = [path for path in inputs if not is_heat_map(path)]
-    read = [*inputs, slides, *model_files(model)]
-    table = prediction_table(out, read, force) if out else None
+    read = [*inputs, slides, metadata, *model_files(model)]
+    results = prediction_table(out, read, force) if out else None
     loaded = dubito.load(model, device=device, precision=precision)
-    if loaded.sees_whole_cases and (maps or mpp is not None or patches or slides):
+    if not loaded.record.voting and (maps or mpp is not None or patches or slides):
         raise DubitoError(
             f"--maps, --mpp, --patches and --slides are for slides, and {model} scores single "
             "images. Leave them out, or train with --tile PIXELS."
         )
     loaded, show = options.deployed(loaded.at_resolution(mpp), site, on_drift), None
     draw = AuditDraw(audit, loaded.record.id)
-    cases = _gathered(inputs, patches, slides, loaded.settings.parts_column)
+    files = _gathered(inputs, patches, slides, loaded.settings.parts_column)
+    cases = loaded.list_cases(files, metadata, table)
     if maps is not None:
         from dubito.report.slide_maps import MapFolder
 
@@ -88,7 +93,7 @@ def predict(
         show = folder.add
     batches = loaded.stream_showing(cases, show, batch_size)
     counts: Counter[str] = Counter()
-    with row_writer(table) as writer:
+    with row_writer(results) as writer:
         if write_batch(_counted(batches, counts), writer, loaded.watcher(), draw):
             counts["accepted"] = 0
     total, accepted, unreadable = counts["total"], counts["accepted"], counts["unreadable"]

@@ -9,6 +9,7 @@ from typing import Any
 
 from dubito.data.cases import Case, Dataset, listing
 from dubito.data.dataset import open_dataset
+from dubito.data.gathering import ungather
 from dubito.data.names import plain
 from dubito.data.splits import SplitOptions, assign_roles, warn_of
 from dubito.data.tables.options import TableOptions
@@ -80,22 +81,6 @@ def group_patches(
     return replace(dataset, cases=tuple(slides), group_column=dataset.group_column or column)
 
 
-def ungroup_patches(dataset: Dataset) -> Dataset:
-    """One case for each patch again, with all that its slide has since been given."""
-    cases = [
-        replace(slide, path=name, source=source, label=label)
-        for slide in dataset.cases
-        if isinstance(patches := slide.source, Patches)
-        for name, source, label in zip(
-            patches.names,
-            patches.sources,
-            patches.labels or [slide.label] * len(patches.names),
-            strict=True,
-        )
-    ]
-    return replace(dataset, cases=tuple(cases)) if cases else dataset
-
-
 def has_patch_labels(dataset: Dataset) -> bool:
     return any(isinstance(case.source, Patches) and case.source.labels for case in dataset.cases)
 
@@ -104,7 +89,7 @@ def assign_case_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dat
     """`assign_roles`. Patches with labels of their own may have classes that no slide has."""
     if not has_patch_labels(dataset):
         return assign_roles(dataset, options, seed)
-    patches = assign_roles(ungroup_patches(dataset), options, seed)
+    patches = assign_roles(ungather(dataset), options, seed)
     roles = {(patch.unit, patch.digest, patch.split): patch.role for patch in patches.cases}
     slides = (replace(s, role=roles[s.unit, s.digest, s.split]) for s in dataset.cases)
     return replace(patches, cases=tuple(slides))

@@ -18,6 +18,10 @@ _BOX = re.compile(r"[\[(]?\s*" + r"\s*[,; ]\s*".join([f"({_NUMBER})"] * 4) + r"\
 _CORNERS = {"xyxy", "corners", "x2", "xmax", "right"}
 
 
+def is_box(cell: str) -> bool:
+    return bool(_BOX.fullmatch(cell))
+
+
 def with_regions(
     cases: Sequence[Case], column: str, root: Path, files: Collection[str]
 ) -> list[Case]:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from dubito.data.cases import listing
 from dubito.data.task import Output, ordered_scores
-from dubito.decision.gate import UNFAMILIAR, USED, TileGate
+from dubito.decision.gate import BLURRED, UNFAMILIAR, USED, TileGate
 from dubito.decision.reasons import Reason, Referral
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
@@ -76,6 +76,9 @@ class Voting(Frozen):
             return Referral(Reason.NO_TISSUE, f"{needs} tiles of tissue, and the slide has {tiles}")
         if 2 * strange > tiles:  # another stain or organ: the few tiles that pass do so by chance
             detail = f"{strange:,} of {tiles:,} tiles are unlike those that the model knows"
+            return Referral(Reason.UNFAMILIAR, detail)
+        if 2 * (blurred := np.sum(verdicts == BLURRED)) > tiles:
+            detail = f"{blurred:,} of {tiles:,} tiles are out of focus; scan the slide again"
             return Referral(Reason.UNFAMILIAR, detail)
         if used < self.fewest_parts:
             return Referral(Reason.NO_TISSUE, f"{needs} usable tiles, and {tiles:,} gave {used}")

@@ -1,5 +1,7 @@
 """Attention over a case's parts (Ilse et al. 2018), in five copies, each blind to a fold."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -33,11 +35,16 @@ def mean_weights(sizes: Tensor) -> Tensor:
 class Attention(nn.Module):
     """It starts as the mean, and learns with a linear head on the parts that it weighs."""
 
-    def __init__(self, inputs: int, hidden: int, classes: int) -> None:
+    def __init__(
+        self, inputs: int, hidden: int, classes: int, ranks: Sequence[int] | None = None
+    ) -> None:
+        """With each class's rank, the head finds one severity, and the classes lie along it."""
         super().__init__()
+        self.ranks = ranks
+        self.bias = nn.Parameter(torch.zeros(FOLDS, classes))
         self.hidden = ParallelLinear(FOLDS, inputs, hidden)
         self.score = ParallelLinear(FOLDS, hidden, 1)
-        self.head = ParallelLinear(FOLDS, inputs, classes)
+        self.head = ParallelLinear(FOLDS, inputs, 1 if ranks else classes)
         for layer in (self.score, self.head):
             nn.init.zeros_(layer.weight)
 
@@ -49,7 +56,12 @@ class Attention(nn.Module):
     def logits(self, x: Tensor, sizes: Tensor) -> Tensor:
         """Each copy's answer for the cases (N, FOLDS, C)."""
         of_parts = self.head(x * x.shape[1] ** 0.5).transpose(0, 1)
-        return sum_by_case(self(x, sizes)[..., None] * of_parts, sizes)
+        pooled = sum_by_case(self(x, sizes)[..., None] * of_parts, sizes)
+        if not self.ranks:
+            return pooled + self.bias
+        # The odds of each class against the one below rise with severity, at evenly spaced steps.
+        places = x.new_tensor(self.ranks) - (len(self.ranks) - 1) / 2
+        return pooled * places - places.square() / 2 + self.bias
 
     def fit(self, x: Tensor, bags: Bags, labels: Tensor, folds: Tensor, recipe: Recipe) -> Curve:
         """`x` has a row for each of the `bags`' parts. It stops where it does best out of fold."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL, Tap
+from dubito.methods.bag_head import BagHead, BagOptions
 from dubito.methods.covariates import COVARIATES, CovariateTerm
 from dubito.methods.layers import ParallelHeads
 from dubito.methods.optimisation import Examples, Lesson
@@ -31,7 +32,8 @@ class Blueprint(Frozen):
     taps: tuple[Tap, ...]
     widths: dict[str, int]  # by tap name, `FINAL` included, and of any `COVARIATES`
     constants: dict[str, float] = Field(default_factory=dict)  # the method's, when it was trained
-    pooling: PoolingOptions | None = Field(None, exclude=True)  # None where a case is one image
+    pooling: PoolingOptions | None = None  # None where a case is one image
+    bag: BagOptions | None = None  # where attention scores a slide from its tiles
 
     def width(self, tap: Tap) -> int:
         return self.widths[tap.name]
@@ -91,9 +93,9 @@ class Method(nn.Module, ABC):
         self.register_buffer("temperature", torch.full((), self.usual_temperature))
         self.pooling: Pooling | None = None
         if blueprint.pooling:
-            seen = {t.name: blueprint.width(t) for t in self.for_attention(blueprint.taps)}
             names = [tap.name for tap in blueprint.taps]
-            self.pooling = Pooling(names, seen, blueprint.classes, blueprint.pooling)
+            self.pooling = Pooling(names, self._seen(), blueprint.classes, blueprint.pooling)
+        self.set_bag(blueprint.bag)
         width = blueprint.widths.get(COVARIATES)
         self.covariates = CovariateTerm(width, blueprint.classes) if width else None
 
@@ -126,6 +128,16 @@ class Method(nn.Module, ABC):
     def pool(self, features: Features) -> Features:
         """One row a case, where `features` has one for each part."""
         return self.pooling(features) if self.pooling and SIZES in features else features
+
+    def set_bag(self, options: BagOptions | None) -> BagHead | None:
+        """Add an untrained head for whole slides, or remove it."""
+        self.blueprint = self.blueprint.model_copy(update={"bag": options})
+        self.bag = BagHead(self._seen(), self.blueprint.classes, options) if options else None
+        return self.bag
+
+    def _seen(self) -> dict[str, int]:
+        taps = self.for_attention(self.blueprint.taps)
+        return {tap.name: self.blueprint.width(tap) for tap in taps}
 
     def constant(self, name: str) -> float:
         """As this model was trained with it, whatever today's is."""

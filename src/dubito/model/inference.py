@@ -22,7 +22,7 @@ from dubito.encoders.features import Features
 from dubito.methods.damage import damaged_parts
 from dubito.methods.pooling import SIZES
 from dubito.model.inputs import in_groups, load_case
-from dubito.model.parts import Examination, examine, no_vote, score_parts, vote
+from dubito.model.parts import Examination, examine, no_vote, vote
 from dubito.model.predictor import Assessment, Predictor
 from dubito.readers.parts import Reader
 from dubito.readers.regions import NoRegionError
@@ -90,6 +90,16 @@ class Scorer:
         with progress(description, len(sources), self.reader.noun) as bar:
             for scored in score(sources, transform, cache, size, bar):
                 yield self._with_covariates(scored, attributes) if self.covariates else scored
+
+    def examine(
+        self, sources: Sequence[Any], cache: FeatureCache | None, description: str
+    ) -> Iterator[Examination]:
+        """What is found on each slide's tiles, which no covariate has a say in."""
+        size = usual_batch_size(self.predictor.device)
+        with progress(description, len(sources), self.reader.noun) as bar:
+            for scored in self._by_vote(sources, None, cache, size, bar):
+                assert scored.examination is not None
+                yield scored.examination
 
     @property
     def qualities(self) -> tuple[str, ...]:
@@ -221,11 +231,20 @@ class Scorer:
             shift = transform and partial(_shifted, transform, rows)
             try:
                 with self.reader.open(source) as parts:
-                    scores = score_parts(self.predictor, parts, batch_size, advance, cache, shift)
-                    found = examine(source, parts, *scores, self.voting)
+                    found = examine(
+                        self.predictor,
+                        self.voting,
+                        source,
+                        parts,
+                        batch_size,
+                        advance,
+                        cache,
+                        shift,
+                    )
             except UnreadableImageError as error:
                 found = Examination(source, failure=Referral(Reason.UNREADABLE, error.cause))
-            assessment = self._no_vote if found.failure else vote(found, self.voting)
+            bag = self.predictor.method.bag
+            assessment = self._no_vote if found.failure else vote(found, self.voting, bag)
             yield Scored(rows, assessment, [found.failure], found)
             advance(rows.stop - bar.n)
 

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 
 from dubito.data.cases import Case
+from dubito.data.tables.options import TableOptions
+from dubito.data.tables.sheets import LabelTable
+from dubito.model.metadata import describe_inputs
 from dubito.readers.files import find_inputs
 from dubito.readers.images import ImageSource, load_pixels
 from dubito.readers.intensity import PER_FILE, Scale
@@ -19,12 +22,17 @@ Inputs = ImageSource | Iterable[ImageSource]
 Cases = Inputs | Mapping[str, Inputs]  # a mapping gives the parts of each named case
 
 
-def list_cases(inputs: Cases, reader: Reader) -> tuple[list[str], list[Any]]:
+def list_cases(
+    inputs: Cases, reader: Reader, options: TableOptions, metadata: "LabelTable | None" = None
+) -> list[Case]:
+    """The cases to predict, which have no labels."""
     if not isinstance(inputs, Mapping):
-        return list_inputs(inputs)
+        return describe_inputs(*list_inputs(inputs), metadata, options)
     if not inputs:
         raise DubitoError("There are no patches among the inputs. Give their files or folders.")
-    return list(map(str, inputs)), [reader.joined(*list_inputs(x)) for x in inputs.values()]
+    if metadata is not None:
+        raise DubitoError("Metadata describes files. Give a list of them, not a mapping.")
+    return [Case(str(name), reader.joined(*list_inputs(x)), "") for name, x in inputs.items()]
 
 
 def list_inputs(inputs: Inputs) -> tuple[list[str], list[Any]]:

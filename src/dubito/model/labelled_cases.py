@@ -2,11 +2,11 @@
 
 import logging
 from dataclasses import replace
-from functools import partial
 
 from dubito.data.cases import Dataset
+from dubito.data.gathering import survey_gathered
 from dubito.data.patches import group_patches, has_patch_labels, slide_column
-from dubito.data.survey import survey
+from dubito.data.tables.options import TableOptions
 from dubito.data.task import Output
 from dubito.decision.voting import Aggregation
 from dubito.readers.parts import Reader
@@ -21,13 +21,14 @@ def survey_cases(
     output: Output,
     aggregation: Aggregation | None,
     settings: Settings,
+    table: TableOptions,
     training: bool = False,
 ) -> Dataset:
     """Where parts vote, the `output`'s classes stay: a part may have one that no case has."""
     if aggregation and reader.holds_parts([case.source for case in dataset.cases]):
         column = slide_column(dataset, settings.parts_column)
         dataset = _gathered(dataset, column, output, aggregation)
-    dataset = survey(dataset, read=partial(reader.sample, training=training), scale=reader.scale)
+    dataset = survey_gathered(dataset, reader, table, training)
     return replace(dataset, classes=output.classes) if aggregation else dataset
 
 

@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.data.cases import Dataset
+from dubito.data.cases import Case, Dataset
 from dubito.data.dataset import open_dataset
-from dubito.data.patches import ungroup_patches
+from dubito.data.gathering import ungather
 from dubito.data.splits import write_splits
 from dubito.data.tables.columns import TableOptions
+from dubito.data.tables.sheets import LabelTable
 from dubito.decision.sites import summarise_sites
 from dubito.encoders.cache import FeatureCache
 from dubito.model.audit_draw import AuditDraw
@@ -89,19 +90,23 @@ class Model:
         *,
         batch_size: int | None = None,
         mpp: float | None = None,
+        metadata: "LabelTable | None" = None,
         site: str | None = None,
         on_drift: str | None = None,
         audit: float | None = None,
     ) -> Predictions:
         """Predict files, folders, arrays or Pillow images. An unreadable one keeps its row.
 
-        A model of slides also takes a mapping from each slide's name to its patches, or `mpp`: the
+        `metadata` has a row for each image, with the columns that the model was trained with. A
+        model of slides or several images also takes each case's name mapped to its parts. `mpp` is
         slides' true microns per pixel, whatever their files state. `site` chooses a site's rule.
         `on_drift` is `refer` or `warn`. `audit` is the share of accepted cases to draw for review.
         """
         model = self.at_resolution(mpp).at_site(site).reacting(on_drift)
         draw, watcher = AuditDraw(audit, model.record.id), model.watcher()
-        rows = Predictions.concatenate(list(model.stream_showing(inputs, None, batch_size)))
+        rows = Predictions.concatenate(
+            list(model.stream_showing(model.list_cases(inputs, metadata), None, batch_size))
+        )
         watcher.count(rows)
         return draw(drifted(rows) if watcher.refers_batch() else rows)
 
@@ -111,6 +116,7 @@ class Model:
         *,
         batch_size: int | None = None,
         mpp: float | None = None,
+        metadata: "LabelTable | None" = None,
         site: str | None = None,
         on_drift: str | None = None,
         audit: float | None = None,
@@ -120,7 +126,9 @@ class Model:
         Drift refers cases only from the alarm onwards, since the earlier ones have been given out.
         """
         model = self.at_resolution(mpp).at_site(site).reacting(on_drift)
-        parts = model.watcher().following(model.stream_showing(inputs, None, batch_size))
+        parts = model.watcher().following(
+            model.stream_showing(model.list_cases(inputs, metadata), None, batch_size)
+        )
         return map(AuditDraw(audit, model.record.id), parts)
 
     def calibrate(
@@ -186,7 +194,7 @@ class Model:
             )
         if is_main_process():
             with writing(Outputs("train", [Path(path)], self._dataset.inputs, force)) as drafts:
-                write_splits(ungroup_patches(self._dataset), drafts[Path(path)])
+                write_splits(ungather(self._dataset), drafts[Path(path)])
 
     # What follows is not public. It serves the other layers.
 
@@ -206,7 +214,7 @@ class Model:
     @property
     def sees_whole_cases(self) -> bool:
         """Whether the predictor maps a case's `picture` to its answer, as attacks need."""
-        return self.record.voting is None
+        return not self.reader.has_parts
 
     def at_resolution(self, mpp: float | None) -> Self:
         return replace(self, reader=self.reader.at_resolution(mpp))
@@ -240,9 +248,12 @@ class Model:
         self, data: str | os.PathLike, labels: str | os.PathLike | None, table: TableOptions
     ) -> Dataset:
         """A surveyed data set whose cases are what this model scores."""
+        table = table.remembering(self.settings.table)
         dataset, record = open_dataset(data, labels, table), self.record
         aggregation = record.voting.aggregation if record.voting else None
-        return survey_cases(dataset, self.reader, record.task.output, aggregation, self.settings)
+        return survey_cases(
+            dataset, self.reader, record.task.output, aggregation, self.settings, table
+        )
 
     def picture(self, source: Any) -> Tensor | None:
         """The case at the model's size (3, size, size), or None if it is unreadable."""
@@ -252,11 +263,22 @@ class Model:
         except UnreadableImageError:
             return None
 
+    def list_cases(
+        self,
+        inputs: Cases,
+        metadata: "LabelTable | None" = None,
+        table: Mapping[str, Any] | None = None,
+    ) -> list[Case]:
+        options = TableOptions.parse(table or {})
+        if metadata is None and options != TableOptions(case_column=options.case_column):
+            raise DubitoError("An option describes a table, but none was given. Add --metadata.")
+        return list_cases(inputs, self.reader, options.remembering(self.settings.table), metadata)
+
     def stream_showing(
-        self, inputs: Cases, show: Show | None, batch_size: int | None = None
+        self, cases: Sequence[Case], show: Show | None, batch_size: int | None = None
     ) -> Iterator[Predictions]:
         """Each case as it is decided by itself, and `show` is given the parts behind each row."""
-        names, sources = list_cases(inputs, self.reader)
+        names, sources = [case.path for case in cases], [case.source for case in cases]
         return self.score(names, sources, batch_size=batch_size, show=show)
 
     def score(

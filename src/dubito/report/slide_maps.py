@@ -2,12 +2,12 @@
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from dubito.model.inputs import Cases, list_cases
+from dubito.data.cases import Case
 from dubito.model.model import Model
 from dubito.model.parts import Examination
 from dubito.model.predictions import Predictions
@@ -32,12 +32,11 @@ class MapFolder:
         self._colours = class_colours(model.classes, model.record.voting.aggregation)
         self._taken: set[str] = set()
 
-    def check(self, cases: Cases, inputs: Sequence[Input]) -> None:
+    def check(self, cases: Sequence[Case], inputs: Sequence[Input]) -> None:
         """Refuse, before any slide is scored, to replace an input or someone's annotations."""
         taken: set[str] = set()
-        names, _ = list_cases(cases, self._model.reader)
-        are_patches = isinstance(cases, Mapping)
-        files = [file for name in names for file in self._files(name, are_patches, taken)]
+        named = (self._files(case.path, isinstance(case.source, Patches), taken) for case in cases)
+        files = [file for own in named for file in own]
         Outputs("maps", files, inputs, self._force).check()
 
     def add(self, prediction: Predictions, found: Examination) -> None:

@@ -1,4 +1,4 @@
-"""Heat maps: a slide, the class of each tile, and the uncertainty of each."""
+"""Heat maps: a slide, the class of each tile, the uncertainty of each, and any attention."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from dubito.decision.gate import UNCERTAIN, UNFAMILIAR, USED
+from dubito.decision.gate import BLURRED, UNCERTAIN, UNFAMILIAR, USED
 from dubito.decision.voting import Aggregation
 from dubito.readers.slides.slide import Box, Slide
 from dubito.report.slide_table import Colour
@@ -20,7 +20,7 @@ from dubito.support.text import printable, printable_lines
 _LONGEST = 1000  # pixels of the slide's picture
 _OPACITY = 0.6
 _MARGIN = 2  # tiles around the tissue
-_LEFT_OUT = {UNCERTAIN: (165, 165, 165), UNFAMILIAR: (30, 30, 30)}
+_LEFT_OUT = {UNCERTAIN: (165, 165, 165), UNFAMILIAR: (30, 30, 30), BLURRED: (100, 100, 100)}
 # Okabe and Ito's, which colour-blind readers can tell apart.
 _DISTINCT = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#F0E442")
 
@@ -49,21 +49,28 @@ def heat_maps(
     picture = slide.region(box, size)
     above, below = 1.0, 0.4 + 0.25 * math.ceil((len(colours) + len(_LEFT_OUT)) / 3)  # inches
     height = float(np.clip(4.8 * size[1] / size[0], 1.5, 8)) + above + below
-    figure = Figure(figsize=(15, height))
+    names = ["Slide", "Class", "Uncertainty", *["Attention"] * ("attention" in tiles)]
+    figure = Figure(figsize=(5 * len(names), height))
     figure.suptitle(printable_lines(title), y=1 - 0.1 / height, parse_math=False)
     figure.subplots_adjust(0.01, below / height, 0.99, 1 - above / height, wspace=0.03)
-    panels = figure.subplots(1, 3)
-    for axes, name in zip(panels, ("Slide", "Class", "Uncertainty"), strict=True):
+    panels = figure.subplots(1, len(names))
+    for axes, name in zip(panels, names, strict=True):
         shown = picture if name == "Slide" else picture.convert("L").convert("RGB")
         axes.imshow(shown, extent=(left, right, bottom, top))
         axes.set(title=name, xticks=[], yticks=[])
     if tiles["x"]:
         _draw_classes(panels[1], tiles, colours)
-        entropies = np.array(tiles["entropy"])[:, None]
-        shades = _overlay(panels[2], tiles, entropies, cmap="viridis", alpha=_OPACITY)
-        shades.set_clim(0, math.log(len(colours)))
-        bar = figure.add_axes((0.71, (below - 0.25) / height, 0.24, 0.12 / height))
-        figure.colorbar(shades, cax=bar, orientation="horizontal", label="Entropy (nats)")
+        scales = [
+            ("entropy", "viridis", math.log(len(colours)), "Entropy (nats)"),
+            ("attention", "inferno", max(tiles.get("attention", [0])) or 1, "Share of the score"),
+        ]
+        for place, (column, palette, most, label) in enumerate(scales[: len(names) - 2], 2):
+            values = np.array(tiles[column])[:, None]
+            shades = _overlay(panels[place], tiles, values, cmap=palette, alpha=_OPACITY)
+            shades.set_clim(0, most)
+            left_edge, width = (place + 0.14) / len(names), 0.72 / len(names)
+            bar = figure.add_axes((left_edge, (below - 0.25) / height, width, 0.12 / height))
+            figure.colorbar(shades, cax=bar, orientation="horizontal", label=label)
     for axes in panels:
         axes.set(xlim=(left, right), ylim=(bottom, top))
     return figure

@@ -22,8 +22,9 @@ def tile_columns(found: Examination, classes: Sequence[str]) -> dict[str, list[A
     columns = found.places
     names = ["prediction", "confidence", *(f"p_{name}" for name in classes), "entropy"]
     names += ["mutual_information", "atypicality", "verdict"]
+    weights = {} if found.attention is None else {"attention": found.attention.tolist()}
     if found.scores is None:
-        return columns | {name: [] for name in names}
+        return columns | {name: [] for name in names} | weights
     evidence, samples = found.scores.evidence(), found.scores.samples.map(Tensor.double)
     several = samples.weights.shape[1] > 1
     values = [
@@ -35,7 +36,7 @@ def tile_columns(found: Examination, classes: Sequence[str]) -> dict[str, list[A
         evidence.atypicality.tolist(),
         found.verdicts.tolist(),
     ]
-    return columns | dict(zip(names, values, strict=True))
+    return columns | dict(zip(names, values, strict=True)) | weights
 
 
 def write_csv(columns: dict[str, list[Any]], file: TextIO) -> None:

@@ -4,14 +4,19 @@ import asyncio
 import base64
 import re
 import shutil
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response, UploadFile
+from starlette.datastructures import FormData
 
+from dubito.data.cases import Case
+from dubito.data.regions import is_box, with_regions
 from dubito.model.drift import Watcher
 from dubito.model.model import Model
 from dubito.server.answers import AsciiJson, Prediction, Refusal
@@ -26,7 +31,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
         401: "The server needs a token, and it is missing or wrong",
         403: "The request came from another site's page, or the server is blind",
         413: "The upload is over the limit",
-        422: "Not exactly one `file`, or an unreadable file, whose row comes with the cause",
+        422: "No `file` or too many, or an unreadable file, whose row comes with the cause",
     }.items()
 }
 
@@ -37,46 +42,78 @@ def upload_routes(model: Model, blind: bool) -> APIRouter:
     worker = ThreadPoolExecutor(1, thread_name_prefix="predict")
     answer_one = partial(_predict, model, model.watcher())
 
-    async def answer(request: Request, upload: UploadFile, illustrated: bool) -> Response:
+    async def answer(request: Request, illustrated: bool) -> Response:
         if blind:
             raise HTTPException(403, "A server started with --blind gives no predictions.")
-        if len((await request.form()).getlist("file")) > 1:  # or only the last would be answered
+        form = await request.form()
+        if len(form.getlist("file")) > 1 and not model.settings.parts:  # they are not one case
             raise HTTPException(422, "The request holds several files. Send one at a time.")
-        row = await asyncio.wrap_future(worker.submit(answer_one, upload, illustrated))
+        row = await asyncio.wrap_future(worker.submit(answer_one, form, illustrated))
         if row["status"] == "error":
             return AsciiJson({"detail": f"{row['path']}: {row['reason']}", **row}, 422)
         return AsciiJson(row)
 
     @router.post("/predict", response_model=Prediction, responses=_REFUSALS, operation_id="predict")
     async def predict(request: Request, file: UploadFile) -> Response:
-        """Predict one image, with its uncertainty and a decision to accept or refer."""
-        return await answer(request, file, illustrated=False)
+        """Predict one image, with its uncertainty and a decision to accept or refer.
+
+        For a model of several images, several files make one case. A region or a covariate that
+        the model needs is a further field, named after its column.
+        """
+        return await answer(request, illustrated=False)
 
     @router.post("/page/upload", include_in_schema=False)
     async def case_card(request: Request, file: UploadFile) -> Response:
-        return await answer(request, file, illustrated=True)
+        return await answer(request, illustrated=True)
 
     return router
 
 
-def _predict(
-    model: Model, watcher: Watcher, upload: UploadFile, illustrated: bool
-) -> dict[str, Any]:
-    name = upload.filename or "upload"
-    suffix = _SUFFIX.search(name)
-    # As a file with its suffix, it takes the very path that it would on the command line.
+def _predict(model: Model, watcher: Watcher, form: FormData, illustrated: bool) -> dict[str, Any]:
     with TemporaryDirectory(prefix="dubito-") as folder:
-        file = Path(folder, "upload" + (suffix.group() if suffix else ""))
-        with file.open("wb") as copy:
-            shutil.copyfileobj(upload.file, copy)
-        if not model.reader.is_self_contained(file):  # the others would be this machine's
-            raise HTTPException(422, f"{name}: unreadable: not an image or a single-file slide")
+        names: dict[str, str] = {}  # the client's, by the files here
+
+        def save(upload: Any) -> Path:
+            """As a file with its suffix, it takes the path that it would on the command line."""
+            if isinstance(upload, str):
+                raise HTTPException(422, "Each `file` must be a file, not text.")
+            suffix = _SUFFIX.search(name := upload.filename or "upload")
+            file = Path(folder, f"{len(names)}-upload" + (suffix.group() if suffix else ""))
+            with file.open("wb") as copy:
+                shutil.copyfileobj(upload.file, copy)
+            if not model.reader.is_self_contained(file):  # the others would be this machine's
+                raise HTTPException(422, f"{name}: unreadable: not an image or a single-file slide")
+            names[str(file)] = name
+            return file
+
+        def renamed(text: str) -> str:
+            return reduce(lambda text, pair: text.replace(*pair), names.items(), text)
+
         try:
-            result = watcher.follow(*model.stream_showing(file, None))
+            files = list(map(save, form.getlist("file")))
+            name = ", ".join(names.values())
+            case = _case(model, files, form, save)
+            result = watcher.follow(*model.stream_showing([case], None))
             (row,) = result.rows()
             if illustrated and row["status"] == "ok":
-                row["image"] = base64.b64encode(as_png(model, file)).decode()
+                row["image"] = base64.b64encode(as_png(model, case.source)).decode()
                 row["members"] = result.samples.probabilities[0].nan_to_num().T.tolist()
         except DubitoError as error:
-            raise HTTPException(422, str(error).replace(str(file), name)) from None
-    return row | {"path": name, "reason": row["reason"].replace(str(file), name)}
+            raise HTTPException(422, renamed(str(error))) from None
+    return row | {"path": name, "reason": renamed(row["reason"])}
+
+
+def _case(model: Model, files: list[Path], form: FormData, save: Callable[[Any], Path]) -> Case:
+    """A region that is given as text must be a box, since a path would be this machine's."""
+    cells = {name: value for name, value in form.items() if isinstance(value, str)}
+    cases = [Case(str(file), file, "", attributes=cells) for file in files]
+    if (column := model.settings.table.region_column) and (region := form.get(column)):
+        if isinstance(region, str) and not is_box(region):
+            raise HTTPException(422, f"'{column}' takes four numbers, or a mask as a file.")
+        cell = region if isinstance(region, str) else str(save(region))
+        cases = [replace(case, attributes=cells | {column: cell}) for case in cases]
+        cases = with_regions(cases, column, files[0].parent, [])
+    if len(cases) == 1:
+        return cases[0]
+    source = model.reader.joined([case.path for case in cases], [case.source for case in cases])
+    return replace(cases[0], source=source)

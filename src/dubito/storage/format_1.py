@@ -12,6 +12,13 @@ Json = dict[str, Any]
 
 _ALGORITHMS = ("windowing", "tissue", "pixel_digest", "views", "layers", "diffusion")
 _METHOD_CONSTANTS = {"multiscale": {"allowance": 1.4}, "aleatoric": {"log_variance_limit": 20.0}}
+_NO_BAGS = {"drop_blurred": False, "stain": False, "attention": None}
+_NO_NEW_COLUMNS: Json = {
+    "case_column": None,
+    "region_column": None,
+    "findings": [],
+    "covariates": [],
+}
 _DRIFT_CONSTANTS = {"alarm": 6.0, "cases_per_unit": 3, "fewest_cases": 10}
 
 
@@ -30,7 +37,8 @@ def upgrade(old: Json) -> Json:
         "task": {"outputs": [output]},
         "settings": _settings(settings),
         "encoders": [encoder | {"commit": None} for encoder in old["encoders"]],
-        "blueprint": blueprint | {"taps": taps, "constants": constants},
+        "blueprint": blueprint
+        | {"taps": taps, "constants": constants, "pooling": None, "bag": None},
         "voting": old.get("slides") and _voting(old["slides"], tiling),
         "policies": [_policy(old["policy"])],
         "counts": old["counts"],
@@ -50,12 +58,17 @@ def _settings(old: Json) -> Json:
         "positive": None,
         "on_drift": "warn",
         "certificate": "exact",
+        "table": old["table"] | _NO_NEW_COLUMNS,
+        "parts": None,
+        "tiling": old["tiling"] and old["tiling"] | _NO_BAGS,
+        "region_margin": 0.25,
         "intensity": {"window": None, "white": None},
     }
 
 
 def _voting(old: Json, tiling: Json) -> Json:
     aggregation = old["aggregation"] | {"tilts": 100}
+    old = old | {"gate": old["gate"] | {"blurred_below": None}}
     return old | {"aggregation": aggregation, "fewest_parts": tiling["min_tiles"], "median_to_z": 2}
 
 

@@ -4,19 +4,24 @@ import os
 import tomllib
 from collections.abc import Mapping
 from functools import reduce
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from dubito.data.cases import Dataset
+from dubito.data.gathering import has_parts
 from dubito.data.splits import SplitOptions
 from dubito.data.tables.columns import TableOptions
 from dubito.data.task import Task, positive_class
 from dubito.decision.targets import Targets
 from dubito.encoders.base import Channels, PositiveChannels
 from dubito.encoders.precision import Precision
+from dubito.methods.pooling import PoolingOptions
 from dubito.methods.registry import method_named
 from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.parts import Reader
+from dubito.readers.regions import USUAL_MARGIN
+from dubito.readers.several import MOST_PARTS, PartsReader
 from dubito.storage.tiling import Tiling
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
@@ -70,6 +75,11 @@ class FinetuneOptions(Frozen):
     patience: PositiveInt = 3  # epochs without a better held-out loss
 
 
+class PartOptions(Frozen):
+    limit: int = Field(32, ge=1, le=MOST_PARTS)  # frames that are read of a volume or clip
+    pooling: PoolingOptions = PoolingOptions()
+
+
 class Settings(Frozen):
     method: str = "robust"
     options: dict[str, Any] = Field(default_factory=dict)  # the method's own
@@ -92,13 +102,24 @@ class Settings(Frozen):
     splits: SplitOptions = SplitOptions()
     table: TableOptions = TableOptions()
     tiling: Tiling | None = None
+    parts: PartOptions | None = None  # training fills it in where cases are several images
+    region_margin: float = Field(USUAL_MARGIN, ge=0, le=10)
 
     def reader(self) -> Reader:
+        margin = self.region_margin if self.table.region_column else None
+        if self.parts:
+            return PartsReader(self.parts.limit, scale=self.intensity, margin=margin)
         if (tiling := self.tiling) is None:
-            return Reader(scale=self.intensity)
+            return Reader(scale=self.intensity, margin=margin)
         from dubito.readers.slides.reader import SlideReader
 
         return SlideReader(tiling.tile, tiling.min_tissue, tiling.mpp, tiling.assumed_mpp)
+
+    def suited_to(self, dataset: Dataset) -> Self:
+        """With `parts`, if its cases are several images."""
+        if self.parts or self.tiling or not has_parts(dataset, self.table):
+            return self
+        return self.model_copy(update={"parts": PartOptions()})
 
     @property
     def class_order(self) -> tuple[str | int, ...] | None:
@@ -164,6 +185,12 @@ def resolve_settings(
         raise DubitoError("Augmentation applies to fine-tuning. Add --finetune EPOCHS.")
     if settings.tiling and settings.intensity != PER_FILE:
         raise DubitoError("The intensity settings do not apply to slides. Drop them, or --tile.")
+    table = settings.table
+    if settings.tiling and (settings.parts or table.case_column or table.region_column):
+        raise DubitoError(
+            "--case-column, --region-column and the parts settings do not apply to slides. To "
+            "gather patches into slides, use --set tiling.slide_column=NAME."
+        )
     return settings.model_copy(
         update={"options": settings.method_options().model_dump(mode="json")}
     )

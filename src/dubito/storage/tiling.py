@@ -1,13 +1,16 @@
 """How slides are cut into tiles, and how tiles make a slide's score."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from dubito.decision.voting import RuleName
+from dubito.methods.pooling import PoolingOptions
 from dubito.support.frozen import Frozen
 
 Microns = Annotated[float, Field(gt=0, le=100)]  # per pixel
+
+USUAL_SHARE = 0.1
 
 
 class Tiling(Frozen):
@@ -19,13 +22,18 @@ class Tiling(Frozen):
     min_tissue: float = Field(0.25, ge=0, le=1)  # the share of a tile
     min_tiles: PositiveInt = 3  # usable ones, below which a slide gets no score
 
-    rule: RuleName | None = None  # None is `share` for ordered classes, and `mean` for others
+    # None is attention, unless `share` for ordered classes, or `mean` for others, does as well.
+    rule: RuleName | Literal["attention"] | None = None
     order: tuple[str | int, ...] | None = None  # lowest first; None reads names such as 0, 1+, 2+
-    share: float = Field(0.1, gt=0, lt=1)
+    share: float = Field(USUAL_SHARE, gt=0, lt=1)
     leave_out: float = Field(0.2, ge=0, lt=1)  # the most uncertain share of held-out tiles
 
     training_tiles: PositiveInt = 200  # the most that one slide gives
     correct_labels: bool = True
+
+    drop_blurred: bool = True
+    stain: bool = True  # whether attention also reads measures of DAB
+    attention: PoolingOptions | None = PoolingOptions()
 
     @model_validator(mode="before")
     @classmethod

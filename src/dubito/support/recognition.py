@@ -111,7 +111,7 @@ def _agrees_with_inspection(path: Path) -> bool:
 _TESTS: dict[str, dict[str, Test]] = {
     "predict": {"*.csv": _has_columns(_PREDICTED + _ADDED), "*.json": _is_prediction_list},
     "maps": {
-        "*.tiles.csv": _has_columns(_TILES + "atypicality,verdict"),
+        "*.tiles.csv": _has_columns(_TILES + "atypicality,verdict(,attention)?"),
         "*.geojson": _starts(
             r'\{"type": "FeatureCollection", "features": \[\n(\]\}|[^\n]*"objectType": "tile")'
         ),

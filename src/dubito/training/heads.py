@@ -38,7 +38,10 @@ def plan_blueprint(
     settings: Settings, classes: int, taps: Sequence[Tap], widths: dict[str, int]
 ) -> Blueprint:
     constants = method_named(settings.method).constants
-    return Blueprint(classes=classes, taps=tuple(taps), widths=widths, constants=constants)
+    pooling = settings.parts.pooling if settings.parts else None
+    return Blueprint(
+        classes=classes, taps=tuple(taps), widths=widths, constants=constants, pooling=pooling
+    )
 
 
 def fit_shared(blueprint: Blueprint, settings: Settings, lesson: Lesson) -> Shared:

@@ -93,6 +93,7 @@ def train(
     settings.check_targets(Task.of_classes(dataset.classes))
     if bias := review_bias(dataset.cases):
         logger.warning("%s", bias)
+    settings = settings.suited_to(dataset)
     with torch.random.fork_rng(devices=[]):
         network = open_encoder(
             settings.encoder if module is None else module,
@@ -111,7 +112,9 @@ def _survey_and_split(dataset: Dataset, settings: Settings) -> Dataset:
         Task.of_classes(dataset.classes, settings.class_order).output,
     )
     aggregation = aggregation_for(output, settings)
-    dataset = survey_cases(dataset, reader, output, aggregation, settings, training=True)
+    dataset = survey_cases(
+        dataset, reader, output, aggregation, settings, settings.table, training=True
+    )
     has_roles = any(case.role == "calibration" for case in dataset.cases)
     try:
         dataset = assign_case_roles(dataset, settings.splits, settings.seed)

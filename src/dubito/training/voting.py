@@ -1,14 +1,16 @@
 """Training a model whose parts vote: what the head learns from, then the gate and temperature."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from dubito.data.cases import Case, Dataset, listing
+from dubito.data.cases import Case, Dataset, listing, unit_indices
 from dubito.data.patches import has_patch_labels
 from dubito.data.splits import TooFewCasesError
 from dubito.data.task import Output
@@ -16,17 +18,25 @@ from dubito.decision.gate import fit_gate
 from dubito.decision.voting import Aggregation, Voting, choose_aggregation
 from dubito.encoders.base import Encoder
 from dubito.encoders.cache import FeatureCache
+from dubito.encoders.stain import sharpness
 from dubito.model.inference import Scorer
+from dubito.model.inputs import load_checked
 from dubito.model.predictor import Predictor
 from dubito.readers.parts import Reader
+from dubito.readers.slides.tiles import Patches
 from dubito.storage.settings import Settings
-from dubito.storage.tiling import Tiling
+from dubito.storage.tiling import USUAL_SHARE, Tiling
+from dubito.support.errors import DubitoError
+from dubito.training.bags import fit_bag_head
 from dubito.training.tile_samples import sampled_tiles
 from dubito.uncertainty.calibration import fit_temperature
 
 logger = logging.getLogger(__name__)
 
 _FEWEST_TILES = 8
+_FEWEST_BAGS = 10  # patients, for attention to be tried unasked
+_CLEAR_GAIN = 0.05  # in log loss
+_MOST_FOR_BLUR = 500  # tiles
 _BORROWED = 5  # with no tuning slides, one training tile in this many stands in
 
 
@@ -37,12 +47,16 @@ class Taught:
     fit: Sequence[Case]
     tune: Sequence[Case]
     skipped_unreadable: bool = False
+    bags: Sequence[Case] = ()  # the training slides as their sampled tiles, if attention is tried
 
 
 def aggregation_for(output: Output, settings: Settings) -> Aggregation | None:
     """The rule by which parts vote, or None where the head sees a whole case."""
     tiling = settings.tiling
-    return choose_aggregation(output, tiling.rule, tiling.share) if tiling else None
+    if tiling is None:
+        return None
+    rule = None if tiling.rule == "attention" else tiling.rule
+    return choose_aggregation(output, rule, tiling.share)
 
 
 @contextmanager
@@ -62,6 +76,7 @@ def taught_images(
     sampling = sampled_tiles(slides, settings.reader(), tiling.training_tiles, size, settings.seed)
     with sampling as (tiles, skipped):
         _check_enough([tile for tile in tiles if tile.role == "fit"], dataset)
+        bags = _bags(fit, tiles) if _tries_attention(dataset, tiling) else []
         if tiling.correct_labels and not has_patch_labels(dataset):
             # Tuning tiles need it as much. It sways what they tune, but sees no calibration slide.
             tiles = correct_labels(tiles, output, aggregation, encoder, settings, device)
@@ -69,43 +84,93 @@ def taught_images(
         if not tune:
             tune = fit[_BORROWED - 1 :: _BORROWED] or fit
             fit = [tile for number, tile in enumerate(fit, 1) if number % _BORROWED]
-        yield Taught(fit, tune, skipped)
+        yield Taught(fit, tune, skipped, bags)
 
 
 def fit_scorer(
     predictor: Predictor, taught: Taught, tune: Sequence[Case], output: Output, settings: Settings
 ) -> Scorer:
-    """Where parts vote, the gate is set on tuning parts and the temperature on tuning cases."""
+    """Where parts vote, the gate is set on tuning parts, and the rest on tuning cases."""
     scorer = Scorer(predictor, settings.reader())
     tiling, aggregation = settings.tiling, aggregation_for(output, settings)
     if tiling is None or aggregation is None:
         return scorer
     scorer = replace(scorer, voting=_with_gate(predictor, taught, output, tiling, aggregation))
-    return _with_temperature(scorer, tune, output)
+    if taught.bags and predictor.method.for_attention(predictor.method.blueprint.taps):
+        fit_bag_head(scorer, taught.bags, taught.fit, output, settings)
+    if tiling.rule == "attention" and not predictor.method.bag:
+        raise DubitoError(
+            "Attention needs usable tiles from at least two patients, and a method with pooled "
+            "features, such as the default. Leave out tiling.rule, or choose another."
+        )
+    return _tuned(scorer, tune, output, may_drop_attention=tiling.rule is None)
+
+
+def _tries_attention(dataset: Dataset, tiling: Tiling) -> bool:
+    """Not where the user has spoken for a rule, or has labelled the patches themselves."""
+    if tiling.rule or tiling.share != USUAL_SHARE or has_patch_labels(dataset):
+        return tiling.rule == "attention"
+    return len(set(unit_indices(dataset.in_role("fit")))) >= _FEWEST_BAGS
+
+
+def _bags(slides: Sequence[Case], tiles: Sequence[Case]) -> list[Case]:
+    files = defaultdict(list)
+    for tile in tiles:
+        files[tile.path].append(tile.source)
+    bags = ((slide, tuple(files[slide.path])) for slide in slides if slide.path in files)
+    return [replace(slide, source=Patches(tuple(map(str, own)), own)) for slide, own in bags]  # type: ignore[arg-type]
 
 
 def _with_gate(
     predictor: Predictor, taught: Taught, output: Output, tiling: Tiling, aggregation: Aggregation
 ) -> Voting:
     tiles, _ = Scorer(predictor, Reader()).evidence(taught.tune, output, copied=0)
-    gate = fit_gate(tiles.evidence, tiling.leave_out)
+    some = taught.fit[:: len(taught.fit) // _MOST_FOR_BLUR + 1]
+    pixels = (load_checked(tile, predictor.size, Reader()) for tile in some)
+    sharp = np.concatenate(list(map(sharpness, pixels))) if tiling.drop_blurred else None
+    gate = fit_gate(tiles.evidence, tiling.leave_out, sharp)
     return Voting(aggregation=aggregation, gate=gate, fewest_parts=tiling.min_tiles)
 
 
-def _with_temperature(scorer: Scorer, tune: Sequence[Case], output: Output) -> Scorer:
+def _tuned(
+    scorer: Scorer, tune: Sequence[Case], output: Output, may_drop_attention: bool
+) -> Scorer:
+    """With a temperature. The rule can be checked by hand, so attention must clearly beat it."""
     assert scorer.voting is not None
-    sources, logits, labels = [case.source for case in tune], [], []
-    scored = scorer.score(sources, cache=FeatureCache(), description="Tuning")
-    for label, each in zip(output.indices(tune), scored, strict=True):
-        if (found := each.examination) and found.scores and not found.failure:
+    method, aggregation = scorer.predictor.method, scorer.voting.aggregation
+    examined = scorer.examine([case.source for case in tune], FeatureCache(), "Tuning")
+    by_rule, by_attention, labels = [], [], []
+    for label, found in zip(output.indices(tune), examined, strict=True):
+        if found.scores and not found.failure:
             used = torch.from_numpy(found.scores.evidence().probabilities)[found.used]
-            logits.append(scorer.voting.aggregation.logits(used))
+            by_rule.append(aggregation.logits(used)[None])
+            if method.bag and found.described is not None:
+                by_attention.append(method.bag(found.described[found.used])[0][0].double())
             labels.append(label)
-    if not logits:
-        return scorer
-    table = torch.stack(logits)
-    temperature = fit_temperature(lambda t: (table / t).softmax(-1), torch.tensor(labels))
+    temperature = 1.0
+    if labels:
+        temperature, loss = _calibrated(by_rule, labels)
+        if by_attention:
+            own, own_loss = _calibrated(by_attention, labels)
+            logger.info(
+                f"On {len(labels):,} tuning slides, the log loss is {own_loss:.2f} with attention "
+                f"and {loss:.2f} with the {aggregation.rule} rule."
+            )
+            if may_drop_attention and own_loss > loss - _CLEAR_GAIN:
+                method.set_bag(None)
+            else:
+                temperature = own
+    how = "attention" if method.bag else f"the {aggregation.rule} rule"
+    logger.info(f"A slide's tiles are combined by {how}.")
     return replace(scorer, voting=scorer.voting.model_copy(update={"temperature": temperature}))
+
+
+def _calibrated(logits: Sequence[Tensor], labels: Sequence[int]) -> tuple[float, float]:
+    """The temperature for slides' logits by member, and the log loss under it."""
+    table, truth = torch.stack(list(logits)), torch.tensor(labels)
+    temperature = fit_temperature(lambda t: (table / t).softmax(-1).mean(1), truth)
+    right = (table / temperature).softmax(-1).mean(1)[torch.arange(len(truth)), truth]
+    return temperature, float(-right.clamp_min(1e-6).log().mean())
 
 
 def _check_enough(tiles: Sequence[Case], dataset: Dataset) -> None:

@@ -1,0 +1,79 @@
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import dubito
+from dubito.data.cases import Case
+from dubito.data.regions import with_regions
+from dubito.readers.parts import Reader
+from dubito.readers.regions import Marked, NoRegionError
+from dubito.readers.several import PartsReader
+
+PIXELS = np.arange(60 * 80, dtype=np.float32).reshape(60, 80) / 4800
+
+
+def crop(cell, column="box", folder=None):
+    (case,) = with_regions([Case("a", PIXELS, "", attributes={column: cell})], column, folder, [])
+    return Reader(margin=0.25).picture(case.source, 100)
+
+
+def test_every_way_to_give_a_region_crops_the_same_square(tmp_path):
+    mask = np.zeros((120, 160), np.uint8)  # of twice the size, and of 0 and 1
+    mask[40:60, 60:100] = 1
+    Image.fromarray(mask).save(tmp_path / "outline.png")
+    for given in [
+        ("30,20,20,10", "box"),
+        ("[30 20 50 30]", "box_xyxy"),
+        ("0.375; 0.33333; 0.25; 0.16667", "box"),
+        ("outline.png", "mask"),
+    ]:
+        np.testing.assert_array_equal(crop(*given, tmp_path), PIXELS[10:40, 25:55])
+    np.testing.assert_array_equal(crop("70,0,10,10", folder=tmp_path), PIXELS[:15, 65:])
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [
+        ("90,0,5,5", "outside"),
+        ("5,5,0,9", "no area"),
+        ("gone.png", "neither a file"),
+        ("empty.png", "is empty"),
+        ("square.png", "30 x 30 pixels"),
+    ],
+)
+def test_a_useless_region_says_why(tmp_path, cell, cause):
+    Image.new("L", (80, 60)).save(tmp_path / "empty.png")
+    Image.new("L", (30, 30), 255).save(tmp_path / "square.png")
+    with pytest.raises(NoRegionError, match=cause):
+        crop(cell, folder=tmp_path)
+
+
+def test_a_mask_of_frames_picks_the_frames_too():
+    volume, mask = np.zeros((2, 50, 16, 16), np.uint8)
+    volume[20:23, 4:12, 4:12] = mask[20:23, 4:12, 4:12] = 255
+    parts = PartsReader(margin=0).load(Marked(volume, mask=mask), 8)
+    assert parts.shape == (3, 8, 8, 3) and parts.min() == 1
+
+
+def test_a_model_sees_only_the_region_and_refers_a_case_without_one(tiny_vit, draw, tmp_path):
+    random, rows = np.random.default_rng(0), []
+    for number in range(36):  # the other half of each image shows the other class
+        ill, left = number % 2, 32 * (number // 2 % 2)
+        halves = [draw(random, ill), draw(random, not ill)]
+        Image.fromarray(np.hstack(halves[::-1] if left else halves)).save(
+            tmp_path / f"{number}.png"
+        )
+        rows.append((f"{number}.png", "ill" if ill else "normal", f"{left + 6},6,20,20"))
+    table = pd.DataFrame(rows, columns=["image", "label", "lesion"])
+    config = {"table": {"region_column": "lesion"}}
+    model = dubito.train(
+        tmp_path, labels=table[6:], encoder=tiny_vit, method="softmax", config=config
+    )
+    table.loc[5, "lesion"] = ""
+    files = [tmp_path / name for name in table.image[:6]]
+    *marked, bare = model.predict(files, metadata=table).rows()
+    assert [row["prediction"] for row in marked] == list(table.label[:5])
+    for row in (bare, *model.predict(files[0]).rows()):
+        assert row["decision"] == "refer" and row["reason"].startswith("no region")
+        assert row["prediction"] is None
