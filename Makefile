@@ -16,7 +16,7 @@ test: lint
 test-lowest:
 	$(UV) venv --allow-existing --python 3.11 $(LOWEST)
 	$(UV) pip compile --quiet --python $(LOWEST) --resolution lowest-direct pyproject.toml \
-		--extra slides --extra volumes --extra serve > $(LOWEST)/lowest.txt
+		--extra slides --extra volumes --extra serve --extra export > $(LOWEST)/lowest.txt
 	$(UV) pip install --python $(LOWEST) --constraints $(LOWEST)/lowest.txt --editable '.[dev]'
 	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest $(TESTS)
 
@@ -34,7 +34,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable '.[slides,volumes,serve]'
+	$(BIN)/python -m pip install --editable '.[slides,volumes,serve,export]'
 	touch $@
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python

@@ -34,3 +34,6 @@ class Referral:
     def __str__(self) -> str:
         detail = _USUAL_DETAILS[self.reason] if self.detail is None else self.detail
         return f"{self.reason}: {detail}" if detail else str(self.reason)
+
+
+TOO_LARGE = Referral(Reason.UNREADABLE, "its values are too large to compute with")

@@ -125,7 +125,9 @@ class FoldNetworks(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        views = x.shape[1]
+        views, (_, width, classes) = len(self.gain), map(int, self.output.weight.shape)
         hidden = F.gelu(self.hidden((x * self.gain).transpose(0, 1)))
-        logits = self.output(hidden.unflatten(-1, (FOLDS, -1)).transpose(1, 2).flatten(0, 1))
-        return logits.unflatten(0, (views, FOLDS)).permute(2, 1, 0, 3)
+        # Not `unflatten`, after which an exported graph would take only one batch size.
+        hidden = hidden.reshape(views, -1, FOLDS, width).transpose(1, 2)
+        logits = self.output(hidden.reshape(views * FOLDS, -1, width))
+        return logits.reshape(views, FOLDS, -1, classes).permute(2, 1, 0, 3)

@@ -15,7 +15,7 @@ from dubito.data.cases import Case, unit_indices
 from dubito.data.covariates import Cells, Covariate, code
 from dubito.data.task import Output
 from dubito.decision.evidence import LabelledEvidence
-from dubito.decision.reasons import Reason, Referral
+from dubito.decision.reasons import TOO_LARGE, Reason, Referral
 from dubito.decision.voting import Voting
 from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Features
@@ -34,8 +34,6 @@ from dubito.support.progress import progress
 logger = logging.getLogger(__name__)
 
 Transform = Callable[[Tensor, Sequence[int]], Tensor]  # from CPU pixels, and each one's case
-
-_TOO_LARGE = Referral(Reason.UNREADABLE, "its values are too large to compute with")
 
 
 def usual_batch_size(device: torch.device) -> int:
@@ -199,7 +197,7 @@ class Scorer:
                 found = predictor.assess_features(features)
             is_finite = found.samples.mixture.reshape(len(rows), -1).isfinite().all(1)
             for row in (~is_finite).nonzero()[:, 0].tolist():
-                failures[row] = failures[row] or _TOO_LARGE
+                failures[row] = failures[row] or TOO_LARGE
             counts = sizes if self.reader.has_parts else None
             return Scored(rows, found, failures, sizes=counts, features=self._kept(features))
 

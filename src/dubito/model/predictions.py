@@ -36,6 +36,9 @@ class Scores(Protocol):
 
     def __getitem__(self, cases: np.ndarray) -> Self: ...
 
+    def called(self, predicted: np.ndarray) -> Self:
+        """With the predictions that an operating point gives."""
+
     def without(self, mask: np.ndarray) -> Self: ...
 
     def evidence(self) -> Evidence: ...

@@ -59,6 +59,9 @@ class Assessment:
         samples, predicted = self.samples[cases], self.predicted[cases]
         return Assessment(samples, predicted, self.atypicality[cases], self.bands[cases], proof)
 
+    def called(self, predicted: np.ndarray) -> "Assessment":
+        return replace(self, predicted=torch.from_numpy(predicted))
+
     def without(self, mask: Tensor | np.ndarray) -> "Assessment":
         """The same, less the scores of the cases in a mask."""
         cases = torch.as_tensor(mask)

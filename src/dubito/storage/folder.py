@@ -134,6 +134,11 @@ def under(prefix: str, named: Mapping[str, Value]) -> dict[str, Value]:
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).is_file():
+        if (folder / "export.json").is_file():
+            raise ModelFileError(
+                f"{folder} is an export, which only `dubito predict` and `dubito serve` take. "
+                "Give the model that it came from."
+            )
         cause = f"it has no {MANIFEST}" if folder.exists() else "there is no such folder"
         raise ModelFileError(f"{folder} is not a model: {cause}. Give what `dubito train` saved.")
     try:
