@@ -10,7 +10,7 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
 
 from dubito.evaluation.agreement import agreement
-from dubito.evaluation.intervals import Bootstrap, estimate, interval
+from dubito.evaluation.intervals import interval
 from dubito.evaluation.paired import compare_aurocs, compare_rates
 from dubito.evaluation.risks import THRESHOLDS, added_value, calibration_line, decision_curve
 
@@ -59,22 +59,22 @@ def test_the_calibration_line_matches_statsmodels_with_clustered_errors():
     random, units = np.random.default_rng(1), np.arange(600) // 3
     odds = random.normal(0, 2, 600)
     truly = random.random(600) < expit(0.5 + 0.6 * odds + random.normal(size=200)[units])
-    found = calibration_line(expit(odds), truly, Bootstrap(units))
+    found = calibration_line(expit(odds), truly, units)
     for name, inputs, offset in (
         ("slope", sm.add_constant(odds), None),
         ("intercept", odds**0, odds),
     ):
         model = sm.GLM(truly.astype(float), inputs, sm.families.Binomial(), offset=offset)
         fit = model.fit(cov_type="cluster", cov_kwds={"groups": units})
-        assert found[f"calibration_{name}"][0] == pytest.approx(fit.params[-1], abs=1e-6)
-        assert found[f"calibration_{name}"][1:].std() == pytest.approx(fit.bse[-1], rel=0.06)
+        assert found[f"calibration_{name}"].value == pytest.approx(fit.params[-1], abs=1e-6)
+        assert found[f"calibration_{name}"].error == pytest.approx(fit.bse[-1], rel=0.01)
 
 
 def test_separated_classes_have_no_slope_and_one_class_no_intercept():
-    risks, bootstrap = np.array([0, 0.2, 0.7, 1]), Bootstrap(np.arange(4))
-    apart = calibration_line(risks, risks > 0.5, bootstrap)
-    assert [estimate(x) is None for x in apart.values()] == [True, False]
-    assert estimate(calibration_line(risks, risks < 0, bootstrap)["calibration_intercept"]) is None
+    risks, units = np.array([0, 0.2, 0.7, 1]), np.arange(4)
+    apart = calibration_line(risks, risks > 0.5, units)
+    assert [x is None for x in apart.values()] == [True, False]
+    assert calibration_line(risks, risks < 0, units)["calibration_intercept"] is None
 
 
 def test_net_benefit_follows_from_sensitivity_and_specificity():

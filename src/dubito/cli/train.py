@@ -1,27 +1,17 @@
 """`dubito train`."""
 
-from functools import reduce
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from dubito.cli import data_options, options
+from dubito.cli import data_options, model_options, options
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.locations import destination
 from dubito.support.outputs import Outputs
 from dubito.support.receipts import last_writer
 from dubito.support.recognition import looks_like_splits
-
-_METHODS = (
-    "robust (default), provable, multiscale, ladine, "
-    "mc-dropout, aleatoric, softmax, deep-ensemble, sevit or card."
-)
-_PRESETS = "paper, paper-small or mc-dropout-report."
-_ENCODERS = (
-    "A timm or transformers encoder, by hub name or folder. By default, facebook/dinov2-small."
-)
 
 
 @data_options.with_table_options
@@ -35,25 +25,14 @@ def train(
     *,
     table: data_options.Table,
     holdout: data_options.Holdout = None,
-    method: Annotated[str | None, in_panel("Model", "NAME", _METHODS)] = None,
-    encoder: Annotated[str | None, in_panel("Model", "NAME|DIR", _ENCODERS)] = None,
-    finetune: Annotated[
-        int | None, in_panel("Model", "EPOCHS", "Train the encoder too, for at most this long.")
-    ] = None,
-    augment: Annotated[
-        bool, in_panel("Model", "", "Augment the images while fine-tuning.", "--augment")
-    ] = False,
-    preset: Annotated[str | None, in_panel("Model", "NAME", _PRESETS)] = None,
-    config: Annotated[
-        Path | None, in_panel("Model", "FILE.toml", "Any settings. Options beat it.")
-    ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        in_panel("Model", "KEY=VALUE", "One setting, such as options.dropout=0.3.", "--set"),
-    ] = None,
-    seed: Annotated[
-        int | None, in_panel("Model", "N", "Seeds the splits and the training. By default, 0.")
-    ] = None,
+    method: Annotated[str | None, in_panel("Model", "NAME", model_options.METHODS)] = None,
+    encoder: model_options.Encoder = None,
+    finetune: model_options.Finetune = None,
+    augment: model_options.Augment = False,
+    preset: model_options.Preset = None,
+    config: model_options.Config = None,
+    assignments: model_options.Assignments = None,
+    seed: model_options.Seed = None,
     max_error: options.MaxError = None,
     sensitivity: options.Sensitivity = None,
     operating_point: options.OperatingPoint = None,
@@ -68,7 +47,6 @@ def train(
     """Train a model on labelled images, and certify when it may answer."""
     import dubito
     from dubito.storage.folder import check_destination
-    from dubito.storage.settings import merge, parse_assignment, read_config
 
     inputs = [data, labels, config, encoder]
     check_destination(out, force, inputs)
@@ -76,11 +54,6 @@ def train(
     # Without a receipt, only the new table can show whether the one that is there was edited.
     is_undecided = not last_writer(destination(splits)) and looks_like_splits(splits)
     Outputs("train", [splits], inputs, force or is_undecided).check()
-    flags = {
-        "table": table or None,
-        "splits": {"holdout": holdout},
-        "finetuning": {"augment": augment or None},
-    }
     model = dubito.train(
         data,
         labels=labels,
@@ -88,9 +61,7 @@ def train(
         encoder=encoder,
         finetune=finetune,
         preset=preset,
-        config=reduce(
-            merge, [*map(parse_assignment, assignments or []), flags], read_config(config)
-        ),
+        config=model_options.as_config(config, assignments, table, holdout, augment),
         seed=seed,
         max_error=options.parse_max_error(max_error),
         sensitivity=options.parse_sensitivity(sensitivity),

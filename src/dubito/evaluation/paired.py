@@ -7,7 +7,8 @@ from scipy import stats
 
 from dubito.evaluation.intervals import Bootstrap, interval
 
-_Z = 1.959964  # of a 95% interval
+Z_95 = 1.959964  # standard errors on each side of a 95% interval
+
 _SWAPS = 9999
 
 
@@ -33,8 +34,8 @@ def compare_aurocs(
     bootstrap = Bootstrap(units, seed)
     one, other = (mean_auroc(bootstrap, scores, truly, prior=0) for scores in (first, second))
     gap = one - other
-    low, high = interval(gap)
-    return Difference(one[0], other[0], gap[0], low, high, p_value(gap), "bootstrap of patients")
+    (low, high), p = interval(gap), normal_p(gap[0], gap[1:].std())
+    return Difference(one[0], other[0], gap[0], low, high, p, "bootstrap of patients")
 
 
 def compare_rates(
@@ -68,11 +69,6 @@ def mean_auroc(
     return np.mean([bootstrap.auroc(x, y, everyone, prior) for x, y in columns], axis=0)
 
 
-def p_value(statistic: np.ndarray) -> float:
-    """That a resampled statistic is 0, from its spread."""
-    return _normal_p(statistic[0], statistic[1:].std())
-
-
 def _are_independent(units: np.ndarray) -> bool:
     return len(np.unique(units)) == len(units)
 
@@ -90,11 +86,11 @@ def _delong(first: np.ndarray, second: np.ndarray, positive: np.ndarray) -> Diff
     )
     one, other = (float(placements(scores, positive).mean()) for scores in (first, second))
     gap, error = one - other, float(np.sqrt(variance))
-    low, high = max(gap - _Z * error, -1), min(gap + _Z * error, 1)
-    return Difference(one, other, gap, low, high, _normal_p(gap, error), "DeLong")
+    low, high = max(gap - Z_95 * error, -1), min(gap + Z_95 * error, 1)
+    return Difference(one, other, gap, low, high, normal_p(gap, error), "DeLong")
 
 
-def _normal_p(value: float, error: float) -> float:
+def normal_p(value: float, error: float) -> float:
     if error < 1e-12:
         return float(abs(value) < 1e-12)
     return float(2 * stats.norm.sf(abs(value) / error))

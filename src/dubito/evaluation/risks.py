@@ -1,14 +1,14 @@
 """Judging a probability as a risk: calibration, net benefit, and what it adds to a score."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
 from scipy.stats import rankdata
 
 from dubito.data.stratify import deal_folds
-from dubito.evaluation.intervals import Bootstrap, interval
-from dubito.evaluation.paired import Difference, compare_aurocs, p_value
+from dubito.evaluation.paired import Z_95, Difference, compare_aurocs, normal_p
 
 THRESHOLDS = np.arange(1, 100) / 100
 
@@ -19,19 +19,28 @@ _PENALTY = 0.01  # keeps a coefficient finite where, say, no case of a level is 
 _FOLDS = 10
 
 
+class Coefficient(NamedTuple):
+    value: float
+    error: float  # standard
+
+    @property
+    def interval(self) -> list[float]:
+        return [self.value - Z_95 * self.error, self.value + Z_95 * self.error]
+
+
 def calibration_line(
-    risks: np.ndarray, truly: np.ndarray, bootstrap: Bootstrap
-) -> dict[str, np.ndarray]:
+    risks: np.ndarray, truly: np.ndarray, units: np.ndarray
+) -> dict[str, Coefficient | None]:
     """The slope, ideally 1, and the intercept with the slope held at 1, ideally 0.
 
-    Each is a resampled statistic, and NaN where the data does not determine it.
+    Each is None where the data does not determine it.
     """
-    odds, ones = _log_odds(risks), np.ones((len(risks), 1))
-    slope = intercept = np.array([np.nan])
+    odds, ones = _log_odds(risks), np.ones(len(risks))
+    slope = intercept = None
     if truly.any() and not truly.all():
-        intercept = _resampled(ones, truly, bootstrap, offset=odds)[0]
+        intercept = _first_coefficient(ones[:, None], truly, units, offset=odds)
         if odds[truly].min() < odds[~truly].max() and odds[~truly].min() < odds[truly].max():
-            slope = _resampled(np.column_stack([ones, odds]), truly, bootstrap)[1]
+            slope = _first_coefficient(np.column_stack([odds, ones]), truly, units)
     return {"calibration_slope": slope, "calibration_intercept": intercept}
 
 
@@ -63,13 +72,13 @@ def added_value(
     """
     odds = _log_odds(risks)
     design = np.column_stack([(odds - odds.mean()) / (odds.std() or 1), _free_terms(scores)])
-    effect = _resampled(design, truly, Bootstrap(units, seed), penalty=_PENALTY)[0]
+    effect = _first_coefficient(design, truly, units, penalty=_PENALTY)
     folds, together = deal_folds(truly.astype(int), units, _FOLDS, seed), np.zeros(len(truly))
     for held in (folds == fold for fold in np.unique(folds)):
         together[held] = design[held] @ _fit(design[~held], truly[~held], 0, _PENALTY)[0]
     combined = compare_aurocs(together[:, None], scores[:, None], truly[:, None], units, seed)
-    ratio, low, high = np.exp([effect[0], *interval(effect)]).tolist()
-    return AddedValue(ratio, low, high, p_value(effect), combined)
+    ratio, low, high = np.exp([effect.value, *effect.interval]).tolist()
+    return AddedValue(ratio, low, high, normal_p(*effect), combined)
 
 
 def _log_odds(risks: np.ndarray) -> np.ndarray:
@@ -85,18 +94,18 @@ def _free_terms(scores: np.ndarray) -> np.ndarray:
     return (1 - np.abs(4 * ranks[:, None] - np.arange(5))).clip(min=0)
 
 
-def _resampled(
+def _first_coefficient(
     design: np.ndarray,
     truly: np.ndarray,
-    bootstrap: Bootstrap,
+    units: np.ndarray,
     offset: np.ndarray | float = 0,
     penalty: float = 0,
-) -> np.ndarray:
-    """Each coefficient as a statistic. A resampled fit is one Newton step from the real one."""
+) -> Coefficient:
+    """The error is clustered by unit, or the plain one if that is larger, as with no wrong case."""
     coefficients, curvature = _fit(design, truly, offset, penalty)
-    residuals = truly - expit(design @ coefficients + offset)
-    gradients = np.array([bootstrap.total(column * residuals) for column in design.T])
-    return coefficients[:, None] + np.linalg.pinv(curvature) @ (gradients - gradients[:, :1])
+    residuals, inverse = truly - expit(design @ coefficients + offset), np.linalg.pinv(curvature)
+    pulls = np.bincount(np.unique(units, return_inverse=True)[1], design @ inverse[0] * residuals)
+    return Coefficient(float(coefficients[0]), float(np.sqrt(max(pulls @ pulls, inverse[0, 0]))))
 
 
 def _fit(

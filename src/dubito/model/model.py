@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from dubito.data.cases import Case, Dataset
-from dubito.data.dataset import open_dataset
+from dubito.data.dataset import Data, Labels, open_dataset
 from dubito.data.gathering import ungather
 from dubito.data.splits import write_splits
 from dubito.data.tables.columns import TableOptions
@@ -34,6 +34,7 @@ from dubito.storage.memory import Memory
 from dubito.storage.record import Record
 from dubito.storage.saved_model import SavedModel
 from dubito.storage.settings import Settings
+from dubito.support.display import as_html
 from dubito.support.errors import DubitoError, ModelFileError, UnreadableImageError
 from dubito.support.launch import is_main_process
 from dubito.support.locations import expanded
@@ -83,6 +84,18 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model: {self.settings.method} on {self.settings.encoder}, {list(self.classes)}>"
+
+    def _repr_html_(self) -> str:
+        title, counts = (
+            f"Model: {self.settings.method} on {self.settings.encoder}",
+            self.record.counts,
+        )
+        rows = [
+            {"cases": role, **by_class}
+            for role, by_class in counts.items()
+            if any(by_class.values())
+        ]
+        return as_html(title, rows, self.guarantee.splitlines())
 
     def predict(
         self,
@@ -244,9 +257,7 @@ class Model:
             _adaptation=report,
         )
 
-    def open(
-        self, data: str | os.PathLike, labels: str | os.PathLike | None, table: TableOptions
-    ) -> Dataset:
+    def open(self, data: Data, labels: Labels, table: TableOptions) -> Dataset:
         """A surveyed data set whose cases are what this model scores."""
         table = table.remembering(self.settings.table)
         dataset, record = open_dataset(data, labels, table), self.record

@@ -33,7 +33,8 @@ class Engine:
         self, keys: Mapping[Job, str], work: Callable[[list[Job]], Iterable[tuple[Job, Any]]]
     ) -> dict[Job, Any]:
         """`work` is given the jobs that the store lacks. Each result is stored as it comes."""
-        found = share({job: self.store.read("cells", key) for job, key in keys.items()})
+        stored = share([self.store.read("cells", key) for key in keys.values()])
+        found = dict(zip(keys, stored, strict=True))
         for job, result in work([job for job in keys if found[job] is None]):
             found[job] = result
             if is_main_process():

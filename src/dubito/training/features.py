@@ -3,7 +3,7 @@
 import io
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import pairwise
@@ -37,6 +37,8 @@ from dubito.support.parallel import batches, share, spread
 from dubito.support.progress import progress
 from dubito.training.heads import seeded
 
+Encode = Callable[..., Examples]  # `encode_cases`, or what stands in for it
+
 _MOST_BYTES_IN_MEMORY = 2**30
 _ENOUGH_COPIES = 9000  # images
 _COUNTED = 8  # cases
@@ -55,15 +57,14 @@ def choose_taps(
     fit: Sequence[Case],
     output: Output,
     settings: Settings,
+    encode: Encode,
 ) -> list[Tap]:
     """Those of the plan that the method finds worth their cost, on a sample of the cases."""
     method, options = method_named(settings.method), settings.method_options()
     if not method.has_choice(options):
         return list(taps)
     # The backbone's head needs some of these same passes, and will find them in the cache.
-    pilot = encode_cases(
-        extractor, [*taps, FINAL], _few(fit, _PILOT), output, "Choosing views", settings
-    )
+    pilot = encode(extractor, [*taps, FINAL], _few(fit, _PILOT), output, "Choosing views", settings)
     with seeded(settings.seed, extractor.device):
         return share(method.choose(taps, pilot, options) if is_main_process() else [])
 
@@ -77,22 +78,23 @@ def encode_lessons(
     settings: Settings,
     workspace: Path,
     curves: list[Curve],
+    encode: Encode,
 ) -> tuple[Lesson, Lesson]:
     """What the method learns from, and what the backbone's head does."""
 
     def lesson(first: Examples, taps: Sequence[Tap], tune: Sequence[Case]) -> Lesson:
         if not tune:  # the training cases stand in
             return Lesson(first, first, workspace, curves)
-        held = encode_cases(extractor, taps, tune, output, "Encoding held-out images", settings)
+        held = encode(extractor, taps, tune, output, "Encoding held-out images", settings)
         return Lesson(first, held, workspace, curves)
 
-    first = encode_cases(
+    first = encode(
         extractor, taps, fit, output, "Encoding training images", settings, with_copies=True
     )
     whole, count = lesson(first, taps, tune), settings.backbone_images
     if FINAL in taps and first.damage is None:
         return whole, whole
-    few = encode_cases(
+    few = encode(
         extractor, [FINAL], _few(fit, count), output, "Encoding for the backbone", settings
     )
     return whole, lesson(few, [FINAL], _few(tune, count // 4))

@@ -12,7 +12,8 @@ import torch
 from torch import nn
 
 from dubito.data.cases import SPLIT_OF_ROLE, Dataset
-from dubito.data.dataset import open_dataset
+from dubito.data.dataset import Data, Labels, open_dataset
+from dubito.data.in_memory import Values, with_groups
 from dubito.data.patches import assign_case_roles
 from dubito.data.review_bias import review_bias
 from dubito.data.sites import site_names, sites_by_unit
@@ -23,7 +24,6 @@ from dubito.decision.sites import certify_sites
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Extractor, fingerprint
 from dubito.encoders.loading import open_encoder
-from dubito.encoders.precision import check_precision
 from dubito.encoders.taps import FINAL
 from dubito.methods.optimisation import Curve
 from dubito.model.labelled_cases import survey_cases
@@ -34,7 +34,14 @@ from dubito.storage.settings import Config, Settings, resolve_settings
 from dubito.support.devices import pick_device
 from dubito.support.parallel import require_agreement, share
 from dubito.training import workspace
-from dubito.training.features import choose_taps, encode_lessons, measure_widths
+from dubito.training.arguments import as_overrides
+from dubito.training.features import (
+    Encode,
+    choose_taps,
+    encode_cases,
+    encode_lessons,
+    measure_widths,
+)
 from dubito.training.finetuning import Finetuning
 from dubito.training.heads import fit_heads, plan_blueprint, plan_taps, seeded
 from dubito.training.provenance import make_record
@@ -49,9 +56,10 @@ _AFTER_FITTING = {"targets", "positive", "on_drift"}  # settings that change no 
 
 
 def train(
-    data: str | os.PathLike,
+    data: Data,
     *,
-    labels: str | os.PathLike | None = None,
+    labels: Labels = None,
+    groups: Values | None = None,
     method: str | None = None,
     encoder: str | os.PathLike | nn.Module | None = None,
     finetune: int | None = None,
@@ -67,33 +75,32 @@ def train(
     operating_point: Mapping[str, float] | None = None,
     positive: str | None = None,
 ) -> Model:
-    """Train on class folders, or on a folder with a table of `labels`.
+    """Train on class folders, or on a folder with a table of `labels`, or on images in memory.
 
+    Those are arrays, Pillow images or paths. `labels` and `groups` then hold each one's class and
+    patient, or `labels` is a DataFrame with a row for each.
     `config` is a TOML file or a mapping of any settings. Arguments beat it, and it beats `preset`.
     """
-    module = encoder if isinstance(encoder, nn.Module) else None
-    overrides = {
-        "method": method,
-        "encoder": None
-        if encoder is None or isinstance(encoder, nn.Module)
-        else os.fspath(encoder),
-        "finetune": finetune,
-        "seed": seed,
-        "precision": precision and check_precision(precision),
-        "targets": {
-            "max_error": max_error,
-            "sensitivity": sensitivity or None,
-            "operating_point": operating_point or None,
-        },
-        "positive": positive,
-        "tiling": {"tile": tile, "mpp": mpp},
-    }
+    overrides = as_overrides(
+        encoder, finetune, seed, precision, max_error, sensitivity, operating_point, positive
+    )
+    overrides |= {"method": method, "tiling": {"tile": tile, "mpp": mpp}}
     settings, where = resolve_settings(preset, config, overrides), pick_device(device)
+    dataset = open_training_data(with_groups(data, groups), labels, settings)
+    settings = settings.suited_to(dataset)
+    network = open_network(settings, encoder if isinstance(encoder, nn.Module) else None)
+    return train_on(split_cases(survey_data(dataset, settings), settings), network, settings, where)
+
+
+def open_training_data(data: Data, labels: Labels, settings: Settings) -> Dataset:
     dataset = open_dataset(data, labels, settings.table)
     settings.check_targets(Task.of_classes(dataset.classes))
     if bias := review_bias(dataset.cases):
         logger.warning("%s", bias)
-    settings = settings.suited_to(dataset)
+    return dataset
+
+
+def open_network(settings: Settings, module: nn.Module | None) -> Encoder:
     with torch.random.fork_rng(devices=[]):
         network = open_encoder(
             settings.encoder if module is None else module,
@@ -103,18 +110,18 @@ def train(
             settings.encoder_arguments,
         )
     plan_taps(network, settings)  # an encoder that cannot serve is refused before the long part
-    return _train(_survey_and_split(dataset, settings), network, settings, where)
+    return network
 
 
-def _survey_and_split(dataset: Dataset, settings: Settings) -> Dataset:
-    reader, output = (
-        settings.reader(),
-        Task.of_classes(dataset.classes, settings.class_order).output,
-    )
+def survey_data(dataset: Dataset, settings: Settings) -> Dataset:
+    output = Task.of_classes(dataset.classes, settings.class_order).output
     aggregation = aggregation_for(output, settings)
-    dataset = survey_cases(
-        dataset, reader, output, aggregation, settings, settings.table, training=True
+    return survey_cases(
+        dataset, settings.reader(), output, aggregation, settings, settings.table, training=True
     )
+
+
+def split_cases(dataset: Dataset, settings: Settings) -> Dataset:
     has_roles = any(case.role == "calibration" for case in dataset.cases)
     try:
         dataset = assign_case_roles(dataset, settings.splits, settings.seed)
@@ -131,14 +138,21 @@ def _survey_and_split(dataset: Dataset, settings: Settings) -> Dataset:
     return dataset
 
 
-def _train(dataset: Dataset, encoder: Encoder, settings: Settings, device: torch.device) -> Model:
+def train_on(
+    dataset: Dataset,
+    encoder: Encoder,
+    settings: Settings,
+    device: torch.device,
+    encode: Encode = encode_cases,
+) -> Model:
+    """Encode, fit and certify, on cases that have their roles."""
     task = Task.of_classes(dataset.classes, settings.class_order, settings.positive)
     output, seed = task.output, settings.seed
     with taught_images(dataset, output, encoder, settings, device) as taught:
         folder = _workspace_for(encoder, settings, taught)
         with workspace.occupying(folder):
             predictor, curves, blind = _fit_predictor(
-                encoder, taught, output, settings, folder, device
+                encoder, taught, output, settings, folder, device, encode
             )
         scorer = fit_scorer(predictor, taught, dataset.in_role("tune"), output, settings)
 
@@ -176,6 +190,7 @@ def _fit_predictor(
     settings: Settings,
     folder: Path,
     device: torch.device,
+    encode: Encode,
 ) -> tuple[Predictor, Sequence[Curve], LabelledEvidence | None]:
     taps, encoders = plan_taps(encoder, settings), [encoder]
     curves: list[Curve] = []
@@ -185,9 +200,9 @@ def _fit_predictor(
             runs = [job.run(encoder, index) for index in range(1 + max(t.encoder for t in taps))]
         encoders, curves = [tuned for tuned, _ in runs], [curve for _, curve in runs]
     extractor = Extractor(encoders, settings.precision, taps).to(device)
-    taps = choose_taps(extractor, taps, taught.fit, output, settings)
+    taps = choose_taps(extractor, taps, taught.fit, output, settings, encode)
     lessons = encode_lessons(
-        extractor, taps, taught.fit, taught.tune, output, settings, folder, curves
+        extractor, taps, taught.fit, taught.tune, output, settings, folder, curves, encode
     )
     blueprint = plan_blueprint(
         settings, len(output.classes), taps, measure_widths(extractor, [*taps, FINAL])

@@ -1,0 +1,35 @@
+"""The arguments that `train` and `study` share, as settings."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from torch import nn
+
+from dubito.encoders.precision import check_precision
+
+
+def as_overrides(
+    encoder: str | os.PathLike | nn.Module | None,
+    finetune: int | None,
+    seed: int | None,
+    precision: str | None,
+    max_error: float | Literal["none"] | None,
+    sensitivity: Mapping[str, float] | None,
+    operating_point: Mapping[str, float] | None,
+    positive: str | None,
+) -> dict[str, Any]:
+    """None stands for an argument that was not given, and for the user's own module."""
+    name = None if encoder is None or isinstance(encoder, nn.Module) else os.fspath(encoder)
+    return {
+        "encoder": name,
+        "finetune": finetune,
+        "seed": seed,
+        "precision": precision and check_precision(precision),
+        "targets": {
+            "max_error": max_error,
+            "sensitivity": sensitivity or None,
+            "operating_point": operating_point or None,
+        },
+        "positive": positive,
+    }
