@@ -14,40 +14,48 @@ if TYPE_CHECKING:
     from dubito.model.predictions import Predictions
     from dubito.readers.images import read_image
     from dubito.report.evaluation import Evaluation, evaluate
+    from dubito.studies.study.study import Study, study
     from dubito.support.errors import DubitoError, ModelFileError, UnreadableImageError
     from dubito.training.adapting import adapt
+    from dubito.training.estimator import Classifier
     from dubito.training.pipeline import train
     from dubito.uncertainty.samples import Samples
 
 __all__ = [
+    "Classifier",
     "DubitoError",
     "Evaluation",
     "Model",
     "ModelFileError",
     "Predictions",
     "Samples",
+    "Study",
     "UnreadableImageError",
     "adapt",
     "certify",
     "evaluate",
     "load",
     "read_image",
+    "study",
     "train",
 ]
 
 _HOMES = {
+    "Classifier": "training.estimator",
     "DubitoError": "support.errors",
     "Evaluation": "report.evaluation",
     "Model": "model.model",
     "ModelFileError": "support.errors",
     "Predictions": "model.predictions",
     "Samples": "uncertainty.samples",
+    "Study": "studies.study.study",
     "UnreadableImageError": "support.errors",
     "adapt": "training.adapting",
     "certify": "decision.any_classifier",
     "evaluate": "report.evaluation",
     "load": "model.loading",
     "read_image": "readers.images",
+    "study": "studies.study.study",
     "train": "training.pipeline",
 }
 

@@ -62,7 +62,9 @@ def test_every_exported_name_is_listed():
     assert missing == []
 
 
-@pytest.mark.parametrize("heading", ["Function", "`Model`", "`Predictions`", "`Evaluation`"])
+@pytest.mark.parametrize(
+    "heading", ["Function", "`Model`", "`Predictions`", "`Evaluation`", "`Study`"]
+)
 def test_every_listed_member_exists_with_that_signature(heading):
     owner = dubito if heading == "Function" else getattr(dubito, heading.strip("`"))
     for text in re.findall("`(.+?)`", " ".join(row[0] for row in table(heading))):

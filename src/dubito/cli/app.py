@@ -17,6 +17,7 @@ from dubito.cli import (
     inspect,
     predict,
     serve,
+    study,
     train,
 )
 from dubito.cli.terminal import route_logging, warn
@@ -39,6 +40,7 @@ for command in (
     calibrate.calibrate,
     adapt.adapt,
     audit.audit,
+    study.study,
     bench.bench,
     serve.serve,
 ):

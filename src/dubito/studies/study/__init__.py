@@ -1,0 +1,1 @@
+"""`dubito study`: cross-validation, external validation, and what a paper needs of them."""

@@ -1,0 +1,69 @@
+"""The figures of one method: overall, by fold and by subgroup, ready for JSON."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from dubito.decision.reasons import Reason
+from dubito.evaluation.metrics import Outcomes, measure
+from dubito.evaluation.risks import THRESHOLDS, calibration_line, decision_curve, net_benefit
+from dubito.studies.study.design import EXTERNAL, INTERNAL, Design
+from dubito.studies.study.running import REFERRAL, Answers
+from dubito.uncertainty.scores import auroc
+
+Metrics = dict[str, Any]
+
+
+def analyse(design: Design, answers: Answers) -> dict[str, Metrics | None]:
+    """By cohort. `external` is None where nothing was held out."""
+    referrals = answers.column(REFERRAL)
+    outcomes = Outcomes(
+        labels=design.labels,
+        predicted=answers.predicted,
+        probabilities=answers.probabilities,
+        accepted=answers.column("decision") == "accept",
+        unfamiliar=referrals == str(Reason.UNFAMILIAR),
+        units=design.units,
+    )
+    found: dict[str, Any] = {INTERNAL: None, EXTERNAL: None}
+    for cohort in design.cohorts:
+        rows, subgroups = cohort.rows, {}
+        for column, masks in design.subgroups.items():
+            parts = {value: rows[mask[rows]] for value, mask in masks.items() if mask[rows].any()}
+            if len(parts) > 1:  # or it would repeat the cohort
+                subgroups[column] = {x: _measure(design, outcomes.take(parts[x])) for x in parts}
+        found[cohort.name] = _measure(design, outcomes.take(rows)) | {"subgroups": subgroups}
+        reasons = Counter(filter(None, referrals[rows].tolist()))
+        found[cohort.name]["referrals"] = dict(reasons.most_common())
+    folds = (np.flatnonzero(design.folds == fold) for fold in range(design.fold_count))
+    found[INTERNAL]["auroc_by_fold"] = [_auroc(design, outcomes.take(rows)) for rows in folds]
+    return found
+
+
+def _measure(design: Design, outcomes: Outcomes) -> Metrics:
+    """What `evaluate` measures, with the calibration line and decision curve of watched classes."""
+    output = design.output
+    metrics = measure(
+        outcomes, output.classes, positive=output.positive, seed=design.seed, order=output.order
+    )
+    metrics |= {"calibration_slope": None, "calibration_intercept": None}
+    metrics["decision_curve"] = {"thresholds": THRESHOLDS.tolist(), "classes": {}}
+    for index in design.watched:
+        name, truly = output.classes[index], outcomes.labels == index
+        risks = outcomes.probabilities[:, index]
+        for key, fitted in calibration_line(risks, truly, outcomes.units).items():
+            for figures in [metrics["per_class"][name], *[metrics] * (name == output.positive)]:
+                figures[key] = fitted and fitted.value
+                if fitted:
+                    figures["intervals"][key] = fitted.interval
+        metrics["decision_curve"]["classes"][name] = {
+            "model": decision_curve(risks, truly).tolist(),
+            "treat_all": net_benefit(np.ones_like(truly), truly).tolist(),
+        }
+    return metrics
+
+
+def _auroc(design: Design, outcomes: Outcomes) -> float:
+    each = [auroc(outcomes.probabilities[:, i], outcomes.labels == i) for i in design.watched]
+    return float(np.mean(each))

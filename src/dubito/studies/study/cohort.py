@@ -1,0 +1,64 @@
+"""Who is in a study: the flow from files to analysis, and the faults of the data."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from dubito.studies.study.columns import cells_of, column_names
+from dubito.studies.study.design import Design
+
+_WHY_LEFT_OUT = {
+    "no-row": "no row in the table",
+    "no-label": "no label",
+    "missing-file": "no such file",
+    "ambiguous-file": "the name fits several files",
+    "ragged-row": "a malformed row",
+    "several-findings": "several labels, or readers disagree",
+    "conflicting-rows": "rows that contradict each other",
+    "mask": "a mask, not an image",
+    "not-a-case": "not a diagnostic image",
+    "unreadable": "unreadable",
+    "no-region": "no region marked",
+    "excluded": "marked as excluded, or would leak between splits",
+}
+_ABOUT_TABLES = ("unused-table", "guessed-encoding", "guessed-column")
+
+
+def flow_of_cases(design: Design) -> dict[str, Any]:
+    kept = {case.path for case in design.cases}
+    causes: dict[str, str] = {}
+    for problem in design.dataset.problems:
+        if problem.path and problem.path not in kept and problem.kind not in _ABOUT_TABLES:
+            if problem.kind in _WHY_LEFT_OUT:
+                causes[problem.path] = _WHY_LEFT_OUT[problem.kind]
+            causes.setdefault(problem.path, problem.kind.replace("-", " "))
+    cohorts = {
+        cohort.name: {
+            "cases": len(cohort.rows),
+            "units": len(np.unique(design.units[cohort.rows])),
+            "classes": {
+                name: int((design.labels[cohort.rows] == index).sum())
+                for index, name in enumerate(design.output.classes)
+            },
+        }
+        for cohort in design.cohorts
+    }
+    return {
+        "found": len(kept) + len(causes),
+        "left_out": dict(Counter(causes.values()).most_common()),
+        "analysed": len(kept),
+        "cohorts": cohorts,
+    }
+
+
+def data_faults(design: Design) -> dict[str, Any]:
+    kinds = Counter(problem.kind for problem in design.dataset.problems)
+    blanks = {c: int((cells_of(design.cases, c) == "").sum()) for c in column_names(design.cases)}
+    return {
+        "duplicates": kinds["duplicate"],
+        "label_conflicts": kinds["conflicting-labels"],
+        "unreadable": len(design.dataset.unreadable),
+        "without_patient": sum(case.group is None for case in design.cases),
+        "missing_values": blanks,
+    }

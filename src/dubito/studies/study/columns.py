@@ -1,0 +1,116 @@
+"""The table's columns that a study reads: subgroups, and a clinician's calls or scores."""
+
+import re
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dubito.data.cases import Case, listing
+from dubito.data.names import plain
+from dubito.data.sites import site_names, site_of
+from dubito.data.task import Output
+from dubito.evaluation.subgroups import find_subgroups
+from dubito.readers.files import natural_key
+from dubito.support.errors import DubitoError
+
+SITE = "site"
+Masks = dict[str, np.ndarray]
+
+_MISSING = {"?", "-", "na", "n/a", "nan", "null", "unknown", "missing", "not available"}
+_CALLS = {"no": 0, "false": 0, "negative": 0, "yes": 1, "true": 1, "positive": 1}
+_GRADE = re.compile(r"(\D*?)[\s:_-]*(\d+\s*[a-z+]?)", re.IGNORECASE)  # 4a, BI-RADS 4a, 2+
+
+
+def column_names(cases: Sequence[Case]) -> list[str]:
+    return list(dict.fromkeys(name for case in cases for name in case.attributes))
+
+
+def column_called(cases: Sequence[Case], name: str, flag: str) -> str:
+    names = column_names(cases)
+    alike = [other for other in names if plain(other) == plain(name)]
+    if not alike:
+        others = f"Choose from {listing(names, 40)}" if names else "Give a table with --labels"
+        raise DubitoError(f"{flag}: no case has a value in a column '{name}'. {others}.")
+    return name if name in names else alike[0]
+
+
+def cells_of(cases: Sequence[Case], column: str, meant: Container[str] = ()) -> np.ndarray:
+    """Empty where the value is missing, however the table says so, unless the word is `meant`."""
+    cells = (case.attributes.get(column, "") for case in cases)
+    absent = {word for word in _MISSING if word not in meant}
+    return np.array(["" if cell.casefold() in absent else cell for cell in cells], str)
+
+
+def numbers_in(cells: np.ndarray) -> np.ndarray | None:
+    """NaN where a cell is empty, and None unless all others are numbers."""
+    try:
+        numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
+    except ValueError:
+        return None
+    return None if np.isinf(numbers).any() else numbers
+
+
+def subgroups_of(cases: Sequence[Case], by: Sequence[str]) -> dict[str, Masks]:
+    """The sites, if there are several, and the values or quarters of each column in `by`."""
+    found = {}
+    if len(names := site_names(cases)) > 1:
+        sites = np.array([(site_of(case) or "").casefold() for case in cases])
+        found[SITE] = {name: sites == name.casefold() for name in names}
+    for name in by:
+        column = column_called(cases, name, "--by")
+        if plain(column) == SITE and found.get(SITE):
+            continue
+        cells = cells_of(cases, column).tolist()
+        alone = [replace(c, attributes={column: x}) for c, x in zip(cases, cells, strict=True)]
+        if not (masks := find_subgroups(alone).get(column)):
+            raise DubitoError(
+                f"--by {name}: the column has {len(set(cells) - {''}):,} different values. "
+                "Name a column of numbers, or one with 2 to 12 categories."
+            )
+        found[column] = masks
+    return found
+
+
+@dataclass(frozen=True)
+class Clinician:
+    column: str
+    values: np.ndarray  # a class index or a score for each case; NaN where there is none
+    levels: dict[str, float] | None  # of a score, lowest first; None for calls
+
+
+def read_clinician(cases: Sequence[Case], name: str, output: Output) -> Clinician:
+    """Calls are class names, or yes and no. Scores are numbers or grades, and higher is worse."""
+    column = column_called(cases, name, "--compare")
+    calls = {label.casefold(): index for index, label in enumerate(output.classes)}
+    cells = cells_of(cases, column, calls)
+    distinct = sorted(set(cells.tolist()) - {""}, key=natural_key)
+    if len(output.classes) == 2:
+        positive = output.classes.index(str(output.positive))
+        calls = {word: positive if said else 1 - positive for word, said in _CALLS.items()} | calls
+    if distinct and all(cell.casefold() in calls for cell in distinct):
+        return Clinician(column, np.array([calls.get(x.casefold(), np.nan) for x in cells]), None)
+    if not (score_of := _scale(distinct)):
+        raise DubitoError(
+            f"--compare {name}: it holds {listing(distinct, 8) or 'no values'}. Give the calls as "
+            f"class names ({listing(output.classes)}), or scores such as 0.8 or 4a."
+        )
+    if output.positive is None:
+        raise DubitoError(
+            f"--compare {name}: a score is about one class. Name that class with --positive."
+        )
+    levels = {score_of[cell]: cell for cell in sorted(distinct, key=score_of.__getitem__)}
+    values = np.array([score_of.get(cell, np.nan) for cell in cells])
+    return Clinician(column, values, {cell: score for score, cell in levels.items()})
+
+
+def _scale(cells: list[str]) -> dict[str, float]:
+    """Each cell's place on one scale, or nothing if they are not all on one."""
+    if (numbers := numbers_in(np.array(cells, str))) is not None:
+        return dict(zip(cells, numbers.tolist(), strict=True))
+    matches = [match for cell in cells if (match := _GRADE.fullmatch(cell))]
+    if len(matches) < len(cells) or len({plain(match[1]) for match in matches} - {""}) > 1:
+        return {}
+    grades = [match[2].lower().replace(" ", "") for match in matches]
+    order = sorted(set(grades), key=natural_key)
+    return {cell: order.index(grade) for cell, grade in zip(cells, grades, strict=True)}

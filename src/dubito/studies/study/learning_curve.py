@@ -1,0 +1,65 @@
+"""Would more cases help? The first method is trained again on fewer, and scored on the same."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from dubito.data.stratify import deal_folds, stratified_sample
+from dubito.evaluation.intervals import JEFFREYS, Bootstrap, estimate, interval
+from dubito.evaluation.paired import mean_auroc
+from dubito.studies.study.design import Design
+
+Split = tuple[np.ndarray, np.ndarray]  # the cases to train on, and those to score
+
+_DIVISORS = (8, 4, 2)  # of the patients that a fold trains on
+_FEWEST_CASES, _FEWEST_UNITS_OF_A_CLASS = 20, 3
+_SMALL_GAIN = 0.01  # in AUROC
+
+
+def smaller_trainings(design: Design) -> Iterator[tuple[Split, Split]]:
+    """For each size, a sample of each half of the patients, to be scored on the other half.
+
+    So two trainings score every case, where the folds would need one each.
+    """
+    count = len(design.folds)
+    labels, units = design.labels[:count], design.units[:count]
+    halves = deal_folds(labels, units, 2, design.seed)
+    whole = len(np.unique(units)) * (1 - 1 / design.fold_count)
+
+    def split(half: int, size: int) -> Split:
+        own = np.flatnonzero(halves == half)
+        distinct, first = np.unique(units[own], return_index=True)
+        chosen = distinct[stratified_sample(labels[own[first]].tolist(), size, design.seed)]
+        return own[np.isin(units[own], chosen)], np.flatnonzero(halves != half)
+
+    def is_enough(rows: np.ndarray) -> bool:
+        bearers = (set(units[rows[labels[rows] == index]]) for index in np.unique(labels))
+        return len(rows) >= _FEWEST_CASES and min(map(len, bearers)) >= _FEWEST_UNITS_OF_A_CLASS
+
+    for divisor in _DIVISORS:
+        one, other = (split(half, round(whole / divisor)) for half in (0, 1))
+        if is_enough(one[0]) and is_enough(other[0]):
+            yield one, other
+
+
+def learning_curve(design: Design, by_size: Mapping[int, np.ndarray]) -> dict[str, Any]:
+    """From the development cases' probabilities after training on so many cases, fewest first."""
+    count, watched = len(design.folds), design.watched
+    bootstrap, truly = Bootstrap(design.units[:count], design.seed), design.labels[:count, None]
+
+    def auroc(size: int, prior: float) -> np.ndarray:
+        return mean_auroc(bootstrap, by_size[size][:, watched], truly == watched, prior)
+
+    points = [{"cases": n, **_reported(auroc(n, JEFFREYS / len(watched)))} for n in by_size]
+    if len(by_size) < 2:
+        return {"points": points, "last_doubling": None, "verdict": "unknown"}
+    *_, half, whole = by_size
+    gain = _reported(auroc(whole, 0) - auroc(half, 0))
+    verdict = "rising" if gain["low"] > 0 else "flat" if gain["high"] < _SMALL_GAIN else "unclear"
+    return {"points": points, "last_doubling": gain, "verdict": verdict}
+
+
+def _reported(auroc: np.ndarray) -> dict[str, Any]:
+    low, high = interval(auroc)
+    return {"auroc": estimate(auroc), "low": low, "high": high}

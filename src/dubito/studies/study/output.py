@@ -1,0 +1,114 @@
+"""A study's folder."""
+
+import base64
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from dubito.data.phantoms import is_phantom
+from dubito.model.model import Model
+from dubito.report.page import render
+from dubito.storage.folder import MANIFEST, check_destination
+from dubito.studies.study.design import INTERNAL
+from dubito.studies.study.figures import FIGURES, study_style
+from dubito.studies.study.label_review import rank_labels
+from dubito.studies.study.prose import main_findings
+from dubito.studies.study.results import Results
+from dubito.studies.study.running import REFERRAL
+from dubito.studies.study.tables import TABLES, study_tables
+from dubito.support.errors import DubitoError
+from dubito.support.launch import is_main_process
+from dubito.support.locations import destination
+from dubito.support.outputs import Drafts, Input, Outputs, as_inputs, writing
+from dubito.support.receipts import keep_receipt
+from dubito.support.text import CsvWriter
+
+_COMMAND = "study"
+_FILES = ("report.html", "study.json", "predictions.csv", "label-review.csv")
+
+
+def study_files(folder: Path, inputs: Sequence[Input], force: bool) -> Outputs:
+    """Checked, and with them the place of the model."""
+    for source in filter(Path.is_dir, as_inputs(*inputs)):
+        if destination(folder).is_relative_to(os.path.realpath(source)):
+            raise DubitoError(
+                f"{folder} is inside {source}, where the figures would be taken for cases. "
+                "Choose a folder outside it."
+            )
+    names = [
+        *_FILES,
+        *(f"tables/{name}.csv" for name in TABLES),
+        *(f"figures/{name}.{kind}" for name in FIGURES for kind in ("svg", "png")),
+    ]
+    outputs = Outputs(_COMMAND, [folder / name for name in names], inputs, force)
+    outputs.check()
+    check_destination(folder / "model", _may_replace_model(folder, outputs), inputs)
+    return outputs
+
+
+def save_study(results: Results, model: Model, folder: Path, force: bool) -> None:
+    if not is_main_process():
+        return model.save(folder / "model")  # it waits for the main process
+    outputs = study_files(folder, results.design.dataset.inputs, force)
+    with writing(outputs) as drafts:
+        tables = study_tables(results)
+        for name, table in tables.items():
+            _write_csv(drafts, folder / "tables" / f"{name}.csv", table.records())
+        _write_csv(drafts, folder / "predictions.csv", list(prediction_rows(results)))
+        _write_csv(drafts, folder / "label-review.csv", suspect_rows(results))
+        text = json.dumps(results.metrics, indent=1, allow_nan=False)
+        drafts.write_text(folder / "study.json", text + "\n")
+        page = render(
+            "study.html",
+            design=results.design,
+            metrics=results.metrics,
+            first=results.first,
+            findings=main_findings(results),
+            tables=tables,
+            figures=dict(_write_figures(results, drafts, folder / "figures")),
+            guarantee=model.guarantee,
+            synthetic=any(is_phantom(case.path) for case in results.design.cases),
+        )
+        drafts.write_text(folder / "report.html", page)
+        model.save(folder / "model", force=_may_replace_model(folder, outputs))
+        keep_receipt(destination(folder / "model" / MANIFEST), _COMMAND)
+    return None
+
+
+def prediction_rows(results: Results) -> Iterator[dict[str, Any]]:
+    design = results.design
+    for method, answers in results.answers.items():
+        for cohort in design.cohorts:
+            for place in cohort.rows:
+                case, row = design.cases[place], answers.rows[place]
+                fold = int(design.folds[place]) + 1 if cohort.name == INTERNAL else cohort.name
+                shown = {name: value for name, value in row.items() if name != REFERRAL}
+                known = {"method": method, "fold": fold, "label": case.label}
+                yield {"path": case.path} | shown | known
+
+
+def suspect_rows(results: Results) -> list[dict[str, Any]]:
+    return rank_labels(results.design, results.answers[results.first].probabilities)
+
+
+def _may_replace_model(folder: Path, outputs: Outputs) -> bool:
+    return outputs.force or outputs.is_own(folder / "model" / MANIFEST)
+
+
+def _write_csv(drafts: Drafts, path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    with drafts.open(path) as file:
+        CsvWriter(file, list(dict.fromkeys(name for row in rows for name in row))).write(rows)
+
+
+def _write_figures(results: Results, drafts: Drafts, folder: Path) -> Iterator[tuple[str, str]]:
+    """Each one's name, and its SVG in base 64 for the page."""
+    for name, draw in FIGURES.items():
+        with study_style():
+            if (figure := draw(results)) is None:
+                continue
+            figure.savefig(drafts[folder / f"{name}.png"])
+            figure.set_layout_engine("none")  # the layout is done, and takes most of the time
+            figure.savefig(drafts[folder / f"{name}.svg"], metadata={"Date": None})
+        yield name, base64.b64encode(drafts[folder / f"{name}.svg"].read_bytes()).decode()

@@ -1,0 +1,211 @@
+"""A study in words: its main findings, and a methods paragraph for the paper."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dubito.methods.registry import method_named
+from dubito.report.wording import counted
+from dubito.studies.study.cells import Number
+from dubito.studies.study.design import EXTERNAL, INTERNAL
+from dubito.studies.study.results import Results
+from dubito.studies.study.tables import difference, odds_ratio
+
+_MORE_CASES = {
+    "rising": "Probably: the curve is still rising.",
+    "flat": "Little, if they are like these: the curve has flattened.",
+    "unclear": "These cases cannot show it.",
+}
+
+
+def main_findings(results: Results) -> list[tuple[str, str]]:
+    """Questions that a reviewer would ask, and their answers. Intervals are 95%."""
+    found = []
+    for cohort in results.design.cohorts:
+        each = (
+            f"{method}: AUROC {Number.among(figures[cohort.name], 'auroc')}."
+            for method, figures in results.metrics["methods"].items()
+        )
+        found.append((cohort.title, f"{len(cohort.rows):,} cases. {' '.join(each)}"))
+    if not results.design.holdout:
+        advice = "None. Results at another hospital may be far worse. Use --holdout site=NAME."
+        found.append(("External validation", advice))
+    return [
+        *found,
+        *_beside_clinician(results),
+        ("Would more cases help?", _more_cases(results)),
+        ("The data", _faults(results)),
+    ]
+
+
+def methods_paragraph(results: Results) -> str:
+    parts = (_cases, _models, _validation, _statistics, _software)
+    return " ".join(sentence for part in parts for sentence in part(results))
+
+
+def _beside_clinician(results: Results) -> Iterator[tuple[str, str]]:
+    for cohort, rated in results.each_rated():
+        pair = [results.first, results.metrics["clinician"]["column"]]
+        # A call is one point on an ROC curve, and the area under that would slight the clinician.
+        is_score = results.metrics["clinician"]["levels"] is not None
+        measure, name = ("auroc", "AUROC") if is_score else ("accuracy", "accuracy")
+        gap = next(
+            each
+            for each in results.metrics["comparisons"]
+            if (each["validation"], each["methods"], each["measure"]) == (cohort, pair, measure)
+        )
+        verdict = "No difference is shown"
+        if gap["low"] > 0 or gap["high"] < 0:
+            verdict = f"The model is {'better' if gap['low'] > 0 else 'worse'}"
+        yield (
+            f"Beside {pair[1]}",
+            f"{verdict}. On {rated['n']:,} cases of {results.title_of(cohort)}, {name} is "
+            f"{Number(gap['first'])} for {pair[0]} and {Number(gap['second'])} for {pair[1]}. "
+            f"The difference is {difference(gap)}, {_p(gap)}.",
+        )
+        if added := rated.get("added_value", {}).get(results.first):
+            verdict = "Not that these cases can show"
+            if added["low"] > 1:
+                is_gain = added["combined"]["low"] > 0
+                verdict = "Yes" if is_gain else "Some information, but no gain in AUROC is shown"
+            yield (
+                f"Does it add to {pair[1]}?",
+                f"{verdict}. Among cases rated alike, the odds ratio for the model's score is "
+                f"{odds_ratio(added)}, {_p(added)}. Combining the two changes AUROC by "
+                f"{difference(added['combined'])}.",
+            )
+
+
+def _more_cases(results: Results) -> str:
+    curve = results.metrics["learning_curve"]
+    if (gain := curve["last_doubling"]) is None:
+        return f"There are too few {results.design.noun} for a learning curve."
+    *_, half, whole = (point["cases"] for point in curve["points"])
+    change = Number(gain["auroc"], "score", (gain["low"], gain["high"]))
+    return (
+        f"{_MORE_CASES[curve['verdict']]} From {half:,} to {whole:,} training cases, the internal "
+        f"AUROC changed by {change}. This says nothing of another site."
+    )
+
+
+def _faults(results: Results) -> str:
+    flow, faults = results.metrics["flow"], results.metrics["data_quality"]
+    blanks = ", ".join(f"{name} {n:,}" for name, n in faults["missing_values"].items() if n)
+    text = (
+        f"Left out: {flow['found'] - flow['analysed']:,} of {flow['found']:,}. "
+        f"Duplicates: {faults['duplicates']:,}. Label conflicts: {faults['label_conflicts']:,}. "
+        f"Missing values: {blanks or 'none'}."
+    )
+    if faults["without_patient"] == flow["analysed"]:
+        text += " No patients are named. If one has several images, the results are too good."
+    return text
+
+
+def _cases(results: Results) -> Iterator[str]:
+    flow, faults = results.metrics["flow"], results.metrics["data_quality"]
+    reasons = "; ".join(f"{why}: {count:,}" for why, count in flow["left_out"].items())
+    yield (
+        f"Of {flow['found']:,} cases, {flow['analysed']:,} were analysed."
+        if reasons
+        else f"All {flow['found']:,} cases were analysed."
+    )
+    if reasons:
+        yield f"The others were left out ({reasons})."
+    if where := results.settings[results.first].table.where:
+        yield f"They were the rows of the table with {', '.join(where)}."
+    yield (
+        f"A search for identical and nearly identical images found "
+        f"{counted(faults['duplicates'], 'duplicate')}, {faults['label_conflicts']:,} with a "
+        "conflicting label. "
+        "Copies were kept on the same side of every split, and no label was changed."
+    )
+    yield f"The model was developed on {_counted(results, INTERNAL)}."
+
+
+def _models(results: Results) -> Iterator[str]:
+    for method, settings in results.settings.items():
+        encoder = results.metrics["design"]["encoders"][method]
+        use = (
+            f"fine-tuned for at most {settings.finetune} epochs" if settings.finetune else "frozen"
+        )
+        use += ", with augmentation" * settings.finetuning.augment
+        copies = " and on artificially degraded copies" * bool(method_named(method).copies)
+        yield (
+            f"The method '{method}' resized images to {encoder['size']} x {encoder['size']} "
+            f"pixels, and trained on their features{copies}, "
+            f"from the encoder {encoder['name']} ({use})."
+        )
+    settings = results.settings[results.first]
+    if settings.table.region_column:
+        yield "Images were cropped to the marked region, with a margin."
+    if column := settings.table.case_column:
+        yield f"Images with the same {column} formed one case."
+    if settings.table.covariates:
+        yield f"The covariates were {', '.join(settings.table.covariates)}."
+    rates = ", ".join(f"{x:.0%} for {c}" for c, x in settings.targets.operating_point.items())
+    rule = f"a threshold set for a sensitivity of {rates}" if rates else "the most probable class"
+    yield f"The output was a probability for each class, and the prediction was {rule}."
+    yield "Classes were neither resampled nor reweighted."
+
+
+def _validation(results: Results) -> Iterator[str]:
+    design = results.design
+    yield (
+        f"Internal validation was {design.fold_count}-fold cross-validation, stratified by class, "
+        f"in which {design.noun} were never divided. Every choice that depends on the data, "
+        "including the selection of features, early stopping, calibration and referral thresholds, "
+        "was made within the training folds. The out-of-fold predictions were pooled."
+    )
+    for held in design.cohorts[1:]:
+        kind = f"externally on the cases with {design.holdout}"
+        kind = kind if held.name == EXTERNAL else "on a held-out test split"
+        yield (
+            f"A final model was made from the development cases and validated, unchanged, {kind}: "
+            f"{_counted(results, held.name)}."
+        )
+    if not design.holdout:
+        yield "There was no external validation."
+    if len(points := results.metrics["learning_curve"]["points"]) > 1:
+        sizes = ", ".join(f"{point['cases']:,}" for point in points[:-1])
+        yield (
+            f"For the learning curve, '{results.first}' was also trained on about {sizes} cases "
+            f"from each half of the {design.noun}, and tested on the other half."
+        )
+
+
+def _statistics(results: Results) -> Iterator[str]:
+    design = results.design
+    by = f", overall and by {' and '.join(design.subgroups)}" if design.subgroups else ""
+    yield (
+        "We report AUROC, sensitivity, specificity, predictive values, the calibration slope and "
+        f"intercept, and net benefit{by}. The 95% intervals come from a Bayesian bootstrap of "
+        f"{design.noun}, or for regression coefficients from errors clustered on them, with the "
+        "trained models held fixed."
+    )
+    if tests := dict.fromkeys(each["test"] for each in results.metrics["comparisons"]):
+        yield (
+            f"Comparisons were paired and two-sided ({'; '.join(tests)}), with no adjustment for "
+            "their number."
+        )
+    if any("added_value" in rated for _, rated in results.each_rated()):
+        yield (
+            f"The value added to {results.metrics['clinician']['column']} was tested by logistic "
+            "regression on that rating and the model's log odds, in the cases that had a rating."
+        )
+    if results.metrics["readers"]:
+        yield "Agreement between readers was measured by kappa."
+
+
+def _software(results: Results) -> Iterator[str]:
+    versions = ", ".join(map(" ".join, results.metrics["design"]["versions"].items()))
+    yield f"The random seed was {results.design.seed}. The software was {versions}."
+
+
+def _counted(results: Results, cohort: str) -> str:
+    counts = results.metrics["flow"]["cohorts"][cohort]
+    classes = ", ".join(f"{count:,} {name}" for name, count in counts["classes"].items())
+    return f"{counts['cases']:,} cases ({classes}) from {counts['units']:,} {results.design.noun}"
+
+
+def _p(test: dict[str, Any]) -> str:
+    text = Number(test["p"], "p").text
+    return f"p {text}" if text.startswith("<") else f"p = {text}"

@@ -1,0 +1,212 @@
+"""`dubito.study`: check the design, train on each part, and measure."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import torch
+from torch import nn
+
+from dubito.data.cases import Dataset
+from dubito.data.dataset import Data, Labels
+from dubito.data.holdout import hold_out
+from dubito.data.in_memory import Values, with_groups
+from dubito.data.task import Task
+from dubito.encoders.base import Encoder
+from dubito.model.model import Model
+from dubito.storage.settings import Config, Settings
+from dubito.studies.engine import Engine, silencing
+from dubito.studies.store import Store, digest
+from dubito.studies.study.analysis import analyse
+from dubito.studies.study.cohort import data_faults, flow_of_cases
+from dubito.studies.study.columns import read_clinician, subgroups_of
+from dubito.studies.study.comparisons import beside_clinician, compare_all
+from dubito.studies.study.design import Design, design_study
+from dubito.studies.study.learning_curve import learning_curve
+from dubito.studies.study.output import prediction_rows, save_study, suspect_rows
+from dubito.studies.study.prose import main_findings, methods_paragraph
+from dubito.studies.study.readers import reader_agreement
+from dubito.studies.study.results import Results
+from dubito.studies.study.running import MethodRun
+from dubito.studies.study.settings import settings_by_method
+from dubito.studies.study.tables import performance, study_tables
+from dubito.support.devices import pick_device
+from dubito.support.display import as_html
+from dubito.support.errors import DubitoError
+from dubito.training import workspace
+from dubito.training.arguments import as_overrides
+from dubito.training.pipeline import open_network, open_training_data, split_cases, survey_data
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Study:
+    """Made by `dubito.study`. `model` is the first method's, from all development cases."""
+
+    model: Model
+    _results: Results
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """What study.json holds."""
+        return self._results.metrics
+
+    @property
+    def summary(self) -> list[str]:
+        """The main findings in words, with 95% intervals."""
+        lines = ((q if q.endswith("?") else f"{q}:", a) for q, a in main_findings(self._results))
+        return [f"{question} {answer}" for question, answer in lines]
+
+    @property
+    def tables(self) -> dict[str, "pd.DataFrame"]:
+        """Those of the tables folder, and `label-review`, by name."""
+        import pandas as pd
+
+        rows = {name: table.records() for name, table in study_tables(self._results).items()}
+        rows["label-review"] = suspect_rows(self._results)
+        return {name: pd.DataFrame(each) for name, each in rows.items()}
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each case and method, from a model that had not seen the case."""
+        import pandas as pd
+
+        return pd.DataFrame(prediction_rows(self._results))
+
+    def save(self, folder: str | os.PathLike, *, force: bool = False) -> None:
+        """Write the report, figures, tables and model. `force` replaces files of other origin."""
+        save_study(self._results, self.model, Path(folder), force)
+
+    def __repr__(self) -> str:
+        return f"<Study: {len(self._results.design.cases):,} cases, {list(self._results.answers)}>"
+
+    def _repr_html_(self) -> str:
+        title = "Study, with 95% intervals"
+        return as_html(
+            title,
+            performance(self._results).rows,
+            self.summary[len(self._results.design.cohorts) :],
+        )
+
+
+def study(
+    data: Data,
+    *,
+    labels: Labels = None,
+    groups: Values | None = None,
+    folds: int = 5,
+    method: str | Sequence[str] | None = None,
+    holdout: str | None = None,
+    compare: str | None = None,
+    by: str | Sequence[str] = (),
+    encoder: str | os.PathLike | nn.Module | None = None,
+    finetune: int | None = None,
+    preset: str | None = None,
+    config: Config | None = None,
+    seed: int | None = None,
+    max_error: float | Literal["none"] | None = None,
+    sensitivity: Mapping[str, float] | None = None,
+    operating_point: Mapping[str, float] | None = None,
+    positive: str | None = None,
+    device: str | torch.device | None = None,
+    precision: str | None = None,
+) -> Study:
+    """Cross-validate one or several methods by patient, and validate them on `holdout`.
+
+    `holdout` is COLUMN=VALUE, such as "site=B". `compare` names a column of a clinician's calls or
+    scores, and `by` names columns for subgroups. The other arguments are those of `train`.
+    """
+    if not isinstance(folds, Integral) or folds < 2:
+        raise DubitoError(f"Cross-validation needs 2 or more folds, not {folds!r}.")
+    overrides = as_overrides(
+        encoder, finetune, seed, precision, max_error, sensitivity, operating_point, positive
+    )
+    overrides["splits"] = {"holdout": holdout}
+    settings = settings_by_method(_listed(method), preset, config, overrides)
+    name, where = next(iter(settings)), pick_device(device)
+    dataset = open_training_data(with_groups(data, groups), labels, settings[name])
+    settings = {method: each.suited_to(dataset) for method, each in settings.items()}
+    first = settings[name]
+    _check_columns(dataset, first, _listed(by), compare)
+    module = encoder if isinstance(encoder, nn.Module) else None
+    encoders = {method: open_network(each, module) for method, each in settings.items()}
+
+    surveyed = survey_data(dataset, first)
+    dataset = split_cases(surveyed, first)
+    output = Task.of_classes(dataset.classes, None, first.positive).output
+    design = design_study(
+        dataset, output, folds, first.splits.holdout, _listed(by), compare, first.seed
+    )
+    readers = reader_agreement(dataset, labels, first.table, first.seed)
+    folder = workspace.workspace_for("study", digest([case.digest for case in design.cases]))
+    with workspace.occupying(folder):
+        engine = Engine(Store(folder), where)
+        model, results = _run(design, surveyed, settings, encoders, module, engine)
+    results.metrics["readers"] = readers
+    results.metrics["methods_paragraph"] = methods_paragraph(results)
+    return Study(model, results)
+
+
+def _check_columns(
+    dataset: Dataset, settings: Settings, by: Sequence[str], compare: str | None
+) -> None:
+    """A misspelt column is found before any image is read."""
+    if settings.splits.holdout is not None:
+        hold_out(dataset, [None] * len(dataset.cases), settings.splits.holdout)
+    subgroups_of(dataset.cases, by)
+    if compare:
+        output = Task.of_classes(dataset.classes, None, settings.positive).output
+        read_clinician(dataset.cases, compare, output)
+
+
+def _run(
+    design: Design,
+    surveyed: Dataset,
+    settings: dict[str, Settings],
+    encoders: Mapping[str, Encoder],
+    module: nn.Module | None,
+    engine: Engine,
+) -> tuple[Model, Results]:
+    first, *others = settings
+    run = MethodRun(design, design.dataset, settings[first], encoders[first], module, engine)
+    answers = {first: run.answers(keeps_model=True)}
+    model, count = run.model, len(design.folds)
+    in_a_fold = round(count * (1 - 1 / design.fold_count))
+    by_size = run.with_fewer_cases() | {in_a_fold: answers[first].probabilities[:count]}
+    for name in others:
+        with silencing("dubito"):  # each method sets its own share aside for calibration
+            dataset = split_cases(surveyed, settings[name])
+        run = MethodRun(design, dataset, settings[name], encoders[name], module, engine)
+        answers[name] = run.answers(keeps_model=False)
+
+    logger.info("Computing intervals and tests.")
+    metrics = {
+        "methods": {name: analyse(design, each) for name, each in answers.items()},
+        "comparisons": compare_all(design, answers),
+        "clinician": beside_clinician(design, answers),
+        "learning_curve": learning_curve(design, by_size),
+        "flow": flow_of_cases(design),
+        "data_quality": data_faults(design),
+        "classes": list(design.output.classes),
+        "design": {
+            "folds": design.fold_count,
+            "holdout": design.holdout,
+            "seed": design.seed,
+            "encoders": {
+                m: {"name": x.spec.name, "size": x.spec.size} for m, x in encoders.items()
+            },
+            "versions": model.record.versions,
+        },
+    }
+    return model, Results(design, settings, answers, metrics)
+
+
+def _listed(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())

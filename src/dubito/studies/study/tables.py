@@ -1,0 +1,198 @@
+"""A study's tables of results."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from dubito.studies.study.cells import Form, Number, Table
+from dubito.studies.study.checklists import checklists
+from dubito.studies.study.cohort_tables import cohort, data_quality, flow, problems
+from dubito.studies.study.design import INTERNAL
+from dubito.studies.study.results import Results
+
+_MEASURES: dict[str, tuple[str, Form]] = {
+    "auroc": ("AUROC", "score"),
+    "sensitivity": ("Sensitivity", "rate"),
+    "specificity": ("Specificity", "rate"),
+    "ppv": ("PPV", "rate"),
+    "npv": ("NPV", "rate"),
+    "calibration_slope": ("Calibration slope", "coarse"),
+    "calibration_intercept": ("Calibration intercept", "coarse"),
+}
+_OF_DECISIONS: dict[str, tuple[str, Form]] = {
+    "accuracy": ("Accuracy", "rate"),
+    "brier": ("Brier score", "score"),
+    "coverage": ("Accepted", "rate"),
+    "accepted_error": ("Wrong among the accepted", "rate"),
+}
+
+
+def study_tables(results: Results) -> dict[str, Table]:
+    """Those that have rows, by file name."""
+    tables = {name: build(results) for name, build in TABLES.items()}
+    return {name: table for name, table in tables.items() if table.rows}
+
+
+def performance(results: Results) -> Table:
+    rows = [
+        {"Validation": each.title, "Method": method, "Cases": figures["n"]} | _measured(figures)
+        for each, method, figures in results.each_result()
+    ]
+    positive = results.design.output.positive
+    note = (
+        f"The positive class is {positive}. A well calibrated model has a slope of 1 and an "
+        "intercept of 0. A slope below 1 means that its probabilities are too extreme, and an "
+        "intercept above 0 that they are too low."
+        if positive
+        else "Each value is a mean over the classes. Calibration is given for each class."
+    )
+    return Table("Performance", rows, f"{note} Referred cases count with their prediction.")
+
+
+def referral(results: Results) -> Table:
+    rows = [
+        {"Validation": each.title, "Method": method}
+        | _measured(figures, _OF_DECISIONS)
+        | {"Referred as": ", ".join(f"{why} {n:,}" for why, n in figures["referrals"].items())}
+        for each, method, figures in results.each_result()
+    ]
+    note = (
+        "Each model's rule was certified on its own training cases. It does not cover a new site."
+    )
+    return Table("Accuracy and referral", rows, note)
+
+
+def classes(results: Results) -> Table:
+    rows = [
+        {"Validation": each.title, "Method": method, "Class": name, "Cases": of_class["n"]}
+        | _measured(of_class)
+        for each, method, figures in results.each_result()
+        for name, of_class in figures["per_class"].items()
+        if len(figures["per_class"]) > 2
+    ]
+    return Table("Each class against the rest", rows)
+
+
+def folds(results: Results) -> Table:
+    design, methods = results.design, results.metrics["methods"]
+    rows = [
+        {"Fold": fold + 1, "Cases": int((design.folds == fold).sum())}
+        | {f"AUROC of {m}": Number(x[INTERNAL]["auroc_by_fold"][fold]) for m, x in methods.items()}
+        for fold in range(design.fold_count)
+    ]
+    return Table("Each fold", rows)
+
+
+def subgroups(results: Results) -> Table:
+    rows = [
+        {"Validation": each.title, "Method": method, "Subgroup": f"{column}: {value}"}
+        | {"Cases": figures["n"], **_measured(figures)}
+        for each, method, column, value, figures in results.each_subgroup()
+    ]
+    note = "A dash marks a value that the subgroup cannot give, as when it has only one class."
+    return Table("Subgroups", rows, note)
+
+
+def comparisons(results: Results) -> Table:
+    rows = []
+    for each in results.metrics["comparisons"]:
+        name, form = (_MEASURES | _OF_DECISIONS)[each["measure"]]
+        rows.append(
+            {"Validation": results.title_of(each["validation"])}
+            | {"A": each["methods"][0], "B": each["methods"][1], "Measure": name}
+            | {f"Of {x}": Number(each[key], form) for x, key in (("A", "first"), ("B", "second"))}
+            | {"A minus B": difference(each, "points" if form == "rate" else form)}
+            | {"p": Number(each["p"], "p"), "Test": each["test"]}
+        )
+    note = (
+        "Both sides are measured on the same cases. The p-values are two-sided, and are not "
+        "adjusted for the number of comparisons."
+    )
+    return Table("Paired comparisons", rows, note)
+
+
+def clinician(results: Results) -> Table:
+    rows = [
+        {"Validation": results.title_of(name), "Positive from": level["at_least"]}
+        | {key.title(): Number.among(level, key, "rate") for key in ("sensitivity", "specificity")}
+        | {
+            f"Sensitivity of {method} at that specificity": Number(rate, "rate")
+            for method, rate in level["matched_sensitivity"].items()
+        }
+        for name, rated in results.each_rated()
+        for level in rated.get("thresholds", ())
+    ]
+    note = "The model's threshold was matched on these same cases, so that column only describes."
+    return Table("The clinician at each threshold", rows, note)
+
+
+def added_value(results: Results) -> Table:
+    rows = [
+        {"Validation": results.title_of(name), "Method": method, "Cases": rated["n"]}
+        | {"Odds ratio": odds_ratio(added), "p": Number(added["p"], "p")}
+        | {"AUROC of the clinician": Number(added["combined"]["second"])}
+        | {"AUROC of both": Number(added["combined"]["first"])}
+        | {"Gain": difference(added["combined"])}
+        for name, rated in results.each_rated()
+        for method, added in rated.get("added_value", {}).items()
+    ]
+    note = (
+        "The odds ratio is for one standard deviation of the model's log odds, among cases that "
+        "the clinician rated alike. The two are combined by logistic regression, cross-validated."
+    )
+    return Table("What the model adds to the clinician", rows, note)
+
+
+def learning_curve(results: Results) -> Table:
+    rows = [
+        {"Training cases": x["cases"], "AUROC": Number(x["auroc"], "score", (x["low"], x["high"]))}
+        for x in results.metrics["learning_curve"]["points"]
+    ]
+    return Table(f"The learning curve of {results.first}", rows)
+
+
+def decision_curves(results: Results) -> Table:
+    overall = ((c, method, "", "", figures) for c, method, figures in results.each_result())
+    rows = [
+        {"Validation": each.title, "Method": method, "Column": column, "Value": value}
+        | {"Class": name, "Threshold": threshold, "Net benefit": model, "Treat all": everyone}
+        for each, method, column, value, figures in (*overall, *results.each_subgroup())
+        for name, curve in figures["decision_curve"]["classes"].items()
+        for threshold, model, everyone in zip(
+            figures["decision_curve"]["thresholds"], curve["model"], curve["treat_all"], strict=True
+        )
+    ]
+    return Table("Decision curves", rows)
+
+
+def readers(results: Results) -> Table:
+    rows = [
+        {"Readers": ", ".join(each["readers"]), "Cases": each["n"]}
+        | {"Agreement": Number.among(each, "agreement", "rate")}
+        | {"Kappa": Number.among(each, "kappa", "coarse")}
+        for each in results.metrics["readers"]
+    ]
+    return Table("Agreement of the readers", rows, "Kappa is Cohen's for two, else Fleiss's.")
+
+
+def difference(found: Mapping[str, Any], form: Form = "score") -> Number:
+    return Number(found["difference"], form, (found["low"], found["high"]))
+
+
+def odds_ratio(added: Mapping[str, Any]) -> Number:
+    return Number(added["odds_ratio"], "coarse", (added["low"], added["high"]))
+
+
+def _measured(
+    figures: Mapping[str, Any], measures: Mapping[str, tuple[str, Form]] = _MEASURES
+) -> dict[str, Number]:
+    return {name: Number.among(figures, key, form) for key, (name, form) in measures.items()}
+
+
+TABLES: dict[str, Callable[[Results], Table]] = {
+    build.__name__.replace("_", "-"): build
+    for build in (
+        *(flow, cohort, data_quality, problems, readers),
+        *(performance, referral, classes, folds, subgroups, decision_curves, learning_curve),
+        *(comparisons, clinician, added_value, checklists),
+    )
+}

@@ -1,0 +1,241 @@
+"""A study from the command line and from Python."""
+
+import csv
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from sklearn.metrics import cohen_kappa_score, roc_auc_score
+
+import dubito
+from dubito import DubitoError
+from dubito.cli.app import main
+from dubito.studies.study import running
+from dubito.training import pipeline, shared_features
+
+
+@pytest.fixture(scope="module")
+def written(patients, tiny_vit, tmp_path_factory):
+    """The folders of a study in which one label is wrong, one file broken and one a copy."""
+    images, table = patients
+    data, out = tmp_path_factory.mktemp("scans"), tmp_path_factory.mktemp("study")
+    table = table.assign(image=[f"{number}.png" for number in range(100)])
+    for name, pixels in zip(table.image, images, strict=True):
+        Image.fromarray(pixels).save(data / name)
+    Image.fromarray(images[2]).save(data / "3.png")
+    (data / "5.png").write_text("broken")
+    table.loc[
+        (images[:72, ..., 0].mean((1, 2)) - images[:72, ..., 2].mean((1, 2))).argmax(), "label"
+    ] = "malignant"
+    table.to_csv(data / "labels.csv", index=False)
+    command = (
+        f"study {data} --labels {data / 'labels.csv'} --out {out} --encoder {tiny_vit} --folds 3 "
+        "--method softmax --method mc-dropout --holdout site=B --compare birads --by sex"
+    )
+    with pytest.raises(SystemExit, match="1"):  # for the broken file
+        main(command.split())
+    return data, out, table.set_index("image")
+
+
+def test_every_figure_follows_from_the_predictions(written):
+    _, out, table = written
+    rows, found = pd.read_csv(out / "predictions.csv"), json.loads((out / "study.json").read_text())
+    assert len(rows) == 2 * 99 and set(rows.fold) == {"1", "2", "3", "external"}
+    rows = rows.join(table[["patient", "site", "sex", "birads"]], on="path")
+    assert (rows.groupby("patient").fold.nunique() == 1).all()
+    assert ((rows.fold == "external") == (rows.site == "B")).all()
+    areas = {}
+    for (method, site), part in rows.groupby(["method", "site"]):
+        figures = found["methods"][method]["external" if site == "B" else "internal"]
+        areas[method, site] = roc_auc_score(part.label, part.p_malignant)
+        assert figures["auroc"] == pytest.approx(areas[method, site])
+        women = part[part.sex == "$f<b>"]
+        accuracy = figures["subgroups"]["sex"]["$f<b>"]["accuracy"]
+        assert accuracy == pytest.approx((women.prediction == women.label).mean())
+    assert areas["softmax", "A"] > 0.8
+    gaps = {
+        (x["validation"], *x["methods"]): x["difference"]
+        for x in found["comparisons"]
+        if x["measure"] == "auroc"
+    }
+    rated = table[table.site == "B"]
+    birads = roc_auc_score(rated.label, rated.birads.map(["2", "3", "4a", "4b", "5"].index))
+    assert gaps["external", "softmax", "birads"] == pytest.approx(areas["softmax", "B"] - birads)
+    assert gaps["internal", "softmax", "mc-dropout"] == pytest.approx(
+        areas["softmax", "A"] - areas["mc-dropout", "A"]
+    )
+    assert found["flow"]["left_out"] == {"unreadable": 1}
+    assert found["data_quality"]["duplicates"] == 1
+
+
+def test_the_saved_model_is_the_one_that_was_validated(written):
+    data, out, _ = written
+    rows = pd.read_csv(out / "predictions.csv").query("fold == 'external' and method == 'softmax'")
+    again = dubito.load(out / "model").predict([data / name for name in rows.path])
+    assert again.probabilities[:, 1] == pytest.approx(rows.p_malignant.to_numpy(), abs=1e-5)
+
+
+def test_the_wrong_label_leads_the_review_which_has_no_external_case(written, patients):
+    _, out, table = written
+    review = pd.read_csv(out / "label-review.csv")
+    assert list(review) == ["path", "label", "suggested", "score"]
+    assert review.score.is_monotonic_decreasing and len(review) == 71
+    assert set(table.site[review.path]) == {"A"}
+    (wrong,) = table.index[table.label.to_numpy() != patients[1].label.to_numpy()]
+    assert [wrong, "malignant", "benign"] in review.to_numpy()[:3, :3].tolist()
+
+
+def test_the_report_holds_each_figure_and_text_stays_text(written):
+    _, out, _ = written
+    page, drawn = (out / "report.html").read_text(), list(out.glob("figures/*.svg"))
+    assert page.count("data:image/svg+xml") == len(drawn) >= 7
+    assert all(round(Image.open(x.with_suffix(".png")).info["dpi"][0]) == 300 for x in drawn)
+    assert "$f&lt;b&gt;" in page and "<b>" not in page.partition("</header>")[2]
+    assert "$f&lt;b&gt;" in (out / "figures" / "subgroups.svg").read_text()
+    with (out / "tables" / "checklists.csv").open() as file:
+        items = list(csv.DictReader(file))
+    listed = {k: re.findall(r"\w+", " ".join(x[k] for x in items)) for k in ("CLAIM", "TRIPOD+AI")}
+    assert sorted(map(int, listed["CLAIM"])) == list(range(1, 45))
+    assert len(set(listed["TRIPOD+AI"])) == len(listed["TRIPOD+AI"]) == 52
+
+
+def test_a_study_replaces_its_own_output_and_nothing_else(written, tmp_path):
+    from dubito.studies.study.output import study_files
+
+    data, out, _ = written
+    study_files(out, [data], force=False)
+    dubito.load(out / "model").save(tmp_path / "model")
+    with pytest.raises(DubitoError, match="already holds a model"):
+        study_files(tmp_path, [data], force=False)
+    with pytest.raises(DubitoError, match="taken for cases"):
+        study_files(data / "results", [data], force=True)
+
+
+def test_no_model_sees_a_patient_that_it_scores_and_a_stopped_study_resumes(
+    patients, quick, monkeypatch
+):
+    images, table = patients
+    taught, scored, encoded = [], [], []
+    train_on, score, encode = (
+        running.train_on,
+        running.Condition.score,
+        shared_features.encode_cases,
+    )
+
+    def training(dataset, *others):
+        if len(taught) == 2 and not stopped:
+            raise KeyboardInterrupt
+        taught.append({case.group for case in dataset.cases})
+        return train_on(dataset, *others)
+
+    def scoring(self, model, cases, labels):
+        scored.append({case.group for case in cases})
+        assert not scored[-1] & taught[-1]
+        return score(self, model, cases, labels)
+
+    monkeypatch.setattr(running, "train_on", training)
+    monkeypatch.setattr(running.Condition, "score", scoring)
+    monkeypatch.setattr(
+        shared_features, "encode_cases", lambda *x: encoded.append(len(x[2])) or encode(*x)
+    )
+    arguments, stopped = {"labels": table.label, "groups": table.patient, **quick}, False
+    with pytest.raises(KeyboardInterrupt):
+        dubito.study(images, folds=3, **arguments)
+    stopped = True
+    study = dubito.study(images, folds=3, **arguments)
+    assert len(taught) == 3 + 1 + 2  # the folds, the final model, and one smaller size
+    assert encoded == [100, 100]  # once in each run
+    assert study.metrics["methods"]["softmax"]["external"] is None
+    assert "There was no external validation" in study.metrics["methods_paragraph"]
+
+
+def test_shared_features_are_those_of_a_training_alone_unless_it_fine_tunes(patients, tiny_vit):
+    from dubito.data.task import Task
+    from dubito.encoders.features import Extractor
+    from dubito.storage.settings import resolve_settings
+    from dubito.training.features import encode_cases
+    from dubito.training.heads import plan_taps
+
+    settings = resolve_settings(config={"encoder": str(tiny_vit)})
+    dataset = pipeline.open_training_data(patients[0][:6], patients[1][:6], settings)
+    cases, output = dataset.cases, Task.of_classes(dataset.classes).output
+    encoder = pipeline.open_network(settings, None)
+    extractor, taps = Extractor([encoder]), plan_taps(encoder, settings)
+    shared = shared_features.SharedFeatures(cases)
+    for with_copies in (True, False):
+        arguments = extractor, taps, [cases[5], cases[1], cases[4]], output, "", settings
+        part, alone = (each(*arguments, with_copies) for each in (shared, encode_cases))
+        for name in ("features", "labels", "units", "copy_of", "damage"):
+            torch.testing.assert_close(getattr(part, name), getattr(alone, name))
+    torch.nn.init.zeros_(next(x for x in encoder.parameters() if x.ndim == 4))
+    tuned = (
+        Extractor([encoder]),
+        taps,
+        cases,
+        output,
+        "",
+        settings.model_copy(update={"finetune": 1}),
+    )
+    torch.testing.assert_close(shared(*tuned).features, encode_cases(*tuned).features)
+
+
+@pytest.mark.parametrize(
+    ("changes", "arguments", "cause"),
+    [
+        ({}, {"folds": 1}, "2 or more folds"),
+        ({"patient": np.arange(20) % 3}, {}, "5 folds need at least 5 patients, and there are 3"),
+        ({"label": ["a"] * 16 + ["b"] * 4}, {}, "'b' would be missing from a fold.*--folds 2"),
+        ({"site": ["B"] * 2 + ["A"] * 18}, {"holdout": "site=B"}, "has no case of 'malignant'"),
+        ({}, {"by": "age"}, "--by: no case has a value in a column 'age'"),
+        ({}, {"by": "site"}, "--by site: the column has 1 different"),
+        ({}, {"compare": "sex"}, "Give the calls as class names"),
+        ({"birads": ["3"] + [""] * 19}, {"compare": "birads"}, "too few cases have a value"),
+        ({}, {"config": {"tiling": {"tile": 32}}}, "cannot score slides"),
+        ({}, {"config": {"table": {"findings": "label"}}}, "cannot learn several findings"),
+        ({}, {"method": ["softmax", "best"]}, "best"),
+    ],
+)
+def test_a_study_that_cannot_work_is_refused_before_training(
+    patients, quick, monkeypatch, changes, arguments, cause
+):
+    monkeypatch.delattr(running, "train_on")
+    images, table = patients
+    with pytest.raises(DubitoError, match=cause):
+        dubito.study(images[:20], labels=table[:20].assign(**changes), **quick | arguments)
+
+
+@pytest.mark.parametrize(
+    ("cells", "values", "is_score"),
+    [
+        (["Malignant", "benign", "n/a"], [1, 0, np.nan], False),
+        (["yes", "No", "no"], [1, 0, 0], False),
+        (["BI-RADS 4b", "4A", "BI-RADS 10"], [1, 0, 2], True),
+        (["0,5", "10", "-2"], [0.5, 10, -2], True),
+    ],
+)
+def test_a_clinicians_column_is_read_as_calls_or_in_order(cells, values, is_score):
+    from dubito.data.cases import Case
+    from dubito.data.task import Task
+    from dubito.studies.study.columns import read_clinician
+
+    cases = [Case("", "", "", attributes={"Call": cell}) for cell in cells]
+    found = read_clinician(cases, "call", Task.of_classes(["benign", "malignant"]).output)
+    np.testing.assert_array_equal(found.values, values)
+    assert (found.levels is not None) == is_score
+
+
+def test_readers_agreement_counts_the_cases_that_their_disagreement_left_out(written):
+    from dubito.data.dataset import TableOptions, open_dataset
+    from dubito.studies.study.readers import reader_agreement
+
+    data, names = written[0], [str(written[0] / f"{number}.png") for number in range(10)]
+    first, second = list("aaaaabbbbb"), list("aaabbbbbba")
+    in_rows = {"image": names * 2, "label": first + second, "reader": ["x"] * 10 + ["y"] * 10}
+    in_columns = {"image": names, "label": first, "Reader 1": first, "Reader 2": second}
+    for table in map(pd.DataFrame, (in_rows, in_columns)):
+        (found,) = reader_agreement(open_dataset(data, table), table, TableOptions(), 0)
+        assert (found["n"], found["kappa"]) == pytest.approx((10, cohen_kappa_score(first, second)))
