@@ -1,0 +1,1 @@
+"""Writing a model to ONNX, and running that without PyTorch."""
