@@ -355,6 +355,20 @@ def test_a_tiff_whose_header_has_another_size_is_refused(tag, value):
         read_image(file.getvalue())
 
 
+@pytest.mark.parametrize("shape", [(64, 96), (96, 70, 3)])
+def test_a_tiff_with_its_width_and_height_swapped_is_refused(shape):
+    steps = np.random.default_rng(0).normal(size=shape)
+    pixels = (128 + steps.cumsum(0).cumsum(1)).clip(0, 255).astype(np.uint8)
+    file = io.BytesIO(tiff(pixels, metadata=None))
+    assert read_image(file.getvalue()).shape[:2] == shape[:2]
+    with tifffile.TiffFile(file) as written:
+        tags = {"ImageWidth": shape[0], "ImageLength": shape[1], "RowsPerStrip": shape[1]}
+        for tag, value in tags.items():
+            written.pages.first.tags[tag].overwrite(value)
+    with pytest.raises(UnreadableImageError, match="another size"):
+        read_image(file.getvalue())
+
+
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
 @pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
 def test_a_cut_jpeg_with_an_end_marker_is_told_from_one_that_ends_in_grey(mode, options):

@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from dubito.readers import colours, formats, intensity, raster
+from dubito.readers import colours, formats, intensity, lines, raster
 from dubito.readers.intensity import Scale
 from dubito.readers.tiff_metadata import stated_white
 
@@ -55,7 +55,7 @@ def _check_whole(page: tifffile.TiffPage) -> None:
     segments = list(zip(page.dataoffsets, page.databytecounts, strict=True))
     if max(map(sum, segments)) > file.size:
         raise formats.Refusal("truncated: the file ends before its pixels do")
-    if len(segments) < math.prod(page.chunked) or _strips_misfit(page):
+    if len(segments) < math.prod(page.chunked) or _strips_misfit(page) or _is_swapped(page):
         size = f"{page.imagewidth} x {page.imagelength}"
         raise formats.Refusal(
             f"damaged: its header says {size}, but its pixels are of another size"
@@ -69,9 +69,13 @@ def _check_whole(page: tifffile.TiffPage) -> None:
                     raster.check_jpeg(start + file.read(length)[2:])
 
 
-def _strips_misfit(page: tifffile.TiffPage) -> bool:
+def _is_in_plain_strips(page: tifffile.TiffPage) -> bool:
     plain = page.compression == COMPRESSION.NONE and not (page.is_tiled or page.is_subsampled)
-    if not plain or not all(page.databytecounts) or page.bitspersample not in (8, 16, 32, 64):
+    return plain and all(page.databytecounts) and page.bitspersample in (8, 16, 32, 64)
+
+
+def _strips_misfit(page: tifffile.TiffPage) -> bool:
+    if not _is_in_plain_strips(page):
         return False
     samples = 1 if page.axes.startswith("S") else page.samplesperpixel
     row, first = page.imagewidth * samples * page.bitspersample // 8, page.databytecounts[0]
@@ -79,6 +83,15 @@ def _strips_misfit(page: tifffile.TiffPage) -> bool:
         first % row and not first % page.rowsperstrip and first - row * page.rowsperstrip > 3
     )
     return bool(other_width) or sum(page.databytecounts) < page.nbytes
+
+
+def _is_swapped(page: tifffile.TiffPage) -> bool:
+    """Whether width and height have changed places, which the size of one strip cannot show."""
+    width, height = page.imagewidth, page.imagelength
+    if width == height or min(width, height) < lines.SMALLEST_SIDE or not _is_in_plain_strips(page):
+        return False
+    step = 1 if page.axes.startswith("S") else page.samplesperpixel
+    return lines.is_line_length(page.asarray(maxworkers=1).ravel(), height * step, width * step)
 
 
 def _suits_pillow(page: tifffile.TiffPage) -> bool:
