@@ -27,6 +27,12 @@ def reported(dataset):
         ("Original/a/1.tif", "Ground Truth/a/1.tif"),
         ("BUSI_with_GT/img/1.png", "BUSI_with_GT/gt/1.png"),
         ("a/1.png", "masks/1.png"),
+        ("a/1.nii.gz", "a/1_mask.nii.gz"),
+        ("imagesTr/lung_001.nii.gz", "labelsTr/lung_001.nii.gz"),
+        ("case_00007/imaging.nii.gz", "case_00007/segmentation.nii.gz"),
+        ("a/volume-7.nii", "a/segmentation-7.nii"),
+        ("HGG/BraTS_007/BraTS_007_t1ce.nii.gz", "HGG/BraTS_007/BraTS_007_seg.nii.gz"),
+        ("a/p7/T2.nii.gz", "a/p7/mask.nii.gz"),
         ("Task1-2_Input/ISIC_01.jpg", "Task1_GroundTruth/ISIC_01_segmentation.png"),
     ],
 )
@@ -39,6 +45,8 @@ def test_a_mask_is_known_by_its_name_and_paired_with_its_image(image, mask):
     [
         ["mask/1.png", "no_mask/1.png"],
         ["seg/1.png", "band/1.png"],
+        ["a/1_seg.png", "a/1_band.png"],
+        ["a/1_seg.nii", "a/2_t1.nii"],
         ["a/1_label_0.png", "a/2_label_1.png"],
         ["a/1_segmentation.png", "a/2.png"],
     ],

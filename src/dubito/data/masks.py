@@ -19,7 +19,10 @@ _CERTAIN_WORDS = {
     *("masks", "segmentation", "segmentations", "groundtruth", "annotation", "annotations"),
     *("superpixels", "overlay", "overlays"),
 }
-_IMAGE_WORDS = {"image", "images", "img", "imgs", "input", "original", "originals", "raw", "ground"}
+_IMAGE_WORDS = {
+    *("image", "images", "img", "imgs", "input", "original", "originals", "raw", "ground"),
+    *("imaging", "volume", "volumes", "scan", "scans"),
+}
 _ANY_MASK_WORD = _MASK_WORDS | _CERTAIN_WORDS
 _MENTIONS_ONE = re.compile("|".join(_ANY_MASK_WORD), re.IGNORECASE)
 
@@ -34,11 +37,19 @@ def masks_by_name(paths: Collection[str]) -> dict[str, str]:
     names = {path: _Name(path) for path in paths}
     by_path: dict[object, str] = {}
     by_stem: dict[object, str] = {}
+    by_start: dict[object, str] = {}
     for path in sorted(paths, key=lambda path: -names[path].mentions):  # the plainest comes last
-        by_path[names[path].folders, names[path].stem] = by_stem[names[path].stem] = path
+        name = names[path]
+        by_path[name.folders, name.stem] = by_stem[name.stem] = path
+        # One mask serves all of a scan's sequences: `7_seg.nii` beside `7_t1.nii`, `7_flair.nii`.
+        if name.is_nifti and not name.mentions:
+            for end in range(len(name.stem)):
+                by_start[name.folders, name.stem[:end]] = path
     masks = {}
     for path, name in names.items():
         image = by_path[name.folders, name.stem]
+        if name.is_nifti and names[image].mentions == name.mentions > 0:
+            image = by_start.get((name.folders, name.stem), image)
         if name.is_certain and names[image].mentions == name.mentions:
             image = by_stem[name.stem]
         if names[image].mentions < name.mentions:
@@ -57,7 +68,8 @@ class _Name:
     """A path without the words that tell an image from its mask."""
 
     def __init__(self, path: str) -> None:
-        file = PurePosixPath(path)
+        file = PurePosixPath(path.removesuffix(".gz"))
+        self.is_nifti = file.suffix.lower() == ".nii"
         folders = [_words(folder) for folder in file.parent.parts]
         stem = _words(file.stem)
         found = [word for name in (*folders, stem) for word in name if word in _ANY_MASK_WORD]
