@@ -28,6 +28,12 @@ def test_places_and_bookkeeping_are_not_labels(open_table, others):
     assert open_table(**dict.fromkeys(others, STEPS), tumor=TWO).classes == ("0", "1")
 
 
+@pytest.mark.parametrize("name", ["H", "PT"])
+def test_a_one_hot_class_may_be_called_like_a_height_or_a_patient(open_table, name):
+    dataset = open_table(A=[1, 0, 0] * 4, D=[0, 1, 0] * 4, **{name: [0, 0, 1] * 4})
+    assert (dataset.classes, dataset.group_column) == (("A", "D", name), None)
+
+
 def test_y_is_the_label_only_where_there_is_no_x(open_table):
     assert open_table(y=TWO, weight=STEPS).classes == ("0", "1")
     nih = {"Finding Labels": TWO, "OriginalImagePixelSpacing[x": STEPS, "y]": STEPS}

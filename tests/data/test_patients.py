@@ -63,7 +63,10 @@ def test_unknown_patients_do_not_join_supplied_splits(open_table):
         (["P-01", "p01", "P 01", "\uff3001"], ["P-01"] * 4, "similar-patients"),
         (["7", "7.0"], ["7", "7"], "similar-patients"),
         (["1-11", "11-1", "0", "0", "01", "1"], None, None),
-        ([*"000000", "1", "2"], [*[None] * 6, "1", "2"], "placeholder-patient"),
+        ([*"000000", "1", "2"], None, None),
+        ([*"000000", "41", "52"], None, "placeholder-patient"),
+        (["-1", "1", "-999.0"], [None, "1", None], "placeholder-patient"),
+        ([*"000"], [None] * 3, "one-patient"),
         (["ANON", "ANON"], [None, None], "one-patient"),
     ],
 )
@@ -71,6 +74,29 @@ def test_ids_are_read_as_a_person_would(written, expected, kind):
     found, problems = read_ids(written, "the column")
     assert found == (expected or written)
     assert [problem.kind for problem in problems] == [kind] * bool(kind)
+
+
+@pytest.mark.parametrize("others", [range(1, 13), range(101, 113)])
+def test_a_large_slide_0_is_never_parted(open_table, others):
+    slides = [0] * 36 + [*others] * 2
+    dataset = survey(open_table(label=["a"] * 36 + ["a", "b"] * 12, slide=slides))
+    cases = assign_roles(dataset, SplitOptions(), 0).cases[:36]
+    assert len({(case.group, case.unit, case.role) for case in cases}) == 1
+
+
+def test_a_table_s_groups_are_held_to_the_dicom_headers(make_dicom, tmp_path):
+    for i, patient in enumerate("ppqq"):
+        make_dicom(np.full((4, 4), i, np.uint8), name=f"data/{i}.dcm", PatientID=patient)
+    (tmp_path / "t.csv").write_text("image,label,lesion\n0,a,7\n1,a,\n2,b,8\n3,b,9\n")
+    dataset = survey(open_dataset(tmp_path / "data", tmp_path / "t.csv"))
+    assert groups(dataset) == ["7", "7", "8", "9"]
+    assert "'8', '9'" in messages(dataset, "possible-patients")[0]
+
+
+def test_a_tumour_s_stage_is_no_patient(make_folder, open_table):
+    staged = open_dataset(make_folder(f"pT{i // 2}/{i}.jpg" for i in range(2, 8)))
+    assert (staged.classes, staged.problems) == (("pT1", "pT2", "pT3"), ())
+    assert open_table(label=LABELS, pT=["1", "2"] * 6, case_id=ids(3)).group_column == "case_id"
 
 
 def test_placeholders_in_dicom_are_no_patients(make_dicom, tmp_path):

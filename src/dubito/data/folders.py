@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from dubito.data.cases import SPLIT_NAMES, Case, Problem, composed, listing
-from dubito.data.names import PATIENT_FOLDER, plain, split_and_rest, split_named
+from dubito.data.names import PATIENT_FOLDER, is_patient_folder, plain, split_and_rest, split_named
 from dubito.readers.images import ImageSource
 
 PATIENTS_AS_CLASSES = "patients-as-classes"
@@ -185,7 +185,7 @@ def _class_level(folders: list[list[str]]) -> tuple[int, bool, list[Problem]]:
     tops, subs = list(inside), sorted(set().union(*inside.values()))
     if len(tops) < 2:
         return 0, False, []
-    are_patients = _all(PATIENT_FOLDER, tops)
+    are_patients = all(map(is_patient_folder, tops))
     are_ids = are_patients or (len(tops) > 2 and _all(_ID, tops))
     are_batches = _all(_BATCH, tops)
     recur = len(subs) > 1 and sum(map(len, inside.values())) >= 1.5 * len(subs)

@@ -21,6 +21,15 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", composed(name).casefold())
 
 
+def is_patient_folder(name: str) -> bool:
+    return bool(PATIENT_FOLDER.fullmatch(plain(name))) and not is_stage(name)
+
+
+def is_stage(name: str) -> bool:
+    """`pT` and `pT2` are a tumour's stage, where `Pt` and `pt2` are patients."""
+    return name.startswith("pT")
+
+
 def words(name: str) -> list[str]:
     """`ISIC2018_GroundTruth` is isic, 2018, ground, truth."""
     return [word.casefold() for word in _WORD.findall(unicodedata.normalize("NFKC", name))]

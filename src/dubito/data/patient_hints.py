@@ -23,21 +23,23 @@ _FEWEST = 5  # fewer are more likely to be subtypes, magnifications or batches
 
 
 def parted_patients(cases: Sequence[Case]) -> Iterator[Problem]:
-    """Warn if images that seem to be of one patient have been given different roles."""
+    """Warn if images that seem to be of one patient count as several."""
     if any(case.group for case in cases):
         return
     for source, remedy, ids in _candidates(cases):
         members = defaultdict(list)
         for case, patient in zip(cases, ids, strict=True):
-            if patient and case.role:
+            if patient:
                 members[patient].append(case)
         if sum(len(found) > 1 for found in members.values()) < _FEWEST:
             continue
-        by_role = ({case.role: case.path for case in found} for found in members.values())
-        if parted := [list(paths.values()) for paths in by_role if len(paths) > 1]:
+        by_unit = (
+            {case.unit or case.path: case.path for case in found} for found in members.values()
+        )
+        if parted := [list(paths.values()) for paths in by_unit if len(paths) > 1]:
             message = (
                 f"no patients are named, but {source} that some images belong together, such as "
-                f"{listing(parted[0][:2])}. {len(parted):,} such sets lie in several roles, "
+                f"{listing(parted[0][:2])}. {len(parted):,} such sets count as several patients, "
                 f"which makes the test results and the guarantee too good. {remedy}"
             )
             yield Problem("", "possible-patients", message)

@@ -2,12 +2,12 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from dubito.data.cases import Case, Problem, listing
-from dubito.data.names import PATIENT_FOLDER, plain
+from dubito.data.names import is_patient_folder, plain
 
 _PLACEHOLDER = re.compile(
     r"|na|nan|nat|null|nil|none|unk|unknown|missing|tbd|x{3,}|default|dummy|removed|redacted"
@@ -15,26 +15,24 @@ _PLACEHOLDER = re.compile(
     r"|not(available|applicable|known|recorded|provided|specified)|patient(id)?"
     r"|unbekannt|inconnu|desconocido|desconhecido|sconosciuto|brak"
 )
-_SENTINEL = re.compile(r"0+|-?9{2,}|-1")  # these may also be real ids
+_NO_NUMBER = re.compile(r"-(1|9{2,})([.,]0)?")
+_FILLER = re.compile(r"0+|9{2,}")  # these may also be real ids, so their cases stay together
 
 
 def is_placeholder(text: str) -> bool:
-    return bool(_PLACEHOLDER.fullmatch(plain(text)))
+    return bool(_PLACEHOLDER.fullmatch(plain(text)) or _NO_NUMBER.fullmatch(text))
 
 
 def read_ids(written: Sequence[str], source: str) -> tuple[list[str | None], list[Problem]]:
     """Each id in its first spelling, and None for a blank or a placeholder such as `unknown`."""
     keys = {text: _key(text) for text in dict.fromkeys(written) if text}
     sizes = Counter(keys[text] for text in written if text and not is_placeholder(text))
-    largest = max((n for key, n in sizes.items() if not _SENTINEL.fullmatch(key)), default=0)
-    placeholders = [
-        text
-        for text, key in keys.items()
-        if key not in sizes or (_SENTINEL.fullmatch(key) and sizes[key] > max(2 * largest, 4))
-    ]
+    if len(sizes) == 1 and _FILLER.fullmatch(min(sizes)):
+        sizes.clear()
+    placeholders = [text for text, key in keys.items() if key not in sizes or is_placeholder(text)]
     first: dict[str, str] = {}
     ids = {t: first.setdefault(key, t) for t, key in keys.items() if t not in placeholders}
-    problems = []
+    problems = list(_suspect_ids(sizes, source))
     if respelt := [text for text in ids if ids[text] != text]:
         message = (
             f"{source} spells some ids in several ways, such as "
@@ -50,6 +48,20 @@ def read_ids(written: Sequence[str], source: str) -> tuple[list[str | None], lis
     return [ids.get(text) for text in written], problems
 
 
+def _suspect_ids(sizes: Counter[str], source: str) -> Iterator[Problem]:
+    """A far too common 0 or 999. Where ids count up from 0, it takes much more to doubt that."""
+    largest = max((n for key, n in sizes.items() if not _FILLER.fullmatch(key)), default=0)
+    numbers = {int(key) for key in sizes if key.isdecimal()}
+    for key in filter(_FILLER.fullmatch, sizes):
+        is_in_sequence = bool(numbers & {int(key) - 1, int(key) + 1})
+        if sizes[key] > max(largest * (10 if is_in_sequence else 2), 4):
+            message = (
+                f"{source} is '{key}' for {sizes[key]:,} images. They are kept together, and count "
+                "as one patient. If it means that the patient is not known, fill in the true ids"
+            )
+            yield Problem("", "placeholder-patient", message)
+
+
 def with_patients(
     cases: Sequence[Case], dicom_ids: Sequence[str | None]
 ) -> tuple[list[Case], list[Problem]]:
@@ -61,7 +73,17 @@ def with_patients(
         ids: list[str | None] = [None] * len(cases)
     else:
         ids, problems = read_ids([text or "" for text in dicom_ids], "the DICOM PatientID")
-    ids = [case.group or patient for case, patient in zip(cases, ids, strict=True)]
+    # The table and the headers may call one patient by different ids.
+    groups_of: dict[str | None, set[str]] = defaultdict(set)
+    for case, patient in zip(cases, ids, strict=True):
+        groups_of[patient] |= {case.group} if case.group and patient else set()
+    if all(case.group for case in cases):
+        problems = []  # the headers' ids are not used
+    problems += _parted_by_table(groups_of)
+    ids = [
+        case.group or min(groups_of[patient], default=patient)
+        for case, patient in zip(cases, ids, strict=True)
+    ]
     if not any(ids):
         folders = [_patient_folder(case) for case in cases]
         if len(set(folders)) > 2 or (all(folders) and len(set(folders)) > 1):
@@ -71,9 +93,19 @@ def with_patients(
     return [replace(case, group=group) for case, group in zip(cases, ids, strict=True)], problems
 
 
+def _parted_by_table(groups_of: dict[str | None, set[str]]) -> Iterator[Problem]:
+    if parted := [sorted(groups) for groups in groups_of.values() if len(groups) > 1]:
+        message = (
+            f"{len(parted):,} DICOM PatientIDs each lie in several groups, such as "
+            f"{listing(parted[0], 3)}. If those are one patient, the test results and the "
+            "guarantee are too good: give a patient column in --labels"
+        )
+        yield Problem("", "possible-patients", message)
+
+
 def _patient_folder(case: Case) -> str:
     folders = (name for name in case.path.split("/")[:-1] if name != case.label)
-    return next((name for name in folders if PATIENT_FOLDER.fullmatch(plain(name))), "")
+    return next((name for name in folders if is_patient_folder(name)), "")
 
 
 def _key(text: str) -> str:

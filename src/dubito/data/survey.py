@@ -136,6 +136,6 @@ def _read(case: Case, read: Reader, scale: Scale) -> _Reading | Problem:
     except UnreadableImageError as error:
         return Problem(case.path, "unreadable", error.cause)
     file = files_of(case.source)[0]
-    patient = None if case.group else dicom_tag(file, "PatientID")
+    patient = dicom_tag(file, "PatientID")
     depth = None if pixels.dtype == np.uint8 else guessed_depth(file, scale)
     return _Reading(pixel_digest(pixels), fingerprint(pixels), patient, look_of(pixels), depth)

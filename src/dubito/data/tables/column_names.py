@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from dubito.data.cases import listing
-from dubito.data.names import PATIENT_WORDS, plain, words
+from dubito.data.names import PATIENT_WORDS, is_stage, plain, words
 from dubito.support.errors import DubitoError
 
 # A name in an earlier tier wins; two in one tier are ambiguous.
@@ -85,7 +85,8 @@ def only(names: list[str], candidates: Sequence[int], purpose: str) -> int:
 
 
 def names_patients(name: str) -> bool:
-    return plain(name) in USUAL_NAMES["group"][0].split() or bool(_PATIENT.fullmatch(plain(name)))
+    is_usual = plain(name) in USUAL_NAMES["group"][0].split()
+    return is_usual or (bool(_PATIENT.fullmatch(plain(name))) and not is_stage(name))
 
 
 def names_groups(name: str) -> bool:

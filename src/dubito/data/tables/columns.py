@@ -92,7 +92,9 @@ def find_columns(
         raise DubitoError("--label-column does not go with findings. Drop one of the two.")
     covariates = _covariate_columns(names, options, [*chosen.values(), *answers])
     free = [i for i in range(len(names)) if i not in (*chosen.values(), *answers, *covariates)]
-    groups = [chosen["group"]] if "group" in chosen else group_columns(names, rows, free)
+    # Beside other one-hot columns, `PT` is a phyllodes tumour or a pneumothorax.
+    ids = [i for i in free if not (plain(names[i]) == "pt" and _holds_flags(rows, i))]
+    groups = [chosen["group"]] if "group" in chosen else group_columns(names, rows, ids)
     splits = [i for i in free if plain(names[i]) == "split" or _holds_splits(rows, i)]
     if "split" not in chosen and (found := by_usual_name(names, splits, "split")):
         chosen["split"] = only(names, found, "split")
@@ -101,13 +103,13 @@ def find_columns(
     one_hot: list[int] = []
     if label is None and findings is None:
         free = [i for i in free if i not in (*groups, chosen.get("split"), case)]
-        free = _without_places(names, free)
+        free = _without_places(names, rows, free)
         if found := by_usual_name(names, free, "label"):
             label = only(names, found, "label")
             doubtful = plain(names[label]) == "y"
             _check_classes(names[label], [row.cells[label] for row in rows], doubtful)
         else:
-            spare = [i for i in free if i in filled and not is_never_label(names[i])]
+            spare = [i for i in free if i in filled and not (i in ids and is_never_label(names[i]))]
             label, one_hot = _guess_labels(names, rows, spare)
             guessed = not one_hot
     split = chosen.get("split")
@@ -156,11 +158,18 @@ def _holds_splits(rows: Sequence[Row], column: int) -> bool:
     return any(value in SPLIT_OF_ROLE or split_named(value) for value in values)
 
 
-def _without_places(names: list[str], among: list[int]) -> list[int]:
-    """`y` is a usual name for labels, but beside an `x` it is a coordinate."""
+def _holds_flags(rows: Sequence[Row], column: int) -> bool:
+    return {row.cells[column].lower() for row in rows} <= {*_FLAGS, *_UNCERTAIN}
+
+
+def _without_places(names: list[str], rows: Sequence[Row], among: list[int]) -> list[int]:
+    """`y` is a usual name for labels, and `H` may be a one-hot class, but not beside an `x`."""
     places = [i for i in among if is_place(names[i])]
-    has_x = any("x" in (plain if i in places else words)(names[i]) for i in among)
-    return [i for i in among if i not in places or (plain(names[i]) == "y" and not has_x)]
+    if not any("x" in (plain if i in places else words)(names[i]) for i in among):
+        letters = [i for i in places if len(plain(names[i])) == 1]
+        labels = [i for i in letters if plain(names[i]) == "y" or _holds_flags(rows, i)]
+        places = [i for i in places if i not in labels]
+    return [i for i in among if i not in places]
 
 
 def _guess_labels(
@@ -199,11 +208,10 @@ def _check_classes(name: str, cells: list[str], guessed: bool) -> None:
 
 
 def _one_hot(names: list[str], rows: Sequence[Row], spare: list[int]) -> list[int]:
-    values = {i: {row.cells[i].lower() for row in rows} for i in spare}
-    flags = [i for i in spare if values[i] <= {*_FLAGS, *_UNCERTAIN}]
+    flags = [i for i in spare if _holds_flags(rows, i)]
     if len(flags) < 2:
         return []
-    certain = not any(values[i].intersection(_UNCERTAIN) for i in flags)
+    certain = not any(row.cells[i] in _UNCERTAIN for row in rows for i in flags)
     single = certain and sum(sum(is_set(row.cells[i]) for i in flags) == 1 for row in rows)
     if single < 0.8 * len(rows):
         raise DubitoError(
