@@ -13,6 +13,7 @@ from pathlib import Path
 class Cost:
     seconds: float
     gigabytes: float  # peak resident memory
+    cpu_seconds: float  # user and system, which other work on the machine changes far less
 
 
 def cost_of(*arguments: object) -> Cost:
@@ -26,7 +27,8 @@ def cost_of(*arguments: object) -> Cost:
         seconds = time.perf_counter() - start
     if status:
         raise SystemExit(f"{' '.join(command)} failed")
-    return Cost(seconds, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6))
+    gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    return Cost(seconds, gigabytes, usage.ru_utime + usage.ru_stime)
 
 
 def link_sample(class_folders: Path, count: int, destination: Path) -> Path:
