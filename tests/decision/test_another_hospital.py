@@ -8,9 +8,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
 from PIL import Image
 
 import dubito
+from dubito.server.access import Access
+from dubito.server.app import create_app
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +28,15 @@ def away(make_images):
     for file in folder.glob("*/*.png"):
         pixels = np.asarray(Image.open(file)) + np.array([45, -40, -45])
         Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def foreign(tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("foreign"), np.random.default_rng(0)
+    for number in range(50):
+        squares = np.kron(random.integers(0, 2, (4, 4, 3)), np.full((8, 8, 1), 255))
+        Image.fromarray(squares.astype(np.uint8)).save(folder / f"{number}.png")
     return folder
 
 
@@ -46,27 +58,48 @@ def accuracy(model, folder, **options):
 
 
 def test_drift_refers_the_whole_batch_wherever_it_is_written(
-    run, model, model_folder, home, away, tmp_path
+    run, model, model_folder, home, foreign, tmp_path
 ):
-    inputs = [home / "benign", away / "benign"]
+    inputs = [home / "benign", foreign]
     warned = model.predict(inputs, on_drift="warn")
     expected = model.predict(inputs)
     assert warned.accepted[:40].mean() > 0.5 and not expected.accepted.any()
     assert all("dubito adapt" in expected.reasons[row] for row in warned.accepted.nonzero()[0])
     done = run("predict", model_folder, *inputs, "--audit", 1, "--out", tmp_path / "out.json")
-    assert "drift" in done.err and "0 of 110 accepted" in done.err
+    assert "drift" in done.err and "0 of 90 accepted" in done.err
     printed = csv.DictReader(io.StringIO(run("predict", model_folder, *inputs, "--audit", 1).out))
     for rows in (json.loads((tmp_path / "out.json").read_text()), list(printed)):
         assert [row["reason"] for row in rows] == expected.reasons
         assert not any(row["audit"] for row in rows)
 
 
-def test_a_stream_refers_from_the_alarm_onwards(model, home, away):
+def test_a_stream_refers_from_the_alarm_onwards(model, home, foreign):
     first = sorted(home.glob("*/*.png"))[:20]
-    inputs = [*first, *sorted(away.glob("*/*.png"))[:60], *first[:3]]
+    inputs = [*first, *sorted(foreign.iterdir()), *first[:3]]
     reasons = [reason for part in model.stream(inputs) for reason in part.reasons]
     assert reasons[:20].count("") > 10
     assert all(reason.startswith("drift") for reason in reasons[-3:])
+
+
+def test_the_service_watches_its_recent_cases(model, home, foreign):
+    client = TestClient(create_app(model, Access(), 1), base_url="http://localhost")
+
+    def reason(file):
+        return client.post("/predict", files={"file": file.read_bytes()}).json()["reason"]
+
+    good = next(file for file in sorted(home.glob("*/*.png")) if not reason(file))
+    for file in sorted(foreign.iterdir())[:25]:
+        reason(file)
+    assert reason(good).startswith("drift")
+
+
+def test_evaluate_decides_each_site_by_its_own_rule_and_batch(adapted, home, away, tmp_path):
+    frames = [table(home, site="original")[::4], table(away, site="B")[1::4]]
+    for frame, folder in zip(frames, (home, away), strict=True):
+        shutil.copytree(folder, tmp_path / folder.name)
+        frame["image"] = f"{folder.name}/" + frame["image"]
+    rows = dubito.evaluate(adapted, tmp_path, labels=pd.concat(frames)).to_pandas()
+    assert rows["model"].nunique() == 2 and np.mean(rows["prediction"] == rows["label"]) > 0.85
 
 
 def test_adapting_learns_a_site_and_leaves_the_first_as_it_was(
