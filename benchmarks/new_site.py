@@ -87,12 +87,12 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("data", type=Path, help="a folder with labels.csv")
     parser.add_argument("--where", required=True)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[40])
+    parser.add_argument("--sizes", type=int, nargs="*", default=[40])
     parser.add_argument("--draws", type=int, default=20)
     parser.add_argument("--design-half", action="store_true", help="never score the design cases")
     parser.add_argument("--false-alarms", action="store_true")
     given = parser.parse_args()
-    model = dubito.load(given.model)
+    model = dubito.load(given.model).calibrate()  # with today's checks
     method, policy = model.predictor.method, model.record.policy
     dataset = model.open(given.data, given.data / "labels.csv", TableOptions(where=given.where))
     roles = model.memory.roster.roles(dataset.cases)

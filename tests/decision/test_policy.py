@@ -220,7 +220,9 @@ def test_clean_batches_rarely_drift(draw, size, kind):
 def test_drift_is_noticed(policy, draw):
     few, many = draw(30).evidence, draw(300).evidence
     assert "less typical" in policy.drift(few.atypicality + 4, few.doubt)
-    assert "less typical" in policy.drift(many.atypicality + 1, many.doubt)
+    assert "less typical" in policy.drift(many.atypicality + 2, many.doubt)
+    huge = draw(5000).evidence
+    assert policy.drift(huge.atypicality + 0.4, huge.doubt) is None
     assert "less typical" in policy.drift(many.atypicality + 20 * (np.arange(300) < 60), many.doubt)
     assert "plainer" in policy.drift(many.atypicality - 1.5, many.doubt)
     assert "more doubtful" in policy.drift(few.atypicality, np.full(30, 0.45))

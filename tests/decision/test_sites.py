@@ -73,8 +73,8 @@ def follow(watch, count, seed, shift=0):
 def test_a_long_stream_is_quiet_until_it_drifts_and_again_after(policy):
     watch = policy.watch()
     assert not follow(watch, 3000, 3).any()
-    assert follow(watch, 200, 4, shift=3)[50:].all()
-    assert not follow(watch, 250, 5)[150:].any()
+    assert follow(watch, 200, 4, shift=3)[70:].all()
+    assert not follow(watch, 200, 5)[80:].any()
 
 
 def test_streams_at_the_very_limit_seldom_raise_the_alarm(policy):

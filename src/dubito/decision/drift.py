@@ -1,6 +1,7 @@
 """Whether many cases together differ from the calibration cases: in a batch, or as they arrive."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,14 +12,14 @@ from dubito.support.frozen import Frozen
 
 _FEWEST_CASES = 10  # in a batch, or in a class of the reference
 _CASES_PER_UNIT = 3  # a batch's patients are unknown, so this many images count as one
-_TOLERANCE = 0.02  # an excess that is not worth a warning, however large the batch
+_TOLERANCE = 0.02  # an excess that is not worth an alarm, however large the batch
 _ALARM = 6.0  # minus the log of each check's false alarm rate, by Chernoff's bound
 _SHARE_WITHOUT_REFERENCE = 0.25
 
 STREAM_FALSE_ALARM_CHANCE = 0.01  # in a stream of any length
 _BETS = np.array([0.25, 0.5, 0.85])  # how far a drifted share lies from its limit towards 1
 _HALF_SPENT_AFTER = 50  # cases, of the stake that is placed on each possible start of drift
-_MOST_WEALTH, _FADING = 1e3, 0.97  # so that an alarm ends soon after the drift does
+_CALM_CASES = 40  # an alarm ends after a run of these that is within every limit
 
 # Images that lose detail can crowd towards the centre of the training features, so a batch that is
 # too typical has drifted as well.
@@ -53,17 +54,18 @@ def fit_drift_checks(cases: LabelledEvidence, unfamiliar_above: float) -> tuple[
     by_class = [cases.take(cases.labels == label) for label in np.unique(cases.labels)]
     groups = [cases, *(group for group in by_class if len(group) >= _FEWEST_CASES)]
 
-    def check(signal: Signal, level: float | None) -> DriftCheck:
+    def check(signal: Signal, level: float | None, tolerance: float = _TOLERANCE) -> DriftCheck:
         scores = [_scores(signal, g.evidence.atypicality, g.evidence.doubt) for g in groups]
         cut = max(_quantile(each, level) for each in scores) if level else unfamiliar_above
         shares = [float(np.mean(each > cut)) for each in scores]
-        limit = max(map(_upper_bound, shares, groups)) + _TOLERANCE
+        limit = max(map(_upper_bound, shares, groups)) + tolerance
         return DriftCheck(signal=signal, cut=cut, usual=shares[0], limit=limit)
 
+    # Harmless changes, such as JPEG compression, make every image a little less typical.
     return (
-        check("atypicality", None),
-        check("atypicality", 0.9),
-        check("atypicality", 0.5),
+        check("atypicality", None, 0.03),
+        check("atypicality", 0.9, 0.06),
+        check("atypicality", 0.5, 0.12),
         check("doubt", 0.9),
         check("doubt", 0.5),
         check("typicality", 0.75),
@@ -82,8 +84,9 @@ class DriftWatch:
         self._bands, self._checks = np.array([x for x, _ in pairs]), [x for _, x in pairs]
         self._seen, self._past = np.zeros((2, len(pairs)), np.int64)
         self._wealth = np.zeros((len(pairs), len(_BETS)))
+        self._recent: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_CALM_CASES)
         self.is_alarmed = False
-        limits = np.array([[min(check.limit, 1)] for check in self._checks])
+        self._limits = limits = np.array([[min(check.limit, 1)] for check in self._checks])
         per_case = 1 / np.array([[check.cases_per_unit] for check in self._checks])
         self._win = (1 + _BETS * (1 - limits) / limits) ** per_case
         self._loss = (1 - _BETS) ** per_case
@@ -98,15 +101,13 @@ class DriftWatch:
         """Like `count`, one case at a time. Returns whether the alarm is on after each."""
         alarms = []
         for seen, past in zip(*self._outcomes(atypicality, doubt, bands), strict=True):
-            before = self._seen[:, None] + _HALF_SPENT_AFTER
-            stake = _HALF_SPENT_AFTER / (before * (before + 1.0)) / self._wealth.size
-            won = (self._wealth + stake) * np.where(past[:, None], self._win, self._loss)
-            self._wealth[seen] = np.minimum(won[seen], _MOST_WEALTH)
+            self._recent.append((seen, past))
+            if self.is_alarmed:
+                self.is_alarmed = not self._is_calm()
+            else:
+                self._bet(seen, past)
             self._seen += seen
             self._past += past
-            bar = 1 if self.is_alarmed else 1 / STREAM_FALSE_ALARM_CHANCE
-            self.is_alarmed = bool(self._wealth.sum() >= bar)
-            self._wealth[~seen] *= _FADING if self.is_alarmed else 1  # or an idle band holds it on
             alarms.append(self.is_alarmed)
         return np.array(alarms, bool)
 
@@ -120,6 +121,19 @@ class DriftWatch:
                     f"usually do. The error guarantee may not hold. {NEXT_STEP}"
                 )
         return None
+
+    def _bet(self, seen: np.ndarray, past: np.ndarray) -> None:
+        before = self._seen[:, None] + _HALF_SPENT_AFTER
+        stake = _HALF_SPENT_AFTER / (before * (before + 1.0)) / self._wealth.size
+        won = (self._wealth + stake) * np.where(past[:, None], self._win, self._loss)
+        self._wealth[seen] = won[seen]
+        if self._wealth.sum() >= 1 / STREAM_FALSE_ALARM_CHANCE:
+            self.is_alarmed, self._wealth[:] = True, 0
+            self._recent.clear()
+
+    def _is_calm(self) -> bool:
+        seen, past = np.sum(self._recent, axis=0)
+        return len(self._recent) == _CALM_CASES and bool((past <= seen * self._limits[:, 0]).all())
 
     def _outcomes(
         self, atypicality: np.ndarray, doubt: np.ndarray, bands: np.ndarray
