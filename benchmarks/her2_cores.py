@@ -1,4 +1,4 @@
-"""Leave out one HER2 core at a time, and ask which tiles are the uncertain ones.
+"""Cross-validate the slide workflow on HER2 cores, and ask which tiles are the uncertain ones.
 
 Run: python benchmarks/her2_cores.py data/her2_cores
 """
@@ -10,18 +10,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from scipy.stats import binomtest
 
 import dubito
 from dubito.encoders.cache import FeatureCache
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
-from dubito.model.parts import vote
 from dubito.readers.slides.opening import open_slide
 from dubito.readers.slides.tissue import tissue_share
 from dubito.report.slide_table import tile_columns
 from dubito.uncertainty.measures import mutual_information, predictive_entropy
 
-TILE, SIZE = 224, 112
+FOLDS, TILE = 4, 224
 SCORES = ["0", "1+", "2+", "3+"]
 
 
@@ -31,8 +29,8 @@ def train(cores, correct_labels):
             link = Path(scratch, core.parent.name, core.name)
             link.parent.mkdir(exist_ok=True)
             link.symlink_to(core.resolve())
-        tiling = {"rule": "attention", "training_tiles": 50, "correct_labels": correct_labels}
-        config = {"image_size": SIZE, "tiling": tiling}
+        tiling = {"rule": "share", "drop_blurred": False, "correct_labels": correct_labels}
+        config = {"image_size": 112, "precision": "float32", "tiling": tiling}
         return dubito.train(scratch, tile=TILE, method="mc-dropout", config=config)
 
 
@@ -56,7 +54,7 @@ def describe_tiles(model, core, found):
         tiles["kind"] = [kind_of(at(x, y)) for x, y in zip(tiles.x, tiles.y, strict=True)]
         corners = [at(x, y) for x in (0, slide.size[0] - TILE) for y in (0, slide.size[1] - TILE)]
     glass = [tile for tile in corners if tissue_share(tile) < 0.05]
-    pixels = np.stack([np.asarray(tile.resize((SIZE, SIZE), 2)) for tile in glass])
+    pixels = np.stack([np.asarray(tile.resize((112, 112), 2)) for tile in glass])
     scored = model.predictor.assess(
         torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255, FeatureCache()
     )
@@ -72,27 +70,24 @@ def describe_tiles(model, core, found):
     return pd.concat([tiles, bare]).assign(core=core.name)
 
 
-def leave_one_out(cores, correct_labels):
+def cross_validate(cores, correct_labels):
     slides, tiles = [], []
-    for core in cores:
-        model = train([other for other in cores if other != core], correct_labels)
-        (found,) = model.scorer.examine([core], FeatureCache(), "Testing")
-        row = {"label": core.parent.name}
-        for rule, bag in {"attention": model.predictor.method.bag, "share": None}.items():
-            voted = None if found.failure else vote(found, model.record.voting, bag)
-            row[rule] = model.classes[voted.predicted] if voted else "no score"
-        print(core.name, row, flush=True)
-        slides.append(row)
-        tiles.append(describe_tiles(model, core, found))
+    for fold in range(FOLDS):
+        held = cores[fold::FOLDS]
+        model = train([core for core in cores if core not in held], correct_labels)
+        examined = model.scorer.examine(held, FeatureCache(), "Testing")
+        for core, row, found in zip(held, model.predict(held).rows(), examined, strict=True):
+            slides.append(row | {"label": core.parent.name})
+            tiles.append(describe_tiles(model, core, found))
     return pd.DataFrame(slides), pd.concat(tiles, ignore_index=True)
 
 
 def report(slides, tiles):
-    for rule in ("attention", "share"):
-        right = int((slides[rule] == slides.label).sum())
-        low, high = binomtest(right, len(slides)).proportion_ci(method="wilson")
-        print(pd.crosstab(slides.label, slides[rule]).to_string())
-        print(f"{rule}: {right} of {len(slides)} right ({low:.0%}-{high:.0%})")
+    given = slides.prediction.fillna("no score")
+    print(pd.crosstab(slides.label, given).to_string())
+    print(f"right: {(given == slides.label).sum()} of {len(slides)}", end="; ")
+    print(f"mean confidence: {slides.confidence.mean():.2f}", end="; ")
+    print("reasons:", slides.reason.str.split(":").str[0].value_counts().to_dict())
     bootstrap = Bootstrap(tiles.core.to_numpy())
     measures = {
         "entropy": tiles.entropy,
@@ -113,10 +108,15 @@ def report(slides, tiles):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--inherit", action="store_true", help="leave tiles' labels uncorrected")
+    parser.add_argument("--tiles", type=Path, help="a folder for the tables of held-out tiles")
     arguments = parser.parse_args()
     cores = [core for score in SCORES for core in sorted((arguments.data / score).iterdir())]
-    report(*leave_one_out(cores, not arguments.inherit))
+    for correct_labels in (True, False):
+        print(f"\ntiling.correct_labels={correct_labels}", flush=True)
+        slides, tiles = cross_validate(cores, correct_labels)
+        report(slides, tiles)
+        if arguments.tiles:
+            tiles.to_csv(arguments.tiles / f"corrected-{correct_labels}.csv", index=False)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,8 @@ from sklearn.metrics import roc_auc_score
 import dubito
 from dubito.decision.gate import BLURRED, USED
 from dubito.encoders.cache import FeatureCache
-from dubito.model.parts import vote
+from dubito.model.parts import Examination, vote
+from dubito.readers.slides.tiles import Patches
 
 TILE, ACROSS, TILES, DECIDING = 150, 6, 30, 3
 BACKGROUND = ("stroma", "lympho", "mucosa", "debris", "adipose")
@@ -70,12 +71,32 @@ def train(pools, random, method, **tiling):
         return dubito.train(scratch, tile=TILE, method=method, config=config)
 
 
-def examine(model, slides):
-    return list(model.scorer.examine(list(map(slide_of, slides)), FeatureCache(), "Testing"))
+def examine(model, tiles):
+    patches = Patches(tuple(range(len(tiles))), tuple(tiles))
+    (found,) = model.scorer.examine([patches], FeatureCache(), "Testing")
+    return found
 
 
-def places(found):
-    return np.array(found.places["y"]) // TILE * ACROSS + np.array(found.places["x"]) // TILE
+def examine_mosaics(model, pool, random):
+    """A tile is scored alone, so each is scored once and the slides are put together from that.
+
+    Returns each slide's examination, and which of its tiles are tumour.
+    """
+    tumour, others = pool
+    whole = examine(model, tumour + others)
+    row_of = {number: row for row, number in enumerate(whole.places["path"])}
+    numbers = range(len(tumour)), range(len(tumour), len(tumour) + len(others))
+    for drawn in mosaics(numbers, SLIDES["test"], random):
+        tissue = [number for number in drawn if number in row_of]
+        rows = [row_of[number] for number in tissue]
+        found = Examination(
+            None,
+            scores=whole.scores[rows],
+            verdicts=whole.verdicts[rows],
+            failure=model.record.voting.why_no_score(whole.verdicts[rows]),
+            described=None if whole.described is None else whole.described[rows],
+        )
+        yield found, np.array(tissue) < len(tumour)
 
 
 def tumour_odds(model, examined, rule):
@@ -98,29 +119,31 @@ def with_interval(statistic, *columns):
     return f"{statistic(*columns):.3f} ({low:.3f}-{high:.3f})"
 
 
-def report(model, examined):
+def report(model, slides):
+    examined = [found for found, _ in slides]
     labels = np.arange(len(examined)) % 2
     print("  slides with no score:", sum(found.failure is not None for found in examined))
     for rule in ["attention"] * bool(model.predictor.method.bag) + ["share", "mean"]:
         odds = tumour_odds(model, examined, rule)
         accuracy = with_interval(np.mean, (odds > 0) == labels)
         print(f"  {rule}: AUROC {with_interval(roc_auc_score, labels, odds)}, accuracy {accuracy}")
-    tumours = [(found, places(found) < DECIDING) for found in examined[1::2]]
+    tumours = slides[1::2]
     fates = pd.Series(np.concatenate([found.verdicts[is_it] for found, is_it in tumours]))
     print("  tumour tiles:", fates.value_counts(normalize=True).round(2).to_dict())
-    if model.predictor.method.bag:
-        shares = np.array([found.attention[is_it].sum() for found, is_it in tumours])
-        first = np.array([is_it[found.attention.argmax()] for found, is_it in tumours])
+    if bag := model.predictor.method.bag:
+        weighed = [(bag(x.described[x.used])[1].numpy(), is_it[x.used]) for x, is_it in tumours]
+        shares = np.array([weights[is_it].sum() for weights, is_it in weighed])
+        first = np.array([is_it[weights.argmax()] for weights, is_it in weighed])
         print("  attention on them:", with_interval(np.mean, shares), end="; ")
         print("one of them has the most:", with_interval(np.mean, first), flush=True)
 
 
 def blurring(model, pool, random):
-    sharp = [pool[1][i] for i in random.permutation(len(pool[1]))[:90]] + pool[0][:30]
-    for radius in (0, 1, 2, 3):
-        (found,) = examine(model, [[x.filter(ImageFilter.GaussianBlur(radius)) for x in sharp]])
+    sharp = [pool[1][i] for i in random.permutation(len(pool[1]))[:36]] + pool[0][:12]
+    for radius in (0, 1, 2):
+        found = examine(model, [x.filter(ImageFilter.GaussianBlur(radius)) for x in sharp])
         counts = [np.sum(found.verdicts == verdict) for verdict in (BLURRED, USED)]
-        print("  blurred by {} px: {} called blurred, {} used, of 120".format(radius, *counts))
+        print("  blurred by {} px: {} called blurred, {} used, of 48".format(radius, *counts))
 
 
 def main():
@@ -128,15 +151,18 @@ def main():
     parser.add_argument("colorectal", type=Path)
     parser.add_argument("--method", default="robust")
     parser.add_argument("--on", default="test", choices=["val", "test"])
-    parser.add_argument("--save", type=Path, help="a folder for the model")
+    parser.add_argument("--model", type=Path, help="a folder to keep the model in, or reuse")
     arguments = parser.parse_args()
     random = np.random.default_rng(0)
     pools = read_pools(arguments.colorectal, random)
-    model = train(pools, random, arguments.method, order=["normal", "tumour"])
-    if arguments.save:
-        model.save(arguments.save, force=True)
-    pool = pools[arguments.on]
-    report(model, examine(model, mosaics(pool, SLIDES["test"], random)))
+    if arguments.model and arguments.model.exists():
+        model = dubito.load(arguments.model)
+    else:
+        model = train(pools, random, arguments.method, order=["normal", "tumour"])
+        if arguments.model:
+            model.save(arguments.model)
+    pool, random = pools[arguments.on], np.random.default_rng(1)
+    report(model, list(examine_mosaics(model, pool, random)))
     blurring(model, pool, random)
 
 

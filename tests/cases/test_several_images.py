@@ -16,10 +16,12 @@ def rows_of(text):
     return {row["path"]: row for row in csv.DictReader(io.StringIO(text))}
 
 
-def test_a_saved_model_gathers_and_scores_its_test_cases(visit_model_folder, visits):
+def test_a_saved_model_gathers_and_scores_its_test_cases(visit_model_folder, visits, tmp_path):
     model = dubito.load(visit_model_folder)
     assert model.record.policy.approximate and model.record.policy.certified
-    clean = dubito.evaluate(model, visits, labels=visits / "labels.csv").metrics["conditions"]
+    evaluation = dubito.evaluate(model, visits, labels=visits / "labels.csv")
+    evaluation.save(tmp_path)
+    clean = evaluation.metrics["conditions"]
     assert clean["clean"]["n"] == sum(model.record.counts["test"].values()) < 20
     assert clean["clean"]["accuracy"] > 0.85
 
@@ -59,9 +61,9 @@ def test_without_metadata_files_are_scored_alone_with_a_warning(visit_model, vis
     assert "--metadata" in caplog.text
 
 
-def test_a_model_of_single_images_refuses_a_case_column(run, model_folder, visits):
-    done = run("predict", model_folder, visits, "--case-column", "SeriesInstanceUID")
-    assert done.code == 2 and "trained without --case-column" in done.err
+def test_a_model_of_single_images_refuses_a_case_column():
+    with pytest.raises(dubito.DubitoError, match="trained without --case-column"):
+        BY_VISIT.remembering(TableOptions())
 
 
 @pytest.mark.parametrize(
@@ -96,8 +98,8 @@ def test_saved_splits_give_the_same_cases_their_roles(run, visits, tmp_path):
 
 
 def test_calibrating_remembers_the_case_column(visit_model, write_visits, tmp_path):
-    table = write_visits(tmp_path, 12, seed=2)
+    table = write_visits(tmp_path, 24, seed=2).drop(columns="patient")
     calibrated = visit_model.calibrate(tmp_path, labels=table)
-    assert 0 < sum(calibrated.record.counts["calibration"].values()) <= 12
+    assert 0 < sum(calibrated.record.counts["calibration"].values()) <= 24
     with pytest.raises(dubito.DubitoError, match="--case-column"):
         visit_model.calibrate(tmp_path, labels=table.drop(columns="visit"))

@@ -10,7 +10,7 @@ from PIL import Image
 import dubito
 from dubito.data.cases import Case
 from dubito.readers.slides.tiles import GridTiles
-from dubito.report import slide_maps
+from dubito.report import map_folder
 from dubito.support.errors import UnreadableImageError
 from dubito.training import features as encoding
 from dubito.training import relabelling
@@ -139,7 +139,7 @@ def test_a_slide_whose_picture_is_damaged_keeps_its_row(
     def damaged(path):
         raise UnreadableImageError(path, "a damaged level")
 
-    monkeypatch.setattr(slide_maps, "open_slide", damaged)
+    monkeypatch.setattr(map_folder, "open_slide", damaged)
     done = run("predict", slide_model_folder, slides / "2+" / "0.png", "--maps", tmp_path)
     assert rows_of(done.out)[0]["prediction"] == "2+"
     assert "no heat maps" in done.err

@@ -39,9 +39,7 @@ def predict(
     precision: options.Precision = None,
     maps: Annotated[
         Path | None,
-        in_panel(
-            "Slides", "DIR", "Write each slide's heat maps, tile table and GeoJSON here.", "--maps"
-        ),
+        typer.Option(metavar="DIR", help="Write each case's heat maps and table of parts here."),
     ] = None,
     mpp: options.TrueMpp = None,
     patches: Annotated[
@@ -76,22 +74,24 @@ def predict(
     read = [*inputs, slides, metadata, *model_files(model)]
     results = prediction_table(out, read, force) if out else None
     loaded = dubito.load(model, device=device, precision=precision)
-    if not loaded.record.voting and (maps or mpp is not None or patches or slides):
+    if not loaded.record.voting and (mpp is not None or patches or slides):
         raise DubitoError(
-            f"--maps, --mpp, --patches and --slides are for slides, and {model} scores single "
-            "images. Leave them out, or train with --tile PIXELS."
+            f"--mpp, --patches and --slides are for slides, and {model} does not cut tiles. "
+            "Leave them out, or train with --tile PIXELS."
         )
-    loaded, show = options.deployed(loaded.at_resolution(mpp), site, on_drift), None
+    loaded = options.deployed(loaded.at_resolution(mpp), site, on_drift)
     draw = AuditDraw(audit, loaded.record.id)
     files = _gathered(inputs, patches, slides, loaded.settings.parts_column)
     cases = loaded.list_cases(files, metadata, table)
+    batches: Iterable[Predictions]
     if maps is not None:
-        from dubito.report.slide_maps import MapFolder
+        from dubito.report.map_folder import MapFolder
 
         folder = MapFolder(maps, loaded, force)
         folder.check(cases, read)
-        show = folder.add
-    batches = loaded.stream_showing(cases, show, batch_size)
+        batches = map(folder.add_cases, loaded.stream_showing(cases, folder.add_slide, batch_size))
+    else:
+        batches = loaded.stream_showing(cases, None, batch_size)
     counts: Counter[str] = Counter()
     with row_writer(results) as writer:
         if write_batch(_counted(batches, counts), writer, loaded.watcher(), draw):

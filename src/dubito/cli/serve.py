@@ -29,6 +29,10 @@ def serve(
     images: Annotated[
         Path | None, in_panel("Review", "DIR", "Where that table's relative paths start.")
     ] = None,
+    metadata: Annotated[
+        Path | None,
+        in_panel("Review", "TABLE", "The one given to `predict`, for cases' parts and regions."),
+    ] = None,
     reviews: Annotated[
         Path | None,
         in_panel("Review", "FILE", "The review database. By default, beside PREDICTIONS."),
@@ -71,9 +75,9 @@ def serve(
         return _export(database, reader, export, cases, force)
     if model is None:
         raise DubitoError("Give the MODEL to serve: a folder that `train` saved.")
-    if cases is None and (images or reviews or reader or blind or everything):
+    if cases is None and (images or metadata or reviews or reader or blind or everything):
         raise DubitoError(
-            "--images, --reviews, --reader, --blind and --all need --cases PREDICTIONS."
+            "--images, --metadata, --reviews, --reader, --blind and --all need --cases PREDICTIONS."
         )
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
         raise DubitoError("Serving needs an extra. In Dubito's folder: pip install '.[serve]'")
@@ -86,6 +90,7 @@ def serve(
         access = Access.for_address(address, names, os.environ.get("DUBITO_TOKEN"))
         import dubito
         from dubito.server.app import create_app
+        from dubito.server.parts import described_cases
         from dubito.server.reviewing import Reading
         from dubito.server.reviews import ReviewDatabase
         from dubito.server.worklist import read_worklist
@@ -93,7 +98,8 @@ def serve(
         loaded, reading = dubito.load(model, device=device, precision=precision), None
         loaded = options.deployed(loaded, site, on_drift)
         if cases and database:
-            worklist = read_worklist(cases, loaded.classes, images, everything)
+            described = described_cases(loaded, metadata, images)
+            worklist = read_worklist(cases, loaded.classes, images, everything, described)
             reading = Reading(worklist, ReviewDatabase(database, create=True, reader=reader), blind)
             logger.info(f"Cases to review: {len(worklist):,}. Reviews are kept in {database}.")
         if access.exposed:

@@ -43,23 +43,24 @@ def describe_stain(pixels: Tensor) -> Tensor:
     values = dab.flatten(1)
     peak = values.topk(max(values.shape[1] // 100, 1)).values.mean(1)
     stained = [(values > level).float().mean(1) for level in _LEVELS]
-    around = [completeness(dab, level).flatten(1) for level in _LEVELS]
+    around = completeness(dab).flatten(2).unbind(1)
     enclosed = [(each >= _NEARLY_CLOSED).float().mean(1) for each in around]
     bordered = [(each >= _HALF_CLOSED).float().mean(1) for each in around[:2]]
     complete = [a / (b + _FEW_CELLS) for a, b in zip(enclosed, bordered, strict=False)]
     return torch.stack([values.mean(1), peak, *stained, *enclosed, *complete], 1).sqrt()
 
 
-def completeness(dab: Tensor, level: float) -> Tensor:
-    """For each unstained spot, the share of directions in which stain lies within a cell's reach.
+def completeness(dab: Tensor) -> Tensor:
+    """For each level and spot, the share of directions in which stain lies within a cell's reach.
 
     That is 1 inside a closed membrane, about a half inside half of one, and 0 in an even stain.
     """
     dab = F.max_pool2d(dab, 2)
     height, width = dab.shape[2:]
     reach = max(round(_REACH * width), 2)
-    bar = (dab * 1.5).clamp_min(level)  # a membrane stands out from what it encloses
-    padded, hits = F.pad(F.max_pool2d(dab, 2, 1), (reach, reach + 1) * 2), torch.zeros_like(dab)
+    # A membrane stands out from what it encloses.
+    bar = (dab * 1.5).maximum(dab.new_tensor(_LEVELS).view(-1, 1, 1))
+    padded, hits = F.pad(F.max_pool2d(dab, 2, 1), (reach, reach + 1) * 2), torch.zeros_like(bar)
     for ray in range(_RAYS):
         angle, strongest = 2 * math.pi * ray / _RAYS, torch.zeros_like(dab)
         for step in range(2, reach + 1):

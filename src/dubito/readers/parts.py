@@ -1,9 +1,9 @@
 """What every kind of case offers: its parts, and a picture of the whole."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -12,7 +12,7 @@ import numpy as np
 from dubito.readers.images import ImageSource, as_input, decode
 from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.regions import Marked, region_of, unmarked
-from dubito.support.errors import DubitoError
+from dubito.support.errors import DubitoError, UnreadableImageError
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,14 @@ class Gathered:
 def files_of(source: Any) -> list[Any]:
     """The files or arrays behind a case's source."""
     return list(map(unmarked, source.sources if isinstance(source, Gathered) else [source]))
+
+
+@dataclass(frozen=True)
+class View:
+    """One pane of a viewer: an image, or the frames to scroll through, as `decode` gives them."""
+
+    frames: int
+    read: Callable[[], Iterable[np.ndarray]]
 
 
 class Parts(ABC):
@@ -83,6 +91,16 @@ class Reader:
     def picture(self, source: Any, longest: int) -> np.ndarray:
         """The whole case, as `decode` gives pixels. One too large to hold is cut to `longest`."""
         return self._image(source)
+
+    def views(self, source: Any, longest: int) -> list[View]:
+        """What a person needs to judge the case: all of it, and then its region if it has one."""
+        whole = replace(self, margin=None)
+        views = [View(1, lambda: [whole.picture(source, longest)])]
+        if isinstance(source, Marked):
+            with suppress(UnreadableImageError):
+                region = self._image(source)
+                views.append(View(1, lambda: [region]))
+        return views
 
     def sample(self, source: Any, training: bool) -> np.ndarray:
         """The pixels by which a survey knows a case, and finds its copies."""

@@ -3,14 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from dubito.readers.images import as_input, dicom_tag
-from dubito.readers.parts import Gathered, Parts, Reader
+from dubito.readers.parts import Gathered, Parts, Reader, View
 from dubito.readers.regions import NoRegionError, region_of, unmarked
 from dubito.readers.sources import path_of
 from dubito.readers.volumes.frames import in_order, is_series, is_volume, open_volume
@@ -21,6 +21,7 @@ MOST_PARTS = 512  # of a case, since all are held in memory
 
 _SURVEYED_SIDE = 96  # of each part
 _MOST_PICTURED = 9
+_MOST_SCROLLED = 400  # frames
 _NEVER_VOLUMES = (".jpg", ".jpeg", ".png")
 
 
@@ -156,6 +157,19 @@ class PartsReader(Reader):
             shown = evenly(len(frames), _MOST_PICTURED)
             side = min(longest // math.ceil(math.sqrt(len(shown))), 512)
             return _montage([frames.read(index, side) for index in shown])
+
+    def views(self, source: Any, longest: int) -> list[View]:
+        """One for each image, volume or clip that can be read, since the rest may be enough."""
+        stacks, views = stacks_of(source), []
+        shown = replace(self, limit=_MOST_SCROLLED, margin=None)
+        for stack in stacks:
+            with suppress(*[UnreadableImageError] * (len(stacks) > 1)):
+                if len(frames := Frames(shown, [stack])) == 1:
+                    next(frames.images())
+                views.append(View(len(frames), frames.images))
+        if not views:
+            raise UnreadableImageError("case", "none of its parts can be read")
+        return views
 
     def sample(self, source: Any, training: bool) -> np.ndarray:
         """It reads every frame that the model will, so that a damaged one is found now."""

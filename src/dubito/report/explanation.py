@@ -9,6 +9,8 @@ from torch.nn import functional as F
 from dubito.model.model import Model
 from dubito.model.predictor import Predictor
 
+FOR, AGAINST = (1.0, 0.92, 0.25), (0.0, 0.1, 0.7)  # light and dark, for print  # orange and blue
+
 _STRENGTHS = (0.6, 0.8, 1.0)  # of the detail, in each pass; fainter images are too unlike the case
 _BLUR_CELLS, _MAP_CELLS = 6, 8  # a side
 _NOISE = 0.03  # without it, a transformer's largest gradients lie on blank background
@@ -41,6 +43,13 @@ def explain(predictor: Predictor, picture: Tensor, predicted: int) -> Tensor:
     shares = (gradient * (picture - blurred)).sum(1, keepdim=True).nan_to_num(0, 0, 0)
     regions = _smoothed(shares, _MAP_CELLS)[0, 0]
     return regions / regions.abs().max().clamp_min(1e-20)
+
+
+def overlay(picture: Tensor, shares: Tensor) -> Tensor:
+    """The picture in middle greys, so that the only colours are the map's."""
+    grey = 0.25 + 0.4 * picture.mean(0, keepdim=True)
+    colour = torch.tensor([AGAINST, FOR])[(shares > 0).long()].permute(2, 0, 1)
+    return torch.lerp(grey.expand_as(picture), colour, (shares.abs() - 0.15).clamp_min(0))
 
 
 def _smoothed(images: Tensor, cells: int) -> Tensor:

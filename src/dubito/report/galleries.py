@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
 
@@ -14,7 +13,7 @@ from dubito.decision.reasons import Reason
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.diagnostics import uncertainty_scores
 from dubito.evaluation.results import Results
-from dubito.report.explanation import can_explain, explain
+from dubito.report.explanation import can_explain, explain, overlay
 from dubito.support.devices import turn_on
 from dubito.support.parallel import threaded
 from dubito.support.progress import progress
@@ -23,7 +22,6 @@ from dubito.uncertainty.samples import Samples
 _CARDS, _THUMBNAILS = 4, 8  # in each gallery
 _CLASSES_ON_A_CARD, _BINS = 3, 12
 _LARGEST_SIDE = 320
-_FOR, _AGAINST = (1.0, 0.92, 0.25), (0.0, 0.1, 0.7)  # light and dark, for print
 
 
 @dataclass(frozen=True)
@@ -57,12 +55,12 @@ def build_galleries(results: Results) -> dict[str, Gallery]:
 
     def card(index: int) -> Card:
         picture = model.picture(results.selection.cases[index].source)
-        overlay = None
+        mapped_picture = None
         if picture is not None and index in mapped:
             predicted = int(predictions.evidence.predicted[index])
             with turn_on(model.predictor.device):
                 shares = explain(model.predictor, picture, predicted)
-            overlay = picture_address(_overlay(picture, shares))
+            mapped_picture = picture_address(overlay(picture, shares))
         label, probabilities = results.labels[index], predictions.probabilities[index]
         likeliest = np.argsort(-probabilities)[:_CLASSES_ON_A_CARD]
         beliefs = [
@@ -71,7 +69,7 @@ def build_galleries(results: Results) -> dict[str, Gallery]:
         ]
         address = None if picture is None else picture_address(picture)
         reason = referral.reason if (referral := predictions.referrals[index]) else None
-        return Card(rows[index], model.classes[label], reason, beliefs, address, overlay)
+        return Card(rows[index], model.classes[label], reason, beliefs, address, mapped_picture)
 
     shown, cards = sorted({index for order in rankings.values() for index in order}), {}
     with progress("Drawing the report", len(shown), "case") as bar:
@@ -109,13 +107,6 @@ def _spread(samples: Samples, case: int, column: int) -> list[float]:
     weights = samples.weights[case, :, None].expand_as(draws) / draws.shape[1]
     shares, _ = np.histogram(draws.clamp(0, 1).numpy(), _BINS, (0, 1), weights=weights.numpy())
     return shares.tolist()
-
-
-def _overlay(picture: Tensor, shares: Tensor) -> Tensor:
-    """The picture in middle greys, so that the only colours are the map's."""
-    grey = 0.25 + 0.4 * picture.mean(0, keepdim=True)
-    colour = torch.tensor([_AGAINST, _FOR])[(shares > 0).long()].permute(2, 0, 1)
-    return torch.lerp(grey.expand_as(picture), colour, (shares.abs() - 0.15).clamp_min(0))
 
 
 def picture_address(pixels: Tensor, side: int = _LARGEST_SIDE) -> str:

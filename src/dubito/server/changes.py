@@ -71,4 +71,5 @@ def _beside_the_model(review: Review, case: ListedCase) -> Review:
         decision=row["decision"],
         audit=review.finding in case.audited,
         model=row.get("model"),
+        parts=case.parts,
     )

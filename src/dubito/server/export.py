@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import logging
 from collections.abc import Sequence
 from functools import partial
@@ -43,7 +44,9 @@ def exported_reviews(database: ReviewDatabase, reader: str | None = None) -> lis
 def label_table(reviews: Sequence[Review], with_model: bool = True) -> str:
     text = io.StringIO()
     columns = [name for name in _COLUMNS if with_model or name not in _OF_THE_MODEL]
-    CsvWriter(text, columns).write(map(_row, reviews))
+    rows = [row for review in reviews for row in _rows(review)]
+    columns += dict.fromkeys(name for row in rows for name in row if name not in _COLUMNS)
+    CsvWriter(text, columns).write(rows)
     return text.getvalue()
 
 
@@ -80,6 +83,14 @@ def _advise(reviews: Sequence[Review]) -> None:
         logger.warning("Calibrate on these only if they are all of the cases or a random sample.")
 
 
+def _rows(review: Review) -> list[dict[str, str | None]]:
+    """A case of several files has a row for each, as a label table does."""
+    if not review.parts:
+        return [_row(review)]
+    column, name, files = json.loads(review.parts)
+    return [{column: name} | _row(review) | {"image": file} for file in files]
+
+
 def _row(review: Review) -> dict[str, str | None]:
     return {
         "image": review.path,
@@ -104,8 +115,10 @@ def _is_export_of(database: ReviewDatabase, path: Path) -> bool:
             header, *rows = ([from_cell(cell) for cell in row] for row in csv.reader(file))
     except (ValueError, csv.Error):
         return False
-    if header not in (_FIRST_COLUMNS, _COLUMNS):  # the first release wrote fewer
+    if (
+        header != _FIRST_COLUMNS and header[: len(_COLUMNS)] != _COLUMNS
+    ):  # the first release wrote fewer
         return False
     reviews = (review for history in database.histories().values() for review in history)
-    made = {(r.path, r.label or "", r.note, r.time) for r in reviews}
+    made = {(row["image"], r.label or "", r.note, r.time) for r in reviews for row in _rows(r)}
     return all(len(row) == len(header) and (*row[:2], *row[3:5]) in made for row in rows)

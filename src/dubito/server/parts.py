@@ -1,11 +1,20 @@
 """The pictures of a case. The page shows its parts together, and scrolls through their frames."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from pathlib import Path
 
 from dubito.model.model import Model
-from dubito.server.pictures import as_png
-from dubito.server.worklist import ListedCase
+from dubito.readers.images import is_dicom_keyword
+from dubito.readers.parts import View
+from dubito.server.pictures import OVERVIEW_PIXELS, png_of
+from dubito.server.worklist import Described, ListedCase
+from dubito.support.errors import DubitoError
+
+_KEPT_CASES = 3  # the page loads the next case while one is read
+_decoding = threading.Lock()  # it asks for many frames at once, which one pass gives
 
 
 @dataclass(frozen=True)
@@ -15,5 +24,41 @@ class Part:
 
 
 def pictures_of(model: Model, case: ListedCase) -> list[Part]:
-    """Called for every frame that is sent, so decoding belongs in `draw`."""
-    return [Part(1, lambda frame: as_png(model, case.file))]
+    """Called for every frame that is sent, so the last few cases are kept."""
+    return _pictures(model, case, tuple(map(_stamp, case.files)))
+
+
+@lru_cache(_KEPT_CASES)
+def _pictures(model: Model, case: ListedCase, stamps: tuple[object, ...]) -> list[Part]:
+    views = model.reader.views(case.source or case.file, OVERVIEW_PIXELS)
+    return [Part(view.frames, partial(_frame, cache(partial(_pngs, view)))) for view in views]
+
+
+def _pngs(view: View) -> list[bytes]:
+    return list(map(png_of, view.read()))
+
+
+def _frame(pngs: Callable[[], list[bytes]], frame: int) -> bytes:
+    with _decoding:
+        return pngs()[frame]
+
+
+def _stamp(file: Path) -> object:
+    try:
+        return (status := file.stat()).st_mtime_ns, status.st_size, status.st_ino
+    except OSError:
+        return None
+
+
+def described_cases(model: Model, metadata: Path | None, images: Path | None) -> Described | None:
+    """A table of predictions names cases but not their files, so those are gathered again."""
+    column = model.settings.table.case_column
+    folder = images or (metadata and metadata.parent)
+    if metadata is None and not (column and is_dicom_keyword(column)):
+        return None
+    if folder is None:
+        raise DubitoError(
+            f"This model's cases are the files that share a {column}. Give their folder with "
+            "--images DIR."
+        )
+    return Described(folder.absolute(), model.list_cases(folder.absolute(), metadata), column)

@@ -150,7 +150,7 @@ def review_routes(model: Model, reading: Reading) -> APIRouter:
 def _check(change: Change, case: ListedCase, classes: Sequence[str]) -> None:
     if change.verdict == "labelled" and change.label not in classes:
         raise HTTPException(422, f"The label must be one of {listing(classes)}.")
-    if change.verdict == "labelled" and not fingerprint(case.file):
+    if change.verdict == "labelled" and not any(map(fingerprint, case.files)):
         raise HTTPException(409, "The file is missing. Put it back, then label it.")
     if unknown := [name for name in change.findings or () if name not in case.rows]:
         raise HTTPException(422, f"This case has no finding {listing(unknown)}. Reload the page.")

@@ -32,6 +32,7 @@ class Review:
     decision: str = ""
     audit: bool = False  # accepted, and drawn at random for review
     model: str | None = None
+    parts: str = ""  # for a case of several files, JSON: the case column, its value, and the files
     # The database fills in the rest.
     path: str = ""
     fingerprint: str = ""

@@ -1,17 +1,20 @@
 """The cases to review, from a table of predictions or of suspect labels."""
 
 import hashlib
+import json
 import logging
 import math
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dubito.data.cases import listing
+from dubito.data.cases import Case, listing
 from dubito.model.prediction_tables import read_prediction_rows
+from dubito.readers.parts import Gathered, files_of
 from dubito.server.fingerprints import is_file
 from dubito.support.errors import DubitoError
 
@@ -24,7 +27,7 @@ _WORDS = (
 )
 _NUMBERS = (
     *("confidence", "entropy", "mutual_information", "variation_ratio", "aleatoric"),
-    *("piw", "pv", "logit_variance", "tiles", "tiles_used"),
+    *("piw", "pv", "logit_variance", "tiles", "tiles_used", "parts"),
 )
 _SUSPECT_COLUMNS = {"path", "label", "suggested", "score"}
 _REMEDY = (
@@ -38,10 +41,41 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Described:
+    """The cases that a folder's files make, with their regions."""
+
+    folder: Path
+    cases: Sequence[Case]
+    column: str | None  # the one that gathered them
+
+    @cached_property
+    def gathered(self) -> dict[str, Any]:
+        """Not the files that are cases of their own, which go by their paths."""
+        cases = (case for case in self.cases if isinstance(case.source, Gathered))
+        return {case.path: case.source for case in cases if case.source.names != (case.path,)}  # type: ignore[union-attr]
+
+    @cached_property
+    def by_file(self) -> dict[Path, Any]:
+        return {Path(files_of(case.source)[0]).resolve(): case.source for case in self.cases}
+
+
+@dataclass(frozen=True, eq=False)
 class ListedCase:
-    file: Path  # absolute
+    file: Path  # absolute. For a case of several files, its name within their folder
     rows: dict[str, Row]  # by finding, which is "" where a case has a single label
     audited: set[str] = field(default_factory=set)  # the findings that were drawn for audit
+    source: Any = None  # where that is more than the file
+    column: str | None = None  # the one that gathered its files, if it has several
+
+    @property
+    def files(self) -> list[Path]:
+        return list(map(Path, files_of(self.source))) if self.column else [self.file]
+
+    @property
+    def parts(self) -> str:
+        """As `Review.parts` keeps them."""
+        files = list(map(str, self.files))
+        return json.dumps([self.column, self.name, files]) if self.column else ""
 
     @property
     def id(self) -> str:
@@ -54,7 +88,11 @@ class ListedCase:
 
 
 def read_worklist(
-    table: Path, classes: Sequence[str], images: Path | None = None, everything: bool = False
+    table: Path,
+    classes: Sequence[str],
+    images: Path | None = None,
+    everything: bool = False,
+    described: Described | None = None,
 ) -> list[ListedCase]:
     """Referred cases come most doubtful first, and suspect labels in the table's order.
 
@@ -82,15 +120,28 @@ def read_worklist(
     if not wanted:
         logger.info(f"{table} refers no case. --all reviews the accepted ones.")
         return []
-    folder = _images_folder(table, sorted(wanted), images)
+    gathered = described.gathered if described else {}
+    files = sorted(wanted - gathered.keys())
+    if described and wanted & gathered.keys():
+        folder = described.folder
+    else:
+        folder = _images_folder(table, files, images)
+
+    def listed(name: str) -> ListedCase:
+        file = _locate(folder, name)
+        if described and name in gathered:
+            return ListedCase(file, {}, source=gathered[name], column=described.column)
+        file = file if is_file(file) or not gathered else _locate(Path.cwd(), name)
+        return ListedCase(file, {}, source=described and described.by_file.get(file.resolve()))
+
     cases: dict[Path, ListedCase] = {}
     for row, is_drawn in zip(rows, drawn, strict=True):
         if row["path"] in wanted:
-            file, finding = _locate(folder, row["path"]), row["finding"] or ""
-            case = cases.setdefault(file, ListedCase(file, {}))
+            case, finding = listed(row["path"]), row["finding"] or ""
+            case = cases.setdefault(case.file, case)
             case.rows[finding] = row
             case.audited.update([finding] * is_drawn)
-    if missing := [case.name for case in cases.values() if not is_file(case.file)]:
+    if missing := [case.name for case in cases.values() if not all(map(is_file, case.files))]:
         logger.warning(f"{len(missing):,} of the files are missing: {listing(missing, 3)}.")
     # A table of predictions follows its folders, which may be the labels.
     shuffled = sorted(cases.values(), key=lambda case: case.id)
@@ -169,6 +220,7 @@ def _images_folder(table: Path, names: Sequence[str], images: Path | None) -> Pa
     best = max(guesses, key=lambda folder: len(found[folder]))
     remedy = "Give the folder that its paths start from with --images."
     if not found[best]:
+        remedy += " If they name cases of several images, give their table with --metadata."
         raise DubitoError(f"Cannot find the files of {table}, such as {names[0]}. {remedy}")
     for rival in guesses:
         if found[rival] - found[best]:

@@ -112,6 +112,7 @@ _TESTS: dict[str, dict[str, Test]] = {
     "predict": {"*.csv": _has_columns(_PREDICTED + _ADDED), "*.json": _is_prediction_list},
     "maps": {
         "*.tiles.csv": _has_columns(_TILES + "atypicality,verdict(,attention)?"),
+        "*.parts.csv": _has_columns("part,path,frame,weight,support,decided(,p_)+(,finding)?"),
         "*.geojson": _starts(
             r'\{"type": "FeatureCollection", "features": \[\n(\]\}|[^\n]*"objectType": "tile")'
         ),

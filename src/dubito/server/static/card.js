@@ -6,6 +6,7 @@ const MEASURES = {
   entropy: "Total uncertainty (entropy)",
   mutual_information: "From the model (epistemic)",
   aleatoric: "From the image (aleatoric)",
+  parts: "Parts",
   tiles: "Tiles",
   tiles_used: "Tiles used",
 };
@@ -57,7 +58,7 @@ function probability(name, share, predicted, members) {
 function measures(row) {
   const facts = Object.entries(MEASURES)
     .filter(([column]) => row[column] != null)
-    .map(([column, name]) => [name, row[column].toFixed(column.startsWith("tiles") ? 0 : 3)]);
+    .map(([column, name]) => [name, row[column].toFixed(/^(tiles|parts)/.test(column) ? 0 : 3)]);
   // A set of one only repeats the prediction, yet would seem to rule the other classes out.
   const set = row.prediction_set?.split("|") ?? [];
   if (set.length > 1) facts.unshift(["Prediction set", set.join(", ")]);
