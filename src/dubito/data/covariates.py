@@ -67,6 +67,11 @@ class Covariate(Frozen):
         columns = self._columns(_values(self.name, cases))
         return np.nan_to_num(columns).astype(np.float32)
 
+    def understands(self, case: Cells) -> bool:
+        """Whether the case's value is missing, or else one that can be coded."""
+        values = _values(self.name, [case])
+        return not (values[0] and np.isnan(self._columns(values)).any())
+
     def doubts(self, cases: Sequence[Cells]) -> list[str]:
         """Signs that these cases' values are not like those that the model learned from."""
         values, doubts = _values(self.name, cases), []

@@ -9,7 +9,7 @@ from dubito.data.cases import NO_FINDING, Case, Dataset, Problem, classes_of, co
 from dubito.readers.files import natural_key
 from dubito.support.errors import DubitoError
 
-FEWEST_CASES = 3  # to train on, with a finding and without it
+FEWEST_CASES = 3  # outside the test split, with a finding and without it
 
 
 def with_findings(case: Case, known: Mapping[str, bool]) -> Case:
@@ -24,7 +24,8 @@ def spelling(name: str) -> str:
 
 def learnable(dataset: Dataset) -> tuple[list[str], list[Problem]]:
     """The findings that have enough training cases, and why each other one is left out."""
-    counts = Counter(item for case in dataset.in_role("fit") for item in case.findings.items())
+    cases = dataset.in_role("fit", "tune", "calibration")
+    counts = Counter(item for case in cases for item in case.findings.items())
     names, problems = [], []
     for name in dataset.findings:
         present, absent = counts[name, True], counts[name, False]
@@ -32,8 +33,8 @@ def learnable(dataset: Dataset) -> tuple[list[str], list[Problem]]:
             names.append(name)
         else:
             message = (
-                f"the finding '{name}' is not learned: it is present in {present:,} training cases "
-                f"and absent in {absent:,}, and it takes {FEWEST_CASES} of each"
+                f"the finding '{name}' is not learned: it is present in {present:,} cases outside "
+                f"the test split and absent in {absent:,}, and it takes {FEWEST_CASES} of each"
             )
             problems.append(Problem("", "rare-finding", message))
     return names, problems

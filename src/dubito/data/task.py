@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from dubito.data.cases import Case, listing
+from dubito.data.covariates import Cells, Covariate, code
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 
@@ -45,6 +46,7 @@ class Output(Frozen):
 
 class Task(Frozen):
     outputs: tuple[Output, ...]
+    covariates: tuple[Covariate, ...] = ()
 
     @classmethod
     def of_classes(
@@ -75,6 +77,10 @@ class Task(Frozen):
     def indices(self, cases: Sequence[Case]) -> np.ndarray:
         """Each output's `indices`, side by side (N, outputs)."""
         return np.stack([output.indices(cases) for output in self.outputs], 1)
+
+    def coded(self, cases: Sequence[Cells]) -> np.ndarray:
+        """The covariates as numbers (N, width), from each case's attributes."""
+        return code(self.covariates, cases)
 
     @property
     def output(self) -> Output:

@@ -6,11 +6,13 @@ from pathlib import Path, PurePosixPath
 
 from dubito.data.cases import composed
 from dubito.data.tables.columns import find_columns
+from dubito.data.tables.finding_columns import read_findings
 from dubito.data.tables.header import header_and_rows
 from dubito.data.tables.matching import FileIndex
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable, read_table, table_name
 from dubito.data.tables.where import rows_where
+from dubito.data.task import ABSENT, PRESENT
 from dubito.support.errors import DubitoError
 
 Key = tuple[str, str]  # a prediction's path, and its finding or ""
@@ -36,16 +38,26 @@ def read_labels(
         if not any(find(cell) for row in rows for cell in row.cells):
             raise DubitoError("no row names a case of the predictions. Give their labels.")
         columns = find_columns(names, rows, find, options)
-        if columns.label is None:
+        if columns.label is None and columns.findings is None:
             raise DubitoError("it has no column of labels. Name one with --label-column.")
     except DubitoError as error:
         raise DubitoError(f"{table_name(source)}: {error}") from None
     labels: dict[Key, set[str]] = defaultdict(set)
     of_finding = next((i for i in columns.others if names[i] == "finding"), None)
+    label = columns.label
+    if columns.findings and columns.findings.shape == "rows":
+        of_finding, label = columns.findings.positions
+    elif columns.findings:
+        by_image = read_findings(names, rows, columns.image, columns.findings).by_image
+        for cell, known in by_image.items():
+            for name in known if len(found := find(cell)) == 1 else ():
+                labels[found[0], name].add(PRESENT if known[name] else ABSENT)
+        return labels
+    assert label is not None
     for row in rows:
         finding = "" if of_finding is None else row.cells[of_finding]
-        if len(found := find(row.cells[columns.image])) == 1 and row.cells[columns.label]:
-            labels[found[0], finding].add(composed(row.cells[columns.label]))
+        if len(found := find(row.cells[columns.image])) == 1 and row.cells[label]:
+            labels[found[0], finding].add(composed(row.cells[label]))
     return labels
 
 

@@ -36,5 +36,7 @@ def score_by_site(
         warnings.append(watcher.warning())
         parts.append(drifted(scored) if warnings[-1] and watcher.refers else scored)
     order = np.concatenate(list(places.values())).argsort()
+    outputs = len(model.record.task.outputs)  # a case has a row for each
+    order = (order[:, None] * outputs + np.arange(outputs)).ravel()
     joined = parts[0] if len(parts) == 1 else Predictions.concatenate(parts).take(order)
     return joined, next(filter(None, warnings), None)

@@ -31,6 +31,7 @@ class Condition:
         parts = model.score(
             [case.path for case in cases],
             [case.source for case in cases],
+            attributes=[case.attributes for case in cases],
             transform=change and (lambda pixels, rows: change(pixels, truth[list(rows)])),
             cache=None if self.kind == "attack" else FeatureCache(),  # attacks never recur
             description=f"Evaluating {self.name}",
@@ -47,6 +48,11 @@ def plan_conditions(
         if not model.sees_whole_cases:
             raise DubitoError(
                 f"Attacks act on single images, not on {model.reader.noun}s. Leave out --attack."
+            )
+        if len(model.record.task.outputs) > 1 or model.record.task.covariates:
+            raise DubitoError(
+                "Attacks cannot be run on a model with several findings or with covariates. "
+                "Leave out --attack."
             )
         conditions += [
             _attacked(model, parse_attack(text, threat), seed)

@@ -62,10 +62,10 @@ def measure(
     present = np.unique(labels)
     shared = JEFFREYS / max(len(present), 1)
     recalls = [bootstrap.rate(predicted == index, labels == index, shared) for index in present]
-    statistics = {**_overall(outcomes, bootstrap), "balanced_accuracy": _mean(recalls)}
+    statistics = {**_overall(outcomes, bootstrap), "balanced_accuracy": mean_of(recalls)}
     if positive is None:
         parts = [of_class(index, shared) for index in present]
-        statistics |= {key: _mean([each[key] for each in parts]) for key in by_class[classes[0]]}
+        statistics |= {key: mean_of([each[key] for each in parts]) for key in by_class[classes[0]]}
     else:
         statistics |= by_class[positive]
     if scores := ordered_scores(classes, order):
@@ -78,7 +78,7 @@ def measure(
             "unreadable": int(confusion[index, -1]),
             "found": int(confusion[index, index]),
             "missed": int(np.sum(outcomes.accepted & (labels == index) & (predicted != index))),
-            **_reported(by_class[name]),
+            **reported(by_class[name]),
         }
         for index, name in enumerate(classes)
     }
@@ -90,7 +90,7 @@ def measure(
         "positives": None if positive is None else per_class[positive]["n"],
         "missed": None if positive is None else per_class[positive]["missed"],
         "prevalence": prevalence,
-        **_reported(statistics),
+        **reported(statistics),
         "confusion": confusion[:, :-1].tolist(),
         "per_class": per_class,
     }
@@ -162,12 +162,12 @@ def _quadratic_kappa(outcomes: Outcomes, scores: np.ndarray, bootstrap: Bootstra
     return (1 - ratio(seen, by_chance)) * ratio(real, real + bootstrap.imagined(scored))
 
 
-def _mean(statistics: list[np.ndarray]) -> np.ndarray:
+def mean_of(statistics: list[np.ndarray]) -> np.ndarray:
     defined = [each for each in statistics if estimate(each) is not None]
     return np.mean(defined, axis=0) if defined else np.array([np.nan])
 
 
-def _reported(statistics: Statistics) -> dict[str, Any]:
+def reported(statistics: Statistics) -> dict[str, Any]:
     values = {key: estimate(each) for key, each in statistics.items()}
     intervals = {key: interval(each) for key, each in statistics.items() if values[key] is not None}
     return {**values, "intervals": intervals}

@@ -2,9 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from dubito.evaluation import diagnostics
 from dubito.evaluation.by_site import known_sites, score_by_site
 from dubito.evaluation.conditions import CLEAN, Texts, plan_conditions
 from dubito.evaluation.context import describe_cases, describe_model
+from dubito.evaluation.covariates import compare_covariates
+from dubito.evaluation.findings import describe_findings, figures_together
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
 from dubito.evaluation.metrics import Outcomes, measure
 from dubito.evaluation.selection import Selection, select_cases
@@ -29,14 +32,17 @@ from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)
 
+Subgroups = Mapping[str, Mapping[str, np.ndarray]]  # masks, by column and value
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Results:
     model: Model
     selection: Selection
-    labels: np.ndarray  # (N,) indices into the model's classes
+    labels: np.ndarray  # of each row of predictions: indices into the classes, -1 if not known
     predictions: dict[str, Predictions]  # by condition
     metrics: dict[str, Any]
+    by_finding: dict[str, "Results"] = field(default_factory=dict)  # on its labelled cases
 
 
 def run_evaluation(
@@ -54,9 +60,11 @@ def run_evaluation(
     positive: str | None = None,
 ) -> Results:
     _check(limit, seed, prevalence)
-    output = model.record.task.output
-    classes, order = output.classes, output.order
-    positive = positive_class(classes, output.positive if positive is None else positive)
+    task = model.record.task
+    usual = task.outputs[0].positive
+    positive = positive_class(model.classes, usual if positive is None else positive)
+    if task.findings and positive != usual:
+        raise DubitoError("The positive class of every finding is 'present'. Drop --positive.")
     conditions = plan_conditions(model, shifts, attacks, threat, seed)
     options = TableOptions.parse(table or {})
     dataset = model.open(data, labels, options)
@@ -65,44 +73,93 @@ def run_evaluation(
     cases = selection.cases
     if len(sites := set(known_sites(model, cases))) == 1:
         model = model.at_site(*sites)
-    truth, units = output.indices(cases), unit_indices(cases)
+    truth = task.indices(cases)
     logger.info("Evaluating %s cases. %s", f"{len(cases):,}", selection.description)
     if positive:
         logger.info("Sensitivity and missed cases are those of the class '%s'.", positive)
     for warning in selection.warnings:
         logger.warning("%s", warning)
 
-    predictions, figures = {}, {}
+    predictions, notes = {}, {}
     for condition in conditions:
-        scored, drift = score_by_site(condition, model, cases, truth)
-        predictions[condition.name] = scored
-        outcomes = _outcomes(scored, truth, units)
-        measured = measure(outcomes, classes, prevalence, positive, seed, order)
-        figures[condition.name] = {"kind": condition.kind, "drift": drift} | _extended(
-            measured, model, scored, outcomes, seed
-        )
-    if drift := figures[CLEAN]["drift"]:
-        logger.warning("%s", drift)
-
-    clean = _outcomes(predictions[CLEAN], truth, units)
-    subgroups = {
-        column: {
-            value: measure(clean.take(mask), classes, prevalence, positive, seed, order)
-            for value, mask in masks.items()
-        }
-        for column, masks in find_subgroups(cases).items()
-    }
-    metrics = {
-        "conditions": figures,
-        "subgroups": subgroups,
-        "unsplit_columns": unsplit_columns(cases, subgroups),
-        "classes": list(classes),
+        predictions[condition.name], drift = score_by_site(condition, model, cases, truth[:, 0])
+        notes[condition.name] = {"kind": condition.kind, "drift": drift}
+    groups = find_subgroups(cases)
+    context = {
+        "unsplit_columns": unsplit_columns(cases, groups),
+        "classes": list(model.classes),
         "cases": describe_cases(dataset, selection, labels, options),
         "model": describe_model(model),
+        "covariates": compare_covariates(model, cases, predictions[CLEAN], seed),
         "seed": seed,
         "date": date.today().isoformat(),
     }
-    return Results(model, selection, truth, predictions, metrics)
+    results = Results(model, selection, truth.ravel(), predictions, context)
+    judge = partial(_judged, notes, prevalence, positive)
+    results = _by_finding(results, groups, judge) if task.findings else judge(results, groups)
+    if drift := results.metrics["conditions"][CLEAN]["drift"]:
+        logger.warning("%s", drift)
+    return results
+
+
+def _judged(
+    notes: Mapping[str, dict[str, Any]],
+    prevalence: float | None,
+    positive: str | None,
+    results: Results,
+    groups: Subgroups,
+) -> Results:
+    """With the figures of a model that has one output."""
+    model, seed = results.model, results.metrics["seed"]
+    units, order = unit_indices(results.selection.cases), model.record.task.output.order
+    outcomes = {
+        name: _outcomes(x, results.labels, units) for name, x in results.predictions.items()
+    }
+
+    def measured(outcomes: Outcomes) -> dict[str, Any]:
+        return measure(outcomes, model.classes, prevalence, positive, seed, order)
+
+    conditions = {
+        name: notes[name] | _extended(measured(outcomes[name]), model, scored, outcomes[name], seed)
+        for name, scored in results.predictions.items()
+    }
+    subgroups = {
+        column: {value: measured(outcomes[CLEAN].take(mask)) for value, mask in masks.items()}
+        for column, masks in groups.items()
+    }
+    figures = {"conditions": conditions, "subgroups": subgroups}
+    return replace(results, metrics=figures | results.metrics)
+
+
+def _by_finding(
+    results: Results, groups: Subgroups, judge: Callable[[Results, Subgroups], Results]
+) -> Results:
+    """Each finding is judged as a model of its own. One with no labelled case is left out."""
+    cases, names = results.selection.cases, results.model.record.task.findings
+    truth, each = results.labels.reshape(len(cases), -1), {}
+    for index, (name, model) in enumerate(zip(names, results.model.by_output, strict=True)):
+        if not len(known := np.flatnonzero(truth[:, index] >= 0)):
+            continue
+        own = Results(
+            model,
+            replace(results.selection, cases=[cases[row] for row in known]),
+            truth[known, index],
+            {key: x.take(known * len(names) + index) for key, x in results.predictions.items()},
+            results.metrics | {"model": describe_model(model)},
+        )
+        among = {
+            column: {value: mask[known] for value, mask in masks.items() if mask[known].any()}
+            for column, masks in groups.items()
+        }
+        each[name] = judge(own, among)
+    if not each:
+        raise DubitoError("None of these cases is labelled for any of the model's findings.")
+    figures = {name: own.metrics for name, own in each.items()}
+    together = figures_together(
+        results.predictions, truth, unit_indices(cases), groups, figures, results.metrics["seed"]
+    )
+    described = {"model": describe_findings(results.metrics["model"], figures)}
+    return replace(results, metrics=together | results.metrics | described, by_finding=each)
 
 
 def _check(limit: int | None, seed: int, prevalence: float | None) -> None:

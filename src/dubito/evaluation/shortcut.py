@@ -42,19 +42,26 @@ class Shortcut:
         return vars(self) | {"verdict": self.verdict}
 
 
-def check_thumbnails(results: Results) -> Shortcut | None:
-    """None where parts vote, or where there are too few cases, classes or patients to tell."""
+def check_thumbnails(
+    results: Results, made: dict[str, np.ndarray | None] | None = None
+) -> Shortcut | None:
+    """None where parts vote, or where there are too few cases, classes or patients to tell.
+
+    `made` keeps the thumbnails by path, for the next finding.
+    """
     if not results.model.sees_whole_cases:
         return None
     cases, seed = results.selection.cases, results.metrics["seed"]
+    made = {} if made is None else made
 
     def thumbnail(row: int) -> np.ndarray | None:
         picture = results.model.picture(cases[row].source)
         return None if picture is None else F.adaptive_avg_pool2d(picture, SIDE).flatten().numpy()
 
     sample = stratified_sample([case.label for case in cases], _MOST_CASES, seed).tolist()
-    read = zip(sample, threaded(thumbnail, sample), strict=True)
-    thumbnails = {row: pixels for row, pixels in read if pixels is not None}
+    new = [row for row in sample if cases[row].path not in made]
+    made.update(zip((cases[row].path for row in new), threaded(thumbnail, new), strict=True))
+    thumbnails = {row: pixels for row in sample if (pixels := made[cases[row].path]) is not None}
     rows = list(thumbnails)
     labels, units = results.labels[rows], unit_indices(cases)[rows]
     present = np.unique(labels)

@@ -30,7 +30,7 @@ def list_cases(
         return describe_inputs(*list_inputs(inputs), metadata, options)
     if not inputs:
         raise DubitoError("There are no patches among the inputs. Give their files or folders.")
-    if metadata is not None:
+    if metadata is not None or options.covariates:
         raise DubitoError("Metadata describes files. Give a list of them, not a mapping.")
     return [Case(str(name), reader.joined(*list_inputs(x)), "") for name, x in inputs.items()]
 

@@ -36,6 +36,11 @@ def describe_inputs(
 ) -> list[Case]:
     """Cases with no label, in the order of their first files."""
     cases = [Case(name, source, "") for name, source in zip(names, sources, strict=True)]
+    if metadata is None and options.covariates:
+        raise DubitoError(
+            f"This model reads the covariates {listing(options.covariates)}. Give a table with "
+            "those columns and a row for each image as --metadata. A blank cell is allowed."
+        )
     if metadata is not None:
         try:
             cases = _described(cases, metadata, options)
@@ -69,7 +74,8 @@ def _described(cases: list[Case], metadata: LabelTable, options: TableOptions) -
     names, rows = header_and_rows(read_table(metadata, options.encoding), find, options)
     image = image_column(names, rows, find, options) if files else None
     free = [column for column in range(len(names)) if column != image]
-    patients = group_columns(names, rows, free)
+    covariates = [column_named(names, name, "--covariates") for name in options.covariates]
+    patients = group_columns(names, rows, [column for column in free if column not in covariates])
     if options.group_column:
         patients = [column_named(names, options.group_column, "--group-column")]
     groups = groups_by_row(names, rows, patients)[0] if patients else {}

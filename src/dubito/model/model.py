@@ -13,11 +13,15 @@ import torch
 from torch import Tensor
 
 from dubito.data.cases import Case, Dataset
+from dubito.data.covariates import Cells, warn_of_covariates
 from dubito.data.dataset import Data, Labels, open_dataset
+from dubito.data.findings import named_as
 from dubito.data.gathering import ungather
 from dubito.data.splits import write_splits
 from dubito.data.tables.columns import TableOptions
 from dubito.data.tables.sheets import LabelTable
+from dubito.decision.findings_summary import summarise_findings
+from dubito.decision.policy import Policy
 from dubito.decision.sites import summarise_sites
 from dubito.encoders.cache import FeatureCache
 from dubito.model.audit_draw import AuditDraw
@@ -30,6 +34,7 @@ from dubito.model.predictions import Predictions
 from dubito.model.predictor import Predictor
 from dubito.model.recalibration import calibrate_sites, recertify, with_targets
 from dubito.readers.parts import Reader
+from dubito.storage.by_output import by_output, joined
 from dubito.storage.memory import Memory
 from dubito.storage.record import Record
 from dubito.storage.saved_model import SavedModel
@@ -79,11 +84,17 @@ class Model:
     @property
     def guarantee(self) -> str:
         """In plain words, what is guaranteed of accepted cases, or why nothing is."""
-        summary = summarise_sites(self.record.policies, self.record.task.outputs[0].positive)
+        record, task = self.record, self.record.task
+        if task.findings:
+            policies = dict(zip(task.findings, record.site_policies, strict=True))
+            summary = "\n".join(summarise_findings(policies, record.sites))
+        else:
+            summary = summarise_sites(record.policies, task.output.positive)
         return f"{self._adaptation}\n{summary}".lstrip()
 
     def __repr__(self) -> str:
-        return f"<Model: {self.settings.method} on {self.settings.encoder}, {list(self.classes)}>"
+        names = self.record.task.findings or list(self.classes)
+        return f"<Model: {self.settings.method} on {self.settings.encoder}, {names}>"
 
     def _repr_html_(self) -> str:
         title, counts = (
@@ -222,7 +233,28 @@ class Model:
 
     @property
     def scorer(self) -> Scorer:
-        return Scorer(self.predictor, self.reader, self.record.voting)
+        record = self.record
+        return Scorer(self.predictor, self.reader, record.voting, covariates=record.task.covariates)
+
+    @property
+    def by_output(self) -> list[Self]:
+        """A model for each finding alone, on the same encoder. Any other model is its own list."""
+        extractor, stored = self.predictor.extractor, by_output(self.record, self.memory)
+        return [
+            replace(self, predictor=Predictor(extractor, method).eval(), record=x[0], memory=x[1])
+            for method, x in zip(self.predictor.methods, stored, strict=True)
+        ]
+
+    def joined(self, outputs: Sequence["Model"], used: Sequence[Case]) -> Self:
+        """This model, from those of `by_output` after they have been certified on `used` cases."""
+        record, memory = joined(self.record, [(each.record, each.memory) for each in outputs])
+        predictor = Predictor(self.predictor.extractor, *(x.predictor.method for x in outputs))
+        roster = memory.roster.including([replace(case, role="calibration") for case in used])
+        reports = zip(record.task.findings, outputs, strict=True)
+        report = "\n".join(f"{name}: {each._adaptation}" for name, each in reports)
+        skipped = any(each._skipped for each in outputs)
+        memory = replace(memory, roster=roster)
+        return self.recertified(predictor.eval(), record, memory, skipped, report)
 
     @property
     def sees_whole_cases(self) -> bool:
@@ -261,9 +293,12 @@ class Model:
         """A surveyed data set whose cases are what this model scores."""
         table = table.remembering(self.settings.table)
         dataset, record = open_dataset(data, labels, table), self.record
+        if record.task.findings:
+            dataset = named_as(dataset, record.task.findings)
+        warn_of_covariates(record.task.covariates, [case.attributes for case in dataset.cases])
         aggregation = record.voting.aggregation if record.voting else None
         return survey_cases(
-            dataset, self.reader, record.task.output, aggregation, self.settings, table
+            dataset, self.reader, record.task.outputs[0], aggregation, self.settings, table
         )
 
     def picture(self, source: Any) -> Tensor | None:
@@ -283,20 +318,24 @@ class Model:
         options = TableOptions.parse(table or {})
         if metadata is None and options != TableOptions(case_column=options.case_column):
             raise DubitoError("An option describes a table, but none was given. Add --metadata.")
-        return list_cases(inputs, self.reader, options.remembering(self.settings.table), metadata)
+        cases = list_cases(inputs, self.reader, options.remembering(self.settings.table), metadata)
+        warn_of_covariates(self.record.task.covariates, [case.attributes for case in cases])
+        return cases
 
     def stream_showing(
         self, cases: Sequence[Case], show: Show | None, batch_size: int | None = None
     ) -> Iterator[Predictions]:
         """Each case as it is decided by itself, and `show` is given the parts behind each row."""
         names, sources = [case.path for case in cases], [case.source for case in cases]
-        return self.score(names, sources, batch_size=batch_size, show=show)
+        cells = [case.attributes for case in cases]
+        return self.score(names, sources, attributes=cells, batch_size=batch_size, show=show)
 
     def score(
         self,
         names: Sequence[str],
         sources: Sequence[Any],
         *,
+        attributes: Sequence[Cells] = (),
         transform: Transform | None = None,
         cache: FeatureCache | None = None,
         batch_size: int | None = None,
@@ -307,24 +346,29 @@ class Model:
         model_id = self.record.id
         for scored in self.scorer.score(
             sources,
+            attributes=attributes,
             transform=transform,
             cache=cache,
             batch_size=batch_size,
             description=description,
         ):
-            predictions = self._decide(names[scored.rows.start : scored.rows.stop], scored)
+            own, policies = names[scored.rows.start : scored.rows.stop], self.record.site_policies
+            predictions = Predictions.interleave(
+                [self._decide(own, scored.of_output(each.output), each) for each in policies]
+            )
             predictions.extra["model"] = [model_id] * len(predictions)
             if show and scored.examination:
                 show(predictions, scored.examination)
             yield predictions
 
-    def _decide(self, names: Sequence[str], scored: Scored) -> Predictions:
+    def _decide(self, names: Sequence[str], scored: Scored, policy: Policy) -> Predictions:
         """Apply the policy. A case with a failure is referred with that as its reason."""
         failed = np.array([failure is not None for failure in scored.failures])
-        decisions = self.record.policy.decide(scored.assessment.evidence())
+        decisions = policy.decide(scored.assessment.evidence())
         called = replace(scored.assessment, predicted=torch.from_numpy(decisions.predicted))
-        extra = scored.counts()
-        if names_of_bands := self.record.policy.qualities:
+        finding = self.record.task.outputs[policy.output].finding
+        extra = ({"finding": [finding] * len(names)} if finding else {}) | scored.counts()
+        if names_of_bands := policy.qualities:
             graded = zip(scored.assessment.bands.tolist(), failed, strict=True)
             extra["quality"] = [None if unread else names_of_bands[band] for band, unread in graded]
         return Predictions(

@@ -18,6 +18,7 @@ from dubito.decision.sites import Certified, certify_sites
 from dubito.decision.targets import Targets
 from dubito.model.inference import Scorer
 from dubito.model.predictor import Predictor
+from dubito.storage.by_output import by_output, joined
 from dubito.storage.memory import Memory
 from dubito.storage.record import Record
 from dubito.support.errors import DubitoError
@@ -33,6 +34,8 @@ def with_targets(record: Record, changes: Mapping[str, Any], positive: str | Non
     chosen = {"targets": targets, "positive": positive or record.settings.positive}
     settings, task = record.settings.model_copy(update=chosen), record.task
     settings.check_targets(task)
+    if positive and task.findings:
+        raise DubitoError("The positive class of every finding is 'present'. Drop --positive.")
     if positive:
         task = task.model_copy(
             update={"outputs": (task.output.model_copy(update={"positive": positive}),)}
@@ -44,8 +47,9 @@ def recertify(record: Record, memory: Memory) -> Record:
     """Every site's policies, for the record's present targets."""
 
     def again(old: Policy) -> Policy:
-        classes, settings = record.task.outputs[old.output].classes, record.settings
-        cases, targets = memory.held_out[old.key], settings.targets
+        output, settings = record.task.outputs[old.output], record.settings
+        classes, targets = output.classes, settings.targets.for_output(output)
+        cases = memory.held_out[old.key]
         new = fit_policy(classes, *cases, targets, settings.seed, old.qualities, old.approximate)
         return old.model_copy(update={"targets": new.targets, "rules": new.rules})
 
@@ -63,22 +67,33 @@ def calibrate_sites(
     cases, names = cases_of_site(dataset.cases, site)
     if bias := review_bias(cases):
         logger.warning("%s", bias)
-    method, settings = scorer.predictor.method, record.settings
+    extractor, methods, seed = (
+        scorer.predictor.extractor,
+        scorer.predictor.methods,
+        record.settings.seed,
+    )
     if len(names) == 1 and any(same_site(names[0], known) for known in record.sites):
-        method = method.at_site(record.at_site(names[0]).site)
-    head = method.site_heads.of(method.site)
+        methods = [method.at_site(record.at_site(names[0]).site) for method in methods]
+    heads = [method.site_heads.of(method.site) for method in methods]
     # A site's head learned from the very cases that its certificate rests on.
-    shaped = ("fit", "tune") if head is None else ("fit", "tune", "calibration")
+    shaped = ("fit", "tune", "calibration") if any(heads) else ("fit", "tune")
     cases = _unseen(cases, memory, shaped, dataset)
-    scorer = replace(scorer, predictor=Predictor(scorer.predictor.extractor, method).eval())
-    scored, skipped = scorer.evidence(cases, record.task.output, settings.seed)
+    scorer = replace(scorer, predictor=Predictor(extractor, *methods).eval())
+    evidence, skipped = scorer.evidence_by_output(cases, record.task.outputs, seed)
     if len(names) > 1:
         logger.warning(f"The table has the sites {listing(names)}. Each is certified by itself.")
-    held_out = split_site_cases(scored.placed(sites_by_unit(cases, names)), settings.seed)
-    certified = certify_sites(
-        record.classes, held_out, settings.targets, settings.seed, scorer.qualities, names=names
-    )
-    return *with_sites(scorer.predictor, record, memory, certified, cases, head), skipped
+    stored = []
+    for index, (own, remembered) in enumerate(by_output(record, memory)):
+        held_out = split_site_cases(evidence[index].placed(sites_by_unit(cases, names)), seed)
+        certified = certify_sites(
+            own.classes, held_out, own.settings.targets, seed, scorer.qualities, names=names
+        )
+        own, remembered, predictor = with_sites(
+            Predictor(extractor, methods[index]), own, remembered, certified, cases, heads[index]
+        )
+        stored.append((own, remembered))
+        methods[index] = predictor.method
+    return *joined(record, stored), Predictor(extractor, *methods).eval(), skipped
 
 
 def with_sites(

@@ -1,13 +1,15 @@
 """Results without anything that could name a patient, for sharing."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from dubito.evaluation.results import Results
 from dubito.model.predictions import Predictions
 
 
-def anonymised(results: Results) -> Results:
+def anonymised(results: Results, numbers: Mapping[str, int] | None = None) -> Results:
     """Cases and subgroups get numbers. No rule can tell a site's name from a patient's."""
+    numbers = numbers or {case.path: n for n, case in enumerate(results.selection.cases, 1)}
     subgroups = {
         column: {f"group {number}": each for number, each in enumerate(groups.values(), 1)}
         for column, groups in results.metrics["subgroups"].items()
@@ -20,15 +22,16 @@ def anonymised(results: Results) -> Results:
     }
     return replace(
         results,
-        predictions={name: _numbered(each) for name, each in results.predictions.items()},
+        predictions={name: _numbered(each, numbers) for name, each in results.predictions.items()},
+        by_finding={name: anonymised(own, numbers) for name, own in results.by_finding.items()},
         metrics=metrics,
     )
 
 
-def _numbered(predictions: Predictions) -> Predictions:
+def _numbered(predictions: Predictions, numbers: Mapping[str, int]) -> Predictions:
     return replace(
         predictions,
-        paths=[f"case {number + 1}" for number in range(len(predictions))],
+        paths=[f"case {numbers[path]}" for path in predictions.paths],
         # Details quote files.
         referrals=[each and replace(each, detail="") for each in predictions.referrals],
     )

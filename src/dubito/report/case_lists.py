@@ -12,6 +12,7 @@ from dubito.support.parallel import threaded
 from dubito.support.progress import progress
 
 MOST_LISTED = 200  # in each list
+_MOST_OF_A_FINDING = 24
 _SIDE = 112
 _WHY = {
     Reason.UNCERTAIN: "the model was not sure enough",
@@ -41,8 +42,20 @@ class CaseList:
 
 def build_case_lists(results: Results, with_pictures: bool) -> dict[str, CaseList]:
     """Named missed, wrong and referred. Each case is in one at most."""
+    return _listed(results, _orders(results), MOST_LISTED, with_pictures)
+
+
+def list_missed(results: Results, with_pictures: bool) -> CaseList:
+    """A shorter list, for one finding among many."""
+    orders = {"missed": _orders(results)["missed"]}
+    return _listed(results, orders, _MOST_OF_A_FINDING, with_pictures)["missed"]
+
+
+def _listed(
+    results: Results, orders: dict[str, list[int]], most: int, with_pictures: bool
+) -> dict[str, CaseList]:
     model, predictions = results.model, results.predictions[CLEAN]
-    rows, orders = predictions.rows(), _orders(results)
+    rows = predictions.rows()
 
     def entry(index: int) -> Entry:
         row, referral = rows[index], predictions.referrals[index]
@@ -56,13 +69,13 @@ def build_case_lists(results: Results, with_pictures: bool) -> dict[str, CaseLis
             None if picture is None else picture_address(picture, _SIDE),
         )
 
-    shown, entries = [index for order in orders.values() for index in order[:MOST_LISTED]], {}
+    shown, entries = [index for order in orders.values() for index in order[:most]], {}
     with progress("Listing cases", len(shown), "case") as bar:
         for index, made in zip(shown, threaded(entry, shown), strict=True):
             entries[index] = made
             bar.update()
     return {
-        name: CaseList(len(order), [entries[index] for index in order[:MOST_LISTED]])
+        name: CaseList(len(order), [entries[index] for index in order[:most]])
         for name, order in orders.items()
     }
 

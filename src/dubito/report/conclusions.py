@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from dubito.decision.summary import percent as exact_percent
 from dubito.evaluation.conditions import CLEAN
+from dubito.evaluation.results import Results
 from dubito.evaluation.shortcut import SIDE
 from dubito.report.wording import counted, percent
 
@@ -21,9 +22,23 @@ class Conclusion:
     text: str
 
 
-def conclusions(metrics: Figures) -> list[Conclusion]:
+def conclusions(metrics: Figures, of_cases: bool = True) -> list[Conclusion]:
     """For the summary: what was missed, how the guarantee fared, and every reason for caution."""
-    return [conclusion for check in _CHECKS for conclusion in check(metrics)]
+    checks = [check for check in _CHECKS if of_cases or check not in _OF_CASES]
+    return [each for check in checks for each in check(metrics)]
+
+
+def alarms(results: Results) -> list[Conclusion]:
+    """For a model of findings: what concerns all its cases, and the worst of each finding's own."""
+    fullest = max(results.by_finding.values(), key=lambda own: len(own.labels))
+    found = [each for check in _OF_CASES for each in check(fullest.metrics)]
+    by_title: dict[tuple[Tone, str], list[str]] = {}
+    for name, own in results.by_finding.items():
+        for each in [*_guarantees(own.metrics), *_shortcut(own.metrics)]:
+            if each.tone in ("bad", "warn"):
+                by_title.setdefault((each.tone, each.title), []).append(name)
+    found += [Conclusion(*key, f"For {', '.join(names)}.") for key, names in by_title.items()]
+    return sorted(found, key=lambda each: each.tone != "bad")
 
 
 def watched_class(clean: Figures) -> str | None:
@@ -201,3 +216,4 @@ def _sample(metrics: Figures) -> Iterator[Conclusion]:
 
 # In the summary's order.
 _CHECKS = (_misses, _independence, _guarantees, _drift, _shortcut, _under_stress, _sample)
+_OF_CASES = (_independence, _drift, _sample)  # a model of findings reports these once

@@ -16,7 +16,7 @@ from dubito.evaluation.shortcut import check_thumbnails
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.report.anonymity import anonymised
-from dubito.report.conclusions import conclusions
+from dubito.report.conclusions import Conclusion, alarms, conclusions
 from dubito.report.wording import condition_rows
 from dubito.support.display import as_html
 from dubito.support.launch import is_main_process
@@ -37,23 +37,24 @@ class Evaluation(Results):
     """Made by `dubito.evaluate`.
 
     `metrics` is what metrics.json holds, `predictions` has the `Predictions` of each condition,
-    and `labels` the true class indices.
+    and `labels` the true class indices. Of a model of findings, both have a row for each case and
+    finding, and a label that is not known is -1.
     """
 
     _inputs: Sequence[Input] = ()
 
     def __repr__(self) -> str:
-        return f"<Evaluation: {len(self.labels):,} cases, {list(self.predictions)}>"
+        return f"<Evaluation: {len(self.selection.cases):,} cases, {list(self.predictions)}>"
 
     def _repr_html_(self) -> str:
-        notes = (f"{each.title}. {each.text}" for each in conclusions(self.metrics))
+        notes = (f"{each.title}. {each.text}" for each in _conclusions(self))
         return as_html("Evaluation", condition_rows(self.metrics), notes)
 
     def to_pandas(self) -> "pd.DataFrame":
         """A row for each case under each condition."""
         import pandas as pd
 
-        names = [self.model.classes[label] for label in self.labels]
+        names = _label_names(self)
         frames = [
             predictions.to_pandas().assign(label=names, condition=condition)
             for condition, predictions in self.predictions.items()
@@ -127,18 +128,35 @@ def evaluate(
         prevalence=prevalence,
         positive=positive,
     )
-    shortcut = check_thumbnails(results)
-    results.metrics["shortcut"] = shortcut and shortcut.figures()
-    for each in conclusions(results.metrics):
+    _check_shortcuts(results)
+    for each in _conclusions(results):
         if each.tone == "bad":
             logger.warning("%s. %s", each.title, each.text)
     return Evaluation(**vars(results), _inputs=as_inputs(data, labels))
 
 
+def _conclusions(results: Results) -> list[Conclusion]:
+    return alarms(results) if results.by_finding else conclusions(results.metrics)
+
+
+def _check_shortcuts(results: Results) -> None:
+    thumbnails: dict[str, Any] = {}
+    for each in results.by_finding.values() or [results]:
+        shortcut = check_thumbnails(each, thumbnails)
+        each.metrics["shortcut"] = shortcut and shortcut.figures()
+    if results.by_finding:
+        each_own = {name: own.metrics["shortcut"] for name, own in results.by_finding.items()}
+        results.metrics["shortcut"] = {"findings": each_own}
+
+
+def _label_names(results: Results) -> list[str | None]:
+    return [results.model.classes[label] if label >= 0 else None for label in results.labels]
+
+
 def _rows(results: Results) -> Iterator[dict[str, Any]]:
     for condition, predictions in results.predictions.items():
-        for row, label in zip(predictions.rows(), results.labels, strict=True):
-            yield row | {"label": results.model.classes[label], "condition": condition}
+        for row, label in zip(predictions.rows(), _label_names(results), strict=True):
+            yield row | {"label": label, "condition": condition}
 
 
 def _in_order(columns: Iterable[str]) -> list[str]:

@@ -13,8 +13,8 @@ from dubito.evaluation import shortcut
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.results import Results
 from dubito.report import charts, explanation, wording
-from dubito.report.case_lists import MOST_LISTED, build_case_lists
-from dubito.report.conclusions import conclusions, watched_class
+from dubito.report.case_lists import MOST_LISTED, build_case_lists, list_missed
+from dubito.report.conclusions import alarms, conclusions, watched_class
 from dubito.report.galleries import build_galleries
 from dubito.report.rule import rule_table
 from dubito.support.text import printable
@@ -31,16 +31,42 @@ def render_page(results: Results, with_pictures: bool) -> str:
         whole=results.model.sees_whole_cases,
         input_size=results.model.predictor.size,
         unit_noun=results.selection.unit_noun,
-        conclusions=conclusions(metrics),
-        watched=watched_class(metrics["conditions"][CLEAN]),
-        rule=rule_table(results),
-        charts=_charts(results),
-        case_lists=build_case_lists(results, with_pictures),
-        most_listed=MOST_LISTED,
-        shortcut=shortcut,
-        galleries=build_galleries(results) if with_pictures else None,
-        has_maps=explanation.can_explain(results.model),
+        **(_of_findings if results.by_finding else _of_classes)(results, with_pictures),
     )
+
+
+def _of_classes(results: Results, with_pictures: bool) -> dict[str, Any]:
+    return {
+        "sections": {},
+        "conclusions": conclusions(results.metrics),
+        "watched": watched_class(results.metrics["conditions"][CLEAN]),
+        "rule": rule_table(results),
+        "charts": _charts(results),
+        "case_lists": build_case_lists(results, with_pictures),
+        "most_listed": MOST_LISTED,
+        "shortcut": shortcut,
+        "galleries": build_galleries(results) if with_pictures else None,
+        "has_maps": explanation.can_explain(results.model),
+    }
+
+
+def _of_findings(results: Results, with_pictures: bool) -> dict[str, Any]:
+    record = results.model.record
+    sections = {
+        name: {
+            "verdicts": conclusions(own.metrics, of_cases=False),
+            "charts": _charts(own),
+            "missed": list_missed(own, with_pictures),
+        }
+        for name, own in results.by_finding.items()
+    }
+    return {
+        "sections": sections,
+        "alarms": alarms(results),
+        "unlabelled": [name for name in record.task.findings if name not in sections],
+        "charts": {"training": charts.training_chart(record.curves)},
+        "pictures": with_pictures,
+    }
 
 
 def render(template: str, **values: Any) -> str:

@@ -1,6 +1,6 @@
 """Figures as text, and the table that the commands print."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
@@ -41,7 +41,25 @@ def conditions_table(metrics: Mapping[str, Any]) -> str:
 
 
 def condition_rows(metrics: Mapping[str, Any]) -> list[dict[str, str]]:
-    return [_console_row(name, figures) for name, figures in metrics["conditions"].items()]
+    """Of a model of findings, each condition has a row for each finding."""
+    return [
+        row
+        for name, x in metrics["conditions"].items()
+        for row in (_finding_rows(name, x) if "findings" in x else [_console_row(name, x)])
+    ]
+
+
+def _finding_rows(condition: str, together: Mapping[str, Any]) -> Iterator[dict[str, str]]:
+    for name, figures in [*together["findings"].items(), ("(all findings)", together)]:
+        span = " to ".join(map(decimal, figures["intervals"].get("auroc", [])))
+        yield {
+            "condition": condition,
+            "finding": name,
+            "n": f"{figures['n']:,}",
+            "AUROC (95% interval)": decimal(figures["auroc"]) + f" ({span})" * bool(span),
+            "accepted": percent(figures["coverage"]),
+            "missed and accepted": f"{figures['missed']:,} of {figures['positives']:,}",
+        }
 
 
 def _console_row(name: str, figures: Mapping[str, Any]) -> dict[str, str]:

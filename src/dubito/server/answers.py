@@ -34,6 +34,16 @@ class Prediction(BaseModel):
     prediction_set: str | None = Field(description="Class names, joined by |")
 
 
+class Findings(BaseModel):
+    """The answer of a model of findings."""
+
+    path: str = Field(description="The name of the uploaded file")
+    status: Literal["ok", "error"]
+    decision: Literal["accept", "refer"] = Field(description="`refer` if any finding is referred")
+    reason: str = Field(description="Why the first referred finding is; empty if none is")
+    findings: list[Prediction] = Field(description="A row for each, with its name as `finding`")
+
+
 class Refusal(BaseModel):
     detail: str = Field(description="The cause")
 

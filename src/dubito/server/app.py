@@ -53,6 +53,8 @@ def create_app(
     def setup() -> dict[str, Any]:
         return {
             "classes": model.classes,
+            "findings": model.record.task.findings,
+            "covariates": [covariate.name for covariate in model.record.task.covariates],
             "guarantee": model.guarantee,
             "max_upload_mb": max_upload_mb,
             "reading": reading and reading.overview(),

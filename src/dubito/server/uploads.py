@@ -19,7 +19,7 @@ from dubito.data.cases import Case
 from dubito.data.regions import is_box, with_regions
 from dubito.model.drift import Watcher
 from dubito.model.model import Model
-from dubito.server.answers import AsciiJson, Prediction, Refusal
+from dubito.server.answers import AsciiJson, Findings, Prediction, Refusal
 from dubito.server.pictures import as_png
 from dubito.support.errors import DubitoError
 
@@ -53,7 +53,9 @@ def upload_routes(model: Model, blind: bool) -> APIRouter:
             return AsciiJson({"detail": f"{row['path']}: {row['reason']}", **row}, 422)
         return AsciiJson(row)
 
-    @router.post("/predict", response_model=Prediction, responses=_REFUSALS, operation_id="predict")
+    shape = Findings if model.record.task.findings else Prediction
+
+    @router.post("/predict", response_model=shape, responses=_REFUSALS, operation_id="predict")
     async def predict(request: Request, file: UploadFile) -> Response:
         """Predict one image, with its uncertainty and a decision to accept or refer.
 
@@ -94,18 +96,38 @@ def _predict(model: Model, watcher: Watcher, form: FormData, illustrated: bool) 
             name = ", ".join(names.values())
             case = _case(model, files, form, save)
             result = watcher.follow(*model.stream_showing([case], None))
-            (row,) = result.rows()
+            rows = [x | {"path": name, "reason": renamed(x["reason"])} for x in result.rows()]
+            row = _of_findings(rows) if model.record.task.findings else rows[0]
             if illustrated and row["status"] == "ok":
                 row["image"] = base64.b64encode(as_png(model, case.source)).decode()
                 row["members"] = result.samples.probabilities[0].nan_to_num().T.tolist()
         except DubitoError as error:
             raise HTTPException(422, renamed(str(error))) from None
-    return row | {"path": name, "reason": renamed(row["reason"])}
+    return row
+
+
+def _of_findings(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    first = next((row for row in rows if row["decision"] == "refer"), rows[0])
+    return {key: first[key] for key in ("path", "status", "decision", "reason")} | {
+        "findings": rows
+    }
+
+
+def _check_covariates(model: Model, cells: dict[str, str]) -> None:
+    """A caller sees no warning, so a value that the model cannot read is refused."""
+    for covariate in model.record.task.covariates:
+        if (name := covariate.name) not in cells:
+            detail = f"This model needs the text field '{name}'. If it is not known, send it empty."
+            raise HTTPException(422, detail)
+        if not covariate.understands(cells):
+            kind = "a value that training saw often" if covariate.shares else "a number"
+            raise HTTPException(422, f"The field '{name}' must be {kind}, or empty.")
 
 
 def _case(model: Model, files: list[Path], form: FormData, save: Callable[[Any], Path]) -> Case:
     """A region that is given as text must be a box, since a path would be this machine's."""
     cells = {name: value for name, value in form.items() if isinstance(value, str)}
+    _check_covariates(model, cells)
     cases = [Case(str(file), file, "", attributes=cells) for file in files]
     if (column := model.settings.table.region_column) and (region := form.get(column)):
         if isinstance(region, str) and not is_box(region):

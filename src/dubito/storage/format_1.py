@@ -34,7 +34,7 @@ def upgrade(old: Json) -> Json:
     taps = [tap | {"view": {"colour_scale": None} | tap["view"]} for tap in blueprint["taps"]]
     constants = _METHOD_CONSTANTS.get(settings["method"], {})
     return {
-        "task": {"outputs": [output]},
+        "task": {"outputs": [output], "covariates": []},
         "settings": _settings(settings),
         "encoders": [encoder | {"commit": None} for encoder in old["encoders"]],
         "blueprint": blueprint
@@ -58,6 +58,7 @@ def _settings(old: Json) -> Json:
         "positive": None,
         "on_drift": "warn",
         "certificate": "exact",
+        "damaged_copies": None,
         "table": old["table"] | _NO_NEW_COLUMNS,
         "parts": None,
         "tiling": old["tiling"] and old["tiling"] | _NO_BAGS,

@@ -94,6 +94,7 @@ class Settings(Frozen):
     finetuning: FinetuneOptions = FinetuneOptions()
     # For the encoder's own head, where only the transfer attack reads it. Each costs a full pass.
     backbone_images: int = Field(192, ge=4)
+    damaged_copies: PositiveInt | None = None  # of cases, in all. None suits it to their number
     seed: int = Field(0, ge=0, lt=2**32)
     targets: Targets = Targets()
     positive: str | None = None  # the class that sensitivity is about. None guesses it

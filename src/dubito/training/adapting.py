@@ -13,9 +13,10 @@ import torch
 from dubito.data.cases import Case, Dataset, listing, unit_indices
 from dubito.data.review_bias import is_review, review_bias
 from dubito.data.sites import cases_of_site, sites_by_unit
-from dubito.data.splits import warn_of
+from dubito.data.splits import TooFewCasesError, warn_of
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
+from dubito.data.task import Output
 from dubito.decision.evidence import HeldOut, LabelledEvidence
 from dubito.decision.sites import certify_sites
 from dubito.encoders.cache import FeatureCache
@@ -68,7 +69,10 @@ def adapt(
     dataset = source.open(data, labels, TableOptions.parse(table or {}))
     warn_of(dataset.problems)
     cases, names = _new_cases(source, dataset, site)
-    return _adapt(source, cases, names, bool(dataset.unreadable))
+    if bias := review_bias(cases):
+        logger.warning("%s The model learns from them, but they certify nothing.", bias)
+    adapt_one = _adapt_findings if source.record.task.findings else _adapt
+    return adapt_one(source, cases, names, bool(dataset.unreadable))
 
 
 def _new_cases(model: Model, dataset: Dataset, site: str | None) -> tuple[list[Case], list[str]]:
@@ -88,13 +92,13 @@ def _new_cases(model: Model, dataset: Dataset, site: str | None) -> tuple[list[C
     return cases, names
 
 
-def _check_enough(cases: Sequence[Case], labels: np.ndarray, classes: Sequence[str]) -> None:
-    units = unit_indices(cases)
+def _check_enough(cases: Sequence[Case], output: Output) -> None:
+    labels, units, classes = output.indices(cases), unit_indices(cases), output.classes
     found = Counter(label for label, _ in set(zip(labels.tolist(), units.tolist(), strict=True)))
     enough = sum(count >= _FEWEST_OF_A_CLASS for count in found.values())
     if len(set(units)) < _FEWEST_UNITS or enough < 2:
         counts = ", ".join(f"{found[index]:,} {name}" for index, name in enumerate(classes))
-        raise DubitoError(
+        raise TooFewCasesError(
             f"Too few cases to adapt: there are {counts}, counting each patient once. It takes at "
             f"least {_FEWEST_UNITS}, with {_FEWEST_OF_A_CLASS} each of two classes. About 40 is a "
             "good start."
@@ -104,16 +108,16 @@ def _check_enough(cases: Sequence[Case], labels: np.ndarray, classes: Sequence[s
 def _adapt(model: Model, cases: list[Case], names: list[str], skipped: bool) -> Model:
     """It starts from the trained heads, whatever an earlier `adapt` added to them."""
     record, output, seed = model.record, model.record.task.output, model.settings.seed
-    _check_enough(cases, output.indices(cases), output.classes)
+    _check_enough(cases, output)
     method = model.predictor.method.at_site(None, {None: None})
-    scored, before, features = encode_site(model, method, cases)
+    scored, images, features = encode_site(model, method, cases)
     labels, units = output.indices(scored), unit_indices(scored)
-    _check_enough(scored, labels, output.classes)
-    head, trial = learn_site(method, before, features, labels, units, seed)
+    _check_enough(scored, output)
+    coded = torch.from_numpy(record.task.coded([case.attributes for case in scored]))
+    head, trial = learn_site(method, images, features, labels, units, seed, coded)
 
     blind = trial.kept.placed(sites_by_unit(scored, names))
     if bias := review_bias(scored):
-        logger.warning("%s The model learns from them, but they certify nothing.", bias)
         blind = blind.take(np.array([not is_review(case) for case in scored]))
     held_out = HeldOut(LabelledEvidence.empty(len(output.classes)), blind)
     targets = record.settings.targets.for_output(output)
@@ -128,18 +132,47 @@ def _adapt(model: Model, cases: list[Case], names: list[str], skipped: bool) -> 
     return model.recertified(predictor, record, memory, skipped or len(scored) < len(cases), report)
 
 
+def _adapt_findings(model: Model, cases: list[Case], names: list[str], skipped: bool) -> Model:
+    """Each on the cases that are labelled for it. One with too few is referred at this site."""
+    outputs, lacking = [], []
+    for name, own in zip(model.record.task.findings, model.by_output, strict=True):
+        try:
+            adapted = _adapt(own, [x for x in cases if name in x.findings], names, skipped)
+        except TooFewCasesError as error:
+            lacking.append(f"{name}: {error}")
+            adapted = _uncertified(own, names, str(error))
+        outputs.append(adapted)
+    if len(lacking) == len(outputs):
+        raise TooFewCasesError(lacking[0])
+    return model.joined(outputs, cases)
+
+
+def _uncertified(model: Model, names: list[str], report: str) -> Model:
+    nothing = LabelledEvidence.empty(len(model.classes))
+    targets, qualities = model.settings.targets, model.scorer.qualities
+    certified = certify_sites(
+        model.classes, HeldOut(nothing, nothing), targets, 0, qualities, True, names
+    )
+    record, memory, predictor = with_sites(
+        model.predictor, model.record, model.memory, certified, [], None
+    )
+    return model.recertified(predictor, record, memory, False, report)
+
+
 def learn_site(
     method: Method,
-    before: Assessment,
+    images: Assessment,
     features: Features,
     labels: np.ndarray,
     units: np.ndarray,
     seed: int,
+    coded: torch.Tensor | None = None,
 ) -> tuple[SiteHead | None, Trial]:
     """The site's head, if it helps, and what cross-validation says of it."""
+    before = images.shifted(method.covariates(coded)) if method.covariates else images
     head = method.site_heads.blank().eval()
     head.fit_scales(features)
-    arrays = (before.samples.smooth_log_mixture, old_logits(before.samples), head.inputs(features))
+    arrays = (before.samples.smooth_log_mixture, old_logits(images.samples), head.inputs(features))
     logits, old, inputs = (x.double().numpy() for x in arrays)
     fit = fit_site(SiteCases(logits, old, inputs, labels), units, seed)
     for name, values in fit.term._asdict().items():
@@ -158,9 +191,9 @@ def learn_site(
 def encode_site(
     model: Model, method: Method, cases: Sequence[Case]
 ) -> tuple[list[Case], Assessment, Features]:
-    """The cases that get a score, with that score and their features."""
+    """The cases that get a score, with their images' score and features."""
     predictor = Predictor(model.predictor.extractor, method).eval()
-    scorer = replace(model.scorer, predictor=predictor, keeps_features=True)
+    scorer = replace(model.scorer, predictor=predictor, keeps_features=True, covariates=())
     sources = [case.source for case in cases]
     parts = list(scorer.score(sources, cache=FeatureCache(), description="Encoding"))
     rows = list(_scored_rows(cases, [failure for part in parts for failure in part.failures]))

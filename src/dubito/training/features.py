@@ -119,7 +119,7 @@ def encode_cases(
         reader = Reader()
     batch_size, widths = usual_batch_size(extractor.device), measure_widths(extractor, taps)
     usual = _usual_parts(cases, reader)
-    copy_of, kinds = _plan_copies(len(cases), len(method.copies), usual)
+    copy_of, kinds = _plan_copies(len(cases), len(method.copies), usual, settings.damaged_copies)
 
     def rows_of(index: int) -> Iterator[Tensor]:
         parts = load_checked(cases[index], extractor.size, reader)
@@ -192,9 +192,11 @@ def _usual_parts(cases: Sequence[Case], reader: Reader) -> float:
     return sum(counts) / len(counts)
 
 
-def _plan_copies(cases: int, kinds: int, parts: float = 1) -> tuple[np.ndarray, np.ndarray]:
+def _plan_copies(
+    cases: int, kinds: int, parts: float = 1, wanted: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Each row's case, and its kind of damage or 0. In a large set the kinds take turns."""
-    each = min(max(_ENOUGH_COPIES / (cases * parts), 1), kinds)
+    each = min(wanted / cases if wanted else max(_ENOUGH_COPIES / (cases * parts), 1), kinds)
     ends = np.floor(np.arange(cases + 1) * each).astype(np.int64)
     rows = [
         (case, kind)

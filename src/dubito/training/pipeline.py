@@ -18,14 +18,16 @@ from dubito.data.patches import assign_case_roles
 from dubito.data.review_bias import review_bias
 from dubito.data.sites import site_names, sites_by_unit
 from dubito.data.splits import warn_of
-from dubito.data.task import Output, Task
+from dubito.data.task import Task
 from dubito.decision.evidence import HeldOut, LabelledEvidence
-from dubito.decision.sites import certify_sites
+from dubito.decision.sites import Certified, certify_sites
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Extractor, fingerprint
 from dubito.encoders.loading import open_encoder
 from dubito.encoders.taps import FINAL
+from dubito.methods.covariates import COVARIATES
 from dubito.methods.optimisation import Curve
+from dubito.model.inference import Scorer
 from dubito.model.labelled_cases import survey_cases
 from dubito.model.model import Model
 from dubito.model.predictor import Predictor
@@ -43,7 +45,8 @@ from dubito.training.features import (
     measure_widths,
 )
 from dubito.training.finetuning import Finetuning
-from dubito.training.heads import fit_heads, plan_blueprint, plan_taps, seeded
+from dubito.training.heads import plan_blueprint, plan_taps, seeded
+from dubito.training.outputs import check_task, fit_outputs, plan_task, with_covariates
 from dubito.training.provenance import make_record
 from dubito.training.voting import Taught, aggregation_for, fit_scorer, taught_images
 
@@ -94,7 +97,7 @@ def train(
 
 def open_training_data(data: Data, labels: Labels, settings: Settings) -> Dataset:
     dataset = open_dataset(data, labels, settings.table)
-    settings.check_targets(Task.of_classes(dataset.classes))
+    check_task(dataset, settings)
     if bias := review_bias(dataset.cases):
         logger.warning("%s", bias)
     return dataset
@@ -146,32 +149,17 @@ def train_on(
     encode: Encode = encode_cases,
 ) -> Model:
     """Encode, fit and certify, on cases that have their roles."""
-    task = Task.of_classes(dataset.classes, settings.class_order, settings.positive)
-    output, seed = task.output, settings.seed
+    task = plan_task(dataset, settings)
+    output = task.outputs[0]  # where parts vote, there is no other
     with taught_images(dataset, output, encoder, settings, device) as taught:
         folder = _workspace_for(encoder, settings, taught)
         with workspace.occupying(folder):
             predictor, curves, blind = _fit_predictor(
-                encoder, taught, output, settings, folder, device, encode
+                encoder, taught, task, settings, folder, device, encode
             )
         scorer = fit_scorer(predictor, taught, dataset.in_role("tune"), output, settings)
-
-    tune, tune_unread = scorer.evidence(dataset.in_role("tune"), output, seed, _TUNING_CASES_COPIED)
-    calibration, calibration_unread = scorer.evidence(dataset.in_role("calibration"), output, seed)
-    approximate = (
-        settings.can_cross_fit and settings.certificate != "exact" and not (tune or calibration)
-    )
-    role = "calibration"
-    if approximate and blind is not None:
-        calibration, role = blind, "fit"
-    sites = site_names(dataset.in_role("fit", *_HELD_OUT))
-    held_out = HeldOut(
-        tune.placed(sites_by_unit(dataset.in_role("tune"), sites)),
-        calibration.placed(sites_by_unit(dataset.in_role(role), sites)),
-    )
-    certified = certify_sites(
-        output.classes, held_out, settings.targets, seed, scorer.qualities, approximate, sites
-    )
+    scorer = replace(scorer, covariates=task.covariates)
+    certified, unread = _certify(scorer, dataset, task, settings, blind)
     return Model(
         predictor,
         make_record(task, settings, dataset, scorer, [policy for policy, _ in certified], curves),
@@ -179,20 +167,48 @@ def train_on(
         scorer.reader,
         dataset,
         partial(workspace.clear, folder),
-        taught.skipped_unreadable or tune_unread or calibration_unread,
+        taught.skipped_unreadable or unread,
     )
+
+
+def _certify(
+    scorer: Scorer,
+    dataset: Dataset,
+    task: Task,
+    settings: Settings,
+    blind: Sequence[LabelledEvidence | None],
+) -> tuple[list[Certified], bool]:
+    """A policy for each output at each site, and whether a held-out case was unreadable."""
+    seed, (tuning, calibrating) = settings.seed, map(dataset.in_role, _HELD_OUT)
+    tune, tune_unread = scorer.evidence_by_output(tuning, task.outputs, seed, _TUNING_CASES_COPIED)
+    calibration, calibration_unread = scorer.evidence_by_output(calibrating, task.outputs, seed)
+    is_exact = settings.certificate == "exact" or any([*tune, *calibration])
+    approximate = settings.can_cross_fit and not is_exact
+    if approximate:
+        calibration, calibrating = [x for x in blind if x is not None], dataset.in_role("fit")
+    sites, certified = site_names(dataset.in_role("fit", *_HELD_OUT)), []
+    for index, output in enumerate(task.outputs):
+        held_out = HeldOut(
+            tune[index].placed(sites_by_unit(tuning, sites)),
+            calibration[index].placed(sites_by_unit(calibrating, sites)),
+        )
+        targets = settings.targets.for_output(output)
+        certified += certify_sites(
+            output.classes, held_out, targets, seed, scorer.qualities, approximate, sites, index
+        )
+    return certified, tune_unread or calibration_unread
 
 
 def _fit_predictor(
     encoder: Encoder,
     taught: Taught,
-    output: Output,
+    task: Task,
     settings: Settings,
     folder: Path,
     device: torch.device,
     encode: Encode,
-) -> tuple[Predictor, Sequence[Curve], LabelledEvidence | None]:
-    taps, encoders = plan_taps(encoder, settings), [encoder]
+) -> tuple[Predictor, Sequence[Curve], Sequence[LabelledEvidence | None]]:
+    taps, encoders, output = plan_taps(encoder, settings), [encoder], task.outputs[0]
     curves: list[Curve] = []
     if settings.finetune:
         job = Finetuning(settings, output, taught.fit, taught.tune or taught.fit, folder, device)
@@ -200,19 +216,26 @@ def _fit_predictor(
             runs = [job.run(encoder, index) for index in range(1 + max(t.encoder for t in taps))]
         encoders, curves = [tuned for tuned, _ in runs], [curve for _, curve in runs]
     extractor = Extractor(encoders, settings.precision, taps).to(device)
-    taps = choose_taps(extractor, taps, taught.fit, output, settings, encode)
-    lessons = encode_lessons(
-        extractor, taps, taught.fit, taught.tune, output, settings, folder, curves, encode
+    if not task.findings:  # findings share the cost of every view
+        taps = choose_taps(extractor, taps, taught.fit, output, settings, encode)
+    asked = task if task.findings else output
+    lesson, for_backbone = encode_lessons(
+        extractor, taps, taught.fit, taught.tune, asked, settings, folder, curves, encode
     )
-    blueprint = plan_blueprint(
-        settings, len(output.classes), taps, measure_widths(extractor, [*taps, FINAL])
-    )
-    method, blind = fit_heads(blueprint, settings, *lessons)
-    return Predictor(extractor, method).eval().requires_grad_(False), share(curves), blind
+    widths = measure_widths(extractor, [*taps, FINAL])
+    if task.covariates:
+        lesson = with_covariates(lesson, taught.fit, taught.tune, task)
+        widths[COVARIATES] = lesson.fit.width(COVARIATES)
+    blueprint = plan_blueprint(settings, len(output.classes), taps, widths)
+    methods, blind = zip(*fit_outputs(task, blueprint, settings, lesson, for_backbone), strict=True)
+    return Predictor(extractor, *methods).eval().requires_grad_(False), share(curves), blind
 
 
 def _workspace_for(encoder: Encoder, settings: Settings, taught: Taught) -> Path:
-    cases = [" ".join(f"{c.digest}:{c.label}" for c in part) for part in (taught.fit, taught.tune)]
+    cases = [
+        " ".join(f"{c.digest}:{c.label}{list(c.findings)}" for c in part)
+        for part in (taught.fit, taught.tune)
+    ]
     folder = workspace.workspace_for(
         fingerprint(encoder), settings.model_dump_json(exclude=_AFTER_FITTING), *cases
     )

@@ -26,17 +26,20 @@ def make_record(
     curves: Sequence[Curve],
 ) -> Record:
     encoders = tuple(encoder.spec for encoder in scorer.predictor.extractor.encoders)
-    counts = Counter((case.role, case.label) for case in dataset.cases)
+    counts = Counter((case.role, label) for case in dataset.cases for label in case.labels)
+    names = task.findings or dataset.classes
     # As given, the encoder may be a path and the held-out value a patient.
     splits = settings.splits.model_copy(update={"holdout": None})
+    table = settings.table.model_copy(update={"findings": dataset.finding_columns})
+    saved = {"encoder": encoders[0].name, "splits": splits, "table": table}
     return Record(
         task=task,
-        settings=settings.model_copy(update={"encoder": encoders[0].name, "splits": splits}),
+        settings=settings.model_copy(update=saved),
         encoders=encoders,
         blueprint=scorer.predictor.method.blueprint,
         voting=scorer.voting,
         policies=tuple(policies),
-        counts={role: {c: counts[role, c] for c in dataset.classes} for role in SPLIT_OF_ROLE},
+        counts={role: {name: counts[role, name] for name in names} for role in SPLIT_OF_ROLE},
         curves=tuple(curves),
         algorithms=ALGORITHMS,
         versions=_library_versions(),

@@ -176,6 +176,8 @@ class _RowReader:
             self.cases.pop(path, None)
             cause = "its rows differ in group, split or the file's name; make them agree"
             self._leave_out(path, row, "conflicting-rows", cause)
+        elif path in self.cases and case.attributes.get("model_decision") == "refer":
+            self.cases[path] = case  # one referred finding sends the whole case to review
         return None
 
     def _reconcile(self, case: Case, row: Row) -> None:

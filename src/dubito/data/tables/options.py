@@ -5,15 +5,13 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator
 
+from dubito.data.cases import listing
+from dubito.data.names import plain
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 
-_REMEMBERED = (
-    "case_column",
-    "region_column",
-    "findings",
-    "covariates",
-)  # they say what a model's cases are
+# They say what a model's cases are.
+_REMEMBERED = ("case_column", "region_column", "findings", "covariates")
 
 
 class TableOptions(Frozen):
@@ -23,8 +21,8 @@ class TableOptions(Frozen):
     label_column: str | None = None
     group_column: str | None = None
     split_column: str | None = None
-    case_column: str | None = Field(None, exclude=True)  # or a DICOM tag
-    region_column: str | None = Field(None, exclude=True)
+    case_column: str | None = None  # or a DICOM tag
+    region_column: str | None = None
     findings: tuple[str, ...] = ()  # one column of lists, or several of yes and no
     covariates: tuple[str, ...] = ()
     # These two describe one file, and a condition may name a patient. No model saves them.
@@ -68,6 +66,13 @@ class TableOptions(Frozen):
         if new := [name for name in _REMEMBERED if kept[name] and not getattr(trained, name)]:
             flag = "--" + new[0].replace("_", "-")
             raise DubitoError(f"This model was trained without {flag}. Drop it, or train with it.")
+        if self.covariates and set(map(plain, self.covariates)) != set(
+            map(plain, trained.covariates)
+        ):
+            raise DubitoError(
+                f"This model reads the covariates {listing(trained.covariates)}, and no others. "
+                "Drop --covariates, and give the table's columns those names."
+            )
         return self.model_copy(update=kept)
 
     @property

@@ -19,7 +19,7 @@ async function switchTo(name) {
 }
 
 function onKey(event) {
-  const elsewhere = event.target === $("note") || document.querySelector("dialog[open]");
+  const elsewhere = event.target.closest("#note, #covariates") || document.querySelector("dialog[open]");
   if (elsewhere || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target.type === "range" && event.key.startsWith("Arrow")) return;
   const shifted = event.shiftKey && event.key.startsWith("Arrow");
@@ -59,7 +59,7 @@ async function start() {
   addEventListener("keydown", onKey);
   // A clicked control gives up the focus, or Space would press it again on another case.
   addEventListener("click", (event) => {
-    if (event.detail) event.target.closest("button, input")?.blur();
+    if (event.detail) event.target.closest("button, input:not(#covariates *)")?.blur();
   });
   addEventListener("drop", onDrop);
   addEventListener("dragleave", () => document.body.classList.remove("dragging"));

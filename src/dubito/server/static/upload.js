@@ -13,6 +13,7 @@ const FOR_MANY = "For a folder or many files, use the command “dubito predict�
 export class Upload {
   keys = {};
   #setup;
+  #fields;
   #entries = [];
   #shown = null;
 
@@ -20,6 +21,15 @@ export class Upload {
     this.#setup = setup;
     $("limit").textContent =
       `Up to ${MOST_FILES} files of ${setup.max_upload_mb} MB each. The server keeps no copy.`;
+    this.#fields = setup.covariates.map((name) =>
+      Object.assign(element("input", ""), { name, placeholder: "not known", autocomplete: "off" }),
+    );
+    $("covariates").replaceChildren(
+      ...this.#fields.map((field) => element("label", "", element("span", "", field.name), field)),
+    );
+    for (const field of this.#fields) {
+      field.onchange = () => this.predict(this.#entries.map(({ file }) => file));
+    }
     $("choose").onclick = () => $("file").click();
     $("file").onchange = () => {
       this.predict([...$("file").files]);
@@ -42,6 +52,9 @@ export class Upload {
     if (files.length > MOST_FILES) {
       return showError(new Error(`That is more than ${MOST_FILES} files. ${FOR_MANY}`));
     }
+    if (files.length > 1 && this.#fields.length) {
+      return showError(new Error("The values typed here belong to one case. Choose one file."));
+    }
     const entries = files.map((file) => ({ file, outcome: element("span", "verdict open", "…") }));
     this.#list(entries);
     if (entries.length) this.#show(entries[0]);
@@ -56,7 +69,7 @@ export class Upload {
   async #answer(entry) {
     const [{ file }, limit] = [entry, this.#setup.max_upload_mb];
     if (file.size > limit * 1e6) throw new Error(`${file.name} is over the ${limit} MB limit.`);
-    const { image, ...row } = await postFile("upload", file);
+    const { image, ...row } = await postFile("upload", file, this.#fields);
     entry.pane = await Pane.load(1, () => new Blob([decodeBase64(image)], { type: "image/png" }));
     entry.rows = row.findings ?? [row];
   }
@@ -73,7 +86,10 @@ export class Upload {
 
   #invite() {
     $("title").textContent = "Try an image";
-    $("name").textContent = `This model tells apart: ${this.#setup.classes.join(", ")}.`;
+    const { findings, classes } = this.#setup;
+    $("name").textContent = findings.length
+      ? `This model looks for: ${findings.join(", ")}.`
+      : `This model tells apart: ${classes.join(", ")}.`;
     $("card").replaceChildren();
     showMessage(INVITATION);
   }

@@ -54,6 +54,8 @@ class Sampler:
 def _with_roles(source: Source, seed: int, store: Store) -> Dataset:
     """Surveying reads every image, so its result is kept until a file or a label changes."""
     dataset = open_dataset(source.path, source.labels, source.table)
+    if dataset.findings or source.table.covariates:
+        raise DubitoError("`dubito bench` takes no findings or covariates. Use `dubito evaluate`.")
     files = [
         (c.path, c.label, c.group, c.split, c.role, dict(c.attributes), _stamp(dataset, c))
         for c in dataset.cases

@@ -158,6 +158,11 @@ def _check_columns(
     dataset: Dataset, settings: Settings, by: Sequence[str], compare: str | None
 ) -> None:
     """A misspelt column is found before any image is read."""
+    if dataset.findings:
+        raise DubitoError(
+            "A study cannot score several findings. Study one with --label-column, or use "
+            "`dubito train --findings` and `dubito evaluate`."
+        )
     if settings.splits.holdout is not None:
         hold_out(dataset, [None] * len(dataset.cases), settings.splits.holdout)
     subgroups_of(dataset.cases, by)

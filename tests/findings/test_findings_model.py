@@ -1,0 +1,181 @@
+"""A model of findings with covariates, through every command."""
+
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+from sklearn.metrics import roc_auc_score
+
+import dubito
+from dubito.decision.targets import Targets
+from dubito.encoders.features import Extractor
+from dubito.server.access import Access
+from dubito.server.app import create_app
+
+NAMES = ["blue", "old", "red"]
+
+
+@pytest.fixture(scope="module")
+def predicted(findings_model, other_ward):
+    return findings_model.predict(other_ward.folder, metadata=other_ward.table).to_pandas()
+
+
+def auroc(frame, rows, name):
+    known = [number for number, row in enumerate(rows) if row[name] != ""]
+    scores = frame[frame.finding == name].p_present.to_numpy()
+    return roc_auc_score([rows[number][name] for number in known], scores[known])
+
+
+def test_each_finding_has_its_own_row_and_is_learned(predicted, other_ward):
+    assert list(predicted.finding[:6]) == NAMES * 2
+    assert [path.rpartition("/")[2] for path in predicted.path[:4]] == ["0.png"] * 3 + ["1.png"]
+    assert all(auroc(predicted, other_ward.rows, name) > 0.95 for name in NAMES)
+
+
+def test_blank_cells_certify_nothing_and_sensitivity_is_the_default(findings_model):
+    blue, _, red = findings_model.record.site_policies
+    assert blue.certificate.cases == pytest.approx(0.8 * red.certificate.cases, rel=0.1)
+    assert red.certified
+    assert red.targets.sensitivity == {"present": 0.9}
+    assert "90% per finding, not for all of them together" in findings_model.guarantee
+
+
+def test_a_finding_beats_present_and_no_guarantee_has_no_default(findings_model):
+    blue, old, _ = findings_model.record.task.outputs
+    targets = Targets(sensitivity={"present": 0.8, "old": 0.7})
+    assert [targets.for_output(x).sensitivity["present"] for x in (blue, old)] == [0.8, 0.7]
+    assert not Targets(max_error="none").for_output(old).promises
+    with pytest.raises(dubito.DubitoError, match="'green', but no such finding"):
+        findings_model.calibrate(sensitivity={"green": 0.9})
+
+
+def test_the_encoder_runs_once_and_a_finding_alone_answers_the_same(
+    findings_model, other_ward, predicted, monkeypatch
+):
+    calls, forward = [], Extractor.forward
+    monkeypatch.setattr(Extractor, "forward", lambda *x: calls.append(x) or forward(*x))
+    image = other_ward.folder / "1.png"
+    findings_model.predict(image, metadata=other_ward.table)
+    assert len(calls) == 1
+    (alone,) = findings_model.by_output[1].predict(image, metadata=other_ward.table).rows()
+    assert alone["p_present"] == pytest.approx(predicted.p_present[4], abs=1e-4)
+
+
+def test_the_saved_model_answers_alike_and_holds_no_covariate(
+    findings_folder, ward, other_ward, predicted, run, tmp_path
+):
+    (tmp_path / "broken.png").touch()
+    files = [other_ward.folder / "0.png", other_ward.folder / "1.png", tmp_path / "broken.png"]
+    done = run("predict", findings_folder, *files, "--metadata", other_ward.table)
+    rows = list(csv.DictReader(io.StringIO(done.out)))
+    assert [float(x["p_present"]) for x in rows[:6]] == pytest.approx(
+        list(predicted.p_present[:6]), abs=1e-4
+    )
+    assert [(x["status"], x["finding"]) for x in rows[6:]] == [("error", name) for name in NAMES]
+    assert done.code == 1
+
+    saved = b"".join(file.read_bytes() for file in findings_folder.iterdir())
+    assert b"finding.1.networks" in saved
+    assert b"finding.1.projections" not in saved
+    assert b"ard-0x" not in saved
+    for age in (row["age"] for row in ward.rows if row["age"]):
+        assert age.encode() not in saved
+        assert np.float64(age).tobytes() not in saved
+
+
+def test_a_missing_covariate_column_is_refused(findings_model, other_ward, tmp_path):
+    with pytest.raises(dubito.DubitoError, match=r"'age', 'ward'.*--metadata"):
+        findings_model.predict(other_ward.folder / "0.png")
+    (tmp_path / "t.csv").write_text("image,red,blue,old,ward\n0.png,1,1,1,x\n")
+    with pytest.raises(dubito.DubitoError, match="no columns are called 'age'"):
+        findings_model.predict(other_ward.folder / "0.png", metadata=tmp_path / "t.csv")
+    with pytest.raises(dubito.DubitoError, match="no columns are called 'age'"):
+        dubito.evaluate(findings_model, other_ward.folder, labels=tmp_path / "t.csv")
+
+
+def test_evaluate_gives_each_finding_and_what_covariates_alone_achieve(
+    findings_folder, other_ward, predicted, run, tmp_path
+):
+    data = [other_ward.folder, "--labels", other_ward.table]
+    done = run("evaluate", findings_folder, *data, "--out", tmp_path, "--anonymous")
+    assert done.code == 0, done.err
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    clean, truth = metrics["conditions"]["clean"], other_ward.rows
+    expected = [auroc(predicted, truth, name) for name in NAMES]
+    assert [clean["findings"][name]["auroc"] for name in NAMES] == pytest.approx(expected, abs=1e-3)
+    assert clean["auroc"] == pytest.approx(np.mean(expected), abs=1e-3)
+    assert [clean["findings"][name]["n"] for name in NAMES] == [96, 120, 120]
+
+    old, red = (metrics["covariates"]["findings"][name] for name in ("old", "red"))
+    assert old["alone"]["auroc"] > 0.95 > 0.7 > old["images_alone"]["auroc"]
+    assert red["alone"]["auroc"] < 0.7 < 0.95 < red["images_alone"]["auroc"]
+    page, table = ((tmp_path / name).read_text() for name in ("report.html", "predictions.csv"))
+    assert "Covariates alone" in page
+    assert ".png" not in page + table
+    first = list(csv.DictReader(io.StringIO(table)))[:3]
+    labels = ["", *(["absent", "present"][truth[0][name]] for name in ("old", "red"))]
+    assert [(x["path"], x["label"]) for x in first] == [("case 1", label) for label in labels]
+
+
+def test_calibrating_remembers_the_columns(findings_model, other_ward, tmp_path):
+    looser = {"present": 0.7, "old": 0.6}
+    findings_model.calibrate(other_ward.folder, labels=other_ward.table, sensitivity=looser).save(
+        tmp_path / "model"
+    )
+    blue, old, red = dubito.load(tmp_path / "model").record.site_policies
+    assert [x.targets.sensitivity["present"] for x in (blue, old, red)] == [0.7, 0.6, 0.7]
+    assert blue.certificate.cases < red.certificate.cases == 96  # four fifths of the ward
+    assert old.certified  # which only the age allows
+
+
+def test_adapting_to_exported_reviews_treats_each_finding_alone(
+    findings_model, other_ward, tmp_path
+):
+    lines = [
+        f"{other_ward.folder / row['image']},{['absent', 'present'][row[name]]},today,{name},"
+        f"{row['age']},{row['ward']}"
+        for row in other_ward.rows
+        for name in ("old", "red")
+    ]
+    (tmp_path / "t.csv").write_text("\n".join(["image,label,reviewed_at,finding,age,ward", *lines]))
+    adapted = dubito.adapt(findings_model, other_ward.folder, labels=tmp_path / "t.csv", site="B")
+    assert "blue: Too few cases to adapt" in adapted.guarantee
+    adapted.save(tmp_path / "model")
+    model = dubito.load(tmp_path / "model")
+    assert [(x.site, x.certified) for x in model.record.site_policies] == [
+        ("B", False),
+        ("B", True),
+        ("B", True),
+    ]
+    assert model.at_site("original").record.site_policies[0].certified
+
+
+def test_the_service_takes_covariates_as_fields(findings_model, other_ward, predicted):
+    client = TestClient(create_app(findings_model, Access(), 1), base_url="http://localhost")
+    file = {"file": ("1.png", (other_ward.folder / "1.png").read_bytes())}
+    fields = {name: other_ward.rows[1][name] for name in ("age", "ward")}
+    answer = client.post("/predict", files=file, data=fields).json()
+    assert [(row["path"], row["finding"]) for row in answer["findings"]] == [
+        ("1.png", name) for name in NAMES
+    ]
+    assert [row["p_present"] for row in answer["findings"]] == pytest.approx(
+        list(predicted.p_present[3:6]), abs=1e-4
+    )
+    assert client.post("/predict", files=file, data=fields | {"age": ""}).status_code == 200
+    for wrong in ({"ward": "x"}, fields | {"age": "eighty"}):
+        refused = client.post("/predict", files=file, data=wrong)
+        assert refused.status_code == 422
+        assert "'age'" in refused.json()["detail"]
+
+
+@pytest.mark.parametrize("table", [{"label_column": "old"}, {"findings": "old,blue"}])
+def test_another_method_learns_from_covariates_too(ward, other_ward, tiny_vit, table):
+    config = {"table": table | {"covariates": "age"}}
+    model = dubito.train(
+        ward.folder, labels=ward.table, encoder=tiny_vit, method="softmax", config=config
+    )
+    scores = model.by_output[-1].predict(other_ward.folder, metadata=other_ward.table)
+    assert roc_auc_score([row["old"] for row in other_ward.rows], scores.probabilities[:, 1]) > 0.9
