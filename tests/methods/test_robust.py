@@ -116,6 +116,13 @@ def test_the_exact_certificate_stays_available(unseen, tiny_vit):
     assert "With 90% confidence" in model.guarantee and "approximate" not in model.guarantee
 
 
+@pytest.mark.parametrize(("size", "full_size"), [(2, "auto"), (8, False)])
+def test_images_too_small_for_any_view_are_refused(unseen, size, full_size):
+    config = {"image_size": size, "options": {"full_size": full_size}}
+    with pytest.raises(dubito.DubitoError, match="Raise image_size"):
+        dubito.train(unseen, encoder=torch.nn.Flatten(), config=config)
+
+
 def test_released_options_with_no_method_still_mean_multiscale():
     assert resolve_settings().method == "robust"
     assert resolve_settings(config={"options": {"scales": [2, 4]}}).method == "multiscale"

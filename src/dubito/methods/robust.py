@@ -22,6 +22,7 @@ from dubito.methods.optimisation import Examples, Lesson, Recipe
 from dubito.methods.scales import Rung, ladder_taps
 from dubito.methods.stacking import stack_weights
 from dubito.methods.typicality import BandTypicality
+from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 from dubito.uncertainty.calibration import fit_temperature
 from dubito.uncertainty.samples import Samples, equal_weights
@@ -35,6 +36,7 @@ _LADDER = (
 )
 _THUMBNAILS = [Tap(form="thumbnail", view=View(scale=7, standardised=x)) for x in (False, True)]
 _QUALITY = Tap(form="quality")
+_SMALLEST_SIDE = 3  # sharpness compares a pixel with its neighbours
 _SEEN_BY_GRADER = 48  # leading components of the finest reduced view
 _GRADER_RECIPE = Recipe(learning_rate=1e-2, epochs=12, least_batches=16, patience=0)
 
@@ -48,6 +50,7 @@ class Robust(Method):
         draws: PositiveInt = 16
         recipe: Recipe = Recipe(learning_rate=3e-3, epochs=15, least_batches=16, patience=3)
 
+    constants: ClassVar = {"good_above": 0.2}
     qualities: ClassVar = damage.QUALITIES
     copies: ClassVar = damage.KINDS
     label_free: ClassVar = ("projections", "sharp_projections", "signs", "grader", "typicality")
@@ -57,6 +60,11 @@ class Robust(Method):
     @classmethod
     def plan(cls, encoder: Encoder, options: Options, finetuned: bool) -> list[Tap]:
         taps = ladder_taps(encoder, [*_LADDER, *[_FULL_SIZE] * bool(options.full_size)])
+        if not taps or encoder.spec.size < _SMALLEST_SIDE:
+            raise DubitoError(
+                f"Images of {encoder.spec.size} pixels are too small for the reduced views of the "
+                "robust method. Raise image_size, or choose --method softmax."
+            )
         return [*taps, *_THUMBNAILS, _QUALITY]
 
     @classmethod
@@ -128,7 +136,7 @@ class Robust(Method):
         truly = (fit.kinds * (fit.kinds < len(self.qualities))).to(fit.device)
         lesson.curves.append(self.grader.fit("quality", signs, truly, folds, _GRADER_RECIPE))
         self.grader.eval().requires_grad_(False)
-        bands = _graded(own_fold(self.grader(signs), folds)[:, 0])
+        bands = self._graded(own_fold(self.grader(signs), folds)[:, 0])
         return Graded(self.typicality.fit(fit, bands, folds), bands)
 
     def fit_labelled(self, lesson: Lesson, graded: Graded | None) -> OutOfFold:
@@ -169,10 +177,15 @@ class Robust(Method):
         self.temperature.fill_(fit_temperature(lambda t: (logits / t).softmax(-1).mean(1), labels))
 
     def band(self, features: Features) -> Tensor:
-        return _graded(self.grader(self._signs(features)).mean(1)[:, 0])
+        return self._graded(self.grader(self._signs(features)).mean(1)[:, 0])
 
     def atypicality(self, features: Features) -> Tensor:
         return self.typicality(features, self.band(features))
+
+    def _graded(self, logits: Tensor) -> Tensor:
+        """An image is good unless damage is clearly likelier, since good images are commoner."""
+        is_good = logits.softmax(-1)[:, 0] > self.constant("good_above")
+        return torch.where(is_good, 0, logits.argmax(-1))
 
     def _reduced(self, features: Features) -> Tensor:
         """(N, V + 1, components)."""
@@ -209,11 +222,6 @@ class Robust(Method):
                 weights = stack_weights(logits[taught & ~held], labels[taught & ~held], allowed)
                 blind[among & held] = weights @ logits[among & held]
         return torch.from_numpy(blind).to(members)
-
-
-def _graded(logits: Tensor) -> Tensor:
-    """An image is good unless damage is clearly likelier, since good images are the commoner."""
-    return torch.where(logits.softmax(-1)[:, 0] > 0.2, 0, logits.argmax(-1))
 
 
 def _folds(examples: Examples) -> Tensor:

@@ -21,6 +21,7 @@ ALGORITHMS = {
     "tissue": 1,  # readers/slides/tissue.py
     "pixel_digest": 1,  # readers/images.py
     "views": 1,  # encoders/taps.py
+    "quality": 1,  # encoders/quality.py
     "layers": 1,  # methods/layers.py and methods/typicality.py
     "diffusion": 1,  # methods/diffusion.py
 }
