@@ -59,6 +59,30 @@ def test_many_copies_of_a_patient_count_once_and_never_certify_good_images(draw)
     assert "noisy could not be certified" in policy.summary()
 
 
+def noisy_site(draw, n, seed, share):
+    """A `share` of its real images are noisy, with errors that simulated noise does not cause."""
+    real, copies = draw(n, seed, 0.99), draw(n, seed + 1, 0.99, band=1)
+    is_noisy = np.arange(n) < share * n
+    wrong = is_noisy & (np.arange(n) % 5 == 0) & (share < 1)
+    evidence = replace(real.evidence, bands=is_noisy.astype(int))
+    real = replace(real, evidence=evidence, labels=np.where(wrong, 1 - real.labels, real.labels))
+    return LabelledEvidence.concatenate([real, copies])
+
+
+def test_simulated_copies_do_not_hide_the_errors_of_a_sites_own_noisy_images(draw):
+    tune, cases = noisy_site(draw, 500, 0, 0.35), noisy_site(draw, 4000, 2, 0.35)
+    policy = fit_policy(CLASSES, tune, cases, Targets(max_error=0.06), qualities=QUALITIES)
+    assert not policy.certified  # 7% of the real images are wrong, however sure the model is
+
+
+def test_a_site_with_only_noisy_images_is_certified_on_them(draw):
+    tune, cases, new = (noisy_site(draw, 500, seed, 1) for seed in (0, 2, 4))
+    policy = fit_policy(CLASSES, tune, cases, Targets(), qualities=QUALITIES)
+    new = new.take(~new.simulated)
+    assert policy.certificate.cases == 500 and policy.accepts(new.evidence).mean() > 0.9
+    assert "graded good or noisy" in policy.summary() and "simulated" not in policy.summary()
+
+
 def test_each_suggested_target_can_be_certified_and_accepts_what_it_says(draw):
     tune, cases = draw(100, 1, 0.85), draw(150, 2, 0.85)
     policy = fit_policy(CLASSES, tune, cases, Targets(max_error=0.01))

@@ -45,9 +45,13 @@ def reasons(policy, doubt, atypicality):
 
 def test_reasons_and_their_precedence(policy, draw):
     doubt, atypicality = [0, 0.5, np.nan, 0, 0.5, 0], [0, 0, 0, 9, 9, np.nan]
-    assert reasons(policy, doubt, atypicality) == ["", *["uncertain"] * 2, *["unfamiliar"] * 3]
+    assert reasons(policy, doubt, atypicality) == ["", "uncertain", "unproved", *["unfamiliar"] * 3]
     unproven = fit_policy(CLASSES, draw(50), draw(20), Targets())
-    assert reasons(unproven, doubt, atypicality) == ["uncertified"] * 3 + ["unfamiliar"] * 3
+    assert reasons(unproven, doubt, atypicality) == [
+        *["uncertified"] * 2,
+        "unproved",
+        *["unfamiliar"] * 3,
+    ]
 
 
 def test_the_rule_that_decides_is_the_rule_that_was_certified(draw):

@@ -64,7 +64,10 @@ class LabelledEvidence:
 
     def in_band(self, band: int) -> Self:
         """The first band is certified on real images alone."""
-        return self.take((self.evidence.bands == band) & (bool(band) | ~self.simulated))
+        return self.take(self.evidence.bands == band) if band else self.real_in([0])
+
+    def real_in(self, bands: Sequence[int]) -> Self:
+        return self.take(np.isin(self.evidence.bands, bands) & ~self.simulated)
 
     @classmethod
     def concatenate(cls, parts: Sequence["LabelledEvidence"]) -> Self:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dubito.decision.certificate import Certificate
-from dubito.decision.drift import DriftWatch
+from dubito.decision.drift import DriftWatch, fit_drift_checks
 from dubito.decision.evidence import Evidence, HeldOut, LabelledEvidence
 from dubito.decision.familiarity import familiar
 from dubito.decision.reasons import Reason, Referral
@@ -17,6 +17,7 @@ from dubito.decision.targets import Targets
 from dubito.support.frozen import Frozen
 
 _SITE_TUNING_SHARE = 0.2
+_USUAL_SHARE, _FEWEST_USUAL = 0.1, 3  # of the real images, for damage to count as usual
 
 
 @dataclass(frozen=True)
@@ -110,25 +111,41 @@ def fit_policy(
     For an exact certificate the calibration cases share no unit with `tune`, and had no part in the
     model. For an `approximate` one they are scored out of fold, and `tune` is not used.
     """
-
-    def cases_in(band: int) -> tuple[LabelledEvidence | None, LabelledEvidence]:
-        return None if approximate else tune.in_band(band), calibration.in_band(band)
-
     names: Sequence[str | None] = qualities or [None]
-    good = fit_rule(classes, *cases_in(0), targets, seed, names[0])
+    usual = _usual_bands(calibration if approximate else tune)
+    real = None if approximate else tune.real_in(usual), calibration.real_in(usual)
+    good = fit_rule(classes, *real, targets, seed, names[0])
     if good.max_doubt is None:
-        others = other_targets(classes, *cases_in(0), targets, seed)
+        others = other_targets(classes, *real, targets, seed)
         certificate = good.certificate.model_copy(update={"alternatives": others})
         good = good.model_copy(update={"certificate": certificate})
-    rules = [good]
-    for band, name in enumerate(names[1:], 1):
-        rule = fit_rule(classes, *cases_in(band), targets, seed, name)
+
+    def rule_for(band: int, name: str | None) -> Rule:
+        if band in usual:
+            checks = fit_drift_checks(calibration.real_in([band]), good.unfamiliar_above)
+            own = {"quality": name, "drift_checks": checks, "is_usual": band > 0}
+            return good.model_copy(update=own)
+        cases = None if approximate else tune.in_band(band), calibration.in_band(band)
+        rule = fit_rule(classes, *cases, targets, seed, name)
         # A batch has one severity and a band has many, so only its far tail can show drift.
         changes: dict[str, object] = {"drift_checks": rule.drift_checks[:1]}
         if good.max_doubt is None:  # damage that passes where good images fail has been lucky
             changes["max_doubt"] = None
-        rules.append(rule.model_copy(update=changes))
-    return Policy(targets=targets, rules=tuple(rules), approximate=approximate)
+        return rule.model_copy(update=changes)
+
+    rules = tuple(rule_for(band, name) for band, name in enumerate(names))
+    return Policy(targets=targets, rules=rules, approximate=approximate)
+
+
+def _usual_bands(cases: LabelledEvidence) -> list[int]:
+    """The first band, and any other that many real images fall in, as at a site with poor scanners.
+
+    They share one rule, certified on real images. Simulated copies would outnumber those, and hide
+    their errors.
+    """
+    counts = np.bincount(cases.evidence.bands[~cases.simulated], minlength=1)
+    is_usual = counts >= max(_USUAL_SHARE * counts.sum(), _FEWEST_USUAL)
+    return [band for band in range(len(counts)) if not band or is_usual[band]]
 
 
 def split_site_cases(cases: LabelledEvidence, seed: int = 0) -> HeldOut:

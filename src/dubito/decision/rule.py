@@ -29,6 +29,7 @@ class Rule(Frozen):
     drift_checks: tuple[DriftCheck, ...]
     certificate: Certificate
     operating_point: OperatingPoint | None = None
+    is_usual: bool = False  # damage that many real images show, certified with the good ones
 
     @property
     def never_accepted(self) -> list[str]:

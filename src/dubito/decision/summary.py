@@ -25,7 +25,7 @@ def summarise(
     for name in sorted({*targets.sensitivity, *targets.operating_point} - {positive}):
         yield from _sensitivity(found, name)
     if certified:
-        yield from _damage(rules[1:])
+        yield from _damage(rules)
         yield _independence(found)
         scope = "within each class" if targets.sets_by_class else "over all classes"
         often = percent(targets.set_coverage)
@@ -121,7 +121,13 @@ def _sensitivity(found: Certificate, positive: str | None) -> Iterator[str]:
         )
 
 
-def _damage(rules: Sequence[Rule]) -> Iterator[str]:
+def _damage(bands: Sequence[Rule]) -> Iterator[str]:
+    if len(bands) == 1:
+        return
+    usual = [str(rule.quality) for rule in bands if rule is bands[0] or rule.is_usual]
+    together = ", taken together" * (len(usual) > 1)
+    yield f"The guarantee is for images whose quality is graded {' or '.join(usual)}{together}."
+    rules = [rule for rule in bands[1:] if not rule.is_usual]
     held = [
         f"{rule.quality} ({rule.certificate.accepted / rule.certificate.units:.0%} accepted)"
         for rule in rules
@@ -131,8 +137,7 @@ def _damage(rules: Sequence[Rule]) -> Iterator[str]:
         yield f"It also holds, one by one, for simulated copies that are {', '.join(held)}."
     if failed := [str(rule.quality) for rule in rules if rule.max_doubt is None]:
         yield f"Images that are {' or '.join(failed)} could not be certified, and are referred."
-    if rules:
-        yield "No other kind of damage is covered."
+    yield "No other kind of damage is covered."
 
 
 def _independence(found: Certificate) -> str:
