@@ -46,6 +46,11 @@ def test_json_gives_the_roles_that_training_would(root):
     ]
 
 
+def test_it_says_when_training_would_cross_validate(root, tmp_path):
+    assert "cross-validation" in run(root, "--out", tmp_path / "out").stdout
+    assert "cross-validation" not in run(root, "--labels", tmp_path / "out/splits.csv").stdout
+
+
 def test_column_options_and_holdout_reach_the_splits(root, tmp_path):
     rows = (f"{x}/{i},{x.upper()},{x}{i // 2},{i // 10},train\n" for x in "ab" for i in range(30))
     (tmp_path / "t.csv").write_text("v,w,x,y,z\n" + "".join(rows))

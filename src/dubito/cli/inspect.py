@@ -67,6 +67,11 @@ def _print_counts(inspection: "Inspection") -> None:
         with console.capture() as capture:
             console.print(_count_table(inspection))
         _echo(capture.get().rstrip() + "\n")
+    if inspection.cross_validates and dataset.in_role("tune", "calibration"):
+        _say(
+            "With so few cases, the default method also fits on the tune and calibration cases, "
+            "and certifies by cross-validation."
+        )
 
 
 def _count_table(inspection: "Inspection") -> "Table":

@@ -13,7 +13,13 @@ from dubito.data.contact_sheet import write_contact_sheet
 from dubito.data.covariates import covariate_problems
 from dubito.data.dataset import open_dataset
 from dubito.data.gathering import has_parts, survey_gathered, ungather
-from dubito.data.splits import SplitOptions, TooFewCasesError, assign_roles, write_splits
+from dubito.data.splits import (
+    SplitOptions,
+    TooFewCasesError,
+    assign_roles,
+    too_few_to_calibrate,
+    write_splits,
+)
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
 from dubito.readers.parts import Reader
@@ -30,6 +36,7 @@ class Inspection:
     dataset: Dataset
     held_out: bool  # whether --holdout has overruled the supplied splits
     reader: Reader
+    cross_validates: bool = False  # whether the default method would, with so few cases
 
     def split(self, case: Case) -> str | None:
         """As supplied, or else the split that holds the case's role."""
@@ -102,7 +109,7 @@ def inspect_data(
     dataset = open_dataset(data, labels, table)
     kind = PartsReader if has_parts(dataset, table) else Reader
     reader = kind(margin=USUAL_MARGIN if table.region_column else None)
-    dataset = survey_gathered(dataset, reader, table)
+    dataset = given = survey_gathered(dataset, reader, table)
     try:
         dataset = assign_roles(dataset, SplitOptions(holdout=holdout), seed)
     except TooFewCasesError as error:
@@ -110,7 +117,7 @@ def inspect_data(
         dataset = replace(dataset, problems=(*dataset.problems, problem))
     problems = covariate_problems(table.covariates, dataset.cases)
     dataset = replace(dataset, problems=(*dataset.problems, *problems))
-    return Inspection(dataset, holdout is not None, reader)
+    return Inspection(dataset, holdout is not None, reader, too_few_to_calibrate(given, dataset))
 
 
 def inspection_files(folder: Path, data: str, labels: Path | None, force: bool) -> Outputs:

@@ -28,6 +28,7 @@ _FEWEST_TO_HOLD_OUT = 20  # below this, every case is needed for fitting
 _FEWEST_TO_TEST = 40
 _FEWEST_UNITS_TO_TEST = 5
 _ENOUGH_TO_TUNE = 40  # for a temperature; a small set gives up to twice its share to reach it
+_ENOUGH_TO_CALIBRATE = 400  # patients; with fewer, a split would certify little
 _MOST_UNITS = {"tune": 1000, "calibration": 3000}
 _PRECEDENCE = (None, "train", "fit", "tune", "calibration", "val", "test")
 _SHOWN_OF_A_KIND = 3
@@ -84,6 +85,12 @@ def assign_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
     problems += [*_thin_classes(dataset, counts, roles, options), *parted_patients(assigned)]
     dataset = replace(dataset, cases=assigned)
     return replace(dataset, problems=(*dataset.problems, *problems, *_rare_findings(dataset)))
+
+
+def too_few_to_calibrate(given: Dataset, assigned: Dataset) -> bool:
+    """Whether cross-validation would serve better. Roles that the user gave are respected."""
+    units = {case.unit for case in assigned.in_role("calibration")}
+    return not given.in_role("calibration") and len(units) < _ENOUGH_TO_CALIBRATE
 
 
 def write_splits(dataset: Dataset, path: Path) -> None:
