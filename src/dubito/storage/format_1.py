@@ -78,6 +78,7 @@ def _policy(old: Json) -> Json:
     rule = {key: old[key] for key in ("unfamiliar_above", "max_doubt", "set_bars")} | {
         "quality": None,
         "operating_point": None,
+        "is_usual": False,
         "drift_checks": [check | _DRIFT_CONSTANTS for check in old["drift_checks"]],
         "certificate": old["certificate"] | unrecorded | {"failure_chance": 0.1},
     }
