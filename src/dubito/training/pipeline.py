@@ -17,7 +17,7 @@ from dubito.data.in_memory import Values, with_groups
 from dubito.data.patches import assign_case_roles
 from dubito.data.review_bias import review_bias
 from dubito.data.sites import site_names, sites_by_unit
-from dubito.data.splits import warn_of
+from dubito.data.splits import too_few_to_calibrate, warn_of
 from dubito.data.task import Task
 from dubito.decision.evidence import HeldOut, LabelledEvidence
 from dubito.decision.sites import Certified, certify_sites
@@ -52,7 +52,6 @@ from dubito.training.voting import Taught, aggregation_for, fit_scorer, taught_i
 
 logger = logging.getLogger(__name__)
 
-_ENOUGH_TO_CALIBRATE = 400  # patients; with fewer, a split would certify little
 _TUNING_CASES_COPIED = 250
 _HELD_OUT = ("tune", "calibration")
 _AFTER_FITTING = {"targets", "positive", "on_drift"}  # settings that change no weight
@@ -125,13 +124,12 @@ def survey_data(dataset: Dataset, settings: Settings) -> Dataset:
 
 
 def split_cases(dataset: Dataset, settings: Settings) -> Dataset:
-    has_roles = any(case.role == "calibration" for case in dataset.cases)
+    given = dataset
     try:
         dataset = assign_case_roles(dataset, settings.splits, settings.seed)
     finally:
         warn_of(dataset.problems)  # if the cases are too few, unreadable ones may be why
-    units = len({case.unit for case in dataset.in_role("calibration")})
-    is_small = settings.can_cross_fit and not has_roles and units < _ENOUGH_TO_CALIBRATE
+    is_small = settings.can_cross_fit and too_few_to_calibrate(given, dataset)
     if settings.certificate == "approximate" or (settings.certificate == "auto" and is_small):
         logger.info("Every case outside the test split is used to fit, and to certify out of fold.")
         cases = (replace(c, role="fit") if c.role in _HELD_OUT else c for c in dataset.cases)
