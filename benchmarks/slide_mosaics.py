@@ -134,7 +134,9 @@ def correcting_labels(pools):
     state = random.bit_generator.state
     for correct in (False, True):
         random.bit_generator.state = state  # the same training slides
-        model = train(with_focus, classes, pools, rule="share", order=classes, correct_labels=correct)
+        model = train(
+            with_focus, classes, pools, rule="share", order=classes, correct_labels=correct
+        )
         examined = examine(model, slides)
         for rule in ["share"] if correct else ["share", "mean"]:
             print(

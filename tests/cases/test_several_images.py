@@ -97,8 +97,11 @@ def test_saved_splits_give_the_same_cases_their_roles(run, visits, tmp_path):
     assert len(json.loads(first.out)["cases"]) == 96
 
 
-def test_calibrating_remembers_the_case_column(visit_model, write_visits, tmp_path):
+def test_calibrating_and_adapting_remember_the_case_column(visit_model, write_visits, tmp_path):
     table = write_visits(tmp_path, 24, seed=2).drop(columns="patient")
+    adapted = dubito.adapt(visit_model, tmp_path, labels=table, site="B")
+    rows = adapted.predict(tmp_path, metadata=table, site="B").rows()
+    assert [row["prediction"] for row in rows[:4]] == ["normal", "ill"] * 2
     calibrated = visit_model.calibrate(tmp_path, labels=table)
     assert 0 < sum(calibrated.record.counts["calibration"].values()) <= 24
     with pytest.raises(dubito.DubitoError, match="--case-column"):

@@ -21,6 +21,7 @@ _WHY = {
     Reason.UNREADABLE: "the file cannot be read",
     Reason.UNPROVED: "a small change to the image might alter the answer",
     Reason.NO_TISSUE: "too little tissue",
+    Reason.NO_REGION: "its mask or box is missing or cannot be used",
 }
 
 

@@ -30,9 +30,20 @@ def render_page(results: Results, with_pictures: bool) -> str:
         case=results.model.reader.noun,
         whole=results.model.sees_whole_cases,
         input_size=results.model.predictor.size,
+        pooling=_pooling(results),
         unit_noun=results.selection.unit_noun,
         **(_of_findings if results.by_finding else _of_classes)(results, with_pictures),
     )
+
+
+def _pooling(results: Results) -> str:
+    first, *others = methods = results.model.predictor.methods
+    if first.bag:
+        return "A slide's tiles are weighed by attention."
+    if first.pooling and others:
+        count = sum(bool(method.pooling and method.pooling.attends) for method in methods)
+        return f"A case's parts are weighed by attention for {count} of {len(methods)} findings."
+    return first.pooling.summary if first.pooling else ""
 
 
 def _of_classes(results: Results, with_pictures: bool) -> dict[str, Any]:

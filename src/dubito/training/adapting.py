@@ -60,8 +60,8 @@ def adapt(
         "operating_point": operating_point,
     }
     source = replace(source, record=with_targets(source.record, changes, positive))
-    if not source.sees_whole_cases or source.predictor.method.proves:
-        cause = "proves its own answers" if source.sees_whole_cases else "votes over tiles"
+    if source.record.voting or source.predictor.method.proves:
+        cause = "votes over tiles" if source.record.voting else "proves its own answers"
         raise DubitoError(
             f"This model {cause}, so its answers cannot be adapted. `dubito calibrate MODEL DATA "
             "--site NAME` certifies it for another site as it is."
