@@ -47,6 +47,8 @@ def summarise_sites(policies: Sequence[Policy], positive: str | None) -> str:
             state = (
                 f"{found.accepted:,} of {found.units:,} accepted, {found.accepted_wrong:,} wrong"
             )
+        if policy.certified and policy.targets.error_limit != first.targets.error_limit:
+            state += f", under --max-error {policy.targets.max_error}"
         if cases := found.right_by_class and found.units_by_class.get(positive or ""):
             right, missed = (
                 x[str(positive)] for x in (found.right_by_class, found.missed_by_class)

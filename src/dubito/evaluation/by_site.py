@@ -31,7 +31,7 @@ def score_by_site(
     parts, warnings = [], []
     for site, rows in places.items():
         at_site = model.at_site(site)
-        scored = condition.score(at_site, [cases[row] for row in rows], truth[rows])
+        scored = condition.score(at_site, [cases[row] for row in rows.tolist()], truth[rows])
         (watcher := at_site.watcher()).count(scored)
         warnings.append(watcher.warning())
         parts.append(drifted(scored) if warnings[-1] and watcher.refers else scored)

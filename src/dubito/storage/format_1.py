@@ -74,7 +74,7 @@ def _voting(old: Json, tiling: Json) -> Json:
 
 
 def _policy(old: Json) -> Json:
-    unrecorded = {"right_by_class": {}, "missed_by_class": {}, "alternatives": []}
+    unrecorded: Json = {"right_by_class": {}, "missed_by_class": {}, "alternatives": []}
     rule = {key: old[key] for key in ("unfamiliar_above", "max_doubt", "set_bars")} | {
         "quality": None,
         "operating_point": None,
