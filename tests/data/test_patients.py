@@ -170,3 +170,9 @@ def test_patients_that_only_names_betray_are_warned_of(name, column, suspected):
         cases.append(Case(path, b"", label, attributes={column: str(p)} if column else {}))
     dataset = assign_roles(Dataset(Path(), tuple(cases), ("class0", "class1")), SplitOptions(), 0)
     assert [problem.kind for problem in dataset.problems] == ["possible-patients"] * suspected
+
+
+def test_calibrate_warns_of_patients_that_only_names_betray(model, make_folder, caplog):
+    names = [f"{model.classes[p % 2]}/person{p}_{i}.png" for p in range(6) for i in range(2)]
+    model.calibrate(make_folder(names))
+    assert "6 such sets count as several patients" in caplog.text

@@ -10,6 +10,7 @@ import numpy as np
 from torch import nn
 
 from dubito.data.cases import Case, Dataset, listing, unit_indices
+from dubito.data.patient_hints import parted_patients
 from dubito.data.review_bias import review_bias
 from dubito.data.sites import cases_of_site, same_site, sites_by_unit
 from dubito.data.splits import warn_of
@@ -63,7 +64,7 @@ def calibrate_sites(
 
     A site that has no head of its own takes the one in use, so that no probability changes.
     """
-    warn_of(dataset.problems)
+    warn_of([*dataset.problems, *parted_patients(dataset.cases)])
     cases, names = cases_of_site(dataset.cases, site)
     if bias := review_bias(cases):
         logger.warning("%s", bias)
