@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from dubito.data.cases import Case, Dataset, listing, unit_indices
+from dubito.data.patient_hints import parted_patients
 from dubito.data.review_bias import is_review, review_bias
 from dubito.data.sites import cases_of_site, sites_by_unit
 from dubito.data.splits import TooFewCasesError, warn_of
@@ -67,7 +68,7 @@ def adapt(
             "--site NAME` certifies it for another site as it is."
         )
     dataset = source.open(data, labels, TableOptions.parse(table or {}))
-    warn_of(dataset.problems)
+    warn_of([*dataset.problems, *parted_patients(dataset.cases)])
     cases, names = _new_cases(source, dataset, site)
     if bias := review_bias(cases):
         logger.warning("%s The model learns from them, but they certify nothing.", bias)
