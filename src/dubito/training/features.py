@@ -142,7 +142,8 @@ def encode_cases(
 
     kept = list(widths) if is_main_process() else []  # it alone fits heads
     on_disk = 4 * usual * len(kinds) * sum(widths.values()) > _MOST_BYTES_IN_MEMORY
-    jobs, counts = batches(len(cases), math.ceil(batch_size / usual)), []
+    jobs = batches(len(cases), math.ceil(batch_size / usual))
+    counts: list[int] = []
     with ExitStack() as stack, progress(description, len(cases), reader.noun) as bar:
         stores = {name: stack.enter_context(_store()) if on_disk else io.BytesIO() for name in kept}
         for chosen, (batch, sizes) in zip(jobs, spread(encode, jobs), strict=True):
