@@ -1,6 +1,7 @@
-"""`dubito predict` as a whole process, beside a plain script, and where its time goes.
+"""`dubito predict` on a model and on its export, beside a plain script, and where the time goes.
 
-Run: python benchmarks/predict_speed.py MODEL data/melanoma/test [--repeats N]
+Run: python benchmarks/predict_speed.py MODEL data/melanoma/test [--images N] [--repeats N]
+Times are CPU seconds of whole processes. Set OMP_NUM_THREADS=1, or idle threads count too.
 """
 
 import argparse
@@ -9,25 +10,61 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import pandas as pd
 import torch
-from figures import spread
+from figures import header, rate, row, spread
 from processes import cost_of, link_sample
 from torch.utils.flop_counter import FlopCounterMode
 
 import dubito
+from dubito.encoders.base import EMBEDDING
+from dubito.encoders.features import Extractor
 from dubito.encoders.taps import FINAL
-from dubito.methods.base import Blueprint
-from dubito.methods.mc_dropout import McDropout
+from dubito.export.graph import OPSET
 from dubito.model.inputs import load_batch
 
-IMAGES, BATCH = 300, 8
+BATCH = 8
+PLAIN = Path(__file__).with_name("plain_encoder.py")
+PREDICT = ("-m", "dubito", "predict", "--device", "cpu", "--on-drift", "warn")
 
 
-def best_seconds(work: Callable[[], object], repeats: int = 7) -> float:
+def compare(title: str, commands: dict[str, tuple], repeats: int) -> None:
+    """Each command's cost, and its ratio to the first one's in the same round."""
+    rounds = [[cost_of(*command) for command in commands.values()] for _ in range(repeats)]
+    header(title, "CPU seconds", "Ratio")
+    for name, costs in zip(commands, zip(*rounds, strict=True), strict=True):
+        seconds = [cost.cpu_seconds for cost in costs]
+        ratios = [x / first.cpu_seconds for x, (first, *_) in zip(seconds, rounds, strict=True)]
+        row(name, spread(seconds, 1), spread(ratios))
+
+
+def agreement(first: Path, second: Path) -> None:
+    ours, theirs = pd.read_csv(first), pd.read_csv(second)
+    for column in ours.columns.intersection(["prediction", "decision", "quality"]):
+        print(f"same {column}: {rate(ours[column] == theirs[column])}% of {len(ours)}")
+    gaps = (ours.filter(regex="^p_") - theirs.filter(regex="^p_")).abs()
+    print(f"probabilities differ by {gaps.mean().mean():.2g}, and at most {gaps.max().max():.2g}")
+
+
+class Embedding(torch.nn.Module):
+    def __init__(self, model: dubito.Model) -> None:
+        super().__init__()
+        self.encoder = model.predictor.extractor.encoders[0]
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.encoder(pixels, [EMBEDDING])[EMBEDDING]
+
+    def write_graph(self, file: Path) -> None:
+        batch = {"input_names": ["pixels"], "dynamic_axes": {"pixels": {0: "images"}}}
+        pixels = torch.zeros(2, 3, 224, 224)
+        torch.onnx.export(self.eval(), (pixels,), file, opset_version=OPSET, dynamo=False, **batch)
+
+
+def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
     def once() -> float:
-        start = time.perf_counter()
+        start = time.process_time()
         work()
-        return time.perf_counter() - start
+        return time.process_time() - start
 
     return min(once() for _ in range(repeats))
 
@@ -39,65 +76,65 @@ def operations(work: Callable[[], object]) -> float:
         return counter.get_total_flops()
 
 
-def whole_processes(model: Path, images: Path, repeats: int) -> None:
-    ours, plain = [], []
-    for _ in range(repeats):
-        ours.append(cost_of("-m", "dubito", "predict", model, images, "--device", "cpu"))
-        plain.append(cost_of(Path(__file__).with_name("plain_encoder.py"), images))
-    print(f"dubito predict: {spread([x.seconds for x in ours], 1)} s, {ours[0].gigabytes:.2f} GB")
-    print(f"plain script: {spread([x.seconds for x in plain], 1)} s")
-    print(f"ratio: {spread([a.seconds / b.seconds for a, b in zip(ours, plain, strict=True)])}")
-    print(
-        f"dubito --help: {spread([cost_of('-m', 'dubito', '--help').seconds for _ in range(5)])} s"
-    )
-
-
 @torch.no_grad()
 def stages(model: dubito.Model, paths: list[Path]) -> None:
     """One batch on one core, which is how prediction runs."""
     torch.set_num_threads(1)
-    predictor, names = model.predictor, list(map(str, paths))
+    predictor, taps = model.predictor, model.record.blueprint.taps
     pixels = load_batch(paths, predictor.size)[0]
-    features = predictor.features(pixels)
+    features, encoded = predictor.features(pixels), [tap for tap in taps if tap.needs_encoder]
+    others = [tap for tap in taps if tap not in encoded]
 
-    def rest() -> object:
-        return model.decide(names, predictor.assess_features(features), [None] * BATCH).rows()
+    def heads() -> object:
+        found = predictor.assess_features(features)
+        return model.record.policy.decide(found.evidence()), found.uncertainty()
 
     seconds = {
-        "decoding": best_seconds(lambda: load_batch(paths, predictor.size)),
-        "encoder": best_seconds(lambda: predictor.features(pixels)),
-        "members, sampling, measures and decisions": best_seconds(rest),
+        "decoding and resizing": best_seconds(lambda: load_batch(paths, predictor.size)),
+        "encoder": best_seconds(lambda: predictor.extractor(pixels, encoded)),
+        "quality and thumbnails": best_seconds(lambda: predictor.extractor(pixels, others)),
+        "heads, measures and decisions": best_seconds(heads),
     }
     for name, each in seconds.items():
         print(f"{name}: {1000 * each / BATCH:.1f} ms an image, {each / sum(seconds.values()):.1%}")
 
-    ours = operations(lambda: predictor.features(pixels))
-    full = operations(lambda: predictor.extractor(pixels, [FINAL]))
+    plain = Extractor(predictor.extractor.encoders)
+    ours, full = (operations(lambda x=x: plain(pixels[:1], x)) for x in (encoded, [FINAL]))
+    print(f"encoder work: {ours / 1e9:.1f} GFLOP an image, {ours / full:.2f} of a full pass")
     square = torch.rand(1536, 1536)
     peak = 2 * len(square) ** 3 / best_seconds(lambda: square @ square)
-    print(
-        f"encoder work: {ours / BATCH / 1e9:.1f} GFLOP an image, {ours / full:.2f} of a full pass"
-    )
-    reached = ours / seconds["encoder"]
-    print(f"encoder rate: {reached / 1e9:.0f} GFLOPS, {reached / peak:.0%} of {peak / 1e9:.0f}")
-
-    embedding = predictor.extractor(pixels, [FINAL])
-    blueprint = Blueprint(
-        classes=2, taps=(FINAL,), widths={FINAL.name: embedding[FINAL.name].shape[1]}
-    )
-    dropout = McDropout(blueprint, McDropout.Options(passes=100)).eval()
-    passes = best_seconds(lambda: dropout(embedding))
-    full_pass = best_seconds(lambda: predictor.extractor(pixels, [FINAL]), 3)
-    print(f"100 dropout passes: {passes / full_pass:.2%} of a full pass")
+    timed = {predictor.extractor.arithmetic(): seconds["encoder"]}
+    for name, each in ({"float32": best_seconds(lambda: plain(pixels, encoded))} | timed).items():
+        reached = ours * BATCH / each
+        print(f"in {name}: {reached / 1e9:.0f} GFLOPS, {reached / peak:.0%} of a float32 product's")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
-    parser.add_argument("images", type=Path)
+    parser.add_argument("folders", type=Path)
+    parser.add_argument("--images", type=int, default=300)
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        sample = link_sample(given.images, IMAGES, Path(scratch))
-        whole_processes(given.model, sample, given.repeats)
-        stages(dubito.load(given.model, device="cpu"), sorted(sample.glob("*/*"))[:BATCH])
+    with tempfile.TemporaryDirectory() as name:
+        scratch, model = Path(name), dubito.load(given.model, device="cpu")
+        sample = link_sample(given.folders, given.images, scratch / "images")
+        paths, export = sorted(sample.glob("*/*")), scratch / "export"
+        stages(model, paths[:BATCH])
+        Embedding(model).write_graph(scratch / "encoder.onnx")
+        cost = cost_of("-m", "dubito", "export", given.model, "--out", export)
+        print(f"dubito export: {cost.cpu_seconds:.0f} s", flush=True)
+        one = {
+            "The model": (*PREDICT, given.model, paths[0]),
+            "Its export": (*PREDICT, export, paths[0]),
+        }
+        compare("One image", one, max(given.repeats, 3))
+        tables = scratch / "model.csv", scratch / "export.csv"
+        many = {
+            "The plain script": (PLAIN, sample),
+            "The model": (*PREDICT, given.model, sample, "--out", tables[0]),
+            "Its export": (*PREDICT, export, sample, "--out", tables[1]),
+            "The plain script in ONNX Runtime": (PLAIN, sample, scratch / "encoder.onnx"),
+        }
+        compare(f"{given.images} images", many, given.repeats)
+        agreement(*tables)

@@ -14,6 +14,7 @@ from dubito.cli import (
     calibrate,
     demo,
     evaluate,
+    export,
     inspect,
     predict,
     serve,
@@ -42,6 +43,7 @@ for command in (
     audit.audit,
     study.study,
     bench.bench,
+    export.export,
     serve.serve,
 ):
     app.command()(command)

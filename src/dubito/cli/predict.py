@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dubito.cli import data_options, options
+from dubito.cli.opening import files_read, open_model
 from dubito.cli.options import in_panel
 from dubito.support.errors import DubitoError
 from dubito.support.recognition import is_heat_map
@@ -18,10 +19,14 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_FEW_FILES = 8
+
 
 @data_options.with_table_options
 def predict(
-    model: options.ModelFolder,
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="A folder that `train` saved, or an export.")
+    ],
     inputs: Annotated[
         list[Path], typer.Argument(metavar="INPUT...", help="Images, or folders of them.")
     ],
@@ -63,17 +68,19 @@ def predict(
     table: data_options.Table,
 ) -> None:
     """Predict images, each with its uncertainty and a decision to accept or refer."""
-    import dubito
+    from dubito.export.manifest import is_export
     from dubito.model.audit_draw import AuditDraw
     from dubito.model.prediction_files import prediction_table, row_writer
     from dubito.model.whole_batch import write_batch
-    from dubito.storage.folder import model_files
 
     if maps is not None:  # a pattern such as *.png also finds an earlier run's maps
         inputs = [path for path in inputs if not is_heat_map(path)]
-    read = [*inputs, slides, metadata, *model_files(model)]
+    read = [*inputs, slides, metadata, *files_read(model)]
     results = prediction_table(out, read, force) if out else None
-    loaded = dubito.load(model, device=device, precision=precision)
+    if maps is not None and is_export(model):
+        raise DubitoError(f"{model} is an export, which draws no --maps. Give the model itself.")
+    are_few = len(inputs) <= _FEW_FILES and all(path.is_file() for path in inputs)
+    loaded = open_model(model, device, precision, quick_start=are_few)
     if not loaded.record.voting and (mpp is not None or patches or slides):
         raise DubitoError(
             f"--mpp, --patches and --slides are for slides, and {model} does not cut tiles. "

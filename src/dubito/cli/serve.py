@@ -10,6 +10,7 @@ from unicodedata import normalize
 import typer
 
 from dubito.cli import options
+from dubito.cli.opening import open_model
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 def serve(
     model: Annotated[
         Path | None,
-        typer.Argument(metavar="MODEL", help="A folder that `train` saved. --export needs none."),
+        typer.Argument(metavar="MODEL", help="A saved or exported model. --export needs none."),
     ] = None,
     cases: Annotated[
         Path | None,
@@ -88,14 +89,13 @@ def serve(
         address = listener.getsockname()[0]
         names = {host, *(allow_host or [])} - {address, "localhost"}
         access = Access.for_address(address, names, os.environ.get("DUBITO_TOKEN"))
-        import dubito
         from dubito.server.app import create_app
         from dubito.server.parts import described_cases
         from dubito.server.reviewing import Reading
         from dubito.server.reviews import ReviewDatabase
         from dubito.server.worklist import read_worklist
 
-        loaded, reading = dubito.load(model, device=device, precision=precision), None
+        loaded, reading = open_model(model, device, precision), None
         loaded = options.deployed(loaded, site, on_drift)
         if cases and database:
             described = described_cases(loaded, metadata, images)

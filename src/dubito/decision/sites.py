@@ -1,12 +1,53 @@
 """A policy for each site, so that a small hospital never shelters under a large one's results."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
 
+from dubito.data.cases import listing
+from dubito.data.sites import same_site
 from dubito.decision.evidence import HeldOut
 from dubito.decision.policy import Policy, fit_policy
 from dubito.decision.targets import Targets
+from dubito.support.errors import DubitoError
 
 Certified = tuple[Policy, HeldOut]  # a policy, and the evidence that it rests on
+
+
+class BySite:
+    """For a frozen record of `policies`, in which those of the site in use come first."""
+
+    if TYPE_CHECKING:
+        policies: tuple[Policy, ...]
+
+    @property
+    def policy(self) -> Policy:
+        return self.policies[0]
+
+    @property
+    def site(self) -> str | None:
+        return self.policy.site
+
+    @property
+    def sites(self) -> list[str]:
+        return list(dict.fromkeys(policy.site for policy in self.policies if policy.site))
+
+    @property
+    def site_policies(self) -> tuple[Policy, ...]:
+        """Those of the site in use, one for each output."""
+        return tuple(policy for policy in self.policies if policy.site == self.site)
+
+    def at_site(self, site: str | None) -> Self:
+        """With that site in use. None leaves it as it is."""
+        if site is None:
+            return self
+        if not any(same_site(site, known) for known in self.sites):
+            known = f"Its sites are {listing(self.sites)}" if self.sites else "It names no site"
+            raise DubitoError(
+                f"The model has no rule for the site '{site}'. {known}. To add one, label some of "
+                "that site's cases and run `dubito adapt` with --site."
+            )
+        policies = sorted(self.policies, key=lambda policy: not same_site(site, policy.site))
+        return self.model_copy(update={"policies": tuple(policies)})  # type: ignore[attr-defined]
 
 
 def certify_sites(

@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from dubito.data.cases import Case, Dataset
@@ -21,14 +19,15 @@ from dubito.data.splits import write_splits
 from dubito.data.tables.columns import TableOptions
 from dubito.data.tables.sheets import LabelTable
 from dubito.decision.findings_summary import summarise_findings
-from dubito.decision.policy import Policy
 from dubito.decision.sites import summarise_sites
 from dubito.encoders.cache import FeatureCache
 from dubito.model.audit_draw import AuditDraw
-from dubito.model.drift import Watcher, drifted
-from dubito.model.inference import Scored, Scorer, Transform
-from dubito.model.inputs import Cases, list_cases, load_batch
+from dubito.model.deployed import Deployed
+from dubito.model.drift import drifted
+from dubito.model.inference import Scorer, Transform
+from dubito.model.inputs import load_batch
 from dubito.model.labelled_cases import survey_cases
+from dubito.model.listing import Cases
 from dubito.model.parts import Examination
 from dubito.model.predictions import Predictions
 from dubito.model.predictor import Predictor
@@ -52,7 +51,7 @@ Show = Callable[[Predictions, Examination], None]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Model:
+class Model(Deployed):
     """Made by `dubito.train` or `dubito.load`."""
 
     predictor: Predictor
@@ -261,21 +260,6 @@ class Model:
         """Whether the predictor maps a case's `picture` to its answer, as attacks need."""
         return not self.reader.has_parts
 
-    def at_resolution(self, mpp: float | None) -> Self:
-        return replace(self, reader=self.reader.at_resolution(mpp))
-
-    def at_site(self, site: str | None) -> Self:
-        return replace(self, record=self.record.at_site(site))
-
-    def reacting(self, on_drift: str | None) -> Self:
-        if on_drift not in (None, "refer", "warn"):
-            raise DubitoError(f"--on-drift takes refer or warn, not {on_drift!r}.")
-        return replace(self, _on_drift=on_drift or self._on_drift)
-
-    def watcher(self) -> Watcher:
-        refers = (self._on_drift or self.settings.on_drift) == "refer"
-        return Watcher(self.record.site_policies, refers)
-
     def recertified(
         self, predictor: Predictor, record: Record, memory: Memory, skipped: bool, report: str = ""
     ) -> Self:
@@ -309,19 +293,6 @@ class Model:
         except UnreadableImageError:
             return None
 
-    def list_cases(
-        self,
-        inputs: Cases,
-        metadata: "LabelTable | None" = None,
-        table: Mapping[str, Any] | None = None,
-    ) -> list[Case]:
-        options = TableOptions.parse(table or {})
-        if metadata is None and options != TableOptions(case_column=options.case_column):
-            raise DubitoError("An option describes a table, but none was given. Add --metadata.")
-        cases = list_cases(inputs, self.reader, options.remembering(self.settings.table), metadata)
-        warn_of_covariates(self.record.task.covariates, [case.attributes for case in cases])
-        return cases
-
     def stream_showing(
         self, cases: Sequence[Case], show: Show | None, batch_size: int | None = None
     ) -> Iterator[Predictions]:
@@ -353,33 +324,17 @@ class Model:
             description=description,
         ):
             own, policies = names[scored.rows.start : scored.rows.stop], self.record.site_policies
+            outputs = [(each, scored.of_output(each.output).assessment) for each in policies]
             predictions = Predictions.interleave(
-                [self._decide(own, scored.of_output(each.output), each) for each in policies]
+                [
+                    self._decide(each, own, x, scored.failures, scored.counts())
+                    for each, x in outputs
+                ]
             )
             predictions.extra["model"] = [model_id] * len(predictions)
             if show and scored.examination:
                 show(predictions, scored.examination)
             yield predictions
-
-    def _decide(self, names: Sequence[str], scored: Scored, policy: Policy) -> Predictions:
-        """Apply the policy. A case with a failure is referred with that as its reason."""
-        failed = np.array([failure is not None for failure in scored.failures])
-        decisions = policy.decide(scored.assessment.evidence())
-        called = replace(scored.assessment, predicted=torch.from_numpy(decisions.predicted))
-        finding = self.record.task.outputs[policy.output].finding
-        extra = ({"finding": [finding] * len(names)} if finding else {}) | scored.counts()
-        if names_of_bands := policy.qualities:
-            graded = zip(scored.assessment.bands.tolist(), failed, strict=True)
-            extra["quality"] = [None if unread else names_of_bands[band] for band, unread in graded]
-        return Predictions(
-            self.classes,
-            list(names),
-            called.without(torch.from_numpy(failed)),
-            decisions.accepted & ~failed,
-            [a or b for a, b in zip(scored.failures, decisions.referrals, strict=True)],
-            decisions.sets & ~failed[:, None],
-            extra,
-        )
 
 
 def _check_guarantee_survives(new: Record, folder: Path) -> None:

@@ -4,7 +4,7 @@ import logging
 import mimetypes
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastapi import FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
@@ -12,12 +12,14 @@ from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
-from dubito.model.model import Model
 from dubito.server.access import Access, Guard
 from dubito.server.answers import AsciiJson, Health
 from dubito.server.reviewing import Reading, review_routes
 from dubito.server.uploads import upload_routes
 from dubito.support.errors import DubitoError
+
+if TYPE_CHECKING:  # an export is served without PyTorch
+    from dubito.model.model import Model
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -26,7 +28,7 @@ mimetypes.add_type("text/javascript", ".js")  # the Windows registry may call it
 
 
 def create_app(
-    model: Model, access: Access, max_upload_mb: int, reading: Reading | None = None
+    model: "Model", access: Access, max_upload_mb: int, reading: Reading | None = None
 ) -> FastAPI:
     app = FastAPI(
         title="Dubito",

@@ -5,13 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from dubito.model.model import Model
 from dubito.readers.images import is_dicom_keyword
 from dubito.readers.parts import View
 from dubito.server.pictures import OVERVIEW_PIXELS, png_of
 from dubito.server.worklist import Described, ListedCase
 from dubito.support.errors import DubitoError
+
+if TYPE_CHECKING:  # an export is served without PyTorch
+    from dubito.model.model import Model
 
 _KEPT_CASES = 3  # the page loads the next case while one is read
 _decoding = threading.Lock()  # it asks for many frames at once, which one pass gives
@@ -23,13 +26,13 @@ class Part:
     draw: Callable[[int], bytes]  # one frame as a PNG
 
 
-def pictures_of(model: Model, case: ListedCase) -> list[Part]:
+def pictures_of(model: "Model", case: ListedCase) -> list[Part]:
     """Called for every frame that is sent, so the last few cases are kept."""
     return _pictures(model, case, tuple(map(_stamp, case.files)))
 
 
 @lru_cache(_KEPT_CASES)
-def _pictures(model: Model, case: ListedCase, stamps: tuple[object, ...]) -> list[Part]:
+def _pictures(model: "Model", case: ListedCase, stamps: tuple[object, ...]) -> list[Part]:
     views = model.reader.views(case.source or case.file, OVERVIEW_PIXELS)
     return [Part(view.frames, partial(_frame, cache(partial(_pngs, view)))) for view in views]
 
@@ -50,7 +53,7 @@ def _stamp(file: Path) -> object:
         return None
 
 
-def described_cases(model: Model, metadata: Path | None, images: Path | None) -> Described | None:
+def described_cases(model: "Model", metadata: Path | None, images: Path | None) -> Described | None:
     """A table of predictions names cases but not their files, so those are gathered again."""
     column = model.settings.table.case_column
     folder = images or (metadata and metadata.parent)

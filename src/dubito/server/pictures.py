@@ -2,17 +2,19 @@
 
 import io
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from dubito.model.model import Model
+if TYPE_CHECKING:  # an export is served without PyTorch
+    from dubito.model.model import Model
+
 
 OVERVIEW_PIXELS = 4096  # along a slide's longer side
 
 
-def as_png(model: Model, source: Any) -> bytes:
+def as_png(model: "Model", source: Any) -> bytes:
     """At full resolution, except that a slide or several parts become an overview."""
     return png_of(replace(model.reader, margin=None).picture(source, OVERVIEW_PIXELS))
 

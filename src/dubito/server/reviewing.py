@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastapi import APIRouter, HTTPException, Response
 
 from dubito.data.cases import listing
-from dubito.model.model import Model
 from dubito.server.answers import AsciiJson
 from dubito.server.changes import Change, apply, state_of, summary
 from dubito.server.export import BIAS_WARNING, exported_reviews, label_table
@@ -18,6 +17,9 @@ from dubito.server.parts import pictures_of
 from dubito.server.reviews import ConflictError, ReviewDatabase, key
 from dubito.server.worklist import FINDING_CLASSES, ListedCase
 from dubito.support.errors import DubitoError
+
+if TYPE_CHECKING:  # an export is served without PyTorch
+    from dubito.model.model import Model
 
 _LONGEST_NOTE = 10_000
 _ANSWER = ("finding", "verdict", "label")
@@ -92,7 +94,7 @@ class Reading:
         return {key(case.file): case for case in self.cases}
 
 
-def review_routes(model: Model, reading: Reading) -> APIRouter:
+def review_routes(model: "Model", reading: Reading) -> APIRouter:
     router = APIRouter(prefix="/page", include_in_schema=False)
     cases = {case.id: case for case in reading.cases}
 

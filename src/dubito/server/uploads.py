@@ -10,18 +10,21 @@ from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from fastapi import APIRouter, HTTPException, Request, Response, UploadFile
 from starlette.datastructures import FormData
 
 from dubito.data.cases import Case
 from dubito.data.regions import is_box, with_regions
 from dubito.model.drift import Watcher
-from dubito.model.model import Model
 from dubito.server.answers import AsciiJson, Findings, Prediction, Refusal
 from dubito.server.pictures import as_png
 from dubito.support.errors import DubitoError
+
+if TYPE_CHECKING:  # an export is served without PyTorch
+    from dubito.model.model import Model
 
 _SUFFIX = re.compile(r"(\.[A-Za-z0-9]{1,8}){1,2}\Z")
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -36,7 +39,7 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def upload_routes(model: Model, blind: bool) -> APIRouter:
+def upload_routes(model: "Model", blind: bool) -> APIRouter:
     router = APIRouter()
     # One at a time, always on the same thread: waiting uploads cost no decoded pixels.
     worker = ThreadPoolExecutor(1, thread_name_prefix="predict")
@@ -71,7 +74,7 @@ def upload_routes(model: Model, blind: bool) -> APIRouter:
     return router
 
 
-def _predict(model: Model, watcher: Watcher, form: FormData, illustrated: bool) -> dict[str, Any]:
+def _predict(model: "Model", watcher: Watcher, form: FormData, illustrated: bool) -> dict[str, Any]:
     with TemporaryDirectory(prefix="dubito-") as folder:
         names: dict[str, str] = {}  # the client's, by the files here
 
@@ -100,7 +103,7 @@ def _predict(model: Model, watcher: Watcher, form: FormData, illustrated: bool) 
             row = _of_findings(rows) if model.record.task.findings else rows[0]
             if illustrated and row["status"] == "ok":
                 row["image"] = base64.b64encode(as_png(model, case.source)).decode()
-                row["members"] = result.samples.probabilities[0].nan_to_num().T.tolist()
+                row["members"] = np.nan_to_num(result.assessment.members()[0]).T.tolist()
         except DubitoError as error:
             raise HTTPException(422, renamed(str(error))) from None
     return row
@@ -113,7 +116,7 @@ def _of_findings(rows: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _check_covariates(model: Model, cells: dict[str, str]) -> None:
+def _check_covariates(model: "Model", cells: dict[str, str]) -> None:
     """A caller sees no warning, so a value that the model cannot read is refused."""
     for covariate in model.record.task.covariates:
         if (name := covariate.name) not in cells:
@@ -124,7 +127,7 @@ def _check_covariates(model: Model, cells: dict[str, str]) -> None:
             raise HTTPException(422, f"The field '{name}' must be {kind}, or empty.")
 
 
-def _case(model: Model, files: list[Path], form: FormData, save: Callable[[Any], Path]) -> Case:
+def _case(model: "Model", files: list[Path], form: FormData, save: Callable[[Any], Path]) -> Case:
     """A region that is given as text must be a box, since a path would be this machine's."""
     cells = {name: value for name, value in form.items() if isinstance(value, str)}
     _check_covariates(model, cells)

@@ -2,16 +2,14 @@
 
 import hashlib
 
-from dubito.data.cases import listing
-from dubito.data.sites import same_site
 from dubito.data.task import Task
 from dubito.decision.policy import Policy
+from dubito.decision.sites import BySite
 from dubito.decision.voting import Voting
 from dubito.encoders.base import EncoderSpec
 from dubito.methods.base import Blueprint
 from dubito.methods.optimisation import Curve
 from dubito.storage.settings import Settings
-from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 
 # What a model's answers depend on, but a file cannot hold. To change one, keep its code for the
@@ -27,7 +25,7 @@ ALGORITHMS = {
 }
 
 
-class Record(Frozen):
+class Record(Frozen, BySite):
     task: Task
     settings: Settings
     encoders: tuple[EncoderSpec, ...]
@@ -47,33 +45,3 @@ class Record(Frozen):
     @property
     def classes(self) -> tuple[str, ...]:
         return self.task.outputs[0].classes
-
-    @property
-    def policy(self) -> Policy:
-        return self.policies[0]
-
-    @property
-    def site(self) -> str | None:
-        return self.policy.site
-
-    @property
-    def sites(self) -> list[str]:
-        return list(dict.fromkeys(policy.site for policy in self.policies if policy.site))
-
-    @property
-    def site_policies(self) -> tuple[Policy, ...]:
-        """Those of the site in use, one for each output."""
-        return tuple(policy for policy in self.policies if policy.site == self.site)
-
-    def at_site(self, site: str | None) -> "Record":
-        """With that site in use. None leaves it as it is."""
-        if site is None:
-            return self
-        if not any(same_site(site, known) for known in self.sites):
-            known = f"Its sites are {listing(self.sites)}" if self.sites else "It names no site"
-            raise DubitoError(
-                f"The model has no rule for the site '{site}'. {known}. To add one, label some of "
-                "that site's cases and run `dubito adapt` with --site."
-            )
-        policies = sorted(self.policies, key=lambda policy: not same_site(site, policy.site))
-        return self.model_copy(update={"policies": tuple(policies)})

@@ -1,0 +1,47 @@
+"""The MODEL of `predict` and `serve`: a saved model, or an export, which needs no PyTorch."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from dubito.support.errors import DubitoError
+from dubito.support.locations import expanded
+
+if TYPE_CHECKING:
+    from dubito.model.model import Model
+
+
+def files_read(folder: Path) -> list[Path]:
+    """As inputs that no output may replace."""
+    from dubito.export.manifest import FILES, is_export
+
+    if is_export(folder):
+        return [expanded(folder) / name for name in FILES]
+    from dubito.storage.folder import model_files
+
+    return model_files(folder)
+
+
+def open_model(
+    folder: Path, device: str | None, precision: str | None, quick_start: bool = False
+) -> "Model":
+    import dubito
+    from dubito.export.manifest import is_export
+
+    if not is_export(folder):
+        return dubito.load(folder, device=device, precision=precision)
+    if device not in (None, "cpu") or precision not in (None, "auto", "float32"):
+        raise DubitoError(
+            f"{folder} is an export, which Dubito runs on the CPU in float32. Leave out --device "
+            "and --precision, or give the model that it came from."
+        )
+    require_export_extra("onnxruntime")
+    from dubito.export.exported_model import ExportedModel
+
+    # It has all that these two commands ask of a model of single images.
+    return cast("Model", ExportedModel.open(expanded(folder), quick_start))
+
+
+def require_export_extra(*packages: str) -> None:
+    if not all(map(find_spec, packages)):
+        raise DubitoError("Exports need an extra. In Dubito's folder: pip install '.[export]'")

@@ -1,0 +1,33 @@
+"""The model card that travels with an export."""
+
+import re
+
+import jinja2
+
+from dubito.decision.sites import summarise_sites
+from dubito.export.manifest import Manifest
+from dubito.storage.record import Record
+from dubito.support.text import printable
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~]")
+
+
+def model_card(manifest: Manifest, record: Record) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dubito.export", "."),
+        undefined=jinja2.StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    guarantee = summarise_sites(manifest.policies, manifest.task.output.positive)
+    return environment.get_template("card.md.jinja").render(
+        export=manifest,
+        guarantee=guarantee.replace("`", "").splitlines(),
+        counts={role: counts for role, counts in record.counts.items() if any(counts.values())},
+    )
+
+
+def _as_text(value: object) -> str:
+    """A class's or a site's name must not become a link, a tag or another cell."""
+    return _MARKUP.sub(r"\\\g<0>", printable(str(value)))

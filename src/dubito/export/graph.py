@@ -1,0 +1,134 @@
+"""A model as one ONNX graph, from pixels to a decision."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from dubito.decision.rule import Rule
+from dubito.encoders.features import Extractor
+from dubito.export.session import PIXELS, quiet_options
+from dubito.model.predictor import Predictor
+from dubito.uncertainty import measures
+
+OPSET = 20  # the first with GELU
+
+
+def in_float32(predictor: Predictor) -> Predictor:
+    """The same weights, without the faster arithmetic that this machine may have chosen."""
+    return Predictor(Extractor(predictor.extractor.encoders), predictor.method).eval()
+
+
+def build(predictor: Predictor, rules: Sequence[Rule]) -> onnx.ModelProto:
+    """The graph of a plain float32 predictor on the CPU, for batches of any size."""
+    return _simplified(_traced(predictor, rules))
+
+
+def _traced(predictor: Predictor, rules: Sequence[Rule]) -> bytes:
+    """By the TorchScript exporter, which needs no further package and takes a few seconds."""
+    whole, file = _Whole(predictor, rules).eval(), io.BytesIO()
+    pixels = torch.zeros(2, 3, predictor.size, predictor.size)
+    torch.onnx.register_custom_op_symbolic("aten::special_entr", _entropy_terms, OPSET)
+    with torch.no_grad(), warnings.catch_warnings():
+        # The tracer warns of every size that it takes as fixed. The self-check tests the result.
+        warnings.simplefilter("ignore")
+        names = list(whole(pixels))
+        torch.onnx.export(
+            whole,
+            (pixels,),
+            file,  # type: ignore[arg-type]
+            input_names=[PIXELS],
+            output_names=names,
+            dynamic_axes={name: {0: "images"} for name in [PIXELS, *names]},
+            opset_version=OPSET,
+            do_constant_folding=False,  # it would copy each weight for each view
+            dynamo=False,
+        )
+    return file.getvalue()
+
+
+def _simplified(traced: bytes) -> onnx.ModelProto:
+    """With constants folded and repeats merged. At this level, the operators stay standard."""
+    options = quiet_options()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    with TemporaryDirectory(prefix="dubito-") as folder:
+        options.optimized_model_filepath = str(Path(folder, "graph.onnx"))
+        onnxruntime.InferenceSession(traced, options, ["CPUExecutionProvider"])
+        graph = onnx.load(options.optimized_model_filepath)
+    del graph.opset_import[:]  # it lists every set of operators that the runtime has
+    graph.opset_import.add(domain="", version=OPSET)
+    return graph
+
+
+class _Whole(nn.Module):
+    def __init__(self, predictor: Predictor, rules: Sequence[Rule]) -> None:
+        super().__init__()
+        self.predictor, self.rules = predictor, rules
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        found = self.predictor.assess(pixels)
+        evidence = {
+            "probabilities": F.normalize(found.samples.mixture, p=1),
+            "likeliest": found.predicted,
+            "doubt": measures.doubt(found.samples, found.predicted),
+            "atypicality": found.atypicality,
+            "quality": found.bands,
+        }
+        members = {"members": found.samples.probabilities}
+        decisions = _decide(self.rules, **evidence)
+        return decisions | evidence | measures.as_columns(found.samples) | members
+
+
+def _decide(
+    rules: Sequence[Rule],
+    probabilities: Tensor,
+    likeliest: Tensor,
+    doubt: Tensor,
+    atypicality: Tensor,
+    quality: Tensor,
+) -> dict[str, Tensor]:
+    """`Policy.decide` as table look-ups, for programs that have only the graph.
+
+    Dubito itself uses the policy, and every export is checked against that.
+    """
+    classes = torch.arange(int(probabilities.shape[1]))
+
+    def for_each_case(by_band: list[Any]) -> Tensor:
+        return torch.tensor(by_band)[quality]
+
+    def of_class(values: Tensor, index: Tensor) -> Tensor:
+        return values.gather(1, index[:, None])[:, 0]
+
+    predicted = likeliest
+    for band, rule in enumerate(rules):
+        if point := rule.operating_point:
+            runner_up = probabilities.masked_fill(classes == point.label, -1).argmax(1)
+            calls = runner_up.where(likeliest == point.label, likeliest)
+            calls = calls.masked_fill(probabilities[:, point.label] >= point.threshold, point.label)
+            predicted = calls.where(quality == band, predicted)
+    if predicted is not likeliest:
+        doubt = doubt.where(predicted == likeliest, 1 - of_class(probabilities, predicted))
+    limits = for_each_case([rule.max_doubt or (-1.0,) * len(classes) for rule in rules])
+    familiar = atypicality <= for_each_case([rule.unfamiliar_above for rule in rules])
+    likely = probabilities >= for_each_case([rule.set_bars for rule in rules])
+    return {
+        "prediction": predicted + 0,  # an output needs a node of its own
+        "accepted": familiar & (doubt <= of_class(limits, predicted)),
+        "unfamiliar": ~familiar,
+        "prediction_set": likely | (predicted[:, None] == classes),
+    }
+
+
+def _entropy_terms(graph: Any, p: Any) -> Any:
+    """-p log p, which the exporter does not know."""
+    floor = graph.op("Constant", value_t=torch.tensor(torch.finfo(torch.float32).tiny))
+    return graph.op("Neg", graph.op("Mul", p, graph.op("Log", graph.op("Max", p, floor))))

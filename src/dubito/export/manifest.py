@@ -1,0 +1,103 @@
+"""An exported folder's files, and `export.json`: all that goes with the graph."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import ClassVar, Literal, Self
+
+from pydantic import ValidationError
+
+from dubito.data.tables.options import TableOptions
+from dubito.data.task import Task
+from dubito.decision.policy import Policy
+from dubito.decision.sites import BySite
+from dubito.readers.intensity import Scale
+from dubito.support.errors import ModelFileError
+from dubito.support.files import checksum_of
+from dubito.support.frozen import Frozen
+from dubito.support.locations import expanded
+
+FORMAT_VERSION = 1
+GRAPH, MANIFEST, CARD, EXAMPLE = FILES = "model.onnx", "export.json", "MODEL_CARD.md", "example.py"
+
+
+class SelfCheck(Frozen):
+    images: int  # synthetic ones, through the whole graph and the source model in float32
+    largest_difference: float  # in a probability
+    held_out_cases: int  # their scores, through the graph's rule and the policy
+    same_decisions: int
+
+
+class ExportSettings(Frozen):
+    """Those of the model's `Settings` that still matter."""
+
+    method: str
+    encoder: str
+    intensity: Scale
+    on_drift: Literal["refer", "warn"]
+
+    # A case is one whole image.
+    table: ClassVar[TableOptions] = TableOptions()
+    parts: ClassVar[None] = None
+    parts_column: ClassVar[None] = None
+
+
+class Manifest(Frozen, BySite):
+    """It stands in for the model's `Record`."""
+
+    voting: ClassVar[None] = None
+
+    format_version: int = FORMAT_VERSION
+    id: str  # the source model's
+    classes: tuple[str, ...]
+    qualities: tuple[str, ...]  # the names of the graph's `quality`, if it grades that
+    image_size: int
+    task: Task
+    settings: ExportSettings
+    policies: tuple[Policy, ...]  # one for each site. The graph holds the first
+    self_check: SelfCheck
+    versions: dict[str, str]  # of libraries
+    graph_sha256: str
+
+    def to_json(self) -> str:
+        fields = json.loads(self.model_dump_json())
+        return (
+            json.dumps(fields | {"checksum": _checksum(fields)}, indent=1, allow_nan=False) + "\n"
+        )
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """The rule is both here and in the graph, so neither file may have changed."""
+        try:
+            fields = json.loads((folder / MANIFEST).read_bytes())
+            version = int(fields["format_version"])
+        except (ValueError, KeyError, TypeError):
+            raise damaged(folder, f"{MANIFEST} is not an export's JSON") from None
+        if version > FORMAT_VERSION:
+            raise ModelFileError(
+                f"The export {folder} has format version {version}, which is newer than this "
+                f"Dubito reads ({FORMAT_VERSION}). Upgrade Dubito."
+            )
+        if fields.pop("checksum", None) != _checksum(fields):
+            raise damaged(folder, f"{MANIFEST} has changed since it was written")
+        try:
+            manifest = cls.model_validate(fields)
+        except ValidationError:
+            raise damaged(folder, f"{MANIFEST} has fields that this Dubito does not know") from None
+        if not (folder / GRAPH).is_file():
+            raise damaged(folder, f"{GRAPH} is missing")
+        if checksum_of(folder / GRAPH) != manifest.graph_sha256:
+            raise damaged(folder, f"{GRAPH} does not match its checksum")
+        return manifest
+
+
+def is_export(folder: Path) -> bool:
+    return (expanded(folder) / MANIFEST).is_file()
+
+
+def damaged(folder: Path, cause: str) -> ModelFileError:
+    return ModelFileError(f"The export {folder} is damaged: {cause}. Copy or export it again.")
+
+
+def _checksum(fields: dict) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,220 @@
+"""An export answers as its model does: through Dubito, as a bare graph, and without torch."""
+
+import csv
+import io
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+import dubito
+from dubito.export import graph
+from dubito.export.card import model_card
+from dubito.export.exporting import export_model
+from dubito.export.manifest import Manifest
+
+RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1-certified"
+
+
+def rows_of(finished):
+    return list(csv.DictReader(io.StringIO(finished.out)))
+
+
+def assert_same_rows(ours, theirs):
+    assert [list(row) for row in ours] == [list(row) for row in theirs]
+    for our, their in zip(ours, theirs, strict=True):
+        for name, value in their.items():
+            if our[name] != value:
+                assert float(our[name]) == pytest.approx(float(value), abs=2e-3), name
+
+
+@pytest.fixture(scope="module")
+def source(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source") / "model"
+    model.calibrate(operating_point={"malignant": 0.6}).save(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def exported(source):
+    export_model(source, source.with_name("export"))
+    return source.with_name("export")
+
+
+@pytest.fixture(scope="module")
+def softmax_export(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("softmax")
+    export_model(RELEASED / "models" / "softmax", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def new_images(make_images):
+    """Ordinary ones, then a noisy one, a foreign one and a larger one with transparency."""
+    folder, random = make_images(20, seed=7), np.random.default_rng(0)
+    first = Image.open(folder / "benign" / "0.png")
+    noisy = (np.asarray(first) + random.normal(0, 40, (32, 32, 3))).clip(0, 255)
+    Image.fromarray(noisy.astype(np.uint8)).save(folder / "noisy.png")
+    Image.fromarray(np.uint8(255 * (np.indices((32, 32)).sum(0) // 3 % 2))).save(folder / "x.png")
+    larger = first.resize((70, 50))
+    larger.putalpha(240)
+    larger.save(folder / "larger.png")
+    return folder
+
+
+def test_predict_gives_the_same_rows(run, source, exported, new_images, tmp_path):
+    (tmp_path / "broken.png").write_text("no image")
+    inputs = (new_images, tmp_path / "broken.png", "--batch-size", 5)
+    ours, theirs = run("predict", exported, *inputs), run("predict", source, *inputs)
+    assert (ours.code, ours.err) == (1, theirs.err)
+    assert_same_rows(rows := rows_of(ours), rows_of(theirs))
+    assert {row["reason"].split(":")[0] for row in rows} >= {"", "unfamiliar", "unreadable"}
+    assert len({row["quality"] for row in rows}) > 2
+    assert any(float(row["confidence"] or 1) < 0.5 for row in rows)  # the operating point's calls
+
+
+@pytest.mark.parametrize("on_drift", ["refer", "warn"])
+def test_drift_has_the_same_effect(run, source, exported, make_images, new_images, on_drift):
+    inputs = (make_images(25, overlap=0.2), "--on-drift", on_drift)
+    ours, theirs = run("predict", exported, *inputs), run("predict", source, *inputs)
+    assert "Possible drift" in ours.err
+    assert ours.err == theirs.err
+    assert_same_rows(rows_of(ours), rows_of(theirs))
+    assert any(row["reason"].startswith("drift") for row in rows_of(ours)) == (on_drift == "refer")
+
+
+def test_the_example_decides_by_the_graph_alone(source, exported, new_images, capsys):
+    expected = dubito.load(source).predict(new_images, on_drift="warn").rows()
+    runpy.run_path(str(exported / "example.py"))["main"]([row["path"] for row in expected])
+    answers = list(map(json.loads, capsys.readouterr().out.splitlines()))
+    assert_same_rows(answers, [{name: row[name] for name in answers[0]} for row in expected])
+
+
+def test_the_graph_is_standard_onnx(exported):
+    onnx.checker.check_model(exported / "model.onnx")
+    assert {node.domain for node in onnx.load(exported / "model.onnx").graph.node} == {""}
+
+
+def test_predict_and_serve_import_no_torch(exported, new_images):
+    script = """
+import sys
+sys.modules["torch"] = sys.modules["onnx"] = None
+from fastapi.testclient import TestClient
+from dubito.cli.app import main
+from dubito.server import listening
+def run(app, listener):
+    with TestClient(app, base_url="http://localhost") as client:
+        assert client.get("/page/setup").json()["guarantee"]
+        answer = client.post("/page/upload", files={"file": open(sys.argv[2], "rb")}).json()
+        print(answer["prediction"], len(answer["members"]))
+listening.run = run
+for command in (["predict", *sys.argv[1:]], ["serve", sys.argv[1], "--port", "0"]):
+    try:
+        main(command)
+    except SystemExit as stop:
+        assert not stop.code
+"""
+    command = [sys.executable, "-c", script, exported, new_images / "larger.png"]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    header, row, _, served = finished.stdout.splitlines()
+    assert served == f"{next(csv.DictReader([header, row]))['prediction']} 2"
+
+
+def test_an_adapted_site_keeps_its_head(run, model, make_images, new_images, tmp_path):
+    """At this site the tints mean the opposite, so only its own head is right."""
+    site = make_images(40, classes=("malignant", "benign"), seed=3)
+    dubito.adapt(model, site, site="north", max_error="none").save(tmp_path / "model")
+    finished = run("export", tmp_path / "model", "--out", tmp_path / "export")
+    assert "'north'" in finished.err
+    inputs = (new_images / "benign", "--site", "north")
+    ours, theirs = (rows_of(run("predict", tmp_path / x, *inputs)) for x in ("export", "model"))
+    assert_same_rows(ours, theirs)
+    assert sum(row["prediction"] == "malignant" for row in ours) > 10
+    assert [x.site for x in Manifest.read(tmp_path / "export").policies] == ["north"]
+
+
+@pytest.mark.parametrize(
+    "name", ["multiscale", "mc-dropout", "aleatoric", "deep-ensemble", "sevit", "timm-resnet"]
+)
+def test_released_models_are_exported(run, name, tmp_path):
+    folder = RELEASED / "models" / name
+    assert run("export", folder, "--out", tmp_path).code == 0
+    ours, theirs = (run("predict", each, RELEASED / "images") for each in (tmp_path, folder))
+    assert_same_rows(rows_of(ours), rows_of(theirs))
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("slides-vote", "slides"),
+        ("paper", "ladine"),
+        ("card", "card"),
+        ("own-module", "your own module"),
+    ],
+)
+def test_what_cannot_be_exported_is_named(run, name, words, tmp_path):
+    finished = run("export", RELEASED / "models" / name, "--out", tmp_path / "out")
+    assert finished.code == 2
+    assert words in finished.err.partition("cannot be exported")[2]
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("fault", ["network", "rule"])
+def test_a_wrong_graph_is_not_written(run, fault, monkeypatch, tmp_path):
+    build = graph.build
+
+    def spoilt(predictor, rules):
+        if fault == "rule":
+            return build(predictor, [x.model_copy(update={"max_doubt": None}) for x in rules])
+        whole = build(predictor, rules)
+        predictor.method.temperature.mul_(2)
+        return whole
+
+    monkeypatch.setattr(graph, "build", spoilt)
+    finished = run("export", RELEASED / "models" / "softmax", "--out", tmp_path)
+    assert (finished.code, list(tmp_path.iterdir())) == (2, [])
+    assert ("decisions" if fault == "rule" else "differs by") in finished.err
+
+
+def test_only_an_unedited_export_is_replaced(run, tmp_path):
+    folder = shutil.copytree(RELEASED / "models" / "softmax", tmp_path / "model")
+    assert "holds a model" in run("export", folder, "--out", folder, "--force").err
+    arguments = ("export", folder, "--out", tmp_path / "out")
+    assert run(*arguments).code == run(*arguments).code == 0
+    (card := tmp_path / "out" / "MODEL_CARD.md").write_text("my notes")
+    assert (run(*arguments).code, card.read_text()) == (2, "my notes")
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "export.json"])
+def test_a_changed_export_is_refused(run, softmax_export, name, tmp_path):
+    file = shutil.copytree(softmax_export, tmp_path / "copy") / name
+    file.write_bytes(file.read_bytes().replace(b"doubt", b"DOUBT", 1))
+    finished = run("predict", file.parent, RELEASED / "images")
+    assert finished.code == 2
+    assert f"damaged: {name}" in finished.err
+
+
+def test_what_an_export_cannot_do_is_explained(run, softmax_export):
+    asked = ("predict", softmax_export, RELEASED / "images")
+    assert "on the CPU in float32" in run(*asked, "--precision", "bfloat16").err
+    assert (
+        "replace the input" in run(*asked, "--out", softmax_export / "export.json", "--force").err
+    )
+    assert "no --maps" in run(*asked, "--maps", softmax_export / "maps").err
+    with pytest.raises(dubito.ModelFileError, match="is an export"):
+        dubito.load(softmax_export)
+
+
+def test_the_card_keeps_names_as_text(model, exported):
+    manifest = Manifest.read(exported).model_copy(update={"classes": ("<b>|x", "[a](b)")})
+    card = model_card(manifest, model.record)
+    assert r"0 is \<b\>\|x, 1 is \[a\](b) |" in card
+    assert "not a medical device" in card
