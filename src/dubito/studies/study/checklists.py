@@ -43,7 +43,7 @@ def checklists(results: Results) -> Table:
         ("Class imbalance", "", "13", _DONE, paragraph),
         ("Output and thresholds", "", "12g, 15", _DONE, paragraph),
         ("Measures and statistics", "28, 29", "12e", _DONE, paragraph),
-        ("Robustness and explanation", "30, 31", "", _YOURS, "See `dubito evaluate --shift`"),
+        ("Robustness and explanation", "30, 31", "", _YOURS, "Use dubito evaluate"),
         ("Internal validation", "32", "", _DONE, "The performance table"),
         (
             *("External validation", "33", ""),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dubito.readers.parts import Gathered
 from dubito.studies.study.columns import cells_of, column_names
 from dubito.studies.study.design import Design
 
@@ -22,14 +23,20 @@ _WHY_LEFT_OUT = {
     "no-region": "no region marked",
     "excluded": "marked as excluded, or would leak between splits",
 }
-_ABOUT_TABLES = ("unused-table", "guessed-encoding", "guessed-column")
+_LEAVE_NOTHING_OUT = (
+    *("unused-table", "guessed-encoding", "guessed-column"),
+    *("duplicate", "conflicting-labels", "leak", "repeated-row"),
+)
 
 
 def flow_of_cases(design: Design) -> dict[str, Any]:
     kept = {case.path for case in design.cases}
+    kept |= {
+        name for c in design.cases if isinstance(c.source, Gathered) for name in c.source.names
+    }
     causes: dict[str, str] = {}
     for problem in design.dataset.problems:
-        if problem.path and problem.path not in kept and problem.kind not in _ABOUT_TABLES:
+        if problem.path and problem.path not in kept and problem.kind not in _LEAVE_NOTHING_OUT:
             if problem.kind in _WHY_LEFT_OUT:
                 causes[problem.path] = _WHY_LEFT_OUT[problem.kind]
             causes.setdefault(problem.path, problem.kind.replace("-", " "))
@@ -45,9 +52,9 @@ def flow_of_cases(design: Design) -> dict[str, Any]:
         for cohort in design.cohorts
     }
     return {
-        "found": len(kept) + len(causes),
+        "found": len(design.cases) + len(causes),
         "left_out": dict(Counter(causes.values()).most_common()),
-        "analysed": len(kept),
+        "analysed": len(design.cases),
         "cohorts": cohorts,
     }
 

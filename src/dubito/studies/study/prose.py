@@ -31,6 +31,7 @@ def main_findings(results: Results) -> list[tuple[str, str]]:
         found.append(("External validation", advice))
     return [
         *found,
+        ("Referral", _referral(results)),
         *_beside_clinician(results),
         ("Would more cases help?", _more_cases(results)),
         ("The data", _faults(results)),
@@ -40,6 +41,20 @@ def main_findings(results: Results) -> list[tuple[str, str]]:
 def methods_paragraph(results: Results) -> str:
     parts = (_cases, _models, _validation, _statistics, _software)
     return " ".join(sentence for part in parts for sentence in part(results))
+
+
+def _referral(results: Results) -> str:
+    sentences, limit = [], results.settings[results.first].targets.error_limit
+    for cohort in results.design.cohorts:
+        figures = results.metrics["methods"][results.first][cohort.name]
+        share, error = (Number.among(figures, x, "rate") for x in ("coverage", "accepted_error"))
+        text = f"{cohort.title}: {results.first} accepted {share.text}"
+        if error.interval:
+            text += f", and {error} of those were wrong"
+            if limit is not None and error.interval[0] > limit:
+                text += f", which breaks the limit of {100 * limit:g}%"
+        sentences.append(f"{text}.")
+    return " ".join(sentences)
 
 
 def _beside_clinician(results: Results) -> Iterator[tuple[str, str]]:

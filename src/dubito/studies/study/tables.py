@@ -45,7 +45,11 @@ def performance(results: Results) -> Table:
         if positive
         else "Each value is a mean over the classes. Calibration is given for each class."
     )
-    return Table("Performance", rows, f"{note} Referred cases count with their prediction.")
+    return Table(
+        "Discrimination and calibration",
+        rows,
+        f"{note} Referred cases count with their prediction.",
+    )
 
 
 def referral(results: Results) -> Table:
@@ -89,7 +93,7 @@ def subgroups(results: Results) -> Table:
         for each, method, column, value, figures in results.each_subgroup()
     ]
     note = "A dash marks a value that the subgroup cannot give, as when it has only one class."
-    return Table("Subgroups", rows, note)
+    return Table("Each subgroup", rows, note)
 
 
 def comparisons(results: Results) -> Table:
