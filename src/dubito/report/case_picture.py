@@ -59,7 +59,7 @@ class Answer:
 
 
 def case_maps(pixels: Tensor, places: dict[str, list[Any]], answers: Sequence[Answer]) -> Figure:
-    """A band for each answer. Orange regions speak for it, and blue ones against."""
+    """A band for each answer. Yellow regions speak for it, and blue ones against."""
     shown = min(len(pixels), _MOST_MAPS)
     across, down = (2, 1) if shown == 1 else (shown + 1, 2)
     size = max(_PANEL * across, 9), (_PANEL * down + _HEADING) * len(answers)
@@ -67,7 +67,7 @@ def case_maps(pixels: Tensor, places: dict[str, list[Any]], answers: Sequence[An
     bands = figure.subfigures(len(answers), squeeze=False)[:, 0]
     for band, answer in zip(bands, answers, strict=True):
         band.suptitle(printable_lines(answer.title), parse_math=False, wrap=True)
-        band.supxlabel("Orange speaks for this answer, and blue against it.", fontsize="small")
+        band.supxlabel("Yellow speaks for this answer, and blue against it.", fontsize="small")
         grid = band.add_gridspec(down, across)
         for column, part in enumerate(answer.shares.order[:shown]):
             regions = explain(answer.predictor, pixels[part], answer.predicted)

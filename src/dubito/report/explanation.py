@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from dubito.model.model import Model
 from dubito.model.predictor import Predictor
 
-FOR, AGAINST = (1.0, 0.92, 0.25), (0.0, 0.1, 0.7)  # light and dark, for print  # orange and blue
+FOR, AGAINST = (1.0, 0.92, 0.25), (0.0, 0.1, 0.7)  # light and dark, for print
 
 _STRENGTHS = (0.6, 0.8, 1.0)  # of the detail, in each pass; fainter images are too unlike the case
 _BLUR_CELLS, _MAP_CELLS = 6, 8  # a side
