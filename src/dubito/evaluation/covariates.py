@@ -26,12 +26,13 @@ def compare_covariates(
     bootstrap, by_output = Bootstrap(unit_indices(cases), seed), []
     for index, method in enumerate(model.predictor.methods):
         assert method.covariates is not None
-        own = clean.assessment[index :: len(task.outputs)]
-        labels = np.where(own.predicted >= 0, task.outputs[index].indices(cases), -1)
+        rows = slice(index, None, len(task.outputs))
+        samples, is_scored = clean.samples[rows], clean.evidence.predicted[rows] >= 0
+        labels = np.where(is_scored, task.outputs[index].indices(cases), -1)
         probabilities = (
             method.covariates.without_image(coded).cpu(),
-            own.samples.shifted(-method.covariates(coded)).mixture,
-            own.samples.mixture,
+            samples.shifted(-method.covariates(coded)).mixture,
+            samples.mixture,
         )
         by_output.append([_statistics(x.numpy(), labels, bootstrap) for x in probabilities])
 

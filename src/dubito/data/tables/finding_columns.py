@@ -74,7 +74,8 @@ def read_findings(
         for name, answer in statements(row):
             said[row.cells[image]][usual[spelling(name)] if name else ""].add(answer)
 
-    by_image, disputed = defaultdict(dict), []
+    by_image: dict[str, Known] = defaultdict(dict)
+    disputed = []
     for cell, answers in said.items():
         for name in usual.values():
             certain = answers.get(name, answers.get("", set())) - {None}
