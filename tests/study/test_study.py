@@ -142,7 +142,11 @@ def test_no_model_sees_a_patient_that_it_scores_and_a_stopped_study_resumes(
     monkeypatch.setattr(
         shared_features, "encode_cases", lambda *x: encoded.append(len(x[2])) or encode(*x)
     )
-    arguments, stopped = {"labels": table.label, "groups": table.patient, **quick}, False
+    arguments, stopped = (
+        {"labels": table[["label", "sex"]], "groups": table.patient, **quick},
+        False,
+    )
+    arguments["config"] = {"table": {"covariates": "sex"}}
     with pytest.raises(KeyboardInterrupt):
         dubito.study(images, folds=3, **arguments)
     stopped = True

@@ -60,13 +60,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if y is None:
             raise DubitoError("Classifier requires y to be passed, but the target y is None.")
         _, images = named_images(X)
-        y = column_or_1d(y, warn=True)
-        names = label_names(y, len(images))
+        labels = column_or_1d(y, warn=True)
+        names = label_names(labels, len(images))
         # Testing is the caller's business, so no case is set aside for it.
         config = merge({"splits": {"test": 0}}, read_config(self.config))
         arguments = self.get_params(deep=False) | {"config": config}
         model = train(images, labels=names, groups=groups, **arguments)
-        classes, first = np.unique(y, return_index=True)
+        classes, first = np.unique(labels, return_index=True)
         if sorted(names[row] for row in first) != sorted(model.classes):
             raise DubitoError(
                 f"y has the classes {classes.tolist()}, but only {list(model.classes)} could be "

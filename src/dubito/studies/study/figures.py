@@ -239,7 +239,7 @@ def _benefit_panel(
         axes.plot(THRESHOLDS, benefit, label=_label(name), color=colour)
     if treat_all is not None:
         axes.plot(THRESHOLDS, treat_all, label="Treat all", **_GUIDE)
-    axes.axhline(0, label="Treat none", **_GUIDE | {"linestyle": ":"})
+    axes.axhline(0, label="Treat none", color=_GUIDE["color"], linewidth=0.8, linestyle=":")
     highest = max(0.05, *(max(each) for each in [*lines.values(), treat_all or [0]]))
     axes.set(xlim=(0, 1), ylim=(-0.15 * highest, 1.15 * highest))
     _finish(axes, title, "Threshold probability", "Net benefit")

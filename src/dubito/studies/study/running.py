@@ -100,9 +100,10 @@ class MethodRun:
         def training(split: Split) -> _Training:
             return _Training(f"learning curve, {len(split[0]):,} cases", settings, *split)
 
-        pairs = [list(map(training, pair)) for pair in smaller_trainings(self._design)]
+        splits = list(smaller_trainings(self._design))
+        pairs = [list(map(training, pair)) for pair in splits]
         found = self._run([each for pair in pairs for each in pair])
-        sizes = (round(sum(np.size(each.taught) for each in pair) / 2) for pair in pairs)
+        sizes = (round((len(one) + len(other)) / 2) for (one, _), (other, _) in splits)
         joined = (self._joined(pair, found).probabilities for pair in pairs)
         return dict(zip(sizes, joined, strict=True))
 
