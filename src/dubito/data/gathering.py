@@ -177,7 +177,7 @@ def _merged(name: str, members: Sequence[Case]) -> Case:
     merged = replace(
         first,
         path=name,
-        source=source,
+        source=Gathered(tuple(x.path for x in files), tuple(x.source for x in files)),
         label=max(case.label for case in members),
         group=next((case.group for case in members if case.group), None),
         split=next((case.split for case in members if case.split), None),

@@ -59,7 +59,7 @@ def describe_inputs(
 
 def _described(cases: list[Case], metadata: LabelTable, options: TableOptions) -> list[Case]:
     is_file = isinstance(metadata, str | os.PathLike)
-    root = expanded(metadata).parent.absolute() if is_file else Path.cwd()
+    root = expanded(metadata).parent.absolute() if is_file else Path.cwd()  # type: ignore[arg-type]
     files = {
         os.path.abspath(path): case  # noqa: PTH100 (it also removes "..")
         for case in cases

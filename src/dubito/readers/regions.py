@@ -87,8 +87,7 @@ def region_of(source: ImageSource | Marked) -> Region:
 
 
 def _bounds(frames: Iterable[np.ndarray], depth: int) -> Region:
-    anywhere: np.ndarray = np.zeros((1, 1), bool)
-    marked: list[int] = []
+    anywhere, marked = np.False_, []
     for index, frame in enumerate(frames):
         values = np.atleast_3d(frame).max(-1)
         # A mask of 0 and 1 counts as one of 0 and 255 does, but JPEG's ringing does not.
