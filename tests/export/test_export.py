@@ -15,9 +15,10 @@ import pytest
 from PIL import Image
 
 import dubito
+from dubito.data.task import Task
 from dubito.export import graph
 from dubito.export.card import model_card
-from dubito.export.exporting import export_model
+from dubito.export.exporting import export_model, obstacle_in
 from dubito.export.manifest import Manifest
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1-certified"
@@ -81,8 +82,8 @@ def test_predict_gives_the_same_rows(run, source, exported, new_images, tmp_path
 
 
 @pytest.mark.parametrize("on_drift", ["refer", "warn"])
-def test_drift_has_the_same_effect(run, source, exported, make_images, new_images, on_drift):
-    inputs = (make_images(25, overlap=0.2), "--on-drift", on_drift)
+def test_drift_has_the_same_effect(run, source, exported, make_images, on_drift):
+    inputs = (make_images(100, overlap=0.25), "--on-drift", on_drift)
     ours, theirs = run("predict", exported, *inputs), run("predict", source, *inputs)
     assert "Possible drift" in ours.err
     assert ours.err == theirs.err
@@ -165,6 +166,25 @@ def test_what_cannot_be_exported_is_named(run, name, words, tmp_path):
     assert finished.code == 2
     assert words in finished.err.partition("cannot be exported")[2]
     assert not (tmp_path / "out").exists()
+
+
+def test_newer_kinds_of_model_are_named(model):
+    record = model.record
+
+    def with_settings(**values):
+        settings = type(record.settings).parse(values)
+        return obstacle_in(record.model_copy(update={"settings": settings}), 0)
+
+    def with_task(task):
+        return obstacle_in(record.model_copy(update={"task": task}), 0)
+
+    assert with_settings() is None
+    assert "several images" in with_settings(parts={"limit": 4})
+    assert "regions" in with_settings(table={"region_column": "box"})
+    assert "provable" in with_settings(method="provable")
+    assert "findings" in with_task(Task.of_findings(["effusion", "mass"]))
+    assert "covariates" in with_task(record.task.model_copy(update={"covariates": ("age",)}))
+    assert "2 GB" in obstacle_in(record, 2**31)
 
 
 @pytest.mark.parametrize("fault", ["network", "rule"])

@@ -44,7 +44,7 @@ def export_model(source: Path, out: Path, force: bool = False) -> Manifest:
     outputs = Outputs("export", files, model_folder.model_files(source), force)
     outputs.check()
     saved = SavedModel.read(expanded(source))
-    if obstacle := _obstacle(saved.record, sum(x.nbytes for x in saved.weights.values())):
+    if obstacle := obstacle_in(saved.record, sum(x.nbytes for x in saved.weights.values())):
         raise DubitoError(
             f"{source} cannot be exported: it uses {obstacle}. "
             "Run the model itself, with `dubito predict` or `dubito serve`."
@@ -59,7 +59,7 @@ def export_model(source: Path, out: Path, force: bool = False) -> Manifest:
     return manifest
 
 
-def _obstacle(record: Record, size: int) -> str | None:
+def obstacle_in(record: Record, size: int) -> str | None:
     """What a graph from one image's pixels to one answer cannot hold."""
     settings = record.settings
     obstacles = {
