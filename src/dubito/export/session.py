@@ -31,7 +31,7 @@ class Session:
     def __init__(self, graph: Path | bytes, quick_start: bool = False) -> None:
         """`quick_start` skips preparation that takes longer than a few images do."""
         options = quiet_options()
-        # The graph was simplified when it was written. Doing so again costs more than it saves.
+        # The graph was simplified when it was written, so that loading need not do it again.
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", str(int(quick_start)))
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
