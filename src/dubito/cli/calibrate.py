@@ -40,7 +40,9 @@ def calibrate(
     set_coverage: Annotated[
         float | None,
         in_panel(
-            "Referral", "RATE", "How often a prediction set holds the true class. At first, 0.9."
+            "Referral",
+            "RATE",
+            "How often a prediction set holds the true class. By default, the model's own.",
         ),
     ] = None,
     sets_by_class: Annotated[

@@ -25,7 +25,7 @@ _THREATS = (
     "adaptive (default) attacks the deployed model; transfer attacks only the encoder's own head. "
     "May be repeated."
 )
-_POSITIVE = "The class that sensitivity is for. Of two, by default the one that sounds ill."
+_POSITIVE = "The class that sensitivity is for. By default, the one that the model remembers."
 
 
 @data_options.with_table_options

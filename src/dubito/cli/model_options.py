@@ -24,7 +24,7 @@ Augment = Annotated[
     bool, in_panel("Model", "", "Augment the images while fine-tuning.", "--augment")
 ]
 Preset = Annotated[str | None, in_panel("Model", "NAME", _PRESETS)]
-Config = Annotated[Path | None, in_panel("Model", "FILE.toml", "Any settings. Options beat it.")]
+Config = Annotated[Path | None, in_panel("Model", "FILE.toml", "Settings. Options override them.")]
 Assignments = Annotated[
     list[str] | None,
     in_panel("Model", "KEY=VALUE", "One setting, such as options.dropout=0.3.", "--set"),

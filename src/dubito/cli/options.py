@@ -49,8 +49,8 @@ MaxError = Annotated[
     in_panel(
         "Referral",
         "RATE",
-        "The most error among accepted cases, with 90% confidence. At first, 0.05. "
-        "`none` asks for no guarantee.",
+        "The largest share of accepted cases that may be wrong, with 90% confidence. "
+        "By default 0.05, or a saved model's own. `none` asks for no guarantee.",
     ),
 ]
 Sensitivity = Annotated[
@@ -91,7 +91,7 @@ OnDrift = Annotated[
         "Referral",
         "refer|warn",
         "When the images differ from the calibration images: refer them, or only warn. "
-        "By default refer; warn for a model of release 0.1.",
+        "By default refer; warn for a model from the first release.",
     ),
 ]
 TrueMpp = Annotated[
