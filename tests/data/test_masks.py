@@ -118,3 +118,35 @@ def test_a_set_of_drawings_is_left_whole(tmp_path):
 def test_an_organ_on_black_is_no_mask(levels):
     tissue = np.random.default_rng(0).integers(*levels, DISC.shape, np.uint8)
     assert look_of(DISC * tissue) == "picture"
+
+
+def fundus(centre, rim):
+    """A round field on black, shaded from its centre to its rim."""
+    radius = np.hypot(*np.ogrid[-48:48, -48:48])[..., None] / 46
+    return np.rint((radius < 1) * (centre + np.subtract(rim, centre) * radius)).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("centre", "rim"),
+    [
+        pytest.param((255, 200, 90), (245, 140, 55), id="red is saturated"),
+        pytest.param((255, 255, 240), (250, 235, 200), id="hazy"),
+        pytest.param((252, 252, 252), (240, 240, 240), id="washed out"),
+        pytest.param((7, 4, 2), (2, 1, 0), id="dark"),
+        pytest.param((9, 9, 9), (1, 1, 1), id="dark and grey"),
+    ],
+)
+def test_a_badly_exposed_photograph_is_no_mask(centre, rim):
+    assert look_of(fundus(centre, rim)) == "picture"
+
+
+def test_a_caption_does_not_make_a_dark_photograph_a_mask():
+    pixels = fundus((14, 9, 4), (5, 3, 1))
+    pixels[2:6, 2:20] = 255
+    assert look_of(pixels) == "picture"
+
+
+def test_a_map_of_small_label_numbers_is_a_mask():
+    nested = fundus((3.4,), (0.6,))
+    organs = np.kron([[0, 1, 0], [4, 2, 6], [0, 5, 3]], np.ones((32, 32)))
+    assert look_of(nested) == look_of(organs.astype(np.uint8)) == "mask"

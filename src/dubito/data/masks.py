@@ -28,6 +28,7 @@ _MENTIONS_ONE = re.compile("|".join(_ANY_MASK_WORD), re.IGNORECASE)
 
 _SAMPLED_SIDE = 64
 _MOST_REGIONS = 32
+_MOST_NESTED_LABELS = 4  # such as 0 to 3, which also differ by one level from their neighbours
 
 
 def masks_by_name(paths: Collection[str]) -> dict[str, str]:
@@ -115,11 +116,31 @@ def look_of(pixels: np.ndarray) -> Look:
 
 def _is_flat_regions(sample: np.ndarray) -> bool:
     brightness = functools.reduce(np.maximum, sample.transpose(2, 0, 1))
-    # JPEG and resizing blur the edge between black and white, but nothing else.
-    white, black = np.mean(brightness >= 240), np.mean(brightness <= 15)
-    if white and black and 1 - white - black <= min(white, black) / 4:
+    if _is_pure_colour_on_black(sample, brightness):
         return True
     if sample.min() > 1 or len(np.unique(brightness)) > _MOST_REGIONS:  # palettes have pure colours
         return False
+    if _is_shaded(sample):
+        return False
     drawn = (sample[:, 1:] != sample[0, 0]).any(axis=-1)
     return bool(drawn.any() and (sample[:, 1:] == sample[:, :-1]).all(axis=-1)[drawn].mean() >= 0.6)
+
+
+def _is_shaded(sample: np.ndarray) -> bool:
+    """A very dark photograph has flat regions too, but they follow one another level by level."""
+    steps = np.abs(np.diff(sample.astype(np.int16), axis=1)).max(axis=-1)
+    colours = np.unique(sample.reshape(-1, sample.shape[2]), axis=0)
+    return len(colours) > _MOST_NESTED_LABELS and bool(np.sum(steps == 1) > np.sum(steps > 1))
+
+
+def _is_pure_colour_on_black(sample: np.ndarray, brightness: np.ndarray) -> bool:
+    """JPEG and resizing blur a mask's edges, but leave every channel at 0 or 255 elsewhere.
+
+    An overexposed photograph fills only some channels, and a dark one is not quite black.
+    """
+    bright, black = brightness >= 240, brightness <= 15
+    smaller = min(bright.mean(), black.mean())
+    if not smaller or 1 - bright.mean() - black.mean() > smaller / 4:
+        return False
+    impurity = np.minimum(sample, 255 - sample).max(axis=-1)
+    return all(np.median(impurity[region]) <= 2 for region in (bright, black))
