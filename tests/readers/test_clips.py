@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from dubito.readers import formats
 from dubito.readers.images import read_image
-from dubito.readers.volumes.frames import count_frames, is_volume, read_frames
+from dubito.readers.volumes.frames import is_volume, read_frames
 from dubito.support.errors import UnreadableImageError
 
 FRAMES = 40
@@ -86,7 +86,7 @@ def test_a_truncated_clip_is_refused(tmp_path, name, options):
 def test_a_clip_past_the_limit_is_refused(tmp_path, monkeypatch, options):
     monkeypatch.setattr(formats, "MAX_FRAMES", FRAMES - 1)
     with pytest.raises(UnreadableImageError, match="limit of 39 frames"):
-        count_frames(write_clip(tmp_path / "a.mp4", "mpeg4", **options))
+        read_frames(write_clip(tmp_path / "a.mp4", "mpeg4", **options), 1)
 
 
 @pytest.mark.parametrize(("name", "options"), [("a.mp4", {"movflags": "faststart"}), ("a.avi", {})])

@@ -10,7 +10,7 @@ from pydicom import uid
 from dubito.readers import formats
 from dubito.readers.images import dicom_tag, load_pixels, read_image
 from dubito.readers.intensity import Scale
-from dubito.readers.volumes.frames import count_frames, in_order, is_series, is_volume, read_frames
+from dubito.readers.volumes.frames import in_order, is_series, is_volume, read_frames
 from dubito.support.errors import DubitoError, UnreadableImageError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -203,7 +203,7 @@ def test_the_limits_are_read_from_the_header(make_dicom):
         header.binaryblock + bytes(4),
     ):
         with pytest.raises(UnreadableImageError, match="over the limit"):
-            count_frames(source)
+            read_frames(source, 1)
 
 
 def test_read_image_takes_no_volume():

@@ -45,11 +45,6 @@ def read_frames(
     return Frames(volume.count, indices, pixels)
 
 
-def count_frames(source: VolumeSource) -> int:
-    with open_volume(source) as volume:
-        return volume.count
-
-
 def is_volume(source: ImageSource) -> bool:
     """Whether this is a volume or a clip, by its header. A file that cannot be opened is not."""
     if isinstance(source, np.ndarray):
