@@ -17,7 +17,7 @@ CASES = [
     ("009.png", "bénin", "1", ["Oslo"]),
 ]
 HEADER, _, BODY = CLEAN.partition("\n")
-ENCODINGS = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "mac-roman"]
+ENCODINGS = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 VARIANTS = {
     "clean": CLEAN,
     **{f"separator {s!r}": CLEAN.replace(",", s) for s in [";", "\t", "|", ", ", " "]},
@@ -63,7 +63,7 @@ def problems(dataset):
 def test_a_table_gives_the_same_cases_however_it_was_saved(read, variant):
     dataset = read(VARIANTS[variant])
     assert cases(dataset) == CASES
-    guessed = variant in ("cp1252", "mac-roman")
+    guessed = variant == "cp1252"
     assert problems(dataset) == [("guessed-encoding", "labels.csv")] * guessed
 
 
@@ -87,12 +87,13 @@ def test_other_scripts_are_read_in_their_legacy_encodings(read, encoding, names)
         ["neumonía", "pequeño", "lesión"],
         ["lesão", "não", "normal"],
         ["città", "Tromsø", "5 µm"],
+        ["Barrett\u2019s œsophagus", "normal", "polyp"],
     ],
 )
-@pytest.mark.parametrize(("encoding", "line_end"), [("cp1252", "\r\n"), ("mac-roman", "\r")])
-def test_western_tables_need_no_encoding(read, names, encoding, line_end):
+def test_a_western_table_needs_its_encoding_named_only_if_it_is_from_a_mac(read, names):
     lines = ["image,label", *(f"00{7 + i},{name}" for i, name in enumerate(names)), ""]
-    assert labels(read(line_end.join(lines).encode(encoding))) == names
+    assert labels(read("\r\n".join(lines).encode("cp1252"))) == names
+    assert labels(read("\r".join(lines).encode("mac-roman"), encoding="mac-roman")) == names
 
 
 def test_a_guessed_encoding_shows_the_names_and_can_be_overruled(read):

@@ -30,11 +30,11 @@ MAX_CELLS = 20_000_000
 _SEPARATORS = ",;\t| "
 _SNIFFED_ROWS = 200
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-# A table has too few words to tell one Latin code page from the next, so only the Western ones are
-# candidates. The others need --encoding.
+# A table has too few words to tell one Latin code page from the next, so only the commonest is a
+# candidate. The others, such as Mac Roman, need --encoding.
 _ENCODINGS = (
     *_UNICODE,
-    *("cp1252", "mac-roman", "cp1251", "cp1253", "cp1255", "cp1256"),
+    *("cp1252", "cp1251", "cp1253", "cp1255", "cp1256"),
     *("cp932", "gb18030", "cp949", "big5"),
 )
 _END = "\uffff"  # a last line that only an unclosed quote can swallow
@@ -76,7 +76,8 @@ def encoding_remark(table: Table) -> str:
     return (
         f"it is not UTF-8, so it was read as {table.guessed_encoding}, which gives "
         f"{listing(cell for cell, _ in commonest)}. If that is misspelt, name the encoding, "
-        "such as --encoding cp1250 for Polish or Czech, or save the table as UTF-8"
+        "such as --encoding cp1250 for Polish or Czech or mac-roman for Excel on a Mac, or save "
+        "the table as UTF-8"
     )
 
 
