@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from dubito.readers.files import natural_key
-from dubito.readers.images import ImageSource
 
 SPLIT_OF_ROLE = {"fit": "train", "tune": "val", "calibration": "val", "test": "test"}
 NO_ROLE = "excluded"  # how a saved table spells a case that was kept out
@@ -26,7 +26,7 @@ class Case:
     """What gets one answer. A `Reader` opens its source as parts: an image, or a slide's tiles."""
 
     path: str  # relative to the data folder, with forward slashes
-    source: ImageSource = field(compare=False, repr=False)
+    source: Any = field(compare=False, repr=False)  # an image, or `Gathered` or `Marked` ones
     label: str
     group: str | None = None  # a patient, lesion or slide
     split: str | None = None  # as supplied: train, val or test

@@ -18,7 +18,7 @@ class BoundedNetwork(nn.Module):
     def __init__(self, widths: list[int]) -> None:
         super().__init__()
         self.hidden = Members[nn.Linear](nn.Linear(i, o) for i, o in pairwise(widths[:-1]))
-        self.output = nn.Linear(*widths[-2:])
+        self.output = nn.Linear(widths[-2], widths[-1])
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.hidden:

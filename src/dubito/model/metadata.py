@@ -59,7 +59,7 @@ def describe_inputs(
 
 def _described(cases: list[Case], metadata: LabelTable, options: TableOptions) -> list[Case]:
     is_file = isinstance(metadata, str | os.PathLike)
-    root = expanded(metadata).parent.absolute() if is_file else Path.cwd()  # type: ignore[arg-type]
+    root = expanded(metadata).parent.absolute() if is_file else Path.cwd()
     files = {
         os.path.abspath(path): case  # noqa: PTH100 (it also removes "..")
         for case in cases
@@ -133,6 +133,6 @@ def _missing_parts(cases: list[Case], absent: list[Case], column: str | None) ->
         and case.path
         and (name := cell_of(case, column)) is not None
         and name in folders
-        and not os.path.exists(case.source)  # type: ignore[arg-type]  # noqa: PTH110
+        and not os.path.exists(case.source)  # noqa: PTH110
         and not any(os.path.exists(folder / case.path) for folder in folders[name])  # noqa: PTH110
     ]

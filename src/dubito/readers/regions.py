@@ -87,7 +87,8 @@ def region_of(source: ImageSource | Marked) -> Region:
 
 
 def _bounds(frames: Iterable[np.ndarray], depth: int) -> Region:
-    anywhere, marked = np.False_, []
+    anywhere = np.zeros((1, 1), bool)
+    marked: list[int] = []
     for index, frame in enumerate(frames):
         values = np.atleast_3d(frame).max(-1)
         # A mask of 0 and 1 counts as one of 0 and 255 does, but JPEG's ringing does not.
@@ -95,7 +96,7 @@ def _bounds(frames: Iterable[np.ndarray], depth: int) -> Region:
         anywhere, marked = anywhere | inside, marked + [index] * bool(inside.any())
     if not marked:
         raise NoRegionError("image", "its mask is empty")
-    (rows,), (columns,) = anywhere.any(1).nonzero(), anywhere.any(0).nonzero()
+    rows, columns = np.flatnonzero(anywhere.any(1)), np.flatnonzero(anywhere.any(0))
     box = Box(int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1)
     return Region(box, anywhere.shape, tuple(marked) if depth > 1 else (), depth)
 

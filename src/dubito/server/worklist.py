@@ -52,7 +52,7 @@ class Described:
     def gathered(self) -> dict[str, Any]:
         """Not the files that are cases of their own, which go by their paths."""
         cases = (case for case in self.cases if isinstance(case.source, Gathered))
-        return {case.path: case.source for case in cases if case.source.names != (case.path,)}  # type: ignore[union-attr]
+        return {case.path: case.source for case in cases if case.source.names != (case.path,)}
 
     @cached_property
     def by_file(self) -> dict[Path, Any]:

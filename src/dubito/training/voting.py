@@ -118,7 +118,7 @@ def _bags(slides: Sequence[Case], tiles: Sequence[Case]) -> list[Case]:
     for tile in tiles:
         files[tile.path].append(tile.source)
     bags = ((slide, tuple(files[slide.path])) for slide in slides if slide.path in files)
-    return [replace(slide, source=Patches(tuple(map(str, own)), own)) for slide, own in bags]  # type: ignore[arg-type]
+    return [replace(slide, source=Patches(tuple(map(str, own)), own)) for slide, own in bags]
 
 
 def _with_gate(
