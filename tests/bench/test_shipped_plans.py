@@ -25,6 +25,8 @@ def test_a_shipped_plan_fills_its_tables(
     plan = read_plan(path)
     assert plan_runs(plan)  # its own settings are valid, at full size too
     shrunk = {name: {"encoder": tiny_vit, "finetune": 1} for name in plan.variants if "Res" in name}
+    brief = {"options": {"appendix": {"denoiser_recipe": {"epochs": 1}}}}
+    shrunk |= {name: brief for name, variant in plan.variants.items() if "preset" in variant}
     toy = write_plan(
         out / path.name,
         extends=path,
