@@ -44,9 +44,9 @@ def test_every_command_and_flag_is_listed():
     assert list(rows) == list(COMMANDS)
     for name, text in rows.items():
         listed = set(re.findall(r"--[a-z-]+", text))
-        listed |= TABLE_FLAGS if name not in ("demo", "predict", "serve") else set()
+        listed |= TABLE_FLAGS if name not in ("demo", "predict", "export", "serve") else set()
         listed |= TABLE_FLAGS - {"--labels"} if name == "predict" else set()
-        listed |= {"--device"} if name not in ("inspect", "audit") else set()
+        listed |= {"--device"} if name not in ("inspect", "audit", "export") else set()
         spellings = (flag for p in COMMANDS[name].params for flag in [*p.opts, *p.secondary_opts])
         assert listed == {flag for flag in spellings if flag.startswith("--")}, name
 

@@ -7,6 +7,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -140,6 +141,23 @@ def test_an_adapted_site_keeps_its_head(run, model, make_images, new_images, tmp
     assert_same_rows(ours, theirs)
     assert sum(row["prediction"] == "malignant" for row in ours) > 10
     assert [x.site for x in Manifest.read(tmp_path / "export").policies] == ["north"]
+
+
+def test_another_site_has_its_own_rule_and_id(run, tmp_path):
+    model = dubito.load(RELEASED / "models" / "softmax")
+    usual = model.record.policy
+    closed = tuple(rule.model_copy(update={"max_doubt": None}) for rule in usual.rules)
+    south = usual.model_copy(update={"site": "south", "rules": closed})
+    record = model.record.model_copy(update={"policies": (usual, south)})
+    held_out = dict.fromkeys([usual.key, south.key], model.memory.held_out[usual.key])
+    replace(model, record=record, memory=replace(model.memory, held_out=held_out)).save(
+        tmp_path / "m"
+    )
+    export_model(tmp_path / "m", tmp_path / "e")
+    inputs = (RELEASED / "images", "--site", "south")
+    ours, theirs = (rows_of(run("predict", tmp_path / name, *inputs)) for name in "em")
+    assert_same_rows(ours, theirs)
+    assert {row["decision"] for row in ours} == {"refer"}
 
 
 @pytest.mark.parametrize(

@@ -93,8 +93,11 @@ def _convert(model: Model) -> tuple[bytes, Manifest]:
             "Use the model itself, or export one with the default encoder."
         ) from error
     heads, data = predictor.method.site_heads, whole.SerializeToString()
+    # The graph holds one site's head, and another site's rule is right only if it shares that.
+    policies = tuple(x for x in record.policies if heads.of(x.site) is heads.of(record.site))
     return data, Manifest(
         id=record.id,
+        site_ids={x.site: record.at_site(x.site).id for x in policies if x.site},
         classes=record.classes,
         qualities=record.policy.qualities,
         image_size=predictor.size,
@@ -105,8 +108,7 @@ def _convert(model: Model) -> tuple[bytes, Manifest]:
             intensity=record.settings.intensity,
             on_drift=record.settings.on_drift,
         ),
-        # The graph holds one site's head, and another site's rule is right only if it shares that.
-        policies=tuple(x for x in record.policies if heads.of(x.site) is heads.of(record.site)),
+        policies=policies,
         self_check=self_check,
         versions={name: version(name) for name in _LIBRARIES},
         graph_sha256=hashlib.sha256(data).hexdigest(),

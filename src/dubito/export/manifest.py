@@ -49,6 +49,7 @@ class Manifest(Frozen, BySite):
 
     format_version: int = FORMAT_VERSION
     id: str  # the source model's
+    site_ids: dict[str, str]  # its id under each --site, by which an audit knows the rule
     classes: tuple[str, ...]
     qualities: tuple[str, ...]  # the names of the graph's `quality`, if it grades that
     image_size: int
@@ -58,6 +59,10 @@ class Manifest(Frozen, BySite):
     self_check: SelfCheck
     versions: dict[str, str]  # of libraries
     graph_sha256: str
+
+    def at_site(self, site: str | None) -> Self:
+        moved = super().at_site(site)
+        return moved.model_copy(update={"id": self.site_ids.get(moved.site or "", self.id)})
 
     def to_json(self) -> str:
         fields = json.loads(self.model_dump_json())
