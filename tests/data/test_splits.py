@@ -154,3 +154,12 @@ def test_no_pneumonia_patient_crosses_a_split(shared_data):
     dataset = open_dataset(shared_data / "pneumonia", shared_data / "pneumonia" / "labels.csv")
     found = roles_by_group(assign_roles(dataset, SplitOptions(), seed=0))
     assert Counter(map(len, found.values())) == {1: 4082}
+
+
+def test_cross_fitting_keeps_the_test_split_and_misses_no_class_in_the_splits_that_it_lacks():
+    cases = some(100, "common") + some(2, "rare", "train") + some(9, "rare", "test")
+    dataset = Dataset(Path("data"), tuple(cases + some(9, "common", "test")), ("common", "rare"))
+    split, crossed = (assign_roles(dataset, SplitOptions(), 0, cross) for cross in (False, True))
+    assert any("absent from tune" in problem.message for problem in split.problems)
+    assert roles(crossed) == [role if role == "test" else "fit" for role in roles(split)]
+    assert crossed.problems == ()

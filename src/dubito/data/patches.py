@@ -85,11 +85,13 @@ def has_patch_labels(dataset: Dataset) -> bool:
     return any(isinstance(case.source, Patches) and case.source.labels for case in dataset.cases)
 
 
-def assign_case_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
+def assign_case_roles(
+    dataset: Dataset, options: SplitOptions, seed: int, cross_fit: bool = False
+) -> Dataset:
     """`assign_roles`. Patches with labels of their own may have classes that no slide has."""
     if not has_patch_labels(dataset):
-        return assign_roles(dataset, options, seed)
-    patches = assign_roles(ungather(dataset), options, seed)
+        return assign_roles(dataset, options, seed, cross_fit)
+    patches = assign_roles(ungather(dataset), options, seed, cross_fit)
     roles = {(patch.unit, patch.digest, patch.split): patch.role for patch in patches.cases}
     slides = (replace(s, role=roles[s.unit, s.digest, s.split]) for s in dataset.cases)
     return replace(patches, cases=tuple(slides))

@@ -49,8 +49,13 @@ class SplitOptions(Frozen):
     holdout: str | None = None  # COLUMN=VALUE: the cases that become the test split
 
 
-def assign_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
-    """Set each case's role, by class and never parting a unit. A case kept out has none."""
+def assign_roles(
+    dataset: Dataset, options: SplitOptions, seed: int, cross_fit: bool = False
+) -> Dataset:
+    """Set each case's role, by class and never parting a unit. A case kept out has none.
+
+    To `cross_fit`, the test split is the same, and every other case has the role `fit`.
+    """
     cases = dataset.cases
     _check_classes(dataset)
     starts: list[str | None] = [case.role or case.split or "train" for case in cases]
@@ -79,6 +84,9 @@ def assign_roles(dataset: Dataset, options: SplitOptions, seed: int) -> Dataset:
     roles = np.array(places, dtype=object)
     _check_fittable(dataset, counts[(roles == "train") | (roles == "fit")])
     _share_out(roles, counts, options, np.random.default_rng(seed))
+    if cross_fit:
+        roles[(roles == "tune") | (roles == "calibration")] = "fit"
+        options = options.model_copy(update={"tune": 0, "calibration": 0})
 
     role_of = {i: role for members, role in zip(kept, roles, strict=True) for i in members}
     assigned = tuple(replace(case, role=role_of.get(i)) for i, case in enumerate(cases))

@@ -126,14 +126,15 @@ def survey_data(dataset: Dataset, settings: Settings) -> Dataset:
 def split_cases(dataset: Dataset, settings: Settings) -> Dataset:
     given = dataset
     try:
-        dataset = assign_case_roles(dataset, settings.splits, settings.seed)
+        dataset = assign_case_roles(given, settings.splits, settings.seed)
+        is_small = settings.can_cross_fit and too_few_to_calibrate(given, dataset)
+        if settings.certificate == "approximate" or (settings.certificate == "auto" and is_small):
+            logger.info(
+                "Every case outside the test split is used to fit, and to certify out of fold."
+            )
+            dataset = assign_case_roles(given, settings.splits, settings.seed, cross_fit=True)
     finally:
         warn_of(dataset.problems)  # if the cases are too few, unreadable ones may be why
-    is_small = settings.can_cross_fit and too_few_to_calibrate(given, dataset)
-    if settings.certificate == "approximate" or (settings.certificate == "auto" and is_small):
-        logger.info("Every case outside the test split is used to fit, and to certify out of fold.")
-        cases = (replace(c, role="fit") if c.role in _HELD_OUT else c for c in dataset.cases)
-        dataset = replace(dataset, cases=tuple(cases))
     counts = (f"{len(dataset.in_role(role)):,} {role}" for role in SPLIT_OF_ROLE)
     logger.info(f"Cases: {', '.join(counts)}")
     return dataset
