@@ -1,6 +1,6 @@
-"""The README's plot: accuracy on melanoma by condition, beside the LaDiNE paper's figures.
+"""The README's plot: accuracy and the share accepted, by condition.
 
-Run: python benchmarks/shift_plot.py DEFAULT/metrics.json LADINE/metrics.json OUT.png
+Run: python benchmarks/shift_plot.py RESULTS/metrics.json OUT.png
 """
 
 import json
@@ -10,37 +10,26 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-PAPER = {
-    "clean": 94.18,
-    "contrast=0.7": 93.14,
-    "lowres=4": 91.17,
-    "lowres=8": 90.24,
-    "noise=0.5": 73.16,
-    "noise=1": 69.93,
+SERIES = {
+    "accuracy": ("Classified correctly", "#1b5e91", "o"),
+    "coverage": ("Accepted, at a promised 3% error", "#d9730d", "s"),
+    "accepted_error": ("Wrong, among the accepted", "#555555", "D"),
 }
-SERIES = (("Dubito's default", "#1b5e91", -0.18), ("Dubito's ladine", "#d9730d", 0))
 
 if __name__ == "__main__":
-    *sources, out = sys.argv[1:]
+    source, out = sys.argv[1:]
+    conditions = json.loads(Path(source).read_text())["conditions"]
     figure = Figure(figsize=(7.5, 3.4), layout="constrained")
-    axes, places = figure.subplots(), np.arange(len(PAPER))
-    for source, (name, colour, offset) in zip(sources, SERIES, strict=True):
-        conditions = json.loads(Path(source).read_text())["conditions"]
-        found = [conditions[condition] for condition in PAPER]
-        value, low, high = (
-            100 * np.array([[x["accuracy"], *x["intervals"]["accuracy"]] for x in found]).T
-        )
-        axes.errorbar(
-            places + offset, value, [value - low, high - value], fmt="o", color=colour, label=name
-        )
-    published = "LaDiNE paper (other test images, trained from scratch)"
-    axes.errorbar(places + 0.18, list(PAPER.values()), fmt="D", color="grey", ms=5, label=published)
-    axes.set_xticks(places, PAPER)
-    axes.set(ylabel="Accuracy (%)", ylim=(45, 100))
-    axes.set_title(
-        f"Melanoma, trained on clean images: {found[0]['n']:,} test images, 95% intervals", size=10
-    )
+    axes, places = figure.subplots(), np.arange(len(conditions))
+    for key, (name, colour, marker) in SERIES.items():
+        table = [[found[key], *found["intervals"][key]] for found in conditions.values()]
+        value, low, high = 100 * np.transpose(table)
+        errors = [value - low, high - value]
+        axes.errorbar(places, value, errors, fmt=marker, color=colour, ms=5, label=name)
+    axes.set_xticks(places, conditions)
+    axes.set(ylabel="%", ylim=(-3, 102))
+    axes.set_title(f"Melanoma: {conditions['clean']['n']:,} test images, 95% intervals", size=10)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.3)
-    axes.legend(loc="lower left", frameon=False, fontsize=9)
+    axes.legend(loc="center left", bbox_to_anchor=(0, 0.35), frameon=False, fontsize=9)
     figure.savefig(out, dpi=130)
