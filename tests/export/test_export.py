@@ -161,7 +161,7 @@ def test_another_site_has_its_own_rule_and_id(run, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["multiscale", "mc-dropout", "aleatoric", "deep-ensemble", "sevit", "timm-resnet"]
+    "name", ["multiscale", "mc-dropout", "aleatoric", "deep-ensemble", "sevit", "timm-vit"]
 )
 def test_released_models_are_exported(run, name, tmp_path):
     folder = RELEASED / "models" / name

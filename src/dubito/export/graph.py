@@ -37,6 +37,7 @@ def _traced(predictor: Predictor, rules: Sequence[Rule]) -> bytes:
     whole, file = _Whole(predictor, rules).eval(), io.BytesIO()
     pixels = torch.zeros(2, 3, predictor.size, predictor.size)
     torch.onnx.register_custom_op_symbolic("aten::special_entr", _entropy_terms, OPSET)
+    torch.onnx.register_custom_op_symbolic("aten::_upsample_bicubic2d_aa", _smooth_resize, OPSET)
     with torch.no_grad(), warnings.catch_warnings():
         # The tracer warns of every size that it takes as fixed. The self-check tests the result.
         warnings.simplefilter("ignore")
@@ -132,3 +133,20 @@ def _entropy_terms(graph: Any, p: Any) -> Any:
     """-p log p, which the exporter does not know."""
     floor = graph.op("Constant", value_t=torch.tensor(torch.finfo(torch.float32).tiny))
     return graph.op("Neg", graph.op("Mul", p, graph.op("Log", graph.op("Max", p, floor))))
+
+
+def _smooth_resize(graph: Any, grid: Any, size: Any, *_: Any) -> Any:
+    """Antialiased bicubic resizing, with which timm fits its position vectors to a view."""
+    unused = graph.op("Constant", value_t=torch.zeros(0))
+    return graph.op(
+        "Resize",
+        grid,
+        unused,
+        unused,
+        graph.op("Cast", size, to_i=onnx.TensorProto.INT64),
+        axes_i=[2, 3],
+        mode_s="cubic",
+        antialias_i=1,
+        cubic_coeff_a_f=-0.5,
+        exclude_outside_i=1,
+    )
