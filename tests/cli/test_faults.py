@@ -143,7 +143,7 @@ def test_two_runs_can_share_a_cache(run, start, train, few, tmp_path, monkeypatc
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.json"])
 def test_a_killed_prediction_keeps_its_finished_rows(model_folder, images, tmp_path, name):
-    place = ["dubito.model.predictions", "Predictions", "rows", "4"]
+    place = ["dubito.model.prediction_files", "RowWriter", "__call__", "4"]
     command = ["predict", model_folder, images, "--batch-size", 5, "--out", tmp_path / name]
     assert run_script(KILLER, *place, *command).returncode == -9
     text = (tmp_path / name).read_text()

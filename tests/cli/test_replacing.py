@@ -12,8 +12,7 @@ import pytest
 import torch
 
 import dubito
-from dubito.model.prediction_files import prediction_table, row_writer
-from dubito.model.predictions import Predictions
+from dubito.model.prediction_files import RowWriter, prediction_table, row_writer
 from dubito.report import page
 from dubito.storage import folder as bundle
 
@@ -82,15 +81,15 @@ def test_a_stopped_prediction_keeps_its_rows_and_the_earlier_ones(
     command = ["predict", model_folder, few, "--batch-size", 3, "--out", "rows.json"]
     run(*command)
     Path("rows.partial.json").write_text("mine")
-    before, rows, calls = contents(), Predictions.rows, iter(range(2))
+    before, write, calls = contents(), RowWriter.__call__, iter(range(2))
 
-    def rows_until_stopped(self):
+    def write_until_stopped(self, rows):
         if next(calls, None) is None:
             raise KeyboardInterrupt
-        return rows(self)
+        write(self, rows)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Predictions, "rows", rows_until_stopped)
+        patch.setattr(RowWriter, "__call__", write_until_stopped)
         assert "rows.partial1.json" in run(*command).err
     assert before.items() < contents().items()
     kept = json.loads(Path("rows.partial1.json").read_text())
