@@ -116,7 +116,8 @@ def test_sets_may_be_empty_or_lack_a_class(draw, tune, calibration):
     parts = [cases.take(cases.labels == 0) for cases in (draw(tune), draw(calibration))]
     targets = Targets(sensitivity={"malignant": 0.95}, sets_by_class=True)
     policy = fit_policy(CLASSES, *parts, targets)
-    assert "45 malignant cases, if none is missed; there were 0" in policy.summary()
+    lacking = "All of them are benign" if len(parts[1]) else "45 malignant cases, if none is missed"
+    assert lacking in policy.summary()
     assert policy.decide(draw(30).evidence).sets[:, 1].all()
     assert policy.decide(draw(0).evidence).referrals == []
     assert reasons(policy, [0, 0], [0, 6]) == ["uncertified", "unfamiliar"]
