@@ -48,7 +48,10 @@ def unpack_collections(folder):
 
 def scores(model, data):
     """Every number and decision, for clean, damaged, foreign and unreadable files."""
-    folder = FIXTURES / ("slides" if _scores_slides(model) else "images")
+    return scores_of(model, FIXTURES / ("slides" if _scores_slides(model) else "images"))
+
+
+def scores_of(model, folder):
     return _cases(model.predict(sorted(folder.iterdir())))
 
 

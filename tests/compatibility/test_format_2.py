@@ -1,0 +1,21 @@
+"""A certified format-2 model gives the numbers, qualities and decisions that it gave when saved.
+
+If this fails, a model that a user saved would answer differently. Never regenerate the fixture.
+"""
+
+import json
+import shutil
+
+from . import answers
+from .test_released_answers import assert_same
+
+FIXTURE = answers.FIXTURES.with_name("format-2")
+
+
+def test_a_robust_model_answers_as_it_did_and_also_once_saved_again(tmp_path):
+    pinned = json.loads((FIXTURE / "answers.json").read_text())
+    shutil.unpack_archive(FIXTURE / "robust.zip", tmp_path / "robust")
+    model = answers.load("robust", tmp_path)
+    model.save(tmp_path / "again")
+    for loaded in (model, answers.load("again", tmp_path)):
+        assert_same(answers.scores_of(loaded, FIXTURE / "images"), pinned, "robust")
