@@ -28,7 +28,7 @@ def test_an_unreadable_input_keeps_its_row_and_gets_no_diagnosis(model, fresh):
     bad, read, _ = result.rows()
     assert result.unreadable.tolist() == [True, False, True] and read["prediction"] == "benign"
     given = {name for name, value in bad.items() if value is not None}
-    assert given == {"path", "status", "decision", "reason"}
+    assert given == {"path", "status", "decision", "reason", "model"}
     assert (bad["status"], bad["decision"], bad["reason"][:11]) == ("error", "refer", "unreadable:")
     assert np.isnan(result.probabilities[0]).all() and len(result.samples) == 3
 

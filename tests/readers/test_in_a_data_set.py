@@ -21,11 +21,11 @@ def test_dose_pages_and_a_slides_other_files_are_reported_and_left_out(tmp_path,
     make_dicom(NOISE[2], name="a/dose", SeriesDescription="Dose Report")
     slide = {"SOPClassUID": uid.VLWholeSlideMicroscopyImageStorage, "SeriesInstanceUID": "1.2"}
     for role in ("LABEL", "VOLUME"):
-        make_dicom(NOISE[3], name=f"b/{role}", ImageType=["ORIGINAL", "PRIMARY", role], **slide)
+        make_dicom(NOISE[3], name=f"b/{role[:3]}", ImageType=["ORIGINAL", "PRIMARY", role], **slide)
     dataset = survey(open_dataset(tmp_path))
-    assert [case.path for case in dataset.cases] == ["a/scan", "b/scan", "b/VOLUME"]
+    assert [case.path for case in dataset.cases] == ["a/scan", "b/scan", "b/VOL"]
     problems = {problem.path: problem.kind for problem in dataset.problems if problem.path}
-    assert problems == {"a/dose": "not-a-case", "b/LABEL": "slide-part"}
+    assert problems == {"a/dose": "not-a-case", "b/LAB": "slide-part"}
     assert not dataset.unreadable
 
 

@@ -19,7 +19,7 @@ async function switchTo(name) {
 }
 
 function onKey(event) {
-  const elsewhere = event.target.closest("#note, #covariates") || document.querySelector("dialog[open]");
+  const elsewhere = event.target.closest?.("#note, #covariates") || document.querySelector("dialog[open]");
   if (elsewhere || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target.type === "range" && event.key.startsWith("Arrow")) return;
   const shifted = event.shiftKey && event.key.startsWith("Arrow");
