@@ -249,7 +249,9 @@ def test_an_image_is_left_once_the_wrong_class_is_firmly_held(trained, batch, mo
 
 def test_attacks_are_cached_and_shared_by_models_with_one_backbone(trained, batch, monkeypatch):
     monkeypatch.delenv("DUBITO_CACHE_GB")
-    softmax, sevit, (pixels, labels) = trained("softmax"), trained("sevit"), batch
+    # Trained afresh: only features from the cache give them the same head to the last bit.
+    softmax, sevit = map(trained.__wrapped__, ["softmax", "sevit"])
+    pixels, labels = batch
     other_head = Predictor(sevit.extractor, copy.deepcopy(sevit.method))
     next(other_head.method.backbone.parameters()).mul_(2)
     first = parse_attack("pgd=0.02:2", "transfer").apply(softmax, pixels, labels)

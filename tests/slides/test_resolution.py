@@ -79,7 +79,7 @@ def test_an_override_that_would_change_nothing_is_refused(slide_model, model, im
     for call in (model.predict, model.calibrate, lambda *a, **k: dubito.evaluate(model, *a, **k)):
         with pytest.raises(dubito.DubitoError, match="scores single images"):
             call(images, mpp=0.5)
-    with pytest.raises(dubito.DubitoError, match="slides' patches"):
+    with pytest.raises(dubito.DubitoError, match="cannot make one case of several"):
         model.predict({"slide": images})
     with pytest.raises(dubito.DubitoError, match="Give their folder"):
         slide_model.calibrate(mpp=0.5)

@@ -32,6 +32,8 @@ class Prediction(BaseModel):
     decision: Literal["accept", "refer"]
     reason: str = Field(description="Why the case is referred; empty if it is accepted")
     prediction_set: str | None = Field(description="Class names, joined by |")
+    quality: str | None = Field(None, description="The band of image quality, if it is graded")
+    model: str | None = Field(None, description="A short id of the model that answered")
 
 
 class Findings(BaseModel):
