@@ -61,7 +61,7 @@ def test_a_table_that_a_spreadsheet_saved_reads_the_same(table):
     before = read_worklist(table, CLASSES)
     text = table.read_text().replace(",", ";").replace(";0.", ";0,")
     table.write_text(text, encoding="utf-8-sig")
-    assert read_worklist(table, CLASSES) == before
+    assert list(map(vars, read_worklist(table, CLASSES))) == list(map(vars, before))
 
 
 def test_two_folders_that_both_fit_are_not_guessed_between(table, tmp_path, monkeypatch):
