@@ -1,6 +1,5 @@
 """An exported folder's files, and `export.json`: all that goes with the graph."""
 
-import hashlib
 import json
 from pathlib import Path
 from typing import ClassVar, Literal, Self
@@ -16,6 +15,7 @@ from dubito.support.errors import ModelFileError
 from dubito.support.files import checksum_of
 from dubito.support.frozen import Frozen
 from dubito.support.locations import expanded
+from dubito.support.manifests import manifest_text, read_manifest
 
 FORMAT_VERSION = 1
 GRAPH, MANIFEST, CARD, EXAMPLE = FILES = "model.onnx", "export.json", "MODEL_CARD.md", "example.py"
@@ -65,26 +65,12 @@ class Manifest(Frozen, BySite):
         return moved.model_copy(update={"id": self.site_ids.get(moved.site or "", self.id)})
 
     def to_json(self) -> str:
-        fields = json.loads(self.model_dump_json())
-        return (
-            json.dumps(fields | {"checksum": _checksum(fields)}, indent=1, allow_nan=False) + "\n"
-        )
+        return manifest_text(json.loads(self.model_dump_json()))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         """The rule is both here and in the graph, so neither file may have changed."""
-        try:
-            fields = json.loads((folder / MANIFEST).read_bytes())
-            version = int(fields["format_version"])
-        except (ValueError, KeyError, TypeError):
-            raise damaged(folder, f"{MANIFEST} is not an export's JSON") from None
-        if version > FORMAT_VERSION:
-            raise ModelFileError(
-                f"The export {folder} has format version {version}, which is newer than this "
-                f"Dubito reads ({FORMAT_VERSION}). Upgrade Dubito."
-            )
-        if fields.pop("checksum", None) != _checksum(fields):
-            raise damaged(folder, f"{MANIFEST} has changed since it was written")
+        fields = read_manifest(folder / MANIFEST, "export", FORMAT_VERSION, damaged)
         try:
             manifest = cls.model_validate(fields)
         except ValidationError:
@@ -102,7 +88,3 @@ def is_export(folder: Path) -> bool:
 
 def damaged(folder: Path, cause: str) -> ModelFileError:
     return ModelFileError(f"The export {folder} is damaged: {cause}. Copy or export it again.")
-
-
-def _checksum(fields: dict) -> str:
-    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()

@@ -5,8 +5,6 @@ therefore sees the old model or the new one, whenever the writer is stopped.
 """
 
 import glob
-import hashlib
-import json
 import os
 import re
 import secrets
@@ -31,6 +29,7 @@ from dubito.support.files import (
 )
 from dubito.support.locations import destination, expanded
 from dubito.support.locks import locked
+from dubito.support.manifests import manifest_text, read_manifest
 from dubito.support.outputs import Outputs
 
 FORMAT_VERSION = 2
@@ -87,8 +86,7 @@ def _write_files(folder: Path, record: dict[str, Any], tensors: Mapping[str, Ten
         target.mkdir(parents=True, exist_ok=True)
         files = dict(_write_shard(target, shard) for shard in _shards(tensors))
         manifest = {"format_version": FORMAT_VERSION, **record, "files": files}
-        manifest["checksum"] = _checksum(manifest)
-        write_text(target / MANIFEST, json.dumps(manifest, indent=1, allow_nan=False) + "\n")
+        write_text(target / MANIFEST, manifest_text(manifest))
         if is_new:
             target.rename(folder)
     except (OSError, SafetensorError) as error:
@@ -141,19 +139,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
             )
         cause = f"it has no {MANIFEST}" if folder.exists() else "there is no such folder"
         raise ModelFileError(f"{folder} is not a model: {cause}. Give what `dubito train` saved.")
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        version = int(manifest["format_version"])
-    except (ValueError, KeyError, TypeError):
-        raise damaged(folder, f"{MANIFEST} is not a model's JSON") from None
-    if version > FORMAT_VERSION:
-        raise ModelFileError(
-            f"The model {folder} has format version {version}, which is newer than this Dubito "
-            f"reads ({FORMAT_VERSION}). Upgrade Dubito."
-        )
-    if manifest.pop("checksum", None) != _checksum(manifest):
-        raise damaged(folder, f"{MANIFEST} has changed since it was saved")
-    return manifest
+    return read_manifest(folder / MANIFEST, "model", FORMAT_VERSION, damaged)
 
 
 def _shards(tensors: Mapping[str, Tensor]) -> Iterator[dict[str, Tensor]]:
@@ -201,7 +187,3 @@ def _remove_unlisted(folder: Path) -> None:
 
 def _is_ours(file: Path) -> bool:
     return bool(_SHARD_NAME.fullmatch(file.name))
-
-
-def _checksum(manifest: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,37 @@
+"""The JSON that describes a saved folder: strict, versioned, and holding its own checksum."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from dubito.support.errors import ModelFileError
+
+
+def manifest_text(fields: dict[str, Any]) -> str:
+    return json.dumps(fields | {"checksum": _checksum(fields)}, indent=1, allow_nan=False) + "\n"
+
+
+def read_manifest(
+    file: Path, kind: str, newest: int, damaged: Callable[[Path, str], ModelFileError]
+) -> dict[str, Any]:
+    """Its fields, if it is unedited and of a known version. `kind` is "model" or "export"."""
+    try:
+        fields = json.loads(file.read_bytes())
+        version = int(fields["format_version"])
+    except (ValueError, KeyError, TypeError):
+        article = "an" if kind[0] in "aeiou" else "a"
+        raise damaged(file.parent, f"{file.name} is not {article} {kind}'s JSON") from None
+    if version > newest:
+        raise ModelFileError(
+            f"The {kind} {file.parent} has format version {version}, which is newer than this "
+            f"Dubito reads ({newest}). Upgrade Dubito."
+        )
+    if fields.pop("checksum", None) != _checksum(fields):
+        raise damaged(file.parent, f"{file.name} has changed since it was saved")
+    return fields
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
