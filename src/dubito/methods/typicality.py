@@ -81,13 +81,16 @@ class Typicality(nn.Module):
         """From the distances (N, F) of cases that the Gaussians never saw."""
         self.centres.copy_(table.mean(0))
         self.spreads.copy_(table.std(0, correction=0).clamp_min(0.1))
-        peaks = ((table - self.centres) / self.spreads).amax(1)
+        peaks = self.scaled(table).amax(1)
         self.overall.copy_(torch.stack([peaks.mean(), peaks.std(correction=0).clamp_min(0.5)]))
 
     def by_feature(self, features: Features) -> Tensor:
         """Atypicality (N, F), in the order of `names`."""
         distances = [g(features[name]) for name, g in zip(self.names, self.gaussians, strict=True)]
-        return (torch.stack(distances, 1) - self.centres) / self.spreads
+        return self.scaled(torch.stack(distances, 1))
+
+    def scaled(self, distances: Tensor) -> Tensor:
+        return (distances - self.centres) / self.spreads
 
     def forward(self, features: Features) -> Tensor:
         return self.overall_of(self.by_feature(features))
@@ -121,7 +124,7 @@ class BandTypicality(nn.Module):
             )
             as_they_are = examples.kinds[rows] == 0
             typicality.set_scale(table[as_they_are] if not band and as_they_are.any() else table)
-            scores = typicality.overall_of((table - typicality.centres) / typicality.spreads)
+            scores = typicality.overall_of(typicality.scaled(table))
             found[rows] = torch.where(bands[rows] == band, scores.cpu(), found[rows])
         return found
 
