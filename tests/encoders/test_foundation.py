@@ -9,7 +9,7 @@ import pytest
 import timm
 import torch
 import transformers
-from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 from safetensors.torch import load_file, save_file
 from timm.layers import SwiGLUPacked
 
@@ -78,6 +78,18 @@ def test_layer_scale_and_registers_are_inferred_from_the_weights(undeclared, tmp
     assert_embeds(open_encoder(tmp_path), lambda x: network.forward_features(x)[:, 0])
 
 
+def test_registers_under_dinov2s_own_names_are_inferred(tmp_path):
+    network = save_timm(tmp_path, undeclared={"reg_tokens": 4, "no_embed_class": True})
+    weights, first = dict(network.state_dict()), torch.randn(1, 1, 12)
+    weights["register_tokens"], weights["mask_token"] = weights.pop("reg_token"), torch.ones(1, 12)
+    weights["pos_embed"] = torch.cat(
+        [first, weights["pos_embed"]], 1
+    )  # the class token has a place
+    weights["cls_token"] = weights["cls_token"] - first
+    save_file(weights, tmp_path / "model.safetensors")
+    assert_embeds(open_encoder(tmp_path), lambda x: network.forward_features(x)[:, 0])
+
+
 def test_dinov2_keeps_registers_that_its_config_omits(tmp_path):
     network = save_transformers(tmp_path, "dinov2_with_registers", num_register_tokens=3, **SMALL)
     edit(tmp_path / "config.json", model_type="dinov2", num_register_tokens=None)
@@ -114,6 +126,35 @@ def test_virchow_asks_for_its_arguments_and_its_tokens_are_pooled(tmp_path, make
     edit(tmp_path / "config.json", pretrained_cfg={})
     model = dubito.train(make_images(6), encoder=tmp_path, method="softmax", config=config)
     assert_embeds(model.predictor.extractor.encoders[0], pooled)
+
+
+def test_uni2_h_takes_its_whole_architecture_as_arguments_and_must_be_given_its_heads(tmp_path):
+    shown = {"init_values": 1e-5, "reg_tokens": 8, "no_embed_class": True, "num_classes": 0}
+    network = save_timm(tmp_path, shown, SWIGLU | {"mlp_ratio": 2.66667 * 2})
+    edit(tmp_path / "config.json", model_args={})
+    arguments = {"patch_size": 8, "embed_dim": 12, "depth": 2, "mlp_ratio": 5.33334}
+    arguments |= {"mlp_layer": "SwiGLUPacked", "act_layer": "SiLU"}
+    with pytest.raises(dubito.DubitoError, match="no num_heads"):
+        open_encoder(tmp_path, arguments=arguments)
+    assert_embeds(open_encoder(tmp_path, arguments=arguments | {"num_heads": 2}), network)
+
+
+def test_a_masked_autoencoder_keeps_its_patches_in_place(tmp_path):
+    network = save_transformers(tmp_path, "vit_mae", **SMALL)
+    network.config.mask_ratio, pixels = 0.0, torch.rand(2, 3, 32, 32)
+    output = network((pixels - 0.5) / 0.25, output_hidden_states=True)
+    in_place = output.hidden_states[1][:, 1:].take_along_dim(output.ids_restore[..., None], 1)
+    np.testing.assert_allclose(open_encoder(tmp_path)(pixels, [1])[1][:, 1:], in_place, 1e-4, 1e-4)
+
+
+def test_an_encoder_with_its_own_code_is_explained(tmp_path, caplog):
+    save_transformers(tmp_path, "vit", **SMALL)
+    edit(tmp_path / "config.json", auto_map={"AutoModel": "their_code.Network"})
+    open_encoder(tmp_path)
+    assert "own code, which Dubito never runs" in caplog.text
+    edit(tmp_path / "config.json", model_type="novel")
+    with pytest.raises(dubito.DubitoError, match="'novel', which transformers does not know"):
+        open_encoder(tmp_path)
 
 
 def test_wrong_shapes_and_arguments_are_named(tmp_path):
@@ -155,6 +196,18 @@ def test_normalisation_is_read_or_asked_for(file, content, tiny_vit, tmp_path, c
     assert open_encoder(folder, mean=0).spec.mean == (0, 0, 0)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"rescale_offset": True, "rescale_factor": 1 / 127.5, "include_top": False}],
+)
+def test_efficientnets_processor_is_followed(settings, tiny_vit, tmp_path):
+    processor = transformers.EfficientNetImageProcessor(do_resize=False, **settings)
+    processor.save_pretrained(shutil.copytree(tiny_vit, tmp_path, dirs_exist_ok=True))
+    image = torch.randint(256, (3, 32, 32), dtype=torch.uint8)
+    expected = processor(image, return_tensors="pt").pixel_values[0]
+    np.testing.assert_allclose(open_encoder(tmp_path).normalise(image / 255), expected, atol=1e-5)
+
+
 def test_one_channel_encoders_see_grey_and_other_counts_are_refused(tmp_path):
     network = save_timm(tmp_path, channels=1)
     assert_embeds(open_encoder(tmp_path), lambda x: network.forward_features(x.mean(1, True))[:, 0])
@@ -181,14 +234,18 @@ def test_mobilevit_gets_plain_pixels_with_blue_first(tmp_path):
     assert_embeds(open_encoder(tmp_path), lambda x: network((x / 4 + 0.5).flip(1)).pooler_output)
 
 
-def test_open_clip_gives_its_timm_tower_and_its_own_layout_is_refused_by_name(tmp_path):
-    network = shaken(timm.create_model("test_vit", num_classes=0))
+@pytest.mark.parametrize("pool", ["", "avg"])
+def test_open_clip_gives_its_timm_tower_and_its_own_layout_is_refused_by_name(pool, tmp_path):
+    network = shaken(timm.create_model("test_vit"))
+    network.reset_classifier(0, pool or None)  # as open_clip does
     weights = network.state_dict(prefix="visual.trunk.") | {"text.proj": torch.ones(2)}
     save_file(weights, tmp_path / "open_clip_model.safetensors")
-    tower = {"timm_model_name": "test_vit", "image_size": 160}
+    tower = {"timm_model_name": "test_vit", "image_size": 160, "timm_pool": pool}
     config = {"model_cfg": {"vision_cfg": tower}, "preprocess_cfg": {"mean": 0.5, "std": 0.25}}
     write(tmp_path / "open_clip_config.json", config)
     assert_embeds(open_encoder(tmp_path), network)
+    edit(tmp_path / "open_clip_config.json", preprocess_cfg={})
+    assert open_encoder(tmp_path).spec.mean == pytest.approx((0.481, 0.458, 0.408), abs=1e-3)
     edit(tmp_path / "open_clip_config.json", model_cfg={"vision_cfg": {"layers": 2}})
     with pytest.raises(dubito.DubitoError, match="open_clip's own layout"):
         open_encoder(tmp_path)
@@ -199,6 +256,8 @@ def test_pickled_weights_are_explained(tiny_vit, tmp_path):
     (tmp_path / "pytorch_model.bin").touch()
     with pytest.raises(dubito.DubitoError, match="Convert them to safetensors"):
         open_encoder(tmp_path)
+    with pytest.raises(dubito.DubitoError, match="is a file"):
+        open_encoder(tmp_path / "pytorch_model.bin")
 
 
 def test_the_hub_is_asked_for_a_revision_and_its_refusals_are_explained(
@@ -207,8 +266,9 @@ def test_the_hub_is_asked_for_a_revision_and_its_refusals_are_explained(
     snapshot = shutil.copytree(tiny_vit, tmp_path / ("c0ffee" + "0" * 34))
 
     def download(name, revision, allow_patterns):
-        kind = GatedRepoError if name == "lab/gated" else RevisionNotFoundError
-        if name == "lab/gated" or revision != "refs/pr/2":
+        refusals = {"lab/gated": GatedRepoError, "lab/absent": RepositoryNotFoundError}
+        kind = refusals.get(name, RevisionNotFoundError)
+        if name in refusals or revision != "refs/pr/2":
             raise kind.__new__(kind)  # its constructor needs a response from a server
         return str(snapshot)
 
@@ -219,3 +279,5 @@ def test_the_hub_is_asked_for_a_revision_and_its_refusals_are_explained(
         open_encoder("lab/open@v9")
     with pytest.raises(dubito.DubitoError, match=r"Request access .*lab/gated and log in"):
         open_encoder("lab/gated")
+    with pytest.raises(dubito.DubitoError, match="no such repository"):
+        open_encoder("lab/absent")

@@ -102,11 +102,11 @@ class TransformersEncoder(WrappedEncoder):
         accepted = inspect.signature(network.forward).parameters
         if "pixel_values" not in accepted:
             raise DubitoError(f"{spec.name} is not an image encoder. Choose another --encoder.")
-        self._arguments = {"interpolate_pos_encoding": True}
-        if "interpolate_pos_encoding" not in accepted:
-            self._arguments = {}
+        self._arguments = dict.fromkeys({"interpolate_pos_encoding"} & accepted.keys(), True)
+        # Even in eval mode, a masked autoencoder shuffles its patches and hides some.
+        self._shuffles = "noise" in accepted
         if hasattr(network.config, "mask_ratio"):
-            network.config.mask_ratio = 0.0  # a masked autoencoder hides patches even in eval mode
+            network.config.mask_ratio = 0.0
         self._find_blocks(network.config)
         if not hasattr(network.config, "window_size"):  # a small image shrinks windows for good
             self._allow_multiples_of(network.config.patch_size if self.depth else 32)
@@ -126,7 +126,12 @@ class TransformersEncoder(WrappedEncoder):
     def embed(self, normalised: Tensor) -> Tensor:
         if self.spec.config.get("do_flip_channel_order"):  # MobileViT reads blue first
             normalised = normalised.flip(1)
-        output = self.network(pixel_values=normalised, **self._arguments)
+        arguments: dict[str, Any] = {"pixel_values": normalised, **self._arguments}
+        if self._shuffles:  # it sorts them by this
+            patches = (int(normalised.shape[-1]) // self.network.config.patch_size) ** 2
+            order = torch.arange(patches, device=normalised.device)
+            arguments["noise"] = order.float().expand(normalised.shape[0], -1)
+        output = self.network(**arguments)
         pooled = getattr(output, "pooler_output", None)
         if pooled is not None:
             return pooled.flatten(1)
@@ -190,7 +195,8 @@ def _with_layers(arguments: dict[str, Any]) -> dict[str, Any]:
         if name.startswith("SwiGLU"):
             built.setdefault("act_layer", "silu")  # timm would put its usual GELU in the gate
     if isinstance(built.get("act_layer"), str):
-        built["act_layer"] = built["act_layer"].rpartition(".")[2].lower()
+        name = built["act_layer"].rpartition(".")[2].lower()
+        built["act_layer"] = name.replace("quickgelu", "quick_gelu")
     return built
 
 

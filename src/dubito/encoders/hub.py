@@ -31,6 +31,10 @@ def locate(source: str) -> Location:
     if Path(source).expanduser().is_dir():
         folder = Path(source).expanduser().resolve()
         return Location(folder, folder.name)
+    if Path(source).expanduser().is_file():
+        raise DubitoError(
+            f"The encoder {source} is a file. Give the folder that holds its config and weights."
+        )
     name, _, revision = source.partition("@")
     name = ALIASES.get(name.lower(), name.removeprefix("hf-hub:").removeprefix("hf_hub:"))
     if name.count("/") > 1 or name.startswith(("/", ".", "~")):
@@ -67,12 +71,21 @@ def _download(name: str, revision: str | None) -> Path:
 
 
 def _explain(error: Exception, name: str, revision: str) -> str:
-    from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
+    from huggingface_hub.errors import (
+        GatedRepoError,
+        RepositoryNotFoundError,
+        RevisionNotFoundError,
+    )
 
     if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
         return (
             f"The encoder {name} is gated: its authors decide who may download it. Request access "
             f"at https://huggingface.co/{name} and log in with `hf auth login`, then try again."
+        )
+    if isinstance(error, RepositoryNotFoundError):
+        return (
+            f"The encoder {name} is not a local folder, and the hub shows no such repository. "
+            "Check the name. If it is private, log in with `hf auth login`."
         )
     if isinstance(error, RevisionNotFoundError):
         return f"The encoder {name} has no revision {revision!r}. Give a branch, a tag or a commit."
@@ -96,4 +109,4 @@ def _timm_repository(name: str) -> str:
 
 
 def first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")

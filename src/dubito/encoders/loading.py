@@ -55,7 +55,8 @@ def open_encoder(
         except DubitoError:
             raise
         except Exception as error:  # each library has errors of its own for a config it rejects
-            remedy = "Check encoder_arguments" if arguments else "Download or save it again"
+            remedy = "Download or save it again. If that does not help, choose another --encoder"
+            remedy = "Check encoder_arguments" if arguments else remedy
             cause = f"its files lack {error}" if isinstance(error, KeyError) else first_line(error)
             raise DubitoError(
                 f"The encoder {source} cannot be loaded: {cause}. {remedy}."
@@ -105,7 +106,8 @@ def _open_folder(
     raise DubitoError(
         f"The encoder {name} cannot be loaded: it needs config.json and model.safetensors from "
         f"transformers or timm, or open_clip_config.json and {OPEN_CLIP_WEIGHTS}. Weights in .bin, "
-        ".pt or .pth files are pickles, which Dubito never opens. Convert them to safetensors."
+        ".pt or .pth files are pickles, which Dubito never opens. Convert them to safetensors, as "
+        "docs/training.md shows."
     )
 
 

@@ -37,7 +37,10 @@ def of_processor(processor: dict[str, Any]) -> Normalisation:
         return Normalisation()
     factor = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
     white = round(255 * factor, 6)
-    return Normalisation(np.divide(mean, white).tolist(), np.divide(std, white).tolist())
+    # EfficientNet's processor may first move black to -1, and last divide by the deviation again.
+    mean = np.add(mean, bool(processor.get("rescale_offset") and processor.get("do_rescale", True)))
+    std = np.multiply(std, processor.get("image_std", 1) if processor.get("include_top") else 1)
+    return Normalisation((mean / white).tolist(), (std / white).tolist())
 
 
 def settle(name: str, given: Normalisation, published: Normalisation) -> dict[str, Any]:

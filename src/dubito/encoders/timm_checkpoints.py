@@ -29,21 +29,29 @@ def open_timm(folder: Path, name: str, given: Normalisation, arguments: dict[str
 def open_open_clip(
     folder: Path, name: str, given: Normalisation, arguments: dict[str, Any]
 ) -> Encoder:
+    from timm.data.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
+
     published = read_json(folder / "open_clip_config.json")
     tower = published["model_cfg"]["vision_cfg"]
-    if not tower.get("timm_model_name"):
+    if not (architecture := tower.get("timm_model_name")):
         raise DubitoError(
             f"The encoder {name} is in open_clip's own layout, which Dubito cannot build. Use its "
             "transformers or timm version, or pass its `visual` module to dubito.train in Python."
         )
-    size = tower.get("image_size", USUAL_SIZE)
-    trained = published.get("preprocess_cfg", {}) | {"input_size": [3, size, size]}
-    config = {"architecture": tower["timm_model_name"], "pretrained_cfg": trained}
     weights = {
         key.removeprefix("visual.trunk."): weight
         for key, weight in load_file(folder / OPEN_CLIP_WEIGHTS).items()
         if key.startswith("visual.trunk.")
     }
+    # The defaults are open_clip's. Its attention pools lie outside the trunk, with the projection.
+    built, size = tower.get("timm_model_kwargs") or {}, tower.get("image_size", USUAL_SIZE)
+    if (pool := tower.get("timm_pool", "avg")) not in (None, "", "abs_attn", "rot_attn"):
+        built["global_pool"] = pool
+        if is_timm_vit(architecture):
+            built["fc_norm"] = "fc_norm.weight" in weights
+    trained = {"mean": OPENAI_CLIP_MEAN, "std": OPENAI_CLIP_STD, "input_size": [3, size, size]}
+    trained |= published.get("preprocess_cfg", {})
+    config = {"architecture": architecture, "model_args": built, "pretrained_cfg": trained}
     return _open(config, weights, name, given, arguments)
 
 
@@ -55,12 +63,18 @@ def _open(
     arguments: dict[str, Any],
 ) -> Encoder:
     architecture, trained = config["architecture"], config.get("pretrained_cfg", config)
-    arguments = config.get("model_args", {}) | arguments
+    is_widened, arguments = "embed_dim" in arguments, config.get("model_args", {}) | arguments
     channels, *_, size = trained.get("input_size", [3, USUAL_SIZE])
     channels, size = arguments.get("in_chans", channels), arguments.get("img_size", size)
     size = size if isinstance(size, int) else size[-1]
     check_channels(name, channels)
     if is_timm_vit(architecture):
+        if is_widened and "num_heads" not in arguments:
+            raise DubitoError(
+                f"encoder_arguments gives the encoder {name} an embed_dim, but no num_heads. The "
+                "weights fit any number of heads, and a wrong one gives wrong features. Add the "
+                "number from its model card, with --set encoder_arguments.num_heads=N."
+            )
         arguments = _shown_by(weights, size) | arguments
     spec = EncoderSpec(
         library="timm",
@@ -85,6 +99,8 @@ def _shown_by(weights: Weights, size: int) -> dict[str, Any]:
         shown["init_values"] = 1e-5  # any value makes the LayerScale, which the weights then fill
     if "reg_token" in weights:
         shown["reg_tokens"] = weights["reg_token"].shape[1]
+    if "register_tokens" in weights:  # as DINOv2's own code saves them; timm converts the rest
+        shown |= {"reg_tokens": weights["register_tokens"].shape[1], "no_embed_class": True}
     if weights.keys() >= {"cls_token", "pos_embed", "patch_embed.proj.weight"}:
         patches = (size // weights["patch_embed.proj.weight"].shape[-1]) ** 2
         if weights["pos_embed"].shape[1] == patches:
@@ -126,6 +142,6 @@ def _refuse_undeclared_gates(weights: Weights, own: Weights, name: str) -> None:
     if is_gated(weights) and not is_gated(own):
         raise DubitoError(
             f"The encoder {name} has gated layers, such as SwiGLU, that its config does not "
-            "mention. Give the arguments from its model card. For Virchow they are "
+            "mention. Give all of the arguments from its model card. For Virchow they are "
             "--set encoder_arguments.mlp_layer=SwiGLUPacked --set encoder_arguments.act_layer=SiLU."
         )

@@ -1,5 +1,6 @@
 """Opening checkpoints that transformers saved, and models that hold such an encoder."""
 
+import logging
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,10 @@ from dubito.encoders.checkpoint_files import check_channels, read_json, refuse_m
 from dubito.encoders.normalisation import Normalisation, of_processor, read_processor, settle
 from dubito.support.errors import DubitoError
 
+logger = logging.getLogger(__name__)
+
+_OWN_MODULE = "build it in Python and give that module to dubito.train as `encoder`"
+
 
 def open_transformers(
     folder: Path, name: str, given: Normalisation, arguments: dict[str, Any]
@@ -29,6 +34,11 @@ def open_transformers(
         )
     config = {k: v for k, v in config.items() if k not in ("id2label", "label2id")}
     config |= _shown_by(shapes, config)
+    if "auto_map" in config:
+        logger.warning(
+            f"The encoder {name} comes with its own code, which Dubito never runs. It is read as "
+            f"transformers' {config['model_type']!r}. If its code differs, {_OWN_MODULE}."
+        )
     tower, processor = config.get("vision_config", config), read_processor(folder)
     _check_arguments(name, arguments, config)
     tower |= arguments
@@ -71,10 +81,21 @@ def rebuild_transformers(spec: EncoderSpec, weights: Mapping[str, Tensor]) -> En
 
 def _skeleton(spec: EncoderSpec) -> Any:
     """The network without its weights."""
-    from transformers import AutoConfig, AutoModel
+    from transformers import AutoModel
 
     with torch.device("meta"), _quiet():
-        return AutoModel.from_config(AutoConfig.for_model(**spec.config), trust_remote_code=False)
+        return AutoModel.from_config(_parsed(spec.name, spec.config), trust_remote_code=False)
+
+
+def _parsed(name: str, config: Mapping[str, Any]) -> Any:
+    from transformers import CONFIG_MAPPING, AutoConfig
+
+    if config["model_type"] not in CONFIG_MAPPING:
+        raise DubitoError(
+            f"The encoder {name} has the architecture {config['model_type']!r}, which transformers "
+            f"does not know. Upgrade transformers, or {_OWN_MODULE}."
+        )
+    return AutoConfig.for_model(**config)
 
 
 def _load(
@@ -128,9 +149,7 @@ def _shown_by(shapes: Mapping[str, list[int]], config: Mapping[str, Any]) -> dic
 def _check_arguments(name: str, arguments: Mapping[str, Any], config: Mapping[str, Any]) -> None:
     """The library would take a misspelt one in silence."""
     if arguments:
-        from transformers import AutoConfig
-
-        known = AutoConfig.for_model(**config)
+        known = _parsed(name, config)
         known = getattr(known, "vision_config", known)
         if unknown := [key for key in arguments if not hasattr(known, key)]:
             raise DubitoError(
@@ -152,14 +171,14 @@ def _side(name: str, key: str, size: Any) -> Any:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The library's own report would alarm users with spare weights, such as a classifier's."""
-    from transformers.utils import logging
+    from transformers.utils import logging as theirs
 
-    verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+    verbosity, has_bars = theirs.get_verbosity(), theirs.is_progress_bar_enabled()
+    theirs.set_verbosity_error()
+    theirs.disable_progress_bar()
     try:
         yield
     finally:
-        logging.set_verbosity(verbosity)
+        theirs.set_verbosity(verbosity)
         if has_bars:
-            logging.enable_progress_bar()
+            theirs.enable_progress_bar()
