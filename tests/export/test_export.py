@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import tifffile
 from PIL import Image
 
 import dubito
@@ -99,6 +100,19 @@ def test_the_example_decides_by_the_graph_alone(source, exported, new_images, ca
     assert_same_rows(answers, [{name: row[name] for name in answers[0]} for row in expected])
 
 
+def test_the_example_refers_what_it_would_misread(exported, new_images, tmp_path, capsys):
+    tifffile.imwrite(tmp_path / "deep.tif", np.full((32, 32, 3), 3000, np.uint16))
+    frames = [Image.new("L", (32, 32), grey) for grey in (0, 99)]
+    frames[0].save(tmp_path / "frames.tif", save_all=True, append_images=frames[1:])
+    paths = [tmp_path / name for name in ("deep.tif", "frames.tif", "absent.png")]
+    main = runpy.run_path(str(exported / "example.py"))["main"]
+    main([*map(str, paths), str(new_images / "larger.png")])
+    *unread, last = map(json.loads, capsys.readouterr().out.splitlines())
+    for answer, cause in zip(unread, ["8 bits", "frames", "absent.png"], strict=True):
+        assert answer["decision"] == "refer" and cause in answer["reason"]
+    assert "prediction" in last
+
+
 def test_the_graph_is_standard_onnx(exported):
     onnx.checker.check_model(exported / "model.onnx")
     assert {node.domain for node in onnx.load(exported / "model.onnx").graph.node} == {""}
@@ -135,7 +149,9 @@ def test_an_adapted_site_keeps_its_head(run, model, make_images, new_images, tmp
     site = make_images(40, classes=("malignant", "benign"), seed=3)
     dubito.adapt(model, site, site="north", max_error="none").save(tmp_path / "model")
     finished = run("export", tmp_path / "model", "--out", tmp_path / "export")
-    assert "'north'" in finished.err
+    assert "'north'" in finished.err and "not in the export: 'original'" in finished.err
+    refusal = run("predict", tmp_path / "export", site, "--site", "original").err
+    assert "The export has no rule" in refusal and "use the model itself" in refusal
     inputs = (new_images / "benign", "--site", "north")
     ours, theirs = (rows_of(run("predict", tmp_path / x, *inputs)) for x in ("export", "model"))
     assert_same_rows(ours, theirs)

@@ -23,6 +23,7 @@ def model_card(manifest: Manifest, record: Record) -> str:
     guarantee = summarise_sites(manifest.policies, manifest.task.output.positive)
     return environment.get_template("card.md.jinja").render(
         export=manifest,
+        commit=record.encoders[0].commit,
         guarantee=guarantee.replace("`", "").splitlines(),
         counts={role: counts for role, counts in record.counts.items() if any(counts.values())},
     )

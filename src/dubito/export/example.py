@@ -18,9 +18,12 @@ from PIL import Image, ImageOps
 
 def read(path: str, size: int) -> np.ndarray:
     """RGB from 0 to 1, as (3, size, size). Resize exactly like this, or the answers will change."""
-    image = ImageOps.exif_transpose(Image.open(path))
-    if image.mode.startswith(("I", "F")):
-        sys.exit(f"{path} has more than 8 bits. Use `dubito predict` for it.")
+    image = Image.open(path)
+    if image.mode.startswith(("I", "F")) or ";16" in str(image.tile):  # Pillow hides 16-bit colour
+        raise ValueError("it has more than 8 bits; use `dubito predict` for it")
+    if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # which adds only previews
+        raise ValueError("it has several frames")
+    image = ImageOps.exif_transpose(image)
     colour, opacity = np.split(np.asarray(image.convert("RGBA"), np.float32) / 255, [3], axis=2)
     planes = (colour * opacity + (1 - opacity)).transpose(2, 0, 1)  # over white
     resized = (Image.fromarray(x).resize((size, size), Image.Resampling.BILINEAR) for x in planes)
@@ -32,7 +35,11 @@ def main(paths: list[str]) -> None:
     about = json.loads((folder / "export.json").read_text(encoding="utf-8"))
     session = onnxruntime.InferenceSession(folder / "model.onnx", None, ["CPUExecutionProvider"])
     for path in paths:
-        inputs = {"pixels": read(path, about["image_size"])[None]}
+        try:
+            inputs = {"pixels": read(path, about["image_size"])[None]}
+        except (OSError, ValueError) as error:
+            print(json.dumps({"path": path, "decision": "refer", "reason": f"unreadable: {error}"}))
+            continue
         outputs = session.run(["prediction", "probabilities", "accepted"], inputs)
         index, probabilities, accepted = (output[0] for output in outputs)
         answer = {

@@ -1,10 +1,12 @@
 """Exporting a model: what can be, the graph and its check, and the files that are written."""
 
 import hashlib
+import logging
 import shutil
 from importlib.metadata import version
-from pathlib import Path, PurePath
+from pathlib import Path
 
+from dubito.data.cases import listing
 from dubito.decision.evidence import LabelledEvidence
 from dubito.export import example, graph
 from dubito.export.card import model_card
@@ -14,6 +16,7 @@ from dubito.export.manifest import (
     FILES,
     GRAPH,
     MANIFEST,
+    ONE_HEAD,
     ExportSettings,
     Manifest,
 )
@@ -26,6 +29,8 @@ from dubito.storage.saved_model import SavedModel
 from dubito.support.errors import DubitoError
 from dubito.support.locations import expanded
 from dubito.support.outputs import Outputs, writing
+
+logger = logging.getLogger(__name__)
 
 _LARGEST_FILE = 2**31  # bytes, in ONNX's format
 _LIBRARIES = ("dubito", "torch", "onnx", "onnxruntime")
@@ -56,6 +61,8 @@ def export_model(source: Path, out: Path, force: bool = False) -> Manifest:
         drafts.write_text(out / MANIFEST, manifest.to_json())
         drafts.write_text(out / CARD, model_card(manifest, model.record))
         shutil.copyfile(example.__file__, drafts[out / EXAMPLE])
+    if left_out := [site for site in model.record.sites if site not in manifest.sites]:
+        logger.warning(f"These sites are not in the export: {listing(left_out)}. {ONE_HEAD}")
     return manifest
 
 
@@ -77,9 +84,7 @@ def obstacle_in(record: Record, size: int) -> str | None:
 
 def _convert(model: Model) -> tuple[bytes, Manifest]:
     record, predictor = model.record, graph.in_float32(model.predictor)
-    encoder = record.settings.encoder
-    if PurePath(encoder).is_absolute():  # an export travels, and a path may name its maker
-        encoder = PurePath(encoder).name
+    encoder = record.encoders[0].name
     held_out = LabelledEvidence.concatenate(model.memory.held_out[record.policy.key]).evidence
     try:
         whole = graph.build(predictor, record.policy.rules)

@@ -6,12 +6,14 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import ValidationError
 
+from dubito.data.cases import listing
+from dubito.data.sites import same_site
 from dubito.data.tables.options import TableOptions
 from dubito.data.task import Task
 from dubito.decision.policy import Policy
 from dubito.decision.sites import BySite
 from dubito.readers.intensity import Scale
-from dubito.support.errors import ModelFileError
+from dubito.support.errors import DubitoError, ModelFileError
 from dubito.support.files import checksum_of
 from dubito.support.frozen import Frozen
 from dubito.support.locations import expanded
@@ -19,6 +21,10 @@ from dubito.support.manifests import manifest_text, read_manifest
 
 FORMAT_VERSION = 1
 GRAPH, MANIFEST, CARD, EXAMPLE = FILES = "model.onnx", "export.json", "MODEL_CARD.md", "example.py"
+ONE_HEAD = (
+    "An export holds only the sites that share its head. For another site, use the model itself, "
+    "or export a model that was trained or last adapted at that site."
+)
 
 
 class SelfCheck(Frozen):
@@ -61,6 +67,9 @@ class Manifest(Frozen, BySite):
     graph_sha256: str
 
     def at_site(self, site: str | None) -> Self:
+        if site is not None and not any(same_site(site, known) for known in self.sites):
+            known = f"Its sites are {listing(self.sites)}" if self.sites else "It names no site"
+            raise DubitoError(f"The export has no rule for the site '{site}'. {known}. {ONE_HEAD}")
         moved = super().at_site(site)
         return moved.model_copy(update={"id": self.site_ids.get(moved.site or "", self.id)})
 
