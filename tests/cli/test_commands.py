@@ -6,6 +6,7 @@ import json
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -97,6 +98,8 @@ def test_bad_usage_exits_2_and_names_its_cause(run, model_folder, images, tmp_pa
     ],
 )
 def test_commands_import_only_what_they_need(command, heavy, model_folder, images):
+    if version("torch").startswith("2.6."):  # it imports this to build a network without weights
+        heavy = heavy - {"sympy"}
     arguments = [command, model_folder, images / "benign" / "0.png"]
     python = [sys.executable, "-X", "importtime", "-m", "dubito"]
     finished = subprocess.run([*python, *arguments], capture_output=True, text=True, check=True)
