@@ -104,7 +104,7 @@ class TransformersEncoder(WrappedEncoder):
             raise DubitoError(f"{spec.name} is not an image encoder. Choose another --encoder.")
         self._arguments = dict.fromkeys({"interpolate_pos_encoding"} & accepted.keys(), True)
         # Even in eval mode, a masked autoencoder shuffles its patches and hides some.
-        self._shuffles = "noise" in accepted
+        self._shuffled_patch = network.config.patch_size if "noise" in accepted else None
         if hasattr(network.config, "mask_ratio"):
             network.config.mask_ratio = 0.0
         self._find_blocks(network.config)
@@ -127,8 +127,8 @@ class TransformersEncoder(WrappedEncoder):
         if self.spec.config.get("do_flip_channel_order"):  # MobileViT reads blue first
             normalised = normalised.flip(1)
         arguments: dict[str, Any] = {"pixel_values": normalised, **self._arguments}
-        if self._shuffles:  # it sorts them by this
-            patches = (int(normalised.shape[-1]) // self.network.config.patch_size) ** 2
+        if self._shuffled_patch:  # it sorts them by their noise
+            patches = (int(normalised.shape[-1]) // self._shuffled_patch) ** 2
             order = torch.arange(patches, device=normalised.device)
             arguments["noise"] = order.float().expand(normalised.shape[0], -1)
         output = self.network(**arguments)

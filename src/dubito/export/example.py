@@ -23,8 +23,8 @@ def read(path: str, size: int) -> np.ndarray:
         raise ValueError("it has more than 8 bits; use `dubito predict` for it")
     if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # which adds only previews
         raise ValueError("it has several frames")
-    image = ImageOps.exif_transpose(image)
-    colour, opacity = np.split(np.asarray(image.convert("RGBA"), np.float32) / 255, [3], axis=2)
+    upright = ImageOps.exif_transpose(image).convert("RGBA")
+    colour, opacity = np.split(np.asarray(upright, np.float32) / 255, [3], axis=2)
     planes = (colour * opacity + (1 - opacity)).transpose(2, 0, 1)  # over white
     resized = (Image.fromarray(x).resize((size, size), Image.Resampling.BILINEAR) for x in planes)
     return np.stack([np.asarray(plane) for plane in resized])
