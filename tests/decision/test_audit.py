@@ -43,3 +43,9 @@ def test_missing_labels_never_flatter_the_verdict():
     assert judge(200, 1, 0, 0, 0.05).verdict == "holding"
     assert judge(200, 1, 0, 20, 0.05).verdict == "undecided"
     assert judge(60, 13, 0, 0, 0.05).verdict == judge(60, 13, 0, 900, 0.05).verdict == "broken"
+
+
+def test_findings_share_the_chance_of_a_false_alarm():
+    one, eight = (judge(60, 9, 0, 0, 0.05, findings) for findings in (1, 8))
+    assert (one.verdict, eight.verdict) == ("broken", "undecided") and one.high == eight.high
+    assert log_evidence(9, 60, eight.low) == pytest.approx(math.log(8 * 20))

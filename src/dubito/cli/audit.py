@@ -22,12 +22,17 @@ def audit(
         ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
-    labels: data_options.Labels = None,
+    labels: Annotated[
+        list[Path] | None,
+        options.in_panel(
+            "Data", "TABLE", "The true labels of the drawn cases. Repeat it for more."
+        ),
+    ] = None,
     *,
     table: data_options.Table,
 ) -> None:
     """Check the guarantee on accepted cases that were drawn at random. Exit 3 if it is broken."""
-    if labels is None:
+    if not labels:
         raise DubitoError("Give the true labels of the drawn cases with --labels TABLE.")
     from dubito.data.tables.options import TableOptions
     from dubito.evaluation.auditing import run_audit

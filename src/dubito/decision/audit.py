@@ -25,24 +25,27 @@ class Audit:
     verdict: Verdict
 
 
-def judge(n: int, wrong: int, missed: int, unlabelled: int, max_error: float) -> Audit:
+def judge(
+    n: int, wrong: int, missed: int, unlabelled: int, max_error: float, findings: int = 1
+) -> Audit:
     """A case with no label counts as wrong for `high`, and not at all for `low`.
 
     So leaving hard cases blank can neither show that the guarantee holds, nor dilute its errors.
+    Any one of several `findings` can break it, so they share the chance of a false alarm.
     """
-    low, high = lowest_rate(wrong, n), 1 - lowest_rate(n - wrong, n + unlabelled)
-    verdict: Verdict = "undecided"
-    if low > max_error or high <= max_error:
-        verdict = "broken" if low > max_error else "holding"
-    return Audit(n, wrong, low, high, missed, verdict)
+    low = lowest_rate(wrong, n, FALSE_ALARM_CHANCE / findings)
+    high = 1 - lowest_rate(n - wrong, n + unlabelled)
+    if low > max_error:
+        return Audit(n, wrong, low, high, missed, "broken")
+    return Audit(n, wrong, low, high, missed, "holding" if high <= max_error else "undecided")
 
 
-def lowest_rate(events: int, n: int) -> float:
+def lowest_rate(events: int, n: int, chance: float = FALSE_ALARM_CHANCE) -> float:
     """The lowest rate that `events` in `n` trials have not ruled out."""
     from scipy.optimize import brentq
 
     def excess(rate: float) -> float:
-        return log_evidence(events, n, rate) + math.log(FALSE_ALARM_CHANCE)
+        return log_evidence(events, n, rate) + math.log(chance)
 
     if not events or excess(_EDGE) <= 0:
         return 0.0

@@ -3,76 +3,80 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from dubito.data.cases import listing
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
+from dubito.data.task import Output
 from dubito.decision.audit import FALSE_ALARM_CHANCE, Audit, judge
 from dubito.decision.summary import percent
-from dubito.evaluation.audit_labels import Key, read_labels
-from dubito.model.prediction_tables import read_prediction_rows
+from dubito.decision.targets import Targets
+from dubito.evaluation.audit_tables import REMEDY, Key, Row, is_drawn, read_labels, read_predictions
 from dubito.storage.record import Record
 from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)
 
-_REMEDY = "Run `dubito predict --audit 0.1`, and label the cases that it draws."
+_BEST_TO_WORST = ("holding", "undecided", "broken")
 
-Rows = Mapping[Key, Mapping[str, Any]]
+Rows = Mapping[Key, Row]
+Labels = Mapping[Key, set[str]]
+
+
+class _Checked(NamedTuple):
+    output: Output
+    audit: Audit
+    unlabelled: int
 
 
 def run_audit(
-    record: Record, tables: Sequence[Path], source: LabelTable, options: TableOptions
+    record: Record, tables: Sequence[Path], sources: Sequence[LabelTable], options: TableOptions
 ) -> tuple[Audit, list[str]]:
     """The result, and the same in words. Of several findings, the worst gives the result."""
-    rows = {
-        (str(row.get("path")), str(row.get("finding") or "")): row
-        for table in tables
-        for row in read_prediction_rows(table, _REMEDY)
-    }
+    rows = read_predictions(tables)
     drawn = _drawn(rows)
     record = _as_it_answered(record, drawn)
-    labels = read_labels(source, {path for path, _ in rows}, options)
+    policies = [x for x in record.site_policies if x.certified and x.targets.error_limit]
+    if not policies or (limit := policies[0].targets.error_limit) is None:
+        raise DubitoError(
+            "This model promises no error rate, so there is nothing to audit. `dubito "
+            "evaluate` measures it, and `dubito calibrate --max-error` sets a target."
+        )
+    labels = read_labels(sources, {path for path, _ in rows}, record, options)
     _check_drawn_at_random(rows, drawn, labels)
-    audits, words = [], []
-    for output, policy in zip(record.task.outputs, record.site_policies, strict=True):
-        if (limit := policy.targets.error_limit) is None:
-            raise DubitoError(
-                "This model promises no error rate, so there is nothing to audit. `dubito "
-                "evaluate` measures it, and `dubito calibrate --max-error` sets a target."
-            )
-        own = {key: row for key, row in drawn.items() if key[1] == (output.finding or "")}
-        known = {key: labels[key] for key in own if key in labels}
-        if unknown := sorted(set().union(*known.values()) - set(output.classes)):
-            raise DubitoError(
-                f"The labels have the classes {listing(unknown)}, which the model does not know. "
-                f"Its classes are {listing(output.classes)}."
-            )
-        if disputed := sum(len(each) > 1 for each in known.values()):
-            logger.warning(f"Readers disagree on {disputed:,} cases, which count as unlabelled.")
-        pairs = [
-            (*truth, own[key].get("prediction")) for key, truth in known.items() if len(truth) == 1
-        ]
-        errors = [truth for truth, called in pairs if truth != called]
-        missed, unlabelled = errors.count(output.positive or ""), len(own) - len(pairs)
-        audits.append(judge(len(pairs), len(errors), missed, unlabelled, limit))
-        words += [f"{output.finding}:"] * bool(output.finding)
-        words += _in_words(audits[-1], unlabelled, limit, output.positive)
-    order = ("holding", "undecided", "broken")
-    return max(audits, key=lambda audit: (order.index(audit.verdict), audit.low)), words
+    outputs = [record.task.outputs[policy.output] for policy in policies]
+    checked = [_check(output, drawn, labels, limit, len(outputs)) for output in outputs]
+    worst = max((x.audit for x in checked), key=lambda x: (_BEST_TO_WORST.index(x.verdict), x.low))
+    return worst, list(_in_words(worst, checked, limit, policies[0].targets))
+
+
+def _check(output: Output, drawn: Rows, labels: Labels, limit: float, outputs: int) -> _Checked:
+    calls = {k: row.get("prediction") for k, row in drawn.items() if k[1] == (output.finding or "")}
+    known = [(labels[key], call) for key, call in calls.items() if key in labels]
+    if unknown := sorted({name for said, _ in known for name in said} - set(output.classes)):
+        raise DubitoError(
+            f"The labels have the classes {listing(unknown)}, which the model does not know. "
+            f"Its classes are {listing(output.classes)}."
+        )
+    errors = [said for said, call in known if call not in said]
+    n = len(errors) + sum(said == {call} for said, call in known)
+    if disputed := len(known) - n:
+        logger.warning(f"Readers disagree on {disputed:,} cases, which count as unlabelled.")
+    missed, unlabelled = sum(output.positive in said for said in errors), len(calls) - n
+    return _Checked(output, judge(n, len(errors), missed, unlabelled, limit, outputs), unlabelled)
 
 
 def _drawn(rows: Rows) -> Rows:
-    drawn = {key: row for key, row in rows.items() if row.get("audit") == "yes"}
+    drawn = {key: row for key, row in rows.items() if is_drawn(row)}
     if not drawn:
         raise DubitoError(
             "No case in the predictions was drawn at random for audit, and cases that were chosen "
-            f"in any other way cannot test the guarantee. {_REMEDY}"
+            f"in any other way cannot test the guarantee. {REMEDY}"
         )
     if any(row.get("decision") != "accept" for row in drawn.values()):
         raise DubitoError(
-            f"Referred cases are marked for audit, so this is not a random draw. {_REMEDY}"
+            f"Referred cases are marked for audit, so this is not a random draw. {REMEDY}"
         )
     return drawn
 
@@ -89,7 +93,7 @@ def _as_it_answered(record: Record, drawn: Rows) -> Record:
     )
 
 
-def _check_drawn_at_random(rows: Rows, drawn: Rows, labels: Mapping[Key, object]) -> None:
+def _check_drawn_at_random(rows: Rows, drawn: Rows, labels: Labels) -> None:
     labelled = drawn.keys() & labels.keys()
     others = [key for key in labels if key not in drawn and key in rows]
     picked = sum(rows[key].get("decision") == "accept" for key in others)
@@ -103,23 +107,38 @@ def _check_drawn_at_random(rows: Rows, drawn: Rows, labels: Mapping[Key, object]
         logger.info(f"Left out {picked:,} labelled, accepted cases that were not drawn.")
 
 
-def _in_words(audit: Audit, unlabelled: int, limit: float, positive: str | None) -> Iterator[str]:
+def _in_words(
+    worst: Audit, checked: Sequence[_Checked], limit: float, targets: Targets
+) -> Iterator[str]:
     promise = f"at most {percent(limit)} of accepted cases are wrong"
+    promise += ", for each certified finding" * bool(checked[0].output.finding)
     yield {
         "holding": f"The guarantee is holding: {promise}.",
         "broken": f"The guarantee is broken. It said that {promise}.",
         "undecided": f"The audit is undecided on whether {promise}.",
-    }[audit.verdict]
-    yield (
-        f"Of {audit.n:,} audited cases, {audit.wrong:,} were wrong. The error is between "
-        f"{audit.low:.1%} and {audit.high:.1%}, with {1 - 2 * FALSE_ALARM_CHANCE:.0%} confidence, "
-        "however often you check."
-    )
-    if positive:
-        yield f"Accepted {positive} cases that the model missed: {audit.missed:,}."
-    if unlabelled:
-        yield f"{unlabelled:,} drawn cases have no label. The upper limit counts them as wrong."
-    if audit.verdict == "broken":
+    }[worst.verdict]
+    yield from map(_figures, checked)
+    confidence = percent(1 - 2 * FALSE_ALARM_CHANCE)
+    yield f"The limits have {confidence} confidence, however often you check."
+    if any(each.unlabelled for each in checked):
+        yield (
+            "The upper limit counts cases with no label as wrong. The lower limit leaves them out, "
+            "so it holds only if you did not choose which cases to label."
+        )
+    if targets.sensitivity:
+        yield "An audit does not test the sensitivity target. `dubito evaluate` measures it."
+    if worst.verdict == "broken":
         yield "Stop relying on accepted cases. Label a random sample and run `dubito adapt`."
-    elif audit.verdict == "undecided":
+    elif worst.verdict == "undecided":
         yield "Label more drawn cases, and run the audit again."
+
+
+def _figures(checked: _Checked) -> str:
+    output, audit, unlabelled = checked
+    text = f"{output.finding}: {audit.verdict}. " * bool(output.finding) + (
+        f"Of {audit.n:,} audited cases, {audit.wrong:,} were wrong, so the error is between "
+        f"{audit.low:.1%} and {audit.high:.1%}."
+    )
+    if output.positive:
+        text += f" Missed {'' if output.finding else f'{output.positive} '}cases: {audit.missed:,}."
+    return text + f" {unlabelled:,} drawn cases have no label." * bool(unlabelled)
