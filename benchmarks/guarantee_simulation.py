@@ -115,7 +115,8 @@ def drift_table(draws: int) -> None:
         warned = np.zeros(len(BATCH_SIZES), dtype=int)
         for policy, (column, size) in product(policies, enumerate(BATCH_SIZES)):
             batch = scenario.draw(size, random).evidence
-            warned[column] += bool(policy.drift(batch.atypicality + change(size), batch.doubt))
+            watch = policy.watch().count(batch.atypicality + change(size), batch.doubt, batch.bands)
+            warned[column] += bool(watch.warning())
         print(f"| {name} |", *(f"{count / draws:.1%} |" for count in warned))
 
 

@@ -31,6 +31,10 @@ def signals(cases: Evidence) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return cases.atypicality, cases.doubt, cases.bands
 
 
+def drift(policy: Policy, cases: Evidence) -> str | None:
+    return policy.watch().count(*signals(cases)).warning()
+
+
 def mean(values: list[float]) -> str:
     """A percentage, with the 95% interval of its mean over draws."""
     margin = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1) if len(values) > 1 else np.nan
@@ -42,7 +46,7 @@ def before_adapting(policy: Policy, site: LabelledEvidence) -> None:
     accepted, wrong = policy.accepts(cases), cases.predicted != site.labels
     print(f"{len(site)} cases. Accuracy {rate(~wrong)}. Each by itself: accepted {rate(accepted)},")
     print(f"wrong among them {rate(wrong[accepted])}, wrong and accepted {rate(wrong & accepted)}.")
-    print("As one batch:", policy.drift(*signals(cases)) or "no alarm")
+    print("As one batch:", drift(policy, cases) or "no alarm")
     streams = []
     for _ in range(RUNS // 4):
         order = random.permutation(len(site))
@@ -55,7 +59,7 @@ def before_adapting(policy: Policy, site: LabelledEvidence) -> None:
         batches = (cases.take(random.permutation(len(site))[:size]) for _ in range(RUNS))
         print(
             f"Batches of {size}:",
-            rate(np.array([bool(policy.drift(*signals(x))) for x in batches])),
+            rate(np.array([bool(drift(policy, x)) for x in batches])),
         )
     limit = policy.targets.error_limit or 1
     audits = (random.permutation(wrong[accepted])[:60] for _ in range(RUNS))
@@ -133,7 +137,7 @@ def main() -> None:
             certified.append(site.certified)
             accepts.append(accepted.mean())
             errors += [wrong[accepted].mean()] if accepted.any() else []
-            alarms.append(bool(site.drift(*signals(found))))
+            alarms.append(bool(drift(site, found)))
         counts = [f"{sum(x)} of {given.draws}" for x in (certified, alarms)]
         row(size, mean(old), mean(new), counts[0], mean(accepts), mean(errors), counts[1])
     if given.false_alarms:

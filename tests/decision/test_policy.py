@@ -43,6 +43,10 @@ def reasons(policy, doubt, atypicality):
     return [each.reason if each else "" for each in decisions.referrals]
 
 
+def drift(policy, atypicality, doubt):
+    return policy.watch().count(atypicality, doubt, np.zeros(len(doubt))).warning()
+
+
 def test_reasons_and_their_precedence(policy, draw):
     doubt, atypicality = [0, 0.5, np.nan, 0, 0.5, 0], [0, 0, 0, 9, 9, np.nan]
     assert reasons(policy, doubt, atypicality) == ["", "uncertain", "unproved", *["unfamiliar"] * 3]
@@ -121,7 +125,7 @@ def test_sets_may_be_empty_or_lack_a_class(draw, tune, calibration):
     assert policy.decide(draw(30).evidence).sets[:, 1].all()
     assert policy.decide(draw(0).evidence).referrals == []
     assert reasons(policy, [0, 0], [0, 6]) == ["uncertified", "unfamiliar"]
-    assert "drift" in policy.drift(np.full(30, 20.0), np.zeros(30))
+    assert "drift" in drift(policy, np.full(30, 20.0), np.zeros(30))
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -138,7 +142,7 @@ def test_cases_without_scores_are_referred_in_calibration_too(draw):
     assert accepted.sum() == policy.certificate.accepted > 400
     assert not accepted[::20].any() and not accepted[1::20].any()
     assert Policy.model_validate_json(policy.model_dump_json()) == policy
-    assert policy.drift(cases.evidence.atypicality, cases.evidence.doubt) is None
+    assert drift(policy, cases.evidence.atypicality, cases.evidence.doubt) is None
 
 
 def test_an_unknown_class_is_named(draw):
@@ -163,7 +167,7 @@ def test_a_new_site_sets_its_own_familiarity(policy, draw):
     assert not set(tune.units) & set(calibration.units)
     assert site.decide(cases.evidence).accepted.mean() > 0.7
     batch = cases.evidence.atypicality, cases.evidence.doubt
-    assert policy.drift(*batch) and not site.drift(*batch)
+    assert drift(policy, *batch) and not drift(site, *batch)
 
 
 @pytest.mark.filterwarnings("ignore:.*(labels|classes)")
@@ -218,20 +222,23 @@ def test_clean_batches_rarely_drift(draw, size, kind):
         pool = uneven(3 * size, seed + 100)
         index = np.flatnonzero(pool.labels) if kind == "one class" else np.arange(size)
         batch = pool.evidence.take(np.repeat(index, 5 if "patient" in kind else 1)[:size])
-        alarms += policy.drift(batch.atypicality, batch.doubt) is not None
+        alarms += drift(policy, batch.atypicality, batch.doubt) is not None
     assert alarms <= 2
 
 
 def test_drift_is_noticed(policy, draw):
     few, many = draw(30).evidence, draw(300).evidence
-    assert "less typical" in policy.drift(few.atypicality + 4, few.doubt)
-    assert "less typical" in policy.drift(many.atypicality + 2, many.doubt)
+    assert "less typical" in drift(policy, few.atypicality + 4, few.doubt)
+    assert "less typical" in drift(policy, many.atypicality + 2, many.doubt)
+    assert "less typical" in drift(policy, few.atypicality + 2.5, few.doubt)
     huge = draw(5000).evidence
-    assert policy.drift(huge.atypicality + 0.4, huge.doubt) is None
-    assert "less typical" in policy.drift(many.atypicality + 20 * (np.arange(300) < 60), many.doubt)
-    assert "plainer" in policy.drift(many.atypicality - 1.5, many.doubt)
-    assert "more doubtful" in policy.drift(few.atypicality, np.full(30, 0.45))
-    assert policy.drift(np.full(3, 20.0), np.zeros(3)) is None
+    assert drift(policy, huge.atypicality + 0.4, huge.doubt) is None
+    assert "less typical" in drift(
+        policy, many.atypicality + 20 * (np.arange(300) < 60), many.doubt
+    )
+    assert "plainer" in drift(policy, many.atypicality - 1.5, many.doubt)
+    assert "more doubtful" in drift(policy, few.atypicality, np.full(30, 0.45))
+    assert drift(policy, np.full(3, 20.0), np.zeros(3)) is None
 
 
 def test_deciding_imports_nothing_heavy(policy):
@@ -240,7 +247,7 @@ import sys, numpy as np
 from dubito.decision.policy import Evidence, Policy
 policy, zeros = Policy.model_validate_json(sys.argv[1]), np.zeros(30)
 policy.decide(Evidence(np.full((30, 2), 0.5), zeros.astype(int), zeros, zeros))
-policy.drift(zeros, zeros), policy.summary()
+policy.watch().count(zeros, zeros, zeros).warning(), policy.summary()
 sys.exit(str({"scipy", "sklearn", "pandas", "torch"} & set(sys.modules) or "") or 0)
 """
     assert subprocess.run([sys.executable, "-c", script, policy.model_dump_json()]).returncode == 0

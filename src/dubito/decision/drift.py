@@ -3,22 +3,24 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
 from dubito.decision.evidence import LabelledEvidence
 from dubito.support.frozen import Frozen
 
-_FEWEST_CASES = 10  # in a batch, or in a class of the reference
+FEWEST_CASES = 10  # in a batch, or in a class of the reference
 _CASES_PER_UNIT = 3  # a batch's patients are unknown, so this many images count as one
 _TOLERANCE = 0.02  # an excess that is not worth an alarm, however large the batch
 _ALARM = 6.0  # minus the log of each check's false alarm rate, by Chernoff's bound
+_BULK_ALARM = 3.0  # another scanner moves most images a little, so this check gets most of the 2%
 _SHARE_WITHOUT_REFERENCE = 0.25
 
 STREAM_FALSE_ALARM_CHANCE = 0.01  # in a stream of any length
 _BETS = np.array([0.25, 0.5, 0.85])  # how far a drifted share lies from its limit towards 1
-_HALF_SPENT_AFTER = 50  # cases, of the stake that is placed on each possible start of drift
+_STAKE_AT_ONCE = 0.5  # at another hospital, drift starts with the first case
+_HALF_SPENT_AFTER = 50  # cases, of the rest, which is placed on each possible start of drift
 _CALM_CASES = 40  # an alarm ends after a run of these that is within every limit
 
 # Images that lose detail can crowd towards the centre of the training features, so a batch that is
@@ -38,7 +40,7 @@ class DriftCheck(Frozen):
     limit: float
     alarm: float = _ALARM
     cases_per_unit: int = _CASES_PER_UNIT
-    fewest_cases: int = _FEWEST_CASES
+    fewest_cases: int = FEWEST_CASES
 
     def rejects(self, past: int, seen: int) -> bool:
         if seen < self.fewest_cases or past / seen <= self.limit:
@@ -48,11 +50,11 @@ class DriftCheck(Frozen):
 
 def fit_drift_checks(cases: LabelledEvidence, unfamiliar_above: float) -> tuple[DriftCheck, ...]:
     """Checks of the far tail, the tail and the bulk, each set by the class that scores highest."""
-    if len(cases) < _FEWEST_CASES:
+    if len(cases) < FEWEST_CASES:
         limit = _SHARE_WITHOUT_REFERENCE
         return (DriftCheck(signal="atypicality", cut=unfamiliar_above, usual=0.01, limit=limit),)
     by_class = [cases.take(cases.labels == label) for label in np.unique(cases.labels)]
-    groups = [cases, *(group for group in by_class if len(group) >= _FEWEST_CASES)]
+    groups = [cases, *(group for group in by_class if len(group) >= FEWEST_CASES)]
 
     def check(signal: Signal, level: float | None, tolerance: float = _TOLERANCE) -> DriftCheck:
         scores = [_scores(signal, g.evidence.atypicality, g.evidence.doubt) for g in groups]
@@ -65,7 +67,7 @@ def fit_drift_checks(cases: LabelledEvidence, unfamiliar_above: float) -> tuple[
     return (
         check("atypicality", None, 0.03),
         check("atypicality", 0.9, 0.06),
-        check("atypicality", 0.5, 0.12),
+        check("atypicality", 0.7, 0.12).model_copy(update={"alarm": _BULK_ALARM}),
         check("doubt", 0.9),
         check("doubt", 0.5),
         check("typicality", 0.75),
@@ -91,17 +93,19 @@ class DriftWatch:
         self._win = (1 + _BETS * (1 - limits) / limits) ** per_case
         self._loss = (1 - _BETS) ** per_case
 
-    def count(self, atypicality: np.ndarray, doubt: np.ndarray, bands: np.ndarray) -> None:
+    def count(self, atypicality: np.ndarray, doubt: np.ndarray, bands: np.ndarray) -> Self:
         """Add cases to the batch that `warning` judges."""
         seen, past = self._outcomes(atypicality, doubt, bands)
         self._seen += seen.sum(0)
         self._past += past.sum(0)
+        return self
 
     def follow(self, atypicality: np.ndarray, doubt: np.ndarray, bands: np.ndarray) -> np.ndarray:
         """Like `count`, one case at a time. Returns whether the alarm is on after each."""
         alarms = []
         for seen, past in zip(*self._outcomes(atypicality, doubt, bands), strict=True):
-            self._recent.append((seen, past))
+            if seen.any():  # an unreadable file is no sign of calm
+                self._recent.append((seen, past))
             if self.is_alarmed:
                 self.is_alarmed = not self._is_calm()
             else:
@@ -124,7 +128,8 @@ class DriftWatch:
 
     def _bet(self, seen: np.ndarray, past: np.ndarray) -> None:
         before = self._seen[:, None] + _HALF_SPENT_AFTER
-        stake = _HALF_SPENT_AFTER / (before * (before + 1.0)) / self._wealth.size
+        stake = (1 - _STAKE_AT_ONCE) * _HALF_SPENT_AFTER / (before * (before + 1.0))
+        stake = (stake + _STAKE_AT_ONCE * (self._seen[:, None] == 0)) / self._wealth.size
         won = (self._wealth + stake) * np.where(past[:, None], self._win, self._loss)
         self._wealth[seen] = won[seen]
         if self._wealth.sum() >= 1 / STREAM_FALSE_ALARM_CHANCE:
@@ -132,8 +137,10 @@ class DriftWatch:
             self._recent.clear()
 
     def _is_calm(self) -> bool:
+        if len(self._recent) < _CALM_CASES:
+            return False
         seen, past = np.sum(self._recent, axis=0)
-        return len(self._recent) == _CALM_CASES and bool((past <= seen * self._limits[:, 0]).all())
+        return bool((past <= seen * self._limits[:, 0]).all())
 
     def _outcomes(
         self, atypicality: np.ndarray, doubt: np.ndarray, bands: np.ndarray

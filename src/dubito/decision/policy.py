@@ -72,14 +72,6 @@ class Policy(Frozen):
         referrals[accepted] = None
         return Decisions(accepted, referrals.tolist(), sets, predicted)
 
-    def drift(
-        self, atypicality: np.ndarray, doubt: np.ndarray, bands: np.ndarray | None = None
-    ) -> str | None:
-        """A warning, if this batch differs from the calibration cases of the same quality."""
-        watch = self.watch()
-        watch.count(atypicality, doubt, np.zeros(len(doubt)) if bands is None else bands)
-        return watch.warning()
-
     def watch(self) -> DriftWatch:
         return DriftWatch([rule.drift_checks for rule in self.rules])
 

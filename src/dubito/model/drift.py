@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dubito.decision.drift import NEXT_STEP
+from dubito.decision.drift import FEWEST_CASES, NEXT_STEP
 from dubito.decision.policy import Policy
 from dubito.decision.reasons import Reason, Referral
 from dubito.model.predictions import Predictions
@@ -15,10 +15,15 @@ logger = logging.getLogger(__name__)
 
 
 class Watcher:
-    """Several findings must all raise the alarm, since a batch of one finding is no drift."""
+    """Several findings must all raise the alarm, since a batch of one finding is no drift.
+
+    One that had too few calibration cases could hardly ever raise it, so it is not asked.
+    """
 
     def __init__(self, policies: Sequence[Policy], refers: bool) -> None:
-        self._watches = [policy.watch() for policy in policies]
+        able = [i for i, policy in enumerate(policies) if policy.certificate.cases >= FEWEST_CASES]
+        self._asked, self._outputs = able or range(len(policies)), len(policies)
+        self._watches = [policies[output].watch() for output in self._asked]
         self._is_alarmed = False
         self.refers = refers
 
@@ -48,7 +53,7 @@ class Watcher:
                 f"guarantee may not hold{', so they are referred' * self.refers}. {NEXT_STEP}"
             )
         self._is_alarmed = bool(alarms[-1])
-        return drifted(rows, alarms.repeat(len(self._watches))) if self.refers else rows
+        return drifted(rows, alarms.repeat(self._outputs)) if self.refers else rows
 
     def following(self, stream: Iterable[Predictions]) -> Iterator[Predictions]:
         yield from map(self.follow, stream)
@@ -56,9 +61,9 @@ class Watcher:
             logger.warning("%s", warning)
 
     def _scores(self, rows: Predictions) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        found, step = rows.evidence, len(self._watches)
-        for first in range(step):
-            own = slice(first, None, step)
+        found = rows.evidence
+        for output in self._asked:
+            own = slice(output, None, self._outputs)
             yield found.atypicality[own], found.doubt[own], found.bands[own]
 
 
