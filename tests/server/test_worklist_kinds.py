@@ -61,9 +61,20 @@ def test_only_the_command_line_tells_a_drawn_case_from_a_referred_one(
     assert {tuple(case) for case in listed} == {("id", "verdict", "label", "note")}
     first, second = csv.DictReader(io.StringIO(client.get("/page/labels.csv").text))
     assert {name for name in first if first[name] != second[name]} <= {"image", "reviewed_at"}
+    assert first["model_decision"] == "hidden"  # so that `adapt` knows it for no random sample
 
     rows = {row["image"]: (row["audit"], row["model"]) for row in exported(run, database)}
     assert rows == {str(drawn.file): ("yes", "ab12"), str(referred.file): ("", "ab12")}
+
+
+@pytest.mark.parametrize("everything", [False, True])
+def test_the_export_says_whether_the_cases_were_a_random_sample(
+    table, connect, run, database, everything
+):
+    cases = read_worklist(table, CLASSES, everything=everything)
+    change = {"verdict": "labelled", "label": "benign"}
+    connect(cases=cases).post(f"/page/cases/{cases[0].id}", json=change)
+    assert [row["random"] for row in exported(run, database)] == ["yes" * everything]
 
 
 def test_findings_make_one_case_and_a_row_each(findings_table, connect, run, database):

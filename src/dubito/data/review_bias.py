@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dubito.data.cases import Case
 
 _DECISION = "model_decision"  # as `serve --export` writes it
+HIDDEN = "hidden"  # in its place, where the reader of an audit must not learn it
 _NEARLY_ALL = 0.9
+_AUDIT = "The reviews hold the referred cases, and only an audit of the accepted ones"
 
 
 def is_review(case: Case) -> bool:
-    return case.attributes.get(_DECISION) in ("accept", "refer")
+    return case.attributes.get(_DECISION) in ("accept", "refer", HIDDEN)
 
 
 def review_bias(cases: Sequence[Case]) -> str | None:
@@ -17,14 +19,18 @@ def review_bias(cases: Sequence[Case]) -> str | None:
     reviews = list(filter(is_review, cases))
     accepted = [case for case in reviews if case.attributes[_DECISION] == "accept"]
     total, referred = len(reviews), len(reviews) - len(accepted)
-    if not reviews:
+    if (random := sum(case.attributes.get("random") == "yes" for case in reviews)) == total:
         return None
-    if not referred:
+    if random:
+        finding = f"{total - random:,} of the {total:,} reviewed cases were not drawn at random"
+    elif any(case.attributes[_DECISION] == HIDDEN for case in reviews):
+        finding = _AUDIT
+    elif not referred:
         finding = f"All {total:,} reviewed cases were accepted by the model"
     elif referred >= _NEARLY_ALL * total:
         finding = f"{referred:,} of the {total:,} reviewed cases were referred by the model"
     elif all(case.attributes.get("audit") == "yes" for case in accepted):
-        finding = "The reviews hold the referred cases, and only an audit of the accepted ones"
+        finding = _AUDIT
     else:
         return None
     return (

@@ -72,4 +72,5 @@ def _beside_the_model(review: Review, case: ListedCase) -> Review:
         audit=review.finding in case.audited,
         model=row.get("model"),
         parts=case.parts,
+        random=case.is_random,
     )

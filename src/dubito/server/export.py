@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from dubito.data.cases import listing
+from dubito.data.review_bias import HIDDEN
 from dubito.server.reviews import Review, ReviewDatabase, standing
 from dubito.support.errors import DubitoError
 from dubito.support.outputs import Input, Outputs, writing
@@ -22,8 +23,8 @@ BIAS_WARNING = (
 _FIRST_COLUMNS = [
     *("image", "label", "blind", "note", "reviewed_at", "model_prediction", "model_decision")
 ]
-_COLUMNS = [*_FIRST_COLUMNS, "verdict", "reader", "finding", "audit", "model"]
-_OF_THE_MODEL = {"model_prediction", "model_decision", "audit"}
+_COLUMNS = [*_FIRST_COLUMNS, "verdict", "reader", "finding", "audit", "model", "random"]
+_WITHOUT_THE_MODEL = {"model_prediction": None, "model_decision": HIDDEN, "audit": None}
 
 logger = logging.getLogger(__name__)
 
@@ -43,9 +44,9 @@ def exported_reviews(database: ReviewDatabase, reader: str | None = None) -> lis
 
 def label_table(reviews: Sequence[Review], with_model: bool = True) -> str:
     text = io.StringIO()
-    columns = [name for name in _COLUMNS if with_model or name not in _OF_THE_MODEL]
-    rows = [row for review in reviews for row in _rows(review)]
-    columns += dict.fromkeys(name for row in rows for name in row if name not in _COLUMNS)
+    hidden = {} if with_model else _WITHOUT_THE_MODEL
+    rows = [row | hidden for review in reviews for row in _rows(review)]
+    columns = list(dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)]))
     CsvWriter(text, columns).write(rows)
     return text.getvalue()
 
@@ -77,7 +78,9 @@ def _advise(reviews: Sequence[Review]) -> None:
         )
     if any(review.audit for review in reviews):
         logger.info("Some were drawn for audit. Give this table to `dubito audit` as --labels.")
-    if all(review.audit or review.decision != "accept" for review in reviews):
+    if all(review.random for review in reviews):
+        logger.info("These are a random sample, and can certify a model, if you skipped no case.")
+    elif all(review.audit or review.decision != "accept" for review in reviews):
         logger.warning(BIAS_WARNING)
     else:
         logger.warning("Calibrate on these only if they are all of the cases or a random sample.")
@@ -105,6 +108,7 @@ def _row(review: Review) -> dict[str, str | None]:
         "finding": review.finding,
         "audit": "yes" if review.audit else None,
         "model": review.model,
+        "random": "yes" if review.random else None,
     }
 
 

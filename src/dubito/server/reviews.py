@@ -33,6 +33,7 @@ class Review:
     audit: bool = False  # accepted, and drawn at random for review
     model: str | None = None
     parts: str = ""  # for a case of several files, JSON: the case column, its value, and the files
+    random: bool = False  # from a shuffled list of all the cases
     # The database fills in the rest.
     path: str = ""
     fingerprint: str = ""
@@ -119,7 +120,8 @@ class ReviewDatabase:
         with self._transaction() as database:
             query = f"SELECT {', '.join(_COLUMNS)} FROM reviews WHERE {condition} ORDER BY id"
             reviews = [Review(*row) for row in database.execute(query, values)]
-        return [replace(r, blind=bool(r.blind), audit=bool(r.audit)) for r in reviews]
+        flags = ("blind", "audit", "random")
+        return [replace(r, **{name: bool(getattr(r, name)) for name in flags}) for r in reviews]
 
     @contextmanager
     def _transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:

@@ -29,6 +29,7 @@ _STEPS = (
         "ALTER TABLE reviews ADD COLUMN audit INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE reviews ADD COLUMN model TEXT",
         "ALTER TABLE reviews ADD COLUMN parts TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE reviews ADD COLUMN random INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE reviews ADD COLUMN revision INTEGER NOT NULL DEFAULT 0",
         "UPDATE reviews SET revision = id",
         "CREATE INDEX reviews_by_revision ON reviews (revision)",

@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,7 @@ class ListedCase:
     audited: set[str] = field(default_factory=set)  # the findings that were drawn for audit
     source: Any = None  # where that is more than the file
     column: str | None = None  # the one that gathered its files, if it has several
+    is_random: bool = False  # whether its list holds all the cases, shuffled
 
     @property
     def files(self) -> list[Path]:
@@ -145,6 +146,8 @@ def read_worklist(
         logger.warning(f"{len(missing):,} of the files are missing: {listing(missing, 3)}.")
     # A table of predictions follows its folders, which may be the labels.
     shuffled = sorted(cases.values(), key=lambda case: case.id)
+    if everything and not are_suspects:
+        return [replace(case, is_random=True) for case in shuffled]
     if everything or any(drawn):
         return shuffled
     return list(cases.values()) if are_suspects else sorted(shuffled, key=_sureness)
