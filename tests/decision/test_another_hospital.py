@@ -12,6 +12,9 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 import dubito
+from dubito.data.cases import Case
+from dubito.data.review_bias import review_bias
+from dubito.data.sites import sites_by_unit
 from dubito.server.access import Access
 from dubito.server.app import create_app
 
@@ -102,6 +105,34 @@ def test_evaluate_decides_each_site_by_its_own_rule_and_batch(adapted, home, awa
     assert rows["model"].nunique() == 2 and np.mean(rows["prediction"] == rows["label"]) > 0.85
 
 
+def test_evaluate_does_not_hide_a_new_site_in_a_larger_one(model, home, tmp_path):
+    shutil.copytree(home, tmp_path / "scans")
+    names, random = [f"new{number}.png" for number in range(12)], np.random.default_rng(0)
+    for name in names:
+        texture = np.kron(random.normal((60, 220, 60), 25, (8, 8, 3)), np.ones((4, 4, 1)))
+        Image.fromarray(texture.clip(0, 255).astype(np.uint8)).save(tmp_path / "scans" / name)
+    new = pd.DataFrame({"image": names, "label": "benign", "site": "Lodz"})
+    labels = pd.concat([table(home, site="Cairo"), new])
+    found = dubito.evaluate(model, tmp_path / "scans", labels=labels)
+    assert "12 of 12" in found.metrics["conditions"]["clean"]["drift"]
+    assert found.predictions["clean"].accepted.sum() > 40
+
+
+def test_the_report_gives_each_sites_rule_and_can_hide_their_names(
+    model, home, away, tmp_path, caplog
+):
+    two = model.calibrate(away, labels=table(away)[::2], site="Lodz")
+    labels = table(home, site=["original", "Lodz", "Oslo", "Oslo"] * 20)[:48]
+    found = dubito.evaluate(two, home, labels=labels)
+    assert "no rule for the site 'Oslo'" in caplog.text
+    found.save(tmp_path / "open")
+    page = (tmp_path / "open" / "report.html").read_text()
+    assert all(x in page for x in ("The rule at Lodz", "The rule at original", "<b>drift</b>"))
+    found.save(tmp_path / "shared", anonymous=True)
+    shared = "".join(file.read_text() for file in (tmp_path / "shared").glob("*.*"))
+    assert "The rule at site 2" in shared and "Lodz" not in shared and "Oslo" not in shared
+
+
 def test_adapting_learns_a_site_and_leaves_the_first_as_it_was(
     model, adapted, home, away, tmp_path
 ):
@@ -123,6 +154,32 @@ def test_the_cases_that_taught_a_site_cannot_calibrate_it(adapted, away):
         adapted.calibrate(away, labels=table(away)[::2])
 
 
+def test_each_site_keeps_the_targets_that_are_left_out(adapted):
+    again = adapted.calibrate(set_coverage=0.95).record.policies
+    found = {x.site: (x.targets.max_error, x.targets.set_coverage) for x in again}
+    assert found == {"B": (0.15, 0.95), "original": (0.1, 0.95)}
+
+
+def test_calibrating_gives_no_site_another_sites_head(adapted, home):
+    with pytest.raises(dubito.DubitoError, match="one at a time"):
+        adapted.calibrate(home, labels=table(home, site=["B", "original"] * 40))
+
+
+def test_no_two_rules_share_a_name(adapted, home):
+    few = table(home)[::4]
+    model = adapted.calibrate(home, labels=few).calibrate(home, labels=table(home)[1::4], site="C")
+    assert len(model.record.sites) == len(model.record.policies) == 4
+
+
+def test_rows_with_no_site_do_not_certify_the_named_one(model, home, caplog):
+    labels = table(home, site=["B", "", "", ""] * 20)
+    for fit in (model.calibrate, lambda *x, **options: dubito.adapt(model, *x, **options)):
+        assert fit(home, labels=labels).record.policy.certificate.cases <= 20
+    assert "60 cases have no site" in caplog.text
+    cases = [Case(str(n), None, "a", attributes={"site": x}) for n, x in enumerate(["", "B", ""])]
+    assert sites_by_unit(cases, ["B"]).tolist() == [-1, 0, -1]
+
+
 def test_the_old_heads_stay_where_adapting_does_not_help(model, make_images):
     easy = make_images(15, overlap=0.01, seed=13)
     same = dubito.adapt(model, easy)
@@ -130,12 +187,19 @@ def test_the_old_heads_stay_where_adapting_does_not_help(model, make_images):
     assert np.array_equal(same.predict(easy).probabilities, model.predict(easy).probabilities)
 
 
-@pytest.mark.parametrize("decision", ["accept", "refer"])
+@pytest.mark.parametrize("decision", ["accept", "refer", "hidden"])
 def test_biased_reviews_teach_but_certify_nothing(model, away, decision, caplog):
     reviews = table(away, model_decision=decision)[::2]
     taught = dubito.adapt(model, away, labels=reviews, max_error=0.15)
     assert "biased sample" in caplog.text
     assert accuracy(taught, away) > 0.9 and not taught.record.policy.certified
+
+
+def test_a_random_sample_certifies_though_drift_referred_it_all(model, away):
+    reviews = table(away, model_decision="refer", random="yes")[::2]
+    assert dubito.adapt(model, away, labels=reviews, max_error=0.15).record.policy.certified
+    later = [{"model_decision": "refer"}, {"model_decision": "accept", "random": "yes"}]
+    assert review_bias([Case("", None, "a", attributes=cells) for cells in later])
 
 
 def test_adapt_names_what_it_cannot_use(run, model, model_folder, images, away):

@@ -40,6 +40,20 @@ def test_a_small_site_cannot_shelter_under_a_large_one():
     assert {p.site: p.certified for p, _ in found} == {None: False, "large": True, "small": False}
 
 
+@pytest.mark.parametrize("lacking", [0, 1])
+def test_nor_where_the_small_site_has_no_case(lacking):
+    def graded(seed):
+        found, bands = cases(2000, seed), np.arange(2000) % 2
+        sites = (np.arange(2000) < 900) & (bands < lacking)
+        evidence = replace(found.evidence, bands=bands)
+        return replace(found, evidence=evidence, simulated=bands > 0, sites=sites.astype(int))
+
+    held_out, names = HeldOut(graded(1), graded(2)), ["large", "small"]
+    found = certify_sites(CLASSES, held_out, Targets(), 0, ["good", "noisy"], names=names)
+    shared, large, small = ([x.max_doubt is not None for x in p.rules] for p, _ in found)
+    assert large == [True, True] and shared == small == [bool(lacking), False]
+
+
 def test_cases_of_one_class_certify_nothing():
     benign = [cases(300, seed, labels=np.zeros(300, int)) for seed in (1, 2)]
     policy = fit_policy(CLASSES, *benign, Targets())
@@ -75,6 +89,13 @@ def test_a_long_stream_is_quiet_until_it_drifts_and_again_after(policy):
     assert not follow(watch, 3000, 3).any()
     assert follow(watch, 200, 4, shift=3)[70:].all()
     assert not follow(watch, 200, 5)[80:].any()
+
+
+def test_unreadable_files_do_not_end_an_alarm(policy):
+    watch = policy.watch()
+    assert follow(watch, 100, 4, shift=3)[-1]
+    unread = np.full(60, np.nan)
+    assert watch.follow(unread, unread, np.zeros(60)).all()
 
 
 def test_streams_at_the_very_limit_seldom_raise_the_alarm(policy):

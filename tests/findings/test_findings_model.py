@@ -3,15 +3,20 @@
 import csv
 import io
 import json
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from fastapi.testclient import TestClient
 from sklearn.metrics import roc_auc_score
 
 import dubito
+from dubito.decision.evidence import Evidence, LabelledEvidence
+from dubito.decision.policy import fit_policy
 from dubito.decision.targets import Targets
 from dubito.encoders.features import Extractor
+from dubito.model.drift import Watcher
 from dubito.server.access import Access
 from dubito.server.app import create_app
 
@@ -179,3 +184,41 @@ def test_another_method_learns_from_covariates_too(ward, other_ward, tiny_vit, t
     )
     scores = model.by_output[-1].predict(other_ward.folder, metadata=other_ward.table)
     assert roc_auc_score([row["old"] for row in other_ward.rows], scores.probabilities[:, 1]) > 0.9
+
+
+def test_the_summary_gives_each_findings_sensitivity(findings_model):
+    found = findings_model.record.site_policies[2].certificate
+    right, cases = found.right_by_class["present"], found.units_by_class["present"]
+    assert f"({right} of {cases})" in findings_model.guarantee.partition("red: ")[2]
+
+
+def test_an_audit_of_findings(findings_model, other_ward, run, tmp_path):
+    model = findings_model.calibrate(sensitivity={"blue": 0.999})
+    assert [x.certified for x in model.record.site_policies] == [False, True, True]
+    model.save(tmp_path / "model")
+    rows = model.predict(other_ward.folder, metadata=other_ward.table, audit=1).to_pandas()
+    rows.to_csv(tmp_path / "cases.csv", index=False)
+
+    def audit(labels, *options):
+        labels.to_csv(tmp_path / "labels.csv", index=False)
+        tables = ["--cases", tmp_path / "cases.csv", "--labels", tmp_path / "labels.csv"]
+        return run("audit", tmp_path / "model", *tables, *options)
+
+    truth = pd.read_csv(other_ward.table)
+    done = audit(truth)  # the model remembers its columns
+    assert "The guarantee is holding" in done.out and "sensitivity" in done.out
+    assert audit(truth.assign(red=1)).code == 3
+    lists = truth[["image"]].assign(seen=np.where(truth["old"], "OLD", "none"))
+    found = json.loads(audit(lists, "--findings", "seen", "--json").out)
+    reds = rows.query("finding == 'red' and audit == 'yes'")["prediction"]
+    assert (found["n"], found["wrong"]) == (len(reds), (reds == "present").sum())
+
+
+def test_a_finding_with_no_cases_at_a_site_cannot_veto_drift(findings_model):
+    nothing = LabelledEvidence.empty(2)
+    unlabelled = fit_policy(("absent", "present"), nothing, nothing, Targets())
+    watcher = Watcher([unlabelled, *findings_model.record.site_policies[1:]], refers=True)
+    zeros = np.zeros(300)
+    drifted = Evidence(np.zeros((300, 2)), zeros, zeros, zeros + 4.9)
+    watcher.count(SimpleNamespace(evidence=drifted))
+    assert watcher.warning()

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dubito.data.task import PRESENT
 from dubito.decision.learn_then_test import fewest_cases
 from dubito.decision.policy import Policy
-from dubito.decision.summary import percent
+from dubito.decision.summary import percent, sensitivity
 
 
 def summarise_findings(policies: Mapping[str, Policy], sites: Sequence[str]) -> Iterator[str]:
     """`policies` are those of the site in use, by finding."""
     if not any(policy.targets.promises for policy in policies.values()):
         yield "No guarantee was asked for: every readable, familiar image is accepted."
+        for name, policy in policies.items():
+            yield from (f"{name}: {x}" for x in sensitivity(policy.certificate, PRESENT))
         return
     first, certified = next(iter(policies.values())), sum(x.certified for x in policies.values())
     confidence = percent(1 - first.certificate.failure_chance)
@@ -23,7 +25,8 @@ def summarise_findings(policies: Mapping[str, Policy], sites: Sequence[str]) -> 
     if first.approximate:
         yield "This is approximate: it comes from cross-validation."
     for name, policy in policies.items():
-        yield f"{name}: {' '.join(_promise(policy) if policy.certified else _failure(policy))}"
+        state = _promise(policy) if policy.certified else _failure(policy)
+        yield " ".join([f"{name}:", *state, *sensitivity(policy.certificate, PRESENT)])
     if others := [site for site in sites if site != first.site]:
         yield f"With --site, these have rules of their own: {', '.join(others)}."
     if certified < len(policies):

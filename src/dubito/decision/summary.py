@@ -21,9 +21,9 @@ def summarise(
     if targets.promises and not certified:
         yield from _other_targets(found, targets)
     yield from _operating_point(rules[0], targets)
-    yield from _sensitivity(found, positive)
+    yield from sensitivity(found, positive)
     for name in sorted({*targets.sensitivity, *targets.operating_point} - {positive}):
-        yield from _sensitivity(found, name)
+        yield from sensitivity(found, name)
     if certified:
         yield from _damage(rules)
         yield _independence(found)
@@ -112,7 +112,7 @@ def _operating_point(rule: Rule, targets: Targets) -> Iterator[str]:
             )
 
 
-def _sensitivity(found: Certificate, positive: str | None) -> Iterator[str]:
+def sensitivity(found: Certificate, positive: str | None) -> Iterator[str]:
     if positive in found.right_by_class and (cases := found.units_by_class[positive]):
         right, missed = found.right_by_class[positive], found.missed_by_class[positive]
         yield (

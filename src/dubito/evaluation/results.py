@@ -17,7 +17,7 @@ from dubito.data.tables.columns import TableOptions
 from dubito.data.task import positive_class
 from dubito.decision.reasons import Reason
 from dubito.evaluation import diagnostics
-from dubito.evaluation.by_site import known_sites, score_by_site
+from dubito.evaluation.by_site import score_by_site, sites_in_use, warn_of_new_sites
 from dubito.evaluation.conditions import CLEAN, Texts, plan_conditions
 from dubito.evaluation.context import describe_cases, describe_model
 from dubito.evaluation.covariates import compare_covariates
@@ -71,7 +71,8 @@ def run_evaluation(
     warn_of(dataset.problems)
     selection = select_cases(model, dataset, limit, seed)
     cases = selection.cases
-    if len(sites := set(known_sites(model, cases))) == 1:
+    warn_of_new_sites(model, cases)
+    if len(sites := sites_in_use(model, cases)) == 1:
         model = model.at_site(*sites)
     truth = task.indices(cases)
     logger.info("Evaluating %s cases. %s", f"{len(cases):,}", selection.description)

@@ -187,7 +187,7 @@ class Model(Deployed):
                 raise DubitoError(
                     "Labels, columns, --site and --mpp describe images. Give their folder."
                 )
-            record = recertify(record, self.memory)
+            record = recertify(record, self.memory, changes)
             return self.recertified(self.predictor, record, self.memory, self._skipped)
         dataset = self.at_resolution(mpp).open(data, labels, columns)
         model = replace(self, record=record).at_resolution(mpp)

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from dubito.data.review_bias import review_bias
 from dubito.data.sites import cases_of_site, same_site, sites_by_unit
 from dubito.data.splits import warn_of
 from dubito.decision.policy import Policy, fit_policy, split_site_cases
-from dubito.decision.sites import Certified, certify_sites
+from dubito.decision.sites import Certified, certify_sites, tested_at_all
 from dubito.decision.targets import Targets
+from dubito.methods.base import Method
 from dubito.model.inference import Scorer
 from dubito.model.predictor import Predictor
 from dubito.storage.by_output import by_output, joined
@@ -44,15 +46,23 @@ def with_targets(record: Record, changes: Mapping[str, Any], positive: str | Non
     return record.model_copy(update={"settings": settings, "task": task})
 
 
-def recertify(record: Record, memory: Memory) -> Record:
-    """Every site's policies, for the record's present targets."""
+def recertify(record: Record, memory: Memory, changes: Mapping[str, Any]) -> Record:
+    """Every site's policies, after `with_targets`. A site keeps its own targets, but for these."""
+    changed = {name for name, value in changes.items() if value is not None}
+    if record.task.findings and "max_error" in changed:
+        changed.add("sensitivity")  # its default comes and goes with the error target
 
     def again(old: Policy) -> Policy:
         output, settings = record.task.outputs[old.output], record.settings
-        classes, targets = output.classes, settings.targets.for_output(output)
-        cases = memory.held_out[old.key]
-        new = fit_policy(classes, *cases, targets, settings.seed, old.qualities, old.approximate)
-        return old.model_copy(update={"targets": new.targets, "rules": new.rules})
+        asked = settings.targets.for_output(output)
+        targets = old.targets.model_copy(update={name: getattr(asked, name) for name in changed})
+        cases, how = memory.held_out[old.key], (settings.seed, old.qualities, old.approximate)
+        new = fit_policy(output.classes, *cases, targets, *how)
+        if old.site is None and (cases.calibration.sites >= 0).any():
+            new = tested_at_all(
+                new, [x for x in record.policies if x.site and x.output == old.output]
+            )
+        return old.model_copy(update={"targets": targets, "rules": new.rules})
 
     return record.model_copy(update={"policies": tuple(map(again, record.policies))})
 
@@ -68,13 +78,8 @@ def calibrate_sites(
     cases, names = cases_of_site(dataset.cases, site)
     if bias := review_bias(cases):
         logger.warning("%s", bias)
-    extractor, methods, seed = (
-        scorer.predictor.extractor,
-        scorer.predictor.methods,
-        record.settings.seed,
-    )
-    if len(names) == 1 and any(same_site(names[0], known) for known in record.sites):
-        methods = [method.at_site(record.at_site(names[0]).site) for method in methods]
+    extractor, seed = scorer.predictor.extractor, record.settings.seed
+    methods = [_with_head_of(names, method, record) for method in scorer.predictor.methods]
     heads = [method.site_heads.of(method.site) for method in methods]
     # A site's head learned from the very cases that its certificate rests on.
     shaped = ("fit", "tune", "calibration") if any(heads) else ("fit", "tune")
@@ -83,9 +88,9 @@ def calibrate_sites(
     evidence, skipped = scorer.evidence_by_output(cases, record.task.outputs, seed)
     if len(names) > 1:
         logger.warning(f"The table has the sites {listing(names)}. Each is certified by itself.")
-    stored = []
+    stored, sites = [], sites_by_unit(cases, names, 0 if names else -1)  # --site may rename one
     for index, (own, remembered) in enumerate(by_output(record, memory)):
-        held_out = split_site_cases(evidence[index].placed(sites_by_unit(cases, names)), seed)
+        held_out = split_site_cases(evidence[index].placed(sites), seed)
         certified = certify_sites(
             own.classes, held_out, own.settings.targets, seed, scorer.qualities, names=names
         )
@@ -95,6 +100,16 @@ def calibrate_sites(
         stored.append((own, remembered))
         methods[index] = predictor.method
     return *joined(record, stored), Predictor(extractor, *methods).eval(), skipped
+
+
+def _with_head_of(names: Sequence[str], method: Method, record: Record) -> Method:
+    sites = [record.site_named(name) or record.site for name in names]
+    if len({id(method.site_heads.of(site)) for site in sites}) > 1:
+        raise DubitoError(
+            f"The model was adapted to some of the sites {listing(names)}, so it answers "
+            "differently at each. Calibrate them one at a time, with --site NAME."
+        )
+    return method.at_site(sites[0]) if sites else method
 
 
 def with_sites(
@@ -109,9 +124,10 @@ def with_sites(
     heads = predictor.method.site_heads
     new = [policy.site for policy, _ in certified]
     changed: dict[str | None, nn.Module | None] = {policy.site: None for policy in record.policies}
-    kept = []
+    names = (_UNNAMED + f" {number}" * (number > 1) for number in count(1))
+    kept, free = [], next(name for name in names if not record.site_named(name))
     for policy in record.policies:
-        name = policy.site or _UNNAMED
+        name = policy.site or free
         if not any(same_site(site, policy.site) or same_site(site, name) for site in new):
             changed[name] = heads.of(policy.site)
             kept.append((policy.model_copy(update={"site": name}), memory.held_out[policy.key]))

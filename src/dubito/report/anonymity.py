@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from dubito.evaluation.results import Results
 from dubito.model.predictions import Predictions
+from dubito.storage.record import Record
 
 
 def anonymised(results: Results, numbers: Mapping[str, int] | None = None) -> Results:
@@ -15,10 +16,11 @@ def anonymised(results: Results, numbers: Mapping[str, int] | None = None) -> Re
         for column, groups in results.metrics["subgroups"].items()
     }
     places = dict.fromkeys(["data", "labels", "where", "sites", "training_sites"])
+    guarantee = replace(results.model, record=with_sites_numbered(results.model.record)).guarantee
     metrics = results.metrics | {
         "subgroups": subgroups,
         "cases": results.metrics["cases"] | places,
-        "model": results.metrics["model"] | {"name": None},
+        "model": results.metrics["model"] | {"name": None, "guarantee": guarantee},
     }
     return replace(
         results,
@@ -26,6 +28,12 @@ def anonymised(results: Results, numbers: Mapping[str, int] | None = None) -> Re
         by_finding={name: anonymised(own, numbers) for name, own in results.by_finding.items()},
         metrics=metrics,
     )
+
+
+def with_sites_numbered(record: Record) -> Record:
+    names = {site: f"site {number}" for number, site in enumerate(record.sites, 1)}
+    policies = (x.model_copy(update={"site": names.get(x.site or "")}) for x in record.policies)
+    return record.model_copy(update={"policies": tuple(policies)})
 
 
 def _numbered(predictions: Predictions, numbers: Mapping[str, int]) -> Predictions:

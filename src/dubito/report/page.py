@@ -16,7 +16,7 @@ from dubito.report import charts, explanation, wording
 from dubito.report.case_lists import MOST_LISTED, build_case_lists, list_missed
 from dubito.report.conclusions import alarms, conclusions, watched_class
 from dubito.report.galleries import build_galleries
-from dubito.report.rule import rule_table
+from dubito.report.rule import rule_tables
 from dubito.support.text import printable
 
 
@@ -51,7 +51,8 @@ def _of_classes(results: Results, with_pictures: bool) -> dict[str, Any]:
         "sections": {},
         "conclusions": conclusions(results.metrics),
         "watched": watched_class(results.metrics["conditions"][CLEAN]),
-        "rule": rule_table(results),
+        "rules": rule_tables(results),
+        "drift_refers": results.model.watcher().refers,
         "charts": _charts(results),
         "case_lists": build_case_lists(results, with_pictures),
         "most_listed": MOST_LISTED,

@@ -6,20 +6,31 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dubito.data.sites import site_of
 from dubito.decision.operating_point import OperatingPoint
 from dubito.decision.reasons import Reason, Referral
 from dubito.decision.rule import Rule
+from dubito.evaluation.by_site import sites_in_use
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.results import Results
+from dubito.report.anonymity import with_sites_numbered
 from dubito.report.case_lists import in_plain_words
 from dubito.report.wording import percent
+from dubito.storage.record import Record
 
 ANY, NEVER = "any", "never accepted"
-_IN_EVERY_RULE = {Reason.UNREADABLE, Reason.UNFAMILIAR, Reason.UNCERTAIN, Reason.UNCERTIFIED}
+_DESCRIBED = {
+    Reason.UNREADABLE,
+    Reason.UNFAMILIAR,
+    Reason.UNCERTAIN,
+    Reason.UNCERTIFIED,
+    Reason.DRIFT,
+}
 
 
 @dataclass(frozen=True)
 class RuleTable:
+    site: str | None
     bands: list[str | None]
     needs: dict[str, list[str]]  # by predicted class, the least confidence in each band
     calls: list[str]  # in each band, how a case is called, if an operating point decides that
@@ -37,18 +48,30 @@ class RuleTable:
         return all(need == NEVER for each in self.needs.values() for need in each)
 
 
-def rule_table(results: Results) -> RuleTable:
-    rules, classes = results.model.record.policy.rules, results.model.classes
-    predictions = results.predictions[CLEAN]
+def rule_tables(results: Results) -> list[RuleTable]:
+    """One for each site whose rule decided some of these cases."""
+    record = results.model.record
+    shown = record if results.metrics["cases"]["sites"] is not None else with_sites_numbered(record)
+    names = dict(zip(record.sites, shown.sites, strict=True))
+    sites = sites_in_use(results.model, results.selection.cases)
+    return [_table(results, record.at_site(site), names.get(site or "")) for site in sites]
+
+
+def _table(results: Results, record: Record, site: str | None) -> RuleTable:
+    rules, classes, predictions = record.policy.rules, record.classes, results.predictions[CLEAN]
+    named = map(record.site_named, map(site_of, results.selection.cases))
+    here = [(name or results.model.record.site) == record.site for name in named]
+    predictions = predictions.take(np.flatnonzero(here))
     evidence = predictions.evidence
     stated = evidence.probabilities[np.arange(len(evidence)), evidence.predicted]
     accepted = stated[predictions.accepted]
     reasons = {referral.reason for referral in predictions.referrals if referral}
     return RuleTable(
+        site,
         [rule.quality for rule in rules],
         {name: [_need(rule, i, len(classes)) for rule in rules] for i, name in enumerate(classes)},
         [_call(r.operating_point, r.quality, classes) for r in rules if r.operating_point],
-        sorted({in_plain_words(Referral(reason)) for reason in reasons - _IN_EVERY_RULE}),
+        sorted({in_plain_words(Referral(reason)) for reason in reasons - _DESCRIBED}),
         float(accepted.min()) if len(accepted) else None,
         np.allclose(stated, 1 - evidence.doubt, atol=1e-3, equal_nan=True),
     )

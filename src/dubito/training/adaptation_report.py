@@ -39,6 +39,8 @@ def describe(trial: Trial, output: Output, policy: Policy, is_biased: bool) -> I
     yield f"On this site's {len(trial.before):,} cases{patients}, by cross-validation:"
     yield f"  Before: {_figures(trial.before, output, units)}"
     yield f"  After:  {_figures(trial.after, output, units)}"
+    if policy.rules[0].operating_point:
+        yield "These count the likeliest class. The figures below use the operating point."
     if not trial.helps:
         yield "Adapting did not help, so the old heads are kept, and only the site's rule is new."
     yield _for_accuracy(trial, units)
@@ -54,9 +56,8 @@ def _figures(cases: LabelledEvidence, output: Output, units: int) -> str:
     right = cases.evidence.predicted == cases.labels
     low, high = binomtest(round(right.mean() * units), units).proportion_ci(method="wilson")
     text = f"accuracy {right.mean():.0%} (95% interval {low:.0%} to {high:.0%})"
-    if output.positive and len(
-        found := right[cases.labels == output.classes.index(output.positive)]
-    ):
+    found = right[np.array(output.classes)[cases.labels] == output.positive]
+    if len(found):
         text += f"; {found.sum():,} of {len(found):,} {output.positive} cases found"
     return f"{text}."
 

@@ -13,7 +13,7 @@ import torch
 from dubito.data.cases import Case, Dataset, listing, unit_indices
 from dubito.data.patient_hints import parted_patients
 from dubito.data.review_bias import is_review, review_bias
-from dubito.data.sites import cases_of_site, sites_by_unit
+from dubito.data.sites import cases_of_site
 from dubito.data.splits import TooFewCasesError, warn_of
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
@@ -117,7 +117,7 @@ def _adapt(model: Model, cases: list[Case], names: list[str], skipped: bool) -> 
     coded = torch.from_numpy(record.task.coded([case.attributes for case in scored]))
     head, trial = learn_site(method, images, features, labels, units, seed, coded)
 
-    blind = trial.kept.placed(sites_by_unit(scored, names))
+    blind = replace(trial.kept, sites=np.full(len(scored), 0 if names else -1))
     if bias := review_bias(scored):
         blind = blind.take(np.array([not is_review(case) for case in scored]))
     held_out = HeldOut(LabelledEvidence.empty(len(output.classes)), blind)

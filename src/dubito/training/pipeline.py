@@ -16,7 +16,7 @@ from dubito.data.dataset import Data, Labels, open_dataset
 from dubito.data.in_memory import Values, with_groups
 from dubito.data.patches import assign_case_roles
 from dubito.data.review_bias import review_bias
-from dubito.data.sites import site_names, sites_by_unit
+from dubito.data.sites import site_names, sites_by_unit, with_a_site
 from dubito.data.splits import too_few_to_calibrate, warn_of
 from dubito.data.task import Task
 from dubito.decision.evidence import HeldOut, LabelledEvidence
@@ -185,7 +185,7 @@ def _certify(
     approximate = settings.can_cross_fit and not is_exact
     if approximate:
         calibration, calibrating = [x for x in blind if x is not None], dataset.in_role("fit")
-    sites, certified = site_names(dataset.in_role("fit", *_HELD_OUT)), []
+    sites, certified = site_names(with_a_site(dataset.in_role("fit", *_HELD_OUT))), []
     for index, output in enumerate(task.outputs):
         held_out = HeldOut(
             tune[index].placed(sites_by_unit(tuning, sites)),
