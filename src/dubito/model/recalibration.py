@@ -56,8 +56,8 @@ def recertify(record: Record, memory: Memory, changes: Mapping[str, Any]) -> Rec
         output, settings = record.task.outputs[old.output], record.settings
         asked = settings.targets.for_output(output)
         targets = old.targets.model_copy(update={name: getattr(asked, name) for name in changed})
-        cases, how = memory.held_out[old.key], (settings.seed, old.qualities, old.approximate)
-        new = fit_policy(output.classes, *cases, targets, *how)
+        cases, classes = memory.held_out[old.key], output.classes
+        new = fit_policy(classes, *cases, targets, settings.seed, old.qualities, old.approximate)
         if old.site is None and (cases.calibration.sites >= 0).any():
             new = tested_at_all(
                 new, [x for x in record.policies if x.site and x.output == old.output]

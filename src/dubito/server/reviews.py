@@ -120,8 +120,10 @@ class ReviewDatabase:
         with self._transaction() as database:
             query = f"SELECT {', '.join(_COLUMNS)} FROM reviews WHERE {condition} ORDER BY id"
             reviews = [Review(*row) for row in database.execute(query, values)]
-        flags = ("blind", "audit", "random")
-        return [replace(r, **{name: bool(getattr(r, name)) for name in flags}) for r in reviews]
+        return [
+            replace(r, blind=bool(r.blind), audit=bool(r.audit), random=bool(r.random))
+            for r in reviews
+        ]
 
     @contextmanager
     def _transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
