@@ -18,6 +18,7 @@ from dubito.support import devices
 TAPS = [FINAL, Tap(form="summary", block=1, view=View(scale=16, standardised=True))]
 WIDTH = 256
 needs_int8 = pytest.mark.skipif(not devices.cpu_has_int8(), reason="this CPU has no VNNI")
+needs_packing = pytest.mark.skipif(not precision.can_pack(), reason="oneDNN lacks bfloat16 here")
 
 
 @pytest.fixture
@@ -101,14 +102,19 @@ def test_an_encoder_that_changes_too_much_stays_in_float32(encoder, machine, mon
     assert Extractor([encoder], "auto").arithmetic() == "float32"
 
 
-def test_an_attack_meets_the_deployed_values_and_float32s_gradient(encoder, pixels):
+@pytest.mark.parametrize("packed", [False, pytest.param(True, marks=needs_packing)])
+def test_an_attack_meets_the_deployed_values_and_nearly_float32s_gradient(
+    packed, encoder, pixels, monkeypatch
+):
+    monkeypatch.setattr(precision, "can_pack", lambda: packed)
     deployed = Extractor([encoder], "bfloat16")
     expected = deployed(pixels, [FINAL])[FINAL.name]
     pixels.requires_grad_()
     rough, exact = (each(pixels, [FINAL])[FINAL.name] for each in (deployed, Extractor([encoder])))
     gradients = [torch.autograd.grad(x[:, 0].sum(), pixels)[0] for x in (rough, exact)]
     assert torch.equal(rough, expected) and not torch.equal(rough, exact)
-    assert torch.equal(*gradients) and gradients[0].abs().sum() > 0
+    error = (gradients[0] - gradients[1]).norm() / gradients[1].norm()
+    assert 0 < error < 0.02 if packed else error == 0
 
 
 def test_precisions_share_no_cache_entry(encoder, pixels, tmp_path, monkeypatch):

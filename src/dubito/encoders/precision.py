@@ -1,7 +1,7 @@
 """Choosing the arithmetic in which a frozen encoder runs, and running it so."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple, cast, get_args
 
@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from dubito.encoders.base import EMBEDDING, Encoder
+from dubito.encoders.bfloat16 import Bfloat16Block, can_pack
 from dubito.encoders.int8 import GROUP, Int8Block
 from dubito.encoders.resizing import resize
 from dubito.encoders.vit import Block, VitEncoder
@@ -35,12 +36,15 @@ class Runner(NamedTuple):
 
     encoder: Encoder
     arithmetic: Arithmetic = "float32"
-    fast: Callable[[Tensor, Collection[int]], dict[int, Tensor]] | None = None  # has no gradient
+    fast: Callable[[Tensor, Collection[int]], dict[int, Tensor]] | None = None
+    has_gradient: bool = False  # of `fast`
 
     def __call__(self, pixels: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
         needs_gradient = pixels.requires_grad and torch.is_grad_enabled()
         if self.fast is None or (needs_gradient and self.arithmetic == "float32"):
             return self.encoder(pixels, blocks)
+        if self.has_gradient:
+            return self.fast(pixels, blocks)
         with torch.no_grad():
             values = self.fast(pixels.detach(), blocks)
         if not needs_gradient:
@@ -102,14 +106,20 @@ def _in_int8(encoder: VitEncoder) -> Runner:
     for block in encoder.blocks:
         layers.append(Int8Block(cast(Block, block), usual))
         usual = layers[-1].usual_output
+    return Runner(encoder, "int8", partial(_through, encoder, layers))
 
-    def run(pixels: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
-        return encoder.through(layers, encoder.tokens(encoder.normalise(pixels)), blocks)
 
-    return Runner(encoder, "int8", run)
+def _through(
+    encoder: VitEncoder, layers: Sequence[Callable], pixels: Tensor, blocks: Collection[int]
+) -> dict[int, Tensor]:
+    return encoder.through(layers, encoder.tokens(encoder.normalise(pixels)), blocks)
 
 
 def _in_bfloat16(encoder: Encoder) -> Runner:
+    if isinstance(encoder, VitEncoder) and encoder.mean.is_cpu and can_pack():
+        layers = [Bfloat16Block(cast(Block, block)) for block in encoder.blocks]
+        return Runner(encoder, "bfloat16", partial(_through, encoder, layers), has_gradient=True)
+
     def converted(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
         """Autocast alone would convert a frozen weight again for every batch."""
         bias = None if layer.bias is None else layer.bias.bfloat16()
