@@ -8,13 +8,20 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import log_loss, roc_auc_score
 
 import dubito
+from dubito.data.dataset import open_dataset
+from dubito.data.task import Task
+from dubito.encoders.features import Extractor
+from dubito.encoders.loading import open_encoder
 from dubito.evaluation.shifts import parse_shift
 from dubito.methods import damage, fold_heads
 from dubito.methods.fold_heads import FoldNetworks, FoldRidge, own_fold
-from dubito.methods.optimisation import Recipe
+from dubito.methods.optimisation import Examples, Recipe
 from dubito.methods.stacking import stack_weights
+from dubito.methods.typicality import BandTypicality
 from dubito.model.inputs import load_batch
 from dubito.storage.settings import resolve_settings
+from dubito.training.features import encode_cases
+from dubito.training.heads import plan_taps
 
 SMALL = {"options": {"components": 24, "hidden": 16}, "backbone_images": 16}
 
@@ -107,6 +114,38 @@ def test_labels_that_only_name_the_patient_certify_nothing(make_images, tiny_vit
     assert policy.approximate and not any(counts["calibration"].values())
     assert not policy.certified and policy.certificate.units <= 60
     assert sum(policy.certificate.right_by_class.values()) < 0.7 * policy.certificate.units
+
+
+def test_another_scanners_texture_is_unfamiliar_but_a_resaved_image_is_not():
+    """Scanner and resaving move the sharp feature equally far, in different directions."""
+    count, (scanner, resaving) = 400, 12 * torch.eye(40)[:2]
+
+    def features(shift=0):
+        return {"coarse": torch.randn(count, 40), "sharp": torch.randn(count, 40) + shift}
+
+    known = features() | {damage.resaved_name("sharp"): features(resaving)["sharp"]}
+    known[damage.resaved_name("sharp")][::2] = 0  # cases that have no such copy
+    good = torch.zeros(count, dtype=torch.long)
+    check = BandTypicality({"coarse": 40}, 2, {"sharp": 40})
+    examples = Examples(known, good, torch.arange(count), torch.device("cpu"))
+    mark = check.fit(examples, good, torch.arange(count) % 5).quantile(0.98)
+    past = [(check(features(x), good) > mark).float().mean() for x in (0, resaving, scanner)]
+    assert past[0] < 0.06 and past[1] < 0.06 and past[2] > 0.9
+
+
+def test_only_a_model_with_the_full_size_view_encodes_resaved_copies(unseen, tiny_vit):
+    for full_size in (True, False):
+        options = {"full_size": full_size}
+        settings = resolve_settings(config={"encoder": str(tiny_vit), "options": options})
+        encoder, dataset = open_encoder(str(tiny_vit)), open_dataset(unseen)
+        taps, output = plan_taps(encoder, settings), Task.of_classes(dataset.classes).output
+        cases = dataset.cases[:4]
+        found = encode_cases(Extractor([encoder]), taps, cases, output, "", settings, True)
+        extra = found.features.keys() - {tap.name for tap in taps}
+        assert len(extra) == full_size
+        for name in extra:
+            copies, own = found.features[name], found.features[name.removesuffix("-resaved")]
+            assert torch.equal(copies.any(1), found.kinds == 0) and not torch.equal(copies, own)
 
 
 def test_the_exact_certificate_stays_available(unseen, tiny_vit):

@@ -1,17 +1,15 @@
 """Image shifts: degradations of 0..1 pixels at the model's input size, seeded per image."""
 
 import hashlib
-import io
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Generator, Tensor
 from torch.nn import functional
 
+from dubito.methods.damage import through_jpeg
 from dubito.support.errors import DubitoError
 
 # Optical density of haematoxylin, eosin and DAB (rows) in red, green and blue: Ruifrok and
@@ -51,11 +49,7 @@ def _blur(image: Tensor, sigma: float, _: Generator) -> Tensor:
 
 
 def _jpeg(image: Tensor, quality: float, _: Generator) -> Tensor:
-    levels = (image.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy()
-    file = io.BytesIO()
-    Image.fromarray(levels).save(file, "JPEG", quality=round(quality))
-    with Image.open(file) as decoded:
-        return torch.from_numpy(np.array(decoded)).permute(2, 0, 1) / 255
+    return through_jpeg(image, quality)
 
 
 def _brightness(image: Tensor, offset: float, _: Generator) -> Tensor:

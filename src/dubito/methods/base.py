@@ -120,6 +120,11 @@ class Method(nn.Module, ABC):
         return list(taps)
 
     @classmethod
+    def for_resaved(cls, taps: Sequence[Tap]) -> list[Tap]:
+        """The features that training also reads of a slightly changed copy of a case."""
+        return []
+
+    @classmethod
     def for_attention(cls, taps: Sequence[Tap]) -> list[Tap]:
         """The features by which parts are weighed. With none, they are averaged."""
         read = [tap for tap in cls.for_copies(taps) if tap.is_pooled and tap.needs_encoder]

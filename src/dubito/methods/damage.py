@@ -1,10 +1,13 @@
 """Simulated damage: copies of an image as a worse scanner, or another camera, would give it."""
 
 import hashlib
+import io
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Generator, Tensor
 from torch.nn import functional as F
 
@@ -30,13 +33,40 @@ def damaged(image: Tensor, kind: str, seed: int) -> Tensor:
     return _KINDS[kind](image, random)
 
 
+def resaved(image: Tensor, seed: int) -> Tensor:
+    """A copy that is a little smaller, compressed or grainier, and so still of good quality."""
+    random = _random(image, "resaved", seed)
+    if _chance(0.2, random):
+        return image + _between(0, 0.03, random) * torch.randn(image.shape, generator=random)
+    if _chance(0.5, random):
+        return through_jpeg(image, _between(20, 80, random))
+    return _shrunk(image, _between(1.3, 2.5, random), random)
+
+
+def resaved_name(feature: str) -> str:
+    """Where training keeps a feature of the cases' resaved copies."""
+    return f"{feature}-resaved"
+
+
+def through_jpeg(image: Tensor, quality: float) -> Tensor:
+    levels = (image.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).numpy()
+    file = io.BytesIO()
+    Image.fromarray(levels).save(file, "JPEG", quality=round(quality))
+    with Image.open(file) as decoded:
+        return torch.from_numpy(np.array(decoded)).permute(2, 0, 1) / 255
+
+
 def _random(image: Tensor, kind: str, seed: int) -> Generator:
     digest = hashlib.sha256(f"{kind} {seed} ".encode() + image.numpy().tobytes()).digest()
     return Generator().manual_seed(int.from_bytes(digest[:8]))
 
 
 def _blurred(image: Tensor, random: Generator) -> Tensor:
-    side, factor = image.shape[-1], _mostly_high(2, 10, random)
+    return _shrunk(image, _mostly_high(2, 10, random), random)
+
+
+def _shrunk(image: Tensor, factor: float, random: Generator) -> Tensor:
+    side = image.shape[-1]
     small = max(round(side / factor), 2)
     reduced = F.interpolate(image[None], small, mode="bilinear", antialias=_chance(0.5, random))
     return F.interpolate(reduced, side, mode="bilinear")[0]

@@ -50,7 +50,7 @@ class Robust(Method):
         draws: PositiveInt = 16
         recipe: Recipe = Recipe(learning_rate=3e-3, epochs=15, least_batches=16, patience=3)
 
-    constants: ClassVar = {"good_above": 0.2}
+    constants: ClassVar = {"good_above": 0.2, "checks_full_size": 1}
     qualities: ClassVar = damage.QUALITIES
     copies: ClassVar = damage.KINDS
     label_free: ClassVar = ("projections", "sharp_projections", "signs", "grader", "typicality")
@@ -71,6 +71,11 @@ class Robust(Method):
     def for_copies(cls, taps: Sequence[Tap]) -> list[Tap]:
         """The full-size view has no say in a damaged image, so copies are spared its cost."""
         return [tap for tap in taps if not tap.needs_encoder or tap.view.scale]
+
+    @classmethod
+    def for_resaved(cls, taps: Sequence[Tap]) -> list[Tap]:
+        """The full-size view's shallower block, where another scanner shows most clearly."""
+        return _less(taps, cls.for_copies(taps))[:1]
 
     @classmethod
     def has_choice(cls, options: Options) -> bool:
@@ -119,7 +124,11 @@ class Robust(Method):
         signs = blueprint.width(_QUALITY) + min(_SEEN_BY_GRADER, size)
         self.grader = FoldNetworks(1, signs, options.hidden // 2 + 1, bands)
         deepest = {tap.view: tap for tap in cheap if tap.form != "quality"}.values()
-        self.typicality = BandTypicality({t.name: blueprint.width(t) for t in deepest}, bands)
+        finest = (
+            self.for_resaved(blueprint.taps) if "checks_full_size" in blueprint.constants else []
+        )
+        usual, fine = ({t.name: blueprint.width(t) for t in taps} for taps in (deepest, finest))
+        self.typicality = BandTypicality(usual, bands, fine)
         self.register_buffer("stack", torch.zeros(bands, 2 * inputs + len(sharp)))
         by_view = torch.empty(options.draws, inputs + len(sharp)).exponential_()
         self.register_buffer("emphasis", torch.cat([by_view[:, :inputs], by_view], 1))

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from dubito.encoders.features import Features
+from dubito.methods.damage import resaved_name
 from dubito.methods.layers import Members, Standardise
 from dubito.methods.optimisation import Examples, Lesson
 
@@ -77,6 +78,18 @@ class Typicality(nn.Module):
             )
         self.set_scale(torch.stack(distances, 1))
 
+    def fit_blind(
+        self, examples: Examples, rows: Tensor, folds: Tensor, usual: Tensor | slice = slice(None)
+    ) -> Tensor:
+        """Fit to `rows`, and score each out of fold. The `usual` ones among them set the scale."""
+        distances = [
+            _blind_distances(gaussian, *_with_resaved(examples, name, rows, folds))[: len(rows)]
+            for name, gaussian in zip(self.names, self.gaussians, strict=True)
+        ]
+        table = torch.stack(distances, 1)
+        self.set_scale(table[usual])
+        return self.overall_of(self.scaled(table)).cpu()
+
     def set_scale(self, table: Tensor) -> None:
         """From the distances (N, F) of cases that the Gaussians never saw."""
         self.centres.copy_(table.mean(0))
@@ -101,36 +114,53 @@ class Typicality(nn.Module):
 
 
 class BandTypicality(nn.Module):
-    """A `Typicality` for each band of quality: a noisy image is compared with noisy ones."""
+    """A `Typicality` for each band of quality: a noisy image is compared with noisy ones.
 
-    def __init__(self, widths: dict[str, int], bands: int) -> None:
+    Good images are also judged by their `sharp` features, which damaged copies lack. These have
+    their own scale, and learn from resaved copies that compression is not another scanner.
+    """
+
+    def __init__(self, widths: dict[str, int], bands: int, sharp: dict[str, int]) -> None:
         super().__init__()
         self.bands = Members[Typicality](Typicality(widths) for _ in range(bands))
+        self.sharp = Typicality(sharp) if sharp else None
 
     @torch.no_grad()
     def fit(self, examples: Examples, bands: Tensor, folds: Tensor) -> Tensor:
         """Returns each example's atypicality under Gaussians that never saw its patient."""
         bands, folds, found = bands.cpu(), folds.cpu(), torch.zeros(len(examples))
+        is_real = examples.kinds == 0
         for band, typicality in enumerate(self.bands):
-            among = bands == band
-            among = among if among.sum() >= _ENOUGH_HELD_OUT else torch.ones_like(among)
-            rows = among.nonzero()[:, 0]
-            table = torch.stack(
-                [
-                    _blind_distances(gaussian, examples.take(name, rows), folds[rows])
-                    for name, gaussian in zip(typicality.names, typicality.gaussians, strict=True)
-                ],
-                1,
-            )
-            as_they_are = examples.kinds[rows] == 0
-            typicality.set_scale(table[as_they_are] if not band and as_they_are.any() else table)
-            scores = typicality.overall_of(typicality.scaled(table))
-            found[rows] = torch.where(bands[rows] == band, scores.cpu(), found[rows])
+            rows = _enough(bands == band, torch.ones_like(is_real))
+            usual = is_real[rows] if not band and is_real[rows].any() else slice(None)
+            scores = typicality.fit_blind(examples, rows, folds[rows], usual)
+            found[rows] = torch.where(bands[rows] == band, scores, found[rows])
+        if self.sharp:
+            rows = _enough(is_real & (bands == 0), is_real)
+            scores = self.sharp.fit_blind(examples, rows, folds[rows]).maximum(found[rows])
+            found[rows] = torch.where(bands[rows] == 0, scores, found[rows])
         return found
 
     def forward(self, features: Features, bands: Tensor) -> Tensor:
-        scores = torch.stack([typicality(features) for typicality in self.bands], 1)
-        return scores.gather(1, bands[:, None])[:, 0]
+        good, *damaged = (typicality(features) for typicality in self.bands)
+        good = good.maximum(self.sharp(features)) if self.sharp else good
+        return torch.stack([good, *damaged], 1).gather(1, bands[:, None])[:, 0]
+
+
+def _enough(wanted: Tensor, otherwise: Tensor) -> Tensor:
+    return (wanted if wanted.sum() >= _ENOUGH_HELD_OUT else otherwise).nonzero()[:, 0]
+
+
+def _with_resaved(
+    examples: Examples, name: str, rows: Tensor, folds: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The rows' features and folds, and then those of the resaved copies that any of them have."""
+    features = examples.take(name, rows)
+    if resaved_name(name) not in examples.features:
+        return features, folds
+    copies = examples.take(resaved_name(name), rows)
+    exists = copies.any(1).cpu()
+    return torch.cat([features, copies[exists]]), torch.cat([folds, folds[exists]])
 
 
 def _blind_distances(gaussian: Any, features: Tensor, folds: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Extractor, Features
 from dubito.encoders.taps import FINAL, Tap
 from dubito.methods.base import Method
-from dubito.methods.damage import damaged_parts
+from dubito.methods.damage import damaged_parts, resaved, resaved_name
 from dubito.methods.optimisation import Bags, Curve, Examples, Lesson
 from dubito.methods.registry import method_named
 from dubito.model.inference import usual_batch_size
@@ -41,6 +41,7 @@ Encode = Callable[..., Examples]  # `encode_cases`, or what stands in for it
 
 _MOST_BYTES_IN_MEMORY = 2**30
 _ENOUGH_COPIES = 9000  # images
+_ENOUGH_RESAVED = 1000  # images
 _COUNTED = 8  # cases
 _PILOT = 640  # cases
 
@@ -120,6 +121,8 @@ def encode_cases(
     batch_size, widths = usual_batch_size(extractor.device), measure_widths(extractor, taps)
     usual = _usual_parts(cases, reader)
     copy_of, kinds = _plan_copies(len(cases), len(method.copies), usual, settings.damaged_copies)
+    fine, every = method.for_resaved(taps), math.ceil(len(cases) * usual / _ENOUGH_RESAVED)
+    widths |= {resaved_name(tap.name): widths[tap.name] for tap in fine}
 
     def rows_of(index: int) -> Iterator[Tensor]:
         parts = load_checked(cases[index], extractor.size, reader)
@@ -130,14 +133,25 @@ def encode_cases(
         """A row for each part, and how many each case and copy has."""
         rows = [parts for index in chosen for parts in rows_of(index)]
         sizes = [len(parts) for parts in rows]
-        own = kinds[slice(*np.searchsorted(copy_of, [chosen.start, chosen.stop]))]
-        is_copy, pixels = torch.from_numpy(np.repeat(own > 0, sizes)), torch.cat(rows)
+        own, pixels = slice(*np.searchsorted(copy_of, [chosen.start, chosen.stop])), torch.cat(rows)
         batch = {name: torch.zeros(len(pixels), width) for name, width in widths.items()}
-        for which, read in ((~is_copy, taps), (is_copy, method.for_copies(taps))):
-            for some in filter(len, which.nonzero()[:, 0].split(batch_size)):
+
+        def fill(which: np.ndarray, read: Sequence[Tap], resave: bool = False) -> None:
+            places = torch.from_numpy(np.flatnonzero(np.repeat(which, sizes)))
+            for some in filter(len, places.split(batch_size)):
+                seen = (
+                    torch.stack([resaved(x, seed) for x in pixels[some]])
+                    if resave
+                    else pixels[some]
+                )
                 with turn_on(extractor.device):
-                    for name, values in extractor.cached(pixels[some], read, cache).items():
-                        batch[name][some] = values.cpu()
+                    for name, values in extractor.cached(seen, read, cache).items():
+                        batch[resaved_name(name) if resave else name][some] = values.cpu()
+
+        fill(kinds[own] == 0, taps)
+        fill(kinds[own] > 0, method.for_copies(taps))
+        if fine:
+            fill((kinds[own] == 0) & (copy_of[own] % every == 0), fine, resave=True)
         return batch, sizes
 
     kept = list(widths) if is_main_process() else []  # it alone fits heads

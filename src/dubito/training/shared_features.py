@@ -9,6 +9,7 @@ from dubito.data.cases import Case, unit_indices
 from dubito.data.task import Output
 from dubito.encoders.features import Extractor
 from dubito.encoders.taps import Tap
+from dubito.methods.damage import resaved_name
 from dubito.methods.optimisation import Examples
 from dubito.storage.settings import Settings
 from dubito.training.features import encode_cases
@@ -62,7 +63,7 @@ class SharedFeatures:
         owners = new_place[owners]
         rows = ((owners >= 0) & ((examples.kinds == 0) | with_copies)).nonzero()[:, 0]
         rows = rows[owners[rows].argsort(stable=True)]
-        names = {tap.name for tap in taps}
+        names = {tap.name for tap in taps} | {resaved_name(t.name) for t in taps if with_copies}
         wanted = {name: values for name, values in examples.features.items() if name in names}
         part = replace(examples, features=wanted).subset(rows)
         part = replace(part, units=torch.from_numpy(unit_indices(cases))[owners[rows]])
