@@ -21,6 +21,7 @@ from dubito.cli import (
     study,
     train,
 )
+from dubito.cli.process import tune_memory
 from dubito.cli.terminal import route_logging, warn
 from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
@@ -75,6 +76,8 @@ def main(arguments: list[str] | None = None) -> None:
 
     3: an audit shows that the guarantee is broken.
     """
+    if arguments is None:
+        tune_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write a pipe in a legacy encoding
         sys.stdout.reconfigure(encoding="utf-8")
     try:
