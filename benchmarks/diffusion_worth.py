@@ -25,6 +25,7 @@ from dubito.evaluation.shifts import parse_shift
 from dubito.methods.ladine import Ladine
 from dubito.methods.optimisation import Lesson
 from dubito.methods.sampler import Sampler, SamplerOptions
+from dubito.support.devices import turn_on
 from dubito.training.features import encode_cases
 from dubito.uncertainty import measures
 from dubito.uncertainty.calibration import fit_temperature
@@ -59,7 +60,7 @@ def mappings_alone(method: Ladine, lesson: Lesson) -> Head:
 def diffusion_alone(method: Ladine, lesson: Lesson) -> Head:
     """z says nothing, so the denoisers have only the image code."""
     code, classes = method.blueprint.taps[-1].name, method.blueprint.classes
-    blank = Fixed(lambda features: torch.zeros(len(features[code]), classes))
+    blank = Fixed(lambda features: features[code].new_zeros(len(features[code]), classes))
     return with_new_denoisers(method, lesson, [blank] * len(method.mappings))
 
 
@@ -68,17 +69,17 @@ def as_published(method: Ladine, lesson: Lesson) -> Head:
     return with_new_denoisers(method, lesson, [Fixed(mapping) for mapping in method.mappings])
 
 
-def every_step(method: Ladine, _: Lesson) -> Head:
+def every_step(method: Ladine, lesson: Lesson) -> Head:
     slow, options = copy.deepcopy(method), SamplerOptions(steps=1000, ancestral=True)
     slow.sampler = Sampler(len(method.mappings), method.blueprint.classes, options)
-    return slow
+    return slow.to(lesson.fit.device)
 
 
 def with_new_denoisers(method: Ladine, lesson: Lesson, mappings: list[Fixed]) -> Head:
     appendix = method.options.appendix and method.options.appendix.model_copy(update={"z_noise": 0})
     new = Ladine(method.blueprint, method.options.model_copy(update={"appendix": appendix}))
     new.mappings = nn.ModuleList(mappings)
-    new.learn(lesson)
+    new.to(lesson.fit.device).learn(lesson)
     new.eval().requires_grad_(False).calibrate(lesson)
     return new
 
@@ -99,9 +100,10 @@ def sample_all(
     for start in range(0, len(cases), 32):
         pixels = torch.stack([model.picture(case.source) for case in cases[start : start + 32]])
         pixels = parse_shift(shift).apply(pixels) if shift else pixels
-        features = model.predictor.features(pixels, cache)
-        for name, head in heads.items():
-            found[name].append(head(features))
+        with turn_on(model.predictor.device):
+            features = model.predictor.features(pixels, cache)
+            for name, head in heads.items():
+                found[name].append(head(features).map(Tensor.cpu))
     return {name: Samples.concatenate(parts) for name, parts in found.items()}
 
 
@@ -165,7 +167,7 @@ def main() -> None:
     parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=list(RIVALS)[:3])
     parser.add_argument("--by-depth", action="store_true", help="also the first K members alone")
     given = parser.parse_args()
-    model = dubito.load(given.model, device="cpu")
+    model = dubito.load(given.model)
     method, output = model.predictor.method, model.record.task.output
     dataset = model.open(given.data, given.labels, TableOptions())
     heads: dict[str, Head] = {BOTH: method}

@@ -12,7 +12,8 @@ from figures import header, rate, row
 
 import dubito
 from dubito.evaluation.shifts import parse_shift
-from dubito.model.inputs import load_checked
+from dubito.model.inputs import load_batch
+from dubito.support.devices import turn_on
 from dubito.support.parallel import batches
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -37,13 +38,12 @@ header(
 for shift in (None, parse_shift("noise=0.5")):
     classes, accepted, seconds = ([], []), ([], []), [0.0, 0.0]
     for rows in batches(len(files), 8):  # in turns, so that both meet the same load on the machine
-        pixels = load_checked(
-            files[rows.start : rows.stop], exact.predictor.size, exact.reader.scale
-        )
+        pixels = load_batch(files[rows.start : rows.stop], exact.predictor.size)[0]
         pixels = shift.apply(pixels) if shift else pixels
         for index, model in enumerate((exact, fast)):
             start = time.process_time()
-            evidence = model.predictor.assess(pixels).evidence()
+            with turn_on(model.predictor.device):
+                evidence = model.predictor.assess(pixels).evidence()
             seconds[index] += time.process_time() - start
             classes[index].extend(evidence.predicted)
             accepted[index].extend(model.record.policy.decide(evidence).accepted)

@@ -1,12 +1,13 @@
 """The default beside a ResNet-18 that is fine-tuned on the same images with the same damage.
 
-Both train on the same 2,000 images of DATA/train, and are timed in CPU seconds. Set DUBITO_CACHE to
-an empty folder for a fair time. They are tested on a sample of DATA/test.
+Both train on the same 2,000 images of DATA/train, and are timed in CPU seconds with an empty cache.
+So is a lighter form of the default. They are tested on a sample of DATA/test.
 
 Run: python benchmarks/resnet_baseline.py data/melanoma
 """
 
 import argparse
+import os
 import tempfile
 import time
 from dataclasses import replace
@@ -29,6 +30,7 @@ from dubito.training.finetuning import Classifier
 
 SHIFTS = ["noise=0.5", "noise=1", "lowres=8", "occlusion=0.1", "jpeg=20", "impulse=0.05"]
 EPOCHS, BATCH, SIZE = 5, 16, 224
+LIGHT = {"damaged_copies": 2000, "options": {"full_size": False}}
 
 
 def sample(dataset, split, count):
@@ -64,11 +66,11 @@ def fine_tune(cases, classes):
     return network.eval()
 
 
-def train_default(dataset, cases):
-    with tempfile.TemporaryDirectory() as scratch:
-        table = Path(scratch, "labels.csv")
-        write_splits(replace(dataset, cases=[replace(c, role="fit") for c in cases]), table)
-        return dubito.train(dataset.root, labels=table)
+def train_default(dataset, cases, config, scratch):
+    os.environ["DUBITO_CACHE"] = tempfile.mkdtemp(dir=scratch)
+    table = Path(scratch, "labels.csv")
+    write_splits(replace(dataset, cases=[replace(c, role="fit") for c in cases]), table)
+    return dubito.train(dataset.root, labels=table, config=config)
 
 
 def timed(name, work, *arguments):
@@ -77,24 +79,36 @@ def timed(name, work, *arguments):
     return result
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
-    parser.add_argument("--train", type=int, default=2000)
-    parser.add_argument("--test", type=int, default=300)
-    given = parser.parse_args()
-    dataset = open_dataset(given.data)
-    fit, test = sample(dataset, "train", given.train), sample(dataset, "test", given.test)
-    model = timed("The default", train_default, dataset, fit)
-    resnet = timed("ResNet-18", fine_tune, fit, dataset.classes)
-    truth = model.record.task.output.indices(test)
-    header(f"n = {len(test)}", "Default", "ResNet-18")
-    for condition in plan_conditions(model, SHIFTS, (), (), 0):
-        change, answers = condition.change or (lambda pixels, _: pixels), []
+def compare(models, resnet, test):
+    truth = models["Default"].record.task.output.indices(test)
+    header(f"n = {len(test)}", *(f"{name} | Accepted" for name in models), "ResNet-18")
+    for condition in plan_conditions(models["Default"], SHIFTS, (), (), 0):
+        change, answers, cells = condition.change or (lambda pixels, _: pixels), [], []
         for start in range(0, len(test), BATCH):
             with torch.no_grad():
                 answers += (
                     resnet(change(pixels_of(test[start : start + BATCH]), None)).argmax(1).tolist()
                 )
-        ours = condition.score(model, test, truth).evidence.predicted
-        row(condition.name, rate(ours == truth), rate(answers == truth))
+        for model in models.values():
+            evidence = condition.score(model, test, truth).evidence
+            cells += [evidence.predicted == truth, model.record.policy.accepts(evidence)]
+        row(condition.name, *map(rate, cells), rate(answers == truth))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--train", type=int, default=2000)
+    parser.add_argument("--test", type=int, default=300)
+    parser.add_argument("--save", help="a folder for the default model")
+    given = parser.parse_args()
+    dataset = open_dataset(given.data)
+    fit, test = sample(dataset, "train", given.train), sample(dataset, "test", given.test)
+    with tempfile.TemporaryDirectory() as scratch:
+        models = {
+            name: timed(name, train_default, dataset, fit, config, scratch)
+            for name, config in {"Default": {}, "Light": LIGHT}.items()
+        }
+        if given.save:
+            models["Default"].save(given.save)
+        compare(models, timed("ResNet-18", fine_tune, fit, dataset.classes), test)
