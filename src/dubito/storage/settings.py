@@ -177,6 +177,11 @@ def resolve_settings(
             f"{settings.method} proves the answer for one image, not for a slide's vote of tiles. "
             "Choose another method, or leave out --tile."
         )
+    if method.proves and settings.table.covariates:
+        raise DubitoError(
+            f"Covariates could overrule the answer that {settings.method} proves from the image. "
+            "Choose another method, or leave out --covariates."
+        )
     if settings.certificate == "approximate" and not settings.can_cross_fit:
         raise DubitoError(
             "An approximate certificate needs --method robust, on single images and without "

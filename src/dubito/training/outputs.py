@@ -13,7 +13,6 @@ from dubito.decision.evidence import LabelledEvidence
 from dubito.methods.base import Blueprint, Graded, Method
 from dubito.methods.covariates import COVARIATES
 from dubito.methods.optimisation import Curve, Examples, Lesson
-from dubito.methods.registry import method_named
 from dubito.storage.settings import Settings
 from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
@@ -32,10 +31,8 @@ def check_task(dataset: Dataset, settings: Settings) -> None:
         raise DubitoError("The positive class of every finding is 'present'. Drop --positive.")
     names = dataset.findings
     settings.check_targets(Task.of_findings(names) if names else Task.of_classes(dataset.classes))
-    if settings.table.covariates and (settings.tiling or method_named(settings.method).proves):
-        raise DubitoError(
-            "Covariates cannot be used with --tile or --method provable. Drop one of the two."
-        )
+    if settings.table.covariates and settings.tiling:
+        raise DubitoError("Covariates cannot be used with --tile. Drop one of the two.")
 
 
 def plan_task(dataset: Dataset, settings: Settings) -> Task:
