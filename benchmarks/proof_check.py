@@ -1,7 +1,7 @@
 """A `provable` model's accuracy, and whether any attack can flip an answer that it has proved.
 
-The attacks meet the proved cases with the least to spare. It exits with 1 if one is flipped.
-Run: python benchmarks/proof_check.py MODEL DATA [--labels TABLE] [--tightest 100]
+The attacks meet every proved case, or the `--tightest`. It exits with 1 if one is flipped.
+Run: python benchmarks/proof_check.py MODEL DATA [--labels TABLE] [--tightest N] [--steps 10]
 """
 
 import argparse
@@ -23,10 +23,10 @@ class Logits(nn.Module):
         self.predictor = model.predictor
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.predictor(pixels).logits[:, 0]
+        return self.predictor(pixels).logits[:, 0] / 100  # or the toolbox's gradients underflow
 
 
-def attacks(model: dubito.Model, radius: float) -> dict:
+def attacks(model: dubito.Model, radius: float, steps: int) -> dict:
     """By name, functions from pixels and their answers to attacked pixels."""
     size, classes = model.predictor.size, len(model.classes)
     target = PyTorchClassifier(
@@ -37,19 +37,18 @@ def attacks(model: dubito.Model, radius: float) -> dict:
         return lambda pixels, answers: parse_attack(text).apply(model.predictor, pixels, answers)
 
     def theirs(kind: type, **options: object):
-        attack = kind(target, eps=radius, eps_step=radius / 4, verbose=False, **options)
+        attack = kind(
+            target, eps=radius, eps_step=radius / 4, max_iter=steps, verbose=False, **options
+        )
         return lambda x, answers: torch.from_numpy(attack.generate(x.numpy(), answers.numpy()))
 
     return {
-        "`pgd`, 20 steps": ours(f"pgd={radius}"),
-        "`apgd`, 30 steps": ours(f"apgd={radius}:30"),
-        "`square`, 100 steps": ours(f"square={radius}:100"),
-        "Toolbox PGD, 20 steps": theirs(evasion.ProjectedGradientDescentPyTorch, max_iter=20),
-        "Toolbox Auto-PGD, 30 steps": theirs(
-            evasion.AutoProjectedGradientDescent,
-            max_iter=30,
-            nb_random_init=1,
-            loss_type="cross_entropy",
+        "`pgd`": ours(f"pgd={radius}:{steps}"),
+        "`apgd`": ours(f"apgd={radius}:{steps}"),
+        "`square`, three times the steps": ours(f"square={radius}:{3 * steps}"),
+        "Toolbox PGD": theirs(evasion.ProjectedGradientDescentPyTorch),
+        "Toolbox Auto-PGD": theirs(
+            evasion.AutoProjectedGradientDescent, nb_random_init=1, loss_type="cross_entropy"
         ),
     }
 
@@ -59,7 +58,8 @@ if __name__ == "__main__":
     parser.add_argument("model")
     parser.add_argument("data")
     parser.add_argument("--labels")
-    parser.add_argument("--tightest", type=int, default=100)
+    parser.add_argument("--tightest", type=int, help="so many proved cases, of the least radii")
+    parser.add_argument("--steps", type=int, default=10)
     given = parser.parse_args()
     np.random.seed(0)  # noqa: NPY002, since the toolbox draws from there
     model = dubito.load(given.model, device="cpu")
@@ -77,16 +77,16 @@ if __name__ == "__main__":
 
     # Unproved cases are the control: an attack that flips none of them shows nothing.
     groups = [
-        table["radius"][proved].nsmallest(given.tightest).index,
-        table["radius"][~proved].sample(frac=1, random_state=0).index[: given.tightest // 4],
+        table["radius"][proved].sort_values().index[: given.tightest],
+        table["radius"][~proved].sample(frac=1, random_state=0).index[: given.tightest],
     ]
     cases = [evaluation.selection.cases[index] for group in groups for index in group]
     pixels = torch.stack([model.picture(case.source) for case in cases])
     answers, broken = model.predictor.assess(pixels).predicted, False
     header("Attack", f"Flipped, of {len(groups[0])} proved", f"Of {len(groups[1])} unproved")
-    for name, attack in attacks(model, radius).items():
-        attacked = torch.cat(list(map(attack, pixels.split(16), answers.split(16))))
-        flipped = model.predictor.assess(attacked).predicted != answers
+    for name, attack in attacks(model, radius, given.steps).items():
+        attacked = map(attack, pixels.split(16), answers.split(16))
+        flipped = torch.cat([model.predictor.assess(x).predicted for x in attacked]) != answers
         of_proved, of_others = (int(part.sum()) for part in flipped.tensor_split([len(groups[0])]))
         row(name, of_proved, of_others)
         broken |= of_proved > 0

@@ -3,14 +3,17 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
 
 import dubito
+from dubito.encoders.taps import FINAL
 from dubito.evaluation.attacks.attack import parse_attack
+from dubito.methods.base import Blueprint
 from dubito.methods.interval_bounds import BoundedNetwork
-from dubito.methods.provable import summarise_colours
+from dubito.methods.provable import Provable, summarise_colours
 from dubito.model.inputs import load_batch
 
 RADIUS = 0.03
@@ -41,7 +44,7 @@ class Logits(nn.Module):
         self.predictor = predictor
 
     def forward(self, pixels):
-        return self.predictor(pixels).logits[:, 0]
+        return self.predictor(pixels).logits[:, 0] / 100  # or the toolbox's gradients underflow
 
 
 def test_no_summary_moves_further_than_a_pixel():
@@ -49,6 +52,18 @@ def test_no_summary_moves_further_than_a_pixel():
     change = 0.05 * (torch.rand(before.shape) < torch.rand(200, 1)).mul(2).sub(1).double()
     moved = (summarise_colours(before + change) - summarise_colours(before)).abs()
     assert 0.049 < moved.max() <= 0.05 + 1e-12
+
+
+def test_the_summary_is_the_one_that_saved_models_learned_from():
+    planes = np.random.default_rng(0).random((3, 32, 32))
+    distance = np.linalg.norm(np.indices((32, 32)) - 15.5, axis=0)
+    expected = []
+    for plane in planes:
+        expected += list(plane.reshape(4, 8, 4, 8).mean((1, 3)).flat)
+        for inner in range(0, 22, 2):
+            ring = plane[(inner < distance) & (distance < inner + 2)]
+            expected += [ring.min(), ring.max()]
+    np.testing.assert_allclose(summarise_colours(torch.tensor(planes).view(1, -1))[0], expected)
 
 
 def test_bounds_hold_at_every_corner_and_inside_a_box():
@@ -66,6 +81,26 @@ def test_a_linear_networks_bound_is_its_closed_form():
     expected = -network(x).diff()[:, 0] - 0.1 * (first - second).abs().sum()
     found = network.least_leads(x - 0.1, x + 0.1, torch.zeros(9).long())[:, 1]
     np.testing.assert_allclose(found.detach(), expected.detach(), atol=1e-4)
+
+
+def test_among_four_classes_the_radius_reaches_the_nearest_rival():
+    options = Provable.Options(hidden=())
+    taps = Provable.plan(None, options, finetuned=False)
+    method = Provable(Blueprint(classes=4, taps=taps, widths={FINAL.name: 1}), options)
+    method.centre.fill_(0.5)
+    thumbnails = torch.rand(60, 3).mul(0.4).add(0.3).repeat_interleave(32 * 32, 1)
+    logits, weight = method.logits(summarise_colours(thumbnails)), method.network.output.weight
+    best, classes = logits.max(1)
+    distances = (best[:, None] - logits) / torch.cdist(weight, weight, p=1)[classes]
+    nearest = distances.nan_to_num(nan=1).amin(1)
+    short = nearest - method.prove({taps[0].name: thumbnails}, classes).radius
+    assert short.min() > 0.9e-4 and short.max() < 2e-4
+    assert not method.prove({taps[0].name: thumbnails}, (classes + 1) % 4).radius.any()
+
+
+def test_nothing_is_proved_in_arithmetic_that_the_bounds_do_not_allow_for(provable, judged):
+    with torch.autocast("cpu"), pytest.raises(dubito.DubitoError, match="needs float32"):
+        provable.predictor.assess(judged[0])
 
 
 def test_bounds_allow_for_rounding():
@@ -106,7 +141,7 @@ def test_an_independent_attack_fails_at_each_cases_own_radius_and_succeeds_past_
         return network(found).argmax(1) != predicted
 
     assert not flipped(1).any()
-    assert flipped(2).float().mean() > 0.5
+    assert flipped(1.25).float().mean() > 0.8
 
 
 def test_the_radius_holds_for_the_image_before_it_is_resized(provable):
@@ -163,3 +198,23 @@ def test_a_model_that_always_gives_one_class_says_so(make_images, caplog):
 def test_what_the_proof_cannot_cover_is_refused(option, flag, images):
     with pytest.raises(dubito.DubitoError, match=f"provable .* {flag}"):
         dubito.train(images, method="provable", **{option: 32})
+
+
+def test_nothing_may_overrule_the_proved_answer_later(provable, unseen):
+    with pytest.raises(dubito.DubitoError, match="threshold cannot move"):
+        provable.calibrate(operating_point={"malignant": 0.9})
+    with pytest.raises(dubito.DubitoError, match="cannot be adapted"):
+        dubito.adapt(provable, unseen, site="B")
+
+
+@pytest.mark.parametrize("methods", [["provable"], ["softmax", "provable"]])
+def test_a_study_refuses_covariates_whichever_method_comes_first(methods, unseen, tiny_vit):
+    paths = sorted(unseen.glob("*/*"))
+    labels = pd.DataFrame(
+        {"path": map(str, paths), "label": [x.parent.name for x in paths], "age": range(len(paths))}
+    )
+    config = {"table": {"covariates": ["age"]}}
+    with pytest.raises(dubito.DubitoError, match="Covariates could overrule"):
+        dubito.study(
+            unseen, labels=labels, method=methods, folds=2, encoder=tiny_vit, config=config
+        )

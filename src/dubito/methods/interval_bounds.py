@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.methods.layers import Members
+from dubito.support.errors import DubitoError
 
 _ROUNDOFF = 2.0**-24  # the largest relative error of one float32 operation
 
@@ -38,6 +39,16 @@ class BoundedNetwork(nn.Module):
         slack = _rounding(self.output, low, high)
         leads = lowest + (bias[classes, None] - bias) - slack - slack.gather(1, classes[:, None])
         return leads.scatter(1, classes[:, None], 0)
+
+
+def require_float32(device: torch.device) -> None:
+    """A caller can make torch multiply in fewer bits, in several ways, so try a product."""
+    probe = torch.full((64, 64), 1 + 2 * _ROUNDOFF, device=device)
+    if not (probe @ torch.eye(64, device=device) == probe).all():
+        raise DubitoError(
+            "A proof needs float32 arithmetic, and torch is set to use less. Call the model "
+            'outside torch.autocast, and after torch.set_float32_matmul_precision("highest").'
+        )
 
 
 @torch.no_grad()

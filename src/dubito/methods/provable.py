@@ -12,7 +12,7 @@ from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL, Tap, View
 from dubito.encoders.thumbnail import THUMBNAIL
 from dubito.methods.base import Blueprint, Method, Proof
-from dubito.methods.interval_bounds import BoundedNetwork
+from dubito.methods.interval_bounds import BoundedNetwork, require_float32
 from dubito.methods.optimisation import Examples, Lesson, Recipe
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
@@ -20,21 +20,22 @@ from dubito.uncertainty.samples import Samples
 
 logger = logging.getLogger(__name__)
 
-_SIDE, _GRID, _QUANTILES = 32, 4, 16
-_RINGS = (32, 96, 256, 384, 256)  # thumbnail pixels in each, from the centre outward
+_SIDE, _GRID, _RING_WIDTH = 32, 4, 2
 _COLOURS = Tap(form="pixels", view=View(scale=_SIDE))
+_SOFTNESS = 0.02  # it shapes gradients only
 _RADIUS_STEPS = 100_000  # a proved radius is rounded down to one of these
-# Resizing and averaging round too. This is 1,600 roundoffs, and they add up a few hundred terms.
+# Resizing and averaging round too. This is 1,677 roundoffs, for an image and its changed copy.
+# Each needs about 100, and one more for each of a case's parts, which are at most 512.
 _PIXEL_ROUNDING = 1e-4
 
 
 class Provable(Method):
     class Options(Frozen):
         radius: float = Field(0.03, gt=0, lt=0.5)  # the largest change of any 0..1 pixel value
-        hidden: tuple[PositiveInt, ...] = (128, 64, 64)
+        hidden: tuple[PositiveInt, ...] = (64, 32)
         clean_share: float = Field(0.1, ge=0, le=1)  # of the loss; the rest is the worst case's
         recipe: Recipe = Recipe(
-            learning_rate=1e-2, weight_decay=0.01, epochs=60, batch_size=256, patience=0
+            learning_rate=2e-2, weight_decay=0.01, epochs=60, batch_size=256, patience=0
         )
 
     usual_encoder = THUMBNAIL  # an encoder serves only to notice unfamiliar images
@@ -50,7 +51,7 @@ class Provable(Method):
 
     def __init__(self, blueprint: Blueprint, options: Options) -> None:
         super().__init__(blueprint, options)
-        width = 3 * (_GRID**2 + len(_RINGS) * _QUANTILES)
+        width = summarise_colours(torch.zeros(1, 3 * _SIDE**2)).shape[1]
         self.network = BoundedNetwork([width, *options.hidden, blueprint.classes])
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(()))
@@ -72,7 +73,7 @@ class Provable(Method):
             return self._loss(colours[rows], labels[rows], radius * min(seen / ramp, 1))
 
         lesson.teach("provable network", self, recipe, loss, lambda: self._loss(*held_out, radius))
-        if len(self._logits(colours).argmax(1).unique()) == 1:
+        if len(self.logits(colours).argmax(1).unique()) == 1:
             logger.warning(
                 "This model gives every training image the same class, so its proofs are of no "
                 f"use. Coarse colours may not tell these classes apart by more than {radius:g}. "
@@ -81,7 +82,7 @@ class Provable(Method):
 
     def sample(self, features: Features) -> Samples:
         colours = summarise_colours(features[_COLOURS.name])
-        return Samples.from_logits(self._logits(colours).unsqueeze(1))
+        return Samples.from_logits(self.logits(colours).unsqueeze(1))
 
     def label(self, samples: Samples) -> Tensor:
         return samples.logits[:, 0].argmax(-1)  # the proof is about logits; softmax can tie them
@@ -90,6 +91,7 @@ class Provable(Method):
     def prove(self, features: Features, predicted: Tensor) -> Proof:
         """Bisect for the widest box in which the predicted class leads every other."""
         thumbnails = features[_COLOURS.name]
+        require_float32(thumbnails.device)
         colours, predicted = summarise_colours(thumbnails), predicted.to(thumbnails.device)
         rounding = _PIXEL_ROUNDING * thumbnails.abs().amax(1).clamp_min(1)
         proved, unproved = torch.zeros_like(predicted), torch.full_like(predicted, _RADIUS_STEPS)
@@ -102,7 +104,8 @@ class Provable(Method):
         radii = proved.cpu().double() / _RADIUS_STEPS
         return Proof(radii, radii >= self.options.radius)
 
-    def _logits(self, colours: Tensor) -> Tensor:
+    def logits(self, colours: Tensor) -> Tensor:
+        """From what `summarise_colours` returns."""
         return self.network(self._standardised(colours))
 
     def _least_leads(self, colours: Tensor, classes: Tensor, radius: float | Tensor) -> Tensor:
@@ -119,18 +122,25 @@ class Provable(Method):
         # Generalised cross-entropy (Zhang and Sabuncu 2018) gives up on cases beyond any proof.
         bounded = -torch.expm1(-0.7 * worst) / 0.7
         return bounded.mean().lerp(
-            F.cross_entropy(self._logits(colours), labels), self.options.clean_share
+            F.cross_entropy(self.logits(colours), labels), self.options.clean_share
         )
 
 
 def summarise_colours(thumbnails: Tensor) -> Tensor:
-    """Each colour's mean in a grid of cells, and its quantiles in rings about the centre.
+    """Each colour's mean in a grid of cells, and its least and greatest in rings about the centre.
 
-    Averaging and sorting cannot enlarge a change: none of these moves further than a pixel does.
+    No mean, minimum or maximum moves further than a pixel does. Quantiles would not either, but a
+    proof pays for each input that the network reads, and the extremes say the most.
     """
     planes = thumbnails.unflatten(1, (3, _SIDE, _SIDE))
     offsets = torch.arange(_SIDE) - (_SIDE - 1) / 2
-    outward = (offsets[:, None] ** 2 + offsets**2).flatten().argsort(stable=True)
-    rings = planes.flatten(2)[..., outward].split(list(_RINGS), -1)
-    quantiles = [ring.sort(-1).values.unflatten(-1, (_QUANTILES, -1)).mean(-1) for ring in rings]
-    return torch.cat([F.avg_pool2d(planes, _SIDE // _GRID).flatten(2), *quantiles], -1).flatten(1)
+    ring_of = torch.hypot(offsets[:, None], offsets) // _RING_WIDTH
+    rings = [planes[..., ring_of == ring] for ring in ring_of.unique()]
+    extremes = [torch.stack([-_greatest(-ring), _greatest(ring)], -1) for ring in rings]
+    return torch.cat([F.avg_pool2d(planes, _SIDE // _GRID).flatten(2), *extremes], -1).flatten(1)
+
+
+def _greatest(values: Tensor) -> Tensor:
+    """The exact maximum, with a soft one's gradient. Attacks would else move one pixel a step."""
+    soft = (values / _SOFTNESS).logsumexp(-1) * _SOFTNESS
+    return values.detach().amax(-1) + (soft - soft.detach())
