@@ -9,12 +9,16 @@ import torch
 from torch import nn
 
 import dubito
+from dubito.encoders.resizing import resize
 from dubito.encoders.taps import FINAL
+from dubito.encoders.thumbnail import ThumbnailEncoder
 from dubito.evaluation.attacks.attack import parse_attack
+from dubito.methods.attention import mean_weights, sum_by_case
 from dubito.methods.base import Blueprint
-from dubito.methods.interval_bounds import BoundedNetwork
+from dubito.methods.interval_bounds import BoundedNetwork, require_float32
 from dubito.methods.provable import Provable, summarise_colours
 from dubito.model.inputs import load_batch
+from dubito.readers.several import MOST_PARTS
 
 RADIUS = 0.03
 BRIEFLY = {"image_size": 48, "options": {"hidden": [32, 16], "recipe": {"epochs": 20}}}
@@ -85,7 +89,7 @@ def test_a_linear_networks_bound_is_its_closed_form():
 
 def test_among_four_classes_the_radius_reaches_the_nearest_rival():
     options = Provable.Options(hidden=())
-    taps = Provable.plan(None, options, finetuned=False)
+    taps = Provable.plan(ThumbnailEncoder.of_size(32), options, finetuned=False)
     method = Provable(Blueprint(classes=4, taps=taps, widths={FINAL.name: 1}), options)
     method.centre.fill_(0.5)
     thumbnails = torch.rand(60, 3).mul(0.4).add(0.3).repeat_interleave(32 * 32, 1)
@@ -101,6 +105,54 @@ def test_among_four_classes_the_radius_reaches_the_nearest_rival():
 def test_nothing_is_proved_in_arithmetic_that_the_bounds_do_not_allow_for(provable, judged):
     with torch.autocast("cpu"), pytest.raises(dubito.DubitoError, match="needs float32"):
         provable.predictor.assess(judged[0])
+
+
+def test_nothing_is_proved_from_a_thumbnail_of_fewer_bits(provable, judged):
+    with torch.autocast("cpu"):
+        features = provable.predictor.features(judged[0])
+    features[FINAL.name] = features[FINAL.name].float()
+    with pytest.raises(dubito.DubitoError, match="needs float32"):
+        provable.predictor.assess_features(features)
+
+
+@pytest.mark.parametrize("default", [torch.float64, torch.bfloat16])
+def test_autocast_is_noticed_whatever_torchs_default_type_is(default):
+    inputs = torch.zeros(1)
+    torch.set_default_dtype(default)
+    try:
+        with torch.autocast("cpu"), pytest.raises(dubito.DubitoError, match="needs float32"):
+            require_float32(inputs)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("precision", ["auto", "bfloat16"])
+def test_the_encoders_precision_changes_no_answer_and_no_radius(
+    precision, unseen, tiny_vit, monkeypatch
+):
+    monkeypatch.setattr("dubito.encoders.precision._NARROWEST", 1)
+    monkeypatch.setattr("dubito.support.devices.cpu_has_bfloat16", lambda: True)
+    options = {"method": "provable", "config": {"options": BRIEFLY["options"]}, "device": "cpu"}
+    exact = dubito.train(unseen, encoder=tiny_vit, precision="float32", **options)
+    rough = dubito.train(unseen, encoder=tiny_vit, precision=precision, **options)
+    assert rough.predictor.extractor.arithmetic() == "bfloat16"
+    first, second = (
+        x.predict(unseen).to_pandas()[["prediction", "radius"]] for x in (exact, rough)
+    )
+    assert first.equals(second) and first["radius"].max() > RADIUS
+
+
+def test_the_largest_image_and_case_round_within_what_is_set_aside():
+    pixels = torch.rand(2, 3, 1024, 1024).mul(0.1).add(0.9)
+    sizes = torch.tensor([MOST_PARTS])
+
+    def summary(pixels):
+        parts = resize(pixels, 32).flatten(1).repeat(MOST_PARTS // 2, 1)
+        return summarise_colours(sum_by_case(mean_weights(sizes)[:, None] * parts, sizes))
+
+    assert (summary(pixels) - summary(pixels.double())).abs().max() < 1e-4 / 2
+    with pytest.raises(dubito.DubitoError, match="smaller image_size"):
+        Provable.plan(ThumbnailEncoder.of_size(1025), Provable.Options(), finetuned=False)
 
 
 def test_bounds_allow_for_rounding():
@@ -198,6 +250,14 @@ def test_a_model_that_always_gives_one_class_says_so(make_images, caplog):
 def test_what_the_proof_cannot_cover_is_refused(option, flag, images):
     with pytest.raises(dubito.DubitoError, match=f"provable .* {flag}"):
         dubito.train(images, method="provable", **{option: 32})
+
+
+def test_a_study_refuses_an_operating_point_for_a_later_provable_method(unseen):
+    options = {"folds": 2, "encoder": "thumbnail", "config": {"image_size": 32}}
+    with pytest.raises(dubito.DubitoError, match="threshold cannot move"):
+        dubito.study(
+            unseen, method=["softmax", "provable"], operating_point={"malignant": 0.9}, **options
+        )
 
 
 def test_nothing_may_overrule_the_proved_answer_later(provable, unseen):

@@ -41,10 +41,11 @@ class BoundedNetwork(nn.Module):
         return leads.scatter(1, classes[:, None], 0)
 
 
-def require_float32(device: torch.device) -> None:
+def require_float32(inputs: Tensor) -> None:
     """A caller can make torch multiply in fewer bits, in several ways, so try a product."""
-    probe = torch.full((64, 64), 1 + 2 * _ROUNDOFF, device=device)
-    if not (probe @ torch.eye(64, device=device) == probe).all():
+    identity = torch.eye(64, dtype=torch.float32, device=inputs.device)
+    probe = torch.full_like(identity, 1 + 2 * _ROUNDOFF)
+    if inputs.element_size() < probe.element_size() or not (probe @ identity == probe).all():
         raise DubitoError(
             "A proof needs float32 arithmetic, and torch is set to use less. Call the model "
             'outside torch.autocast, and after torch.set_float32_matmul_precision("highest").'

@@ -25,8 +25,9 @@ _COLOURS = Tap(form="pixels", view=View(scale=_SIDE))
 _SOFTNESS = 0.02  # it shapes gradients only
 _RADIUS_STEPS = 100_000  # a proved radius is rounded down to one of these
 # Resizing and averaging round too. This is 1,677 roundoffs, for an image and its changed copy.
-# Each needs about 100, and one more for each of a case's parts, which are at most 512.
+# Each needs about 80, one for every 8 pixels of its side, and one for each of at most 512 parts.
 _PIXEL_ROUNDING = 1e-4
+_LARGEST_IMAGE = 1024
 
 
 class Provable(Method):
@@ -47,6 +48,11 @@ class Provable(Method):
     def plan(cls, encoder: Encoder, options: Options, finetuned: bool) -> list[Tap]:
         if finetuned:
             raise DubitoError("provable does not learn from an encoder. Leave out --finetune.")
+        if encoder.spec.size > _LARGEST_IMAGE:
+            raise DubitoError(
+                f"provable allows for rounding in images of up to {_LARGEST_IMAGE} pixels a side, "
+                f"and reads only a {_SIDE}-pixel thumbnail. Use a smaller image_size."
+            )
         return [_COLOURS, FINAL]
 
     def __init__(self, blueprint: Blueprint, options: Options) -> None:
@@ -91,7 +97,7 @@ class Provable(Method):
     def prove(self, features: Features, predicted: Tensor) -> Proof:
         """Bisect for the widest box in which the predicted class leads every other."""
         thumbnails = features[_COLOURS.name]
-        require_float32(thumbnails.device)
+        require_float32(thumbnails)
         colours, predicted = summarise_colours(thumbnails), predicted.to(thumbnails.device)
         rounding = _PIXEL_ROUNDING * thumbnails.abs().amax(1).clamp_min(1)
         proved, unproved = torch.zeros_like(predicted), torch.full_like(predicted, _RADIUS_STEPS)
