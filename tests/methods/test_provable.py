@@ -1,6 +1,7 @@
 """The proof, against attacks, brute force and exact arithmetic. The images are synthetic."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,8 @@ from dubito.readers.several import MOST_PARTS
 
 RADIUS = 0.03
 BRIEFLY = {"image_size": 48, "options": {"hidden": [32, 16], "recipe": {"epochs": 20}}}
+
+summarise = partial(summarise_colours, grid=4, ring_width=2)
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +57,7 @@ class Logits(nn.Module):
 def test_no_summary_moves_further_than_a_pixel():
     before = torch.rand(200, 3 * 32 * 32).double() * torch.rand(200, 1)
     change = 0.05 * (torch.rand(before.shape) < torch.rand(200, 1)).mul(2).sub(1).double()
-    moved = (summarise_colours(before + change) - summarise_colours(before)).abs()
+    moved = (summarise(before + change) - summarise(before)).abs()
     assert 0.049 < moved.max() <= 0.05 + 1e-12
 
 
@@ -67,7 +70,7 @@ def test_the_summary_is_the_one_that_saved_models_learned_from():
         for inner in range(0, 22, 2):
             ring = plane[(inner < distance) & (distance < inner + 2)]
             expected += [ring.min(), ring.max()]
-    np.testing.assert_allclose(summarise_colours(torch.tensor(planes).view(1, -1))[0], expected)
+    np.testing.assert_allclose(summarise(torch.tensor(planes).view(1, -1))[0], expected)
 
 
 def test_bounds_hold_at_every_corner_and_inside_a_box():
@@ -93,7 +96,7 @@ def test_among_four_classes_the_radius_reaches_the_nearest_rival():
     method = Provable(Blueprint(classes=4, taps=taps, widths={FINAL.name: 1}), options)
     method.centre.fill_(0.5)
     thumbnails = torch.rand(60, 3).mul(0.4).add(0.3).repeat_interleave(32 * 32, 1)
-    logits, weight = method.logits(summarise_colours(thumbnails)), method.network.output.weight
+    logits, weight = method.logits(method.summarise(thumbnails)), method.network.output.weight
     best, classes = logits.max(1)
     distances = (best[:, None] - logits) / torch.cdist(weight, weight, p=1)[classes]
     nearest = distances.nan_to_num(nan=1).amin(1)
@@ -148,7 +151,7 @@ def test_the_largest_image_and_case_round_within_what_is_set_aside():
 
     def summary(pixels):
         parts = resize(pixels, 32).flatten(1).repeat(MOST_PARTS // 2, 1)
-        return summarise_colours(sum_by_case(mean_weights(sizes)[:, None] * parts, sizes))
+        return summarise(sum_by_case(mean_weights(sizes)[:, None] * parts, sizes))
 
     assert (summary(pixels) - summary(pixels.double())).abs().max() < 1e-4 / 2
     with pytest.raises(dubito.DubitoError, match="smaller image_size"):
@@ -235,6 +238,13 @@ def test_it_is_saved_without_an_encoder_and_evaluated(provable, unseen, tmp_path
     assert table["radius"].equals(
         provable.predict([unseen / path for path in table["path"]]).to_pandas()["radius"]
     )
+
+
+def test_a_saved_model_keeps_its_summary_of_colours(provable, judged, tmp_path, monkeypatch):
+    provable.save(tmp_path / "model")
+    monkeypatch.setattr(Provable, "constants", {"grid": 2, "ring_width": 4})
+    found = dubito.load(tmp_path / "model").predictor.assess(judged[0])
+    assert found.proof.radius.equal(judged[2])
 
 
 def test_a_model_that_always_gives_one_class_says_so(make_images, caplog):

@@ -1,6 +1,7 @@
 """A classifier of coarse colours whose answer is proved not to change within a radius."""
 
 import logging
+from typing import ClassVar
 
 import torch
 from pydantic import Field, PositiveInt
@@ -20,7 +21,7 @@ from dubito.uncertainty.samples import Samples
 
 logger = logging.getLogger(__name__)
 
-_SIDE, _GRID, _RING_WIDTH = 32, 4, 2
+_SIDE = 32
 _COLOURS = Tap(form="pixels", view=View(scale=_SIDE))
 _SOFTNESS = 0.02  # it shapes gradients only
 _RADIUS_STEPS = 100_000  # a proved radius is rounded down to one of these
@@ -39,6 +40,7 @@ class Provable(Method):
             learning_rate=2e-2, weight_decay=0.01, epochs=60, batch_size=256, patience=0
         )
 
+    constants: ClassVar = {"grid": 4, "ring_width": 2}
     usual_encoder = THUMBNAIL  # an encoder serves only to notice unfamiliar images
     proves = True
     centre: Tensor
@@ -57,14 +59,14 @@ class Provable(Method):
 
     def __init__(self, blueprint: Blueprint, options: Options) -> None:
         super().__init__(blueprint, options)
-        width = summarise_colours(torch.zeros(1, 3 * _SIDE**2)).shape[1]
+        width = self.summarise(torch.zeros(1, 3 * _SIDE**2)).shape[1]
         self.network = BoundedNetwork([width, *options.hidden, blueprint.classes])
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("scale", torch.ones(()))
 
     def learn(self, lesson: Lesson) -> None:
         def read(examples: Examples) -> tuple[Tensor, Tensor]:
-            return examples.map(lambda x: summarise_colours(x[_COLOURS.name])), examples.truth()
+            return examples.map(lambda x: self.summarise(x[_COLOURS.name])), examples.truth()
 
         (colours, labels), held_out = read(lesson.fit), read(lesson.tune)
         self.centre.copy_(colours.mean(0))
@@ -87,7 +89,7 @@ class Provable(Method):
             )
 
     def sample(self, features: Features) -> Samples:
-        colours = summarise_colours(features[_COLOURS.name])
+        colours = self.summarise(features[_COLOURS.name])
         return Samples.from_logits(self.logits(colours).unsqueeze(1))
 
     def label(self, samples: Samples) -> Tensor:
@@ -98,7 +100,7 @@ class Provable(Method):
         """Bisect for the widest box in which the predicted class leads every other."""
         thumbnails = features[_COLOURS.name]
         require_float32(thumbnails)
-        colours, predicted = summarise_colours(thumbnails), predicted.to(thumbnails.device)
+        colours, predicted = self.summarise(thumbnails), predicted.to(thumbnails.device)
         rounding = _PIXEL_ROUNDING * thumbnails.abs().amax(1).clamp_min(1)
         proved, unproved = torch.zeros_like(predicted), torch.full_like(predicted, _RADIUS_STEPS)
         for _ in range(_RADIUS_STEPS.bit_length()):
@@ -110,8 +112,12 @@ class Provable(Method):
         radii = proved.cpu().double() / _RADIUS_STEPS
         return Proof(radii, radii >= self.options.radius)
 
+    def summarise(self, thumbnails: Tensor) -> Tensor:
+        grid, ring_width = int(self.constant("grid")), self.constant("ring_width")
+        return summarise_colours(thumbnails, grid, ring_width)
+
     def logits(self, colours: Tensor) -> Tensor:
-        """From what `summarise_colours` returns."""
+        """From what `summarise` returns."""
         return self.network(self._standardised(colours))
 
     def _least_leads(self, colours: Tensor, classes: Tensor, radius: float | Tensor) -> Tensor:
@@ -132,7 +138,7 @@ class Provable(Method):
         )
 
 
-def summarise_colours(thumbnails: Tensor) -> Tensor:
+def summarise_colours(thumbnails: Tensor, grid: int, ring_width: float) -> Tensor:
     """Each colour's mean in a grid of cells, and its least and greatest in rings about the centre.
 
     No mean, minimum or maximum moves further than a pixel does. Quantiles would not either, but a
@@ -140,10 +146,10 @@ def summarise_colours(thumbnails: Tensor) -> Tensor:
     """
     planes = thumbnails.unflatten(1, (3, _SIDE, _SIDE))
     offsets = torch.arange(_SIDE) - (_SIDE - 1) / 2
-    ring_of = torch.hypot(offsets[:, None], offsets) // _RING_WIDTH
+    ring_of = torch.hypot(offsets[:, None], offsets) // ring_width
     rings = [planes[..., ring_of == ring] for ring in ring_of.unique()]
     extremes = [torch.stack([-_greatest(-ring), _greatest(ring)], -1) for ring in rings]
-    return torch.cat([F.avg_pool2d(planes, _SIDE // _GRID).flatten(2), *extremes], -1).flatten(1)
+    return torch.cat([F.avg_pool2d(planes, _SIDE // grid).flatten(2), *extremes], -1).flatten(1)
 
 
 def _greatest(values: Tensor) -> Tensor:
