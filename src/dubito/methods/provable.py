@@ -34,7 +34,7 @@ _LARGEST_IMAGE = 1024
 class Provable(Method):
     class Options(Frozen):
         radius: float = Field(0.03, gt=0, lt=0.5)  # the largest change of any 0..1 pixel value
-        hidden: tuple[PositiveInt, ...] = (64, 32)
+        hidden: tuple[PositiveInt, ...] = (128, 64, 32)
         clean_share: float = Field(0.1, ge=0, le=1)  # of the loss; the rest is the worst case's
         recipe: Recipe = Recipe(
             learning_rate=2e-2, weight_decay=0.01, epochs=60, batch_size=256, patience=0
