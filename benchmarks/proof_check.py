@@ -1,10 +1,12 @@
 """A `provable` model's accuracy, and whether any attack can flip an answer that it has proved.
 
-The attacks meet every proved case, or the `--tightest`. It exits with 1 if one is flipped.
+The attacks meet every proved case, or the `--tightest`, at the model's radius. One more meets each
+of these cases at its own radius. It exits with 1 if a proof is broken.
 Run: python benchmarks/proof_check.py MODEL DATA [--labels TABLE] [--tightest N] [--steps 10]
 """
 
 import argparse
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -16,6 +18,10 @@ from torch import Tensor, nn
 import dubito
 from dubito.evaluation.attacks.attack import parse_attack
 
+Attack = Callable[[Tensor, Tensor], Tensor]  # from pixels and their answers to attacked pixels
+
+BATCH = 8
+
 
 class Logits(nn.Module):
     def __init__(self, model: dubito.Model) -> None:
@@ -26,31 +32,42 @@ class Logits(nn.Module):
         return self.predictor(pixels).logits[:, 0] / 100  # or the toolbox's gradients underflow
 
 
-def attacks(model: dubito.Model, radius: float, steps: int) -> dict:
-    """By name, functions from pixels and their answers to attacked pixels."""
-    size, classes = model.predictor.size, len(model.classes)
+def toolbox(
+    model: dubito.Model, kind: type, radius: float | np.ndarray, steps: int, **options: object
+) -> Attack:
+    shape, classes = (3, model.predictor.size, model.predictor.size), len(model.classes)
     target = PyTorchClassifier(
-        Logits(model), nn.CrossEntropyLoss(), (3, size, size), classes, clip_values=(0, 1)
+        Logits(model), nn.CrossEntropyLoss(), shape, classes, clip_values=(0, 1), device_type="cpu"
     )
+    attack = kind(target, eps=radius, eps_step=radius / 4, max_iter=steps, verbose=False, **options)
+    return lambda x, answers: torch.from_numpy(attack.generate(x.numpy(), answers.numpy()))
 
-    def ours(text: str):
+
+def attacks(model: dubito.Model, radius: float, steps: int) -> dict[str, Attack]:
+    def ours(text: str) -> Attack:
         return lambda pixels, answers: parse_attack(text).apply(model.predictor, pixels, answers)
 
-    def theirs(kind: type, **options: object):
-        attack = kind(
-            target, eps=radius, eps_step=radius / 4, max_iter=steps, verbose=False, **options
-        )
-        return lambda x, answers: torch.from_numpy(attack.generate(x.numpy(), answers.numpy()))
-
+    apgd = {"nb_random_init": 1, "loss_type": "cross_entropy"}
     return {
+        "`fgsm`": ours(f"fgsm={radius}"),
         "`pgd`": ours(f"pgd={radius}:{steps}"),
         "`apgd`": ours(f"apgd={radius}:{steps}"),
         "`square`, three times the steps": ours(f"square={radius}:{3 * steps}"),
-        "Toolbox PGD": theirs(evasion.ProjectedGradientDescentPyTorch),
-        "Toolbox Auto-PGD": theirs(
-            evasion.AutoProjectedGradientDescent, nb_random_init=1, loss_type="cross_entropy"
+        "Toolbox PGD": toolbox(model, evasion.ProjectedGradientDescentPyTorch, radius, steps),
+        "Toolbox Auto-PGD": toolbox(
+            model, evasion.AutoProjectedGradientDescent, radius, steps, **apgd
         ),
     }
+
+
+def flips_within(model: dubito.Model, pixels: Tensor, radii: Tensor, steps: int) -> int:
+    """How many answers the toolbox's PGD changes, with a radius for each image."""
+    count = 0
+    for x, own in zip(pixels.split(BATCH), radii.split(BATCH), strict=True):
+        reach, answers = own.float().view(-1, 1, 1, 1).numpy(), model.predictor.assess(x).predicted
+        attack = toolbox(model, evasion.ProjectedGradientDescentPyTorch, reach, steps)
+        count += int((model.predictor.assess(attack(x, answers)).predicted != answers).sum())
+    return count
 
 
 if __name__ == "__main__":
@@ -82,12 +99,23 @@ if __name__ == "__main__":
     ]
     cases = [evaluation.selection.cases[index] for group in groups for index in group]
     pixels = torch.stack([model.picture(case.source) for case in cases])
-    answers, broken = model.predictor.assess(pixels).predicted, False
+    found, broken = model.predictor.assess(pixels), False
+    assert found.proof
+    answers, radii = found.predicted, found.proof.radius
     header("Attack", f"Flipped, of {len(groups[0])} proved", f"Of {len(groups[1])} unproved")
     for name, attack in attacks(model, radius, given.steps).items():
-        attacked = map(attack, pixels.split(16), answers.split(16))
+        attacked = map(attack, pixels.split(BATCH), answers.split(BATCH))
         flipped = torch.cat([model.predictor.assess(x).predicted for x in attacked]) != answers
         of_proved, of_others = (int(part.sum()) for part in flipped.tensor_split([len(groups[0])]))
         row(name, of_proved, of_others)
         broken |= of_proved > 0
+
+    # Most proved cases are far from the model's radius. Their own is the harder test.
+    print()
+    pixels, radii = pixels[radii > 0], radii[radii > 0]
+    header("Toolbox PGD, at each case's own radius", f"Flipped, of {len(radii)}")
+    for factor in (1, 1.5):
+        flips = flips_within(model, pixels, factor * radii, given.steps)
+        row(f"Times {factor}", flips)
+        broken |= factor == 1 and flips > 0
     raise SystemExit(int(broken))
