@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import distributed
 
-from dubito.support import parallel
+from dubito.support import devices, parallel
 from dubito.support.devices import training_dtype
 from dubito.training.checkpoints import Checkpoint
 
@@ -40,4 +40,5 @@ def test_gpus_without_nccl_use_gloo(monkeypatch):
 def test_fine_tuning_prefers_bfloat16(able, dtype, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: able)
     assert training_dtype(torch.device("cuda")) == dtype
-    assert training_dtype(torch.device("cpu")) is None
+    monkeypatch.setattr(devices, "cpu_has_bfloat16", lambda: able)
+    assert training_dtype(torch.device("cpu")) == (torch.bfloat16 if able else None)

@@ -46,7 +46,7 @@ def turn_on(device: torch.device) -> Iterator[None]:
 def training_dtype(device: torch.device) -> torch.dtype | None:
     """What fine-tuning autocasts to. bfloat16 has float32's range, so it cannot overflow."""
     if device.type != "cuda":
-        return None
+        return torch.bfloat16 if device.type == "cpu" and cpu_has_bfloat16() else None
     in_hardware = torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if in_hardware else torch.float16
 

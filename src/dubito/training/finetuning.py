@@ -60,7 +60,7 @@ class Finetuning:
         torch.manual_seed(self._seed(member))
         network = Classifier(encoder, len(self.output.classes)).to(self.device)
         optimiser = self._optimiser(network)
-        may_underflow = training_dtype(self.device) == torch.float16
+        may_underflow = self._half() == torch.float16
         scaler = torch.amp.GradScaler(self.device.type, enabled=may_underflow)
         state = Checkpoint(
             self.workspace / f"encoder-{member}.safetensors", network, optimiser, scaler
@@ -101,7 +101,7 @@ class Finetuning:
             mine,
             threads=1 if self.device.type == "cpu" else 4,
         )
-        half = training_dtype(self.device)
+        half = self._half()
         network.train()
         with progress(f"Fine-tuning, epoch {epoch + 1} of {epochs}", len(order)) as bar:
             for step, (pixels, labels) in enumerate(loaded):
@@ -120,6 +120,9 @@ class Finetuning:
                 total += loss.item() / len(parts)
                 bar.update(len(parts[step]))
         return sum(gather(total)) / processes
+
+    def _half(self) -> torch.dtype | None:
+        return None if self.settings.precision == "float32" else training_dtype(self.device)
 
     def _held_out_loss(self, network: Classifier) -> float:
         @torch.no_grad()
