@@ -23,6 +23,7 @@ from dubito.decision.policy import Policy, fit_policy
 from dubito.training.adapting import encode_site, learn_site
 
 RUNS = 200
+AUDITED = 60
 BATCH_SIZES = (10, 30, 100)
 random = np.random.default_rng(0)
 
@@ -62,9 +63,10 @@ def before_adapting(policy: Policy, site: LabelledEvidence) -> None:
             rate(np.array([bool(drift(policy, x)) for x in batches])),
         )
     limit = policy.targets.error_limit or 1
-    audits = (random.permutation(wrong[accepted])[:60] for _ in range(RUNS))
+    audits = (random.permutation(wrong[accepted])[:AUDITED] for _ in range(RUNS))
     broken = [judge(len(x), int(x.sum()), 0, 0, limit).verdict == "broken" for x in audits]
-    print("Broken at one look, after 60 audited cases:", rate(np.array(broken)))
+    if accepted.sum() > AUDITED:  # or every run would audit the same cases
+        print(f"Broken at one look, after {AUDITED} audited cases:", rate(np.array(broken)))
 
 
 def false_alarms(policy: Policy, home: LabelledEvidence) -> None:
