@@ -7,7 +7,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from dubito.methods.attention import softmax_by_case
-from dubito.methods.damage import damaged_parts
+from dubito.methods.damage import damaged_parts, resaved_name
 from dubito.methods.fold_heads import FOLDS, FoldRidge, own_fold
 from dubito.methods.optimisation import Bags, Examples, Lesson
 from dubito.methods.pooling import SIZES, Pooling, PoolingOptions
@@ -58,6 +58,13 @@ def test_attention_finds_the_deciding_part_of_new_cases():
     size = torch.tensor([len(parts)])
     answers = [pooling({"x": x, SIZES: size})["x"] for x in (parts, parts.flip(0))]
     torch.testing.assert_close(*answers)
+
+
+def test_a_resaved_copy_is_pooled_as_its_case_is():
+    lesson = lesson_of(100, 3.0)
+    lesson.fit.parts.features[resaved_name("x")] = 2 * lesson.fit.parts.features["x"]
+    pooled = fitted(lesson, mode="attention")[1].features
+    torch.testing.assert_close(pooled[resaved_name("x")], 2 * pooled["x"])
 
 
 def test_the_mean_stays_where_every_part_tells_the_same():

@@ -1,5 +1,7 @@
 """Every arithmetic gives nearly float32's features, and never lets one image affect another."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -100,6 +102,12 @@ def test_an_encoder_that_changes_too_much_stays_in_float32(encoder, machine, mon
     machine("has_bfloat16")
     monkeypatch.setattr(precision, "_TOLERANCE", 1e-5)
     assert Extractor([encoder], "auto").arithmetic() == "float32"
+
+
+def test_an_extractor_that_has_run_in_bfloat16_can_be_copied(encoder, pixels):
+    used = Extractor([encoder], "bfloat16")
+    expected = used(pixels, [FINAL])[FINAL.name]
+    assert torch.equal(copy.deepcopy(used)(pixels, [FINAL])[FINAL.name], expected)
 
 
 @pytest.mark.parametrize("packed", [False, pytest.param(True, marks=needs_packing)])

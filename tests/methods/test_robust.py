@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 import dubito
 from dubito.data.dataset import open_dataset
 from dubito.data.task import Task
+from dubito.decision.familiarity import unfamiliar_threshold
 from dubito.encoders.features import Extractor
 from dubito.encoders.loading import open_encoder
 from dubito.evaluation.shifts import parse_shift
@@ -116,21 +117,26 @@ def test_labels_that_only_name_the_patient_certify_nothing(make_images, tiny_vit
     assert sum(policy.certificate.right_by_class.values()) < 0.7 * policy.certificate.units
 
 
-def test_another_scanners_texture_is_unfamiliar_but_a_resaved_image_is_not():
+@pytest.mark.parametrize(("count", "one_in"), [(400, 2), (20_000, 40)])
+def test_another_scanners_texture_is_unfamiliar_but_a_resaved_image_is_not(count, one_in):
     """Scanner and resaving move the sharp feature equally far, in different directions."""
-    count, (scanner, resaving) = 400, 12 * torch.eye(40)[:2]
+    scanner, resaving = 12 * torch.eye(40)[:2]
 
     def features(shift=0):
         return {"coarse": torch.randn(count, 40), "sharp": torch.randn(count, 40) + shift}
 
     known = features() | {damage.resaved_name("sharp"): features(resaving)["sharp"]}
-    known[damage.resaved_name("sharp")][::2] = 0  # cases that have no such copy
+    known[damage.resaved_name("sharp")][torch.arange(count) % one_in > 0] = 0  # no such copy
     good = torch.zeros(count, dtype=torch.long)
     check = BandTypicality({"coarse": 40}, 2, {"sharp": 40})
     examples = Examples(known, good, torch.arange(count), torch.device("cpu"))
-    mark = check.fit(examples, good, torch.arange(count) % 5).quantile(0.98)
+    mark = check.fit(examples, good, torch.randint(5, (count,))).quantile(0.98)
     past = [(check(features(x), good) > mark).float().mean() for x in (0, resaving, scanner)]
     assert past[0] < 0.06 and past[1] < 0.06 and past[2] > 0.9
+
+    at_that_site = unfamiliar_threshold(check(features(9 * scanner), good).numpy())
+    foreign = features(9 * scanner) | {"coarse": torch.randn(count, 40) + 2 * scanner}
+    assert (check(foreign, good) > at_that_site).float().mean() > 0.9
 
 
 def test_only_a_model_with_the_full_size_view_encodes_resaved_copies(unseen, tiny_vit):

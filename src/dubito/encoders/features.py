@@ -44,6 +44,10 @@ class Extractor(nn.Module):
         self.networks = nn.ModuleList(encoders)
         self._runners: dict[tuple[int, Precision, torch.device], Runner] = {}
 
+    def __getstate__(self) -> dict[str, object]:
+        """Weights that are laid out for this processor cannot be copied, and are made again."""
+        return super().__getstate__() | {"_runners": {}}
+
     @property
     def size(self) -> int:
         return self.encoders[0].spec.size

@@ -39,7 +39,7 @@ def resaved(image: Tensor, seed: int) -> Tensor:
     if _chance(0.2, random):
         channels = 1 if torch.equal(image[0], image[1]) else 3  # a grey image's grain is grey
         grain = torch.randn(channels, *image.shape[1:], generator=random)
-        return image + _between(0, 0.03, random) * grain
+        return (image + _between(0, 0.03, random) * grain).clamp(0, 1)
     if _chance(0.5, random):
         return through_jpeg(image, _between(20, 80, random))
     return _shrunk(image, _between(1.3, 2.5, random), random)

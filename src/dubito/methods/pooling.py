@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from dubito.data.stratify import deal_folds
 from dubito.encoders.features import Features
 from dubito.methods.attention import Attention, mean_weights, sum_by_case
+from dubito.methods.damage import resaved_name
 from dubito.methods.fold_heads import FOLDS, FoldRidge, Projection, own_fold
 from dubito.methods.optimisation import Examples, Lesson, Recipe
 from dubito.support.frozen import Frozen
@@ -130,9 +131,10 @@ class Pooling(nn.Module):
     ) -> Examples:
         bags, batches = examples.parts, []
         assert bags is not None
+        names = [*self.names, *filter(bags.features.__contains__, map(resaved_name, self.names))]
         for cases in torch.arange(len(examples)).split(_CASES_AT_ONCE):
             rows, sizes = bags.rows(cases), bags.sizes[cases].to(examples.device)
-            features = {name: bags.features[name][rows].to(examples.device) for name in self.names}
-            batches.append(weighted_sum(features, self.names, weigh(rows, features, sizes), sizes))
-        pooled = {name: torch.cat([batch[name].cpu() for batch in batches]) for name in self.names}
+            features = {name: bags.features[name][rows].to(examples.device) for name in names}
+            batches.append(weighted_sum(features, names, weigh(rows, features, sizes), sizes))
+        pooled = {name: torch.cat([batch[name].cpu() for batch in batches]) for name in names}
         return replace(examples, features=examples.features | pooled)

@@ -13,6 +13,7 @@ from dubito.methods.optimisation import Examples, Lesson
 _RANK = 64
 _ENOUGH_HELD_OUT = 16
 _MOST_ROWS = 1500  # for one Gaussian
+_SHARP_KNEE, _SHARP_CEILING = 3.0, 5.5
 
 
 class Gaussian(nn.Module):
@@ -137,14 +138,25 @@ class BandTypicality(nn.Module):
             found[rows] = torch.where(bands[rows] == band, scores, found[rows])
         if self.sharp:
             rows = _enough(is_real & (bands == 0), is_real)
-            scores = self.sharp.fit_blind(examples, rows, folds[rows]).maximum(found[rows])
+            scores = _levelled(self.sharp.fit_blind(examples, rows, folds[rows]))
+            scores = scores.maximum(found[rows])
             found[rows] = torch.where(bands[rows] == 0, scores, found[rows])
         return found
 
     def forward(self, features: Features, bands: Tensor) -> Tensor:
         good, *damaged = (typicality(features) for typicality in self.bands)
-        good = good.maximum(self.sharp(features)) if self.sharp else good
+        good = good.maximum(_levelled(self.sharp(features))) if self.sharp else good
         return torch.stack([good, *damaged], 1).gather(1, bands[:, None])[:, 0]
+
+
+def _levelled(sharp: Tensor) -> Tensor:
+    """In the same order, but bounded.
+
+    Every image of another scanner scores high. Once that site is calibrated, its threshold would
+    else rise so far that it let images of another kind through.
+    """
+    room = _SHARP_CEILING - _SHARP_KNEE
+    return sharp.clamp_max(_SHARP_KNEE) + room * ((sharp - _SHARP_KNEE).relu() / room).tanh()
 
 
 def _enough(wanted: Tensor, otherwise: Tensor) -> Tensor:
@@ -153,22 +165,27 @@ def _enough(wanted: Tensor, otherwise: Tensor) -> Tensor:
 
 def _with_resaved(
     examples: Examples, name: str, rows: Tensor, folds: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The rows' features and folds, and then those of the resaved copies that any of them have."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows' features and then their resaved copies', with folds, and which to learn from.
+
+    A case teaches only if it has a copy, so copies are half of the lesson in a set of any size.
+    """
     features = examples.take(name, rows)
-    if resaved_name(name) not in examples.features:
-        return features, folds
-    copies = examples.take(resaved_name(name), rows)
-    exists = copies.any(1).cpu()
-    return torch.cat([features, copies[exists]]), torch.cat([folds, folds[exists]])
+    has_copies = resaved_name(name) in examples.features
+    copies = examples.take(resaved_name(name), rows) if has_copies else torch.zeros(len(rows), 0)
+    paired = copies.any(1).cpu()
+    if len(folds[paired].unique()) < 2:
+        return features, folds, torch.ones_like(paired)
+    features = torch.cat([features, copies[paired]])
+    return features, torch.cat([folds, folds[paired]]), torch.cat([paired, paired[paired]])
 
 
-def _blind_distances(gaussian: Any, features: Tensor, folds: Tensor) -> Tensor:
+def _blind_distances(gaussian: Any, features: Tensor, folds: Tensor, teaches: Tensor) -> Tensor:
     """It leaves `gaussian` fitted without one fold, so that new cases score as these do."""
     distances = features.new_zeros(len(features))
     for fold in folds.unique():
         held = folds == fold
-        others = features if held.all() else features[~held]
+        others = features if held.all() else features[teaches & ~held]
         gaussian.fit(others[:: len(others) // _MOST_ROWS + 1])
         distances[held] = gaussian(features[held])
     return distances
