@@ -43,7 +43,7 @@ class Standardise(nn.Module):
         return self(features)
 
     def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) * self.scale
+        return (features - self.mean).mul_(self.scale)  # a training set can take gigabytes
 
 
 class Squash(Standardise):

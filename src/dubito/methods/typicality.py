@@ -36,7 +36,7 @@ class Gaussian(nn.Module):
         rank = min(len(self.precisions), len(x) // 4)  # few cases support few directions
         _, singular, directions = torch.svd_lowrank(x, max(rank, 1))
         variances = singular[:rank].square() / len(x)
-        residual = (x.square().sum() / len(x) - variances.sum()) / (x.shape[1] - rank)
+        residual = (x.norm(dim=1).square().sum() / len(x) - variances.sum()) / (x.shape[1] - rank)
         residual = residual.clamp_min(0) + 0.01
         self.precisions.zero_()
         self.directions.zero_()
@@ -71,9 +71,10 @@ class Typicality(nn.Module):
         # Cases look typical of a Gaussian that was fitted to them, so the scale needs others.
         borrow = lesson.tune is lesson.fit or len(lesson.tune) < _ENOUGH_HELD_OUT
         held = (torch.arange(len(lesson.fit)) % 4 == 0) & borrow
+        taught = ~held if borrow else slice(None)  # a mask would copy gigabytes
         distances = []
         for name, gaussian in zip(self.names, self.gaussians, strict=True):
-            gaussian.fit(lesson.fit.take(name, ~held))  # type: ignore[operator]
+            gaussian.fit(lesson.fit.take(name, taught))  # type: ignore[operator]
             distances.append(
                 gaussian(lesson.fit.take(name, held) if borrow else lesson.tune.take(name))
             )
