@@ -43,8 +43,8 @@ class _Linear:
         return _WithGradient.apply(x.bfloat16(), self, gelu)
 
     def product(self, x: Tensor, gelu: bool) -> Tensor:
-        after = ("gelu", [], "none") if gelu else ("none", [], "")
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, *after)
+        after, algorithm = ("gelu", "none") if gelu else ("none", "")
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, after, [], algorithm)
 
     @cached_property
     def weight(self) -> Tensor:
