@@ -81,7 +81,8 @@ def timed(name, work, *arguments):
 
 def compare(models, resnet, test):
     truth = models["Default"].record.task.output.indices(test)
-    header(f"n = {len(test)}", *(f"{name} | Accepted" for name in models), "ResNet-18")
+    columns = [column for name in models for column in (name, "Accepted")]
+    header(f"n = {len(test)}", *columns, "ResNet-18")
     for condition in plan_conditions(models["Default"], SHIFTS, (), (), 0):
         change, answers, cells = condition.change or (lambda pixels, _: pixels), [], []
         for start in range(0, len(test), BATCH):
