@@ -76,6 +76,11 @@ def operations(work: Callable[[], object]) -> float:
         return counter.get_total_flops()
 
 
+def product_rate(kind: torch.dtype) -> float:
+    square = torch.rand(1536, 1536, dtype=kind)
+    return 2 * len(square) ** 3 / best_seconds(lambda: square @ square)
+
+
 @torch.no_grad()
 def stages(model: dubito.Model, paths: list[Path]) -> None:
     """One batch on one core, which is how prediction runs."""
@@ -101,12 +106,11 @@ def stages(model: dubito.Model, paths: list[Path]) -> None:
     plain = Extractor(predictor.extractor.encoders)
     ours, full = (operations(lambda x=x: plain(pixels[:1], x)) for x in (encoded, [FINAL]))
     print(f"encoder work: {ours / 1e9:.1f} GFLOP an image, {ours / full:.2f} of a full pass")
-    square = torch.rand(1536, 1536)
-    peak = 2 * len(square) ** 3 / best_seconds(lambda: square @ square)
     timed = {predictor.extractor.arithmetic(): seconds["encoder"]}
     for name, each in ({"float32": best_seconds(lambda: plain(pixels, encoded))} | timed).items():
-        reached = ours * BATCH / each
-        print(f"in {name}: {reached / 1e9:.0f} GFLOPS, {reached / peak:.0%} of a float32 product's")
+        reached, kind = ours * BATCH / each, torch.bfloat16 if name == "bfloat16" else torch.float32
+        share = reached / product_rate(kind)
+        print(f"in {name}: {reached / 1e9:.0f} GFLOPS, {share:.0%} of one large {kind} product's")
 
 
 if __name__ == "__main__":
