@@ -35,6 +35,15 @@ def test_noise_on_z_teaches_a_denoiser_to_correct_it(z_noise, corrects, tmp_path
     assert ((estimates.argmax(1) == labels).float().mean() > 0.6) == corrects
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_paper_small_learns_from_sixty_images(make_images, tiny_vit, seed):
+    training, unseen = (make_images(count, overlap=0.02, seed=count) for count in (30, 5))
+    config = {"seed": seed, "options": {"blocks": 1, "sampler": {"steps": 10}}}
+    model = dubito.train(training, preset="paper-small", encoder=tiny_vit, config=config)
+    paths = sorted(unseen.glob("*/*.png"))
+    assert model.predict(paths).to_pandas()["prediction"].tolist() == [p.parent.name for p in paths]
+
+
 def test_the_paper_preset_warns_of_too_few_updates(make_images, tiny_vit, caplog):
     sizes = {
         "mapping_hidden": [4],

@@ -1,6 +1,7 @@
 """The networks of the LaDiNE paper's Appendix II, by default at their full size."""
 
 import logging
+import math
 from itertools import pairwise
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from dubito.support.frozen import Frozen
 logger = logging.getLogger(__name__)
 
 _FEWEST_UPDATES = {"mapping": 200, "denoiser": 500}
+_SMALLEST_BATCH = 32  # in much smaller ones, batch normalisation hides the class
 
 
 class AppendixOptions(Frozen):
@@ -46,6 +48,15 @@ def warn_of_few_updates(network: str, recipe: Recipe, cases: int) -> None:
             f"images. With fewer than {fewest:,}, the model's results may mean nothing. Add "
             f"images, or --set options.appendix.{network}_recipe.epochs={-(-fewest // each)}."
         )
+
+
+def _with_large_batches(recipe: Recipe, cases: int) -> Recipe:
+    """About as many updates, from more epochs where `least_batches` would make batches small."""
+    allowed = max(cases // _SMALLEST_BATCH, 1)
+    changed = recipe.model_copy(update={"least_batches": min(recipe.least_batches, allowed)})
+    longer = recipe.batches(cases) / changed.batches(cases)
+    lengths = {key: math.ceil(getattr(recipe, key) * longer) for key in ("epochs", "patience")}
+    return changed.model_copy(update=lengths)
 
 
 class WideMapping(nn.Module):
@@ -144,7 +155,7 @@ class NoisePredictor(nn.Module):
         lesson.teach(
             name,
             self,
-            self.recipe,
+            _with_large_batches(self.recipe, len(lesson.fit)),
             lambda rows: self._loss(fit_logits, fit, rows),
             lambda: self._loss(tune_logits, tune, torch.arange(len(tune))),
         )
