@@ -4,13 +4,23 @@ If one of these fails, a model that a user saved would answer differently. Chang
 format 1 the old value when it is loaded. Never regenerate the fixtures.
 """
 
+from importlib.metadata import version
+
 import pytest
+from packaging.version import Version
 
 from . import answers
 
 ASKED = [(kind, name) for kind, (_, names) in answers.QUESTIONS.items() for name in names]
 ASKED_AGAIN = [("scores", name) for name in answers.MODELS]
 ASKED_AGAIN += [(kind, "softmax") for kind in ("new-targets", "drift", "seen")]
+
+
+@pytest.fixture(autouse=True)
+def known_weight_names(name):
+    renamed = ("transformers-deit", "transformers-registers", "transformers-swin")
+    if name in renamed and Version(version("transformers")) < Version("5.20"):
+        pytest.skip("It was saved with names that this older transformers does not have.")
 
 
 def assert_same(found, released, where):

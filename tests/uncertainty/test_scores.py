@@ -19,7 +19,7 @@ def test_scores_agree_with_other_libraries(classes):
 
     expected = multiclass_calibration_error(torch.tensor(p), torch.tensor(labels), classes, 10)
     assert scores.ece(confidence, correct) == pytest.approx(float(expected), abs=1e-6)
-    brier = metrics.brier_score_loss(labels, p)
+    brier = metrics.mean_squared_error(np.eye(classes)[labels], p) * (classes if classes > 2 else 1)
     assert scores.squared_errors(p, labels).mean() == pytest.approx(brier)
 
     bins = scores.reliability(confidence, correct)

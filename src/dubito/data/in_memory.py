@@ -85,7 +85,8 @@ def label_names(labels: Values, count: int) -> list[str]:
     values = _one_each(labels, count, "labels")
     if odd := [x for x in values if isinstance(x, float) and np.isfinite(x) and x % 1]:
         raise DubitoError(
-            f"The labels are continuous numbers, such as {odd[0]:g}. Give each image a class."
+            f"Unknown label type: the labels are continuous numbers, such as {odd[0]:g}. "
+            "Give each image a class."
         )
     names = _texts(values, count, "labels")
     if None in names:

@@ -106,7 +106,7 @@ def _suits_pillow(page: tifffile.TiffPage) -> bool:
         case PHOTOMETRIC.YCBCR if shallow and page.compression != COMPRESSION.NONE:
             return True  # libtiff converts it
         case PHOTOMETRIC.YCBCR if _ycbcr_range(page) and not page.is_subsampled:
-            return bool(shallow and not in_planes and _ycbcr_range(page) == _FULL_RANGE)
+            return False  # before version 13, Pillow takes such a file as truncated
         case PHOTOMETRIC.SEPARATED if page.tags.valueof("InkSet", 1) == 1:  # CMYK
             return True
         case PHOTOMETRIC.CIELAB if shallow and not in_planes and page.samplesperpixel == 3:
