@@ -6,6 +6,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+# A threshold is often some case's own score. Times this, it stays above that score and its ties,
+# however a batch or a processor rounds them.
+PAST_ROUNDING = 1 + 1e-4
+
 
 @dataclass(frozen=True)
 class Evidence:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dubito.decision.evidence import Evidence
+from dubito.decision.evidence import PAST_ROUNDING, Evidence
 from dubito.decision.familiarity import familiar, unfamiliar_threshold
 from dubito.support.frozen import Frozen
 
@@ -23,9 +23,9 @@ class TileGate(Frozen):
 
     def verdicts(self, tiles: Evidence, sharpness: np.ndarray | None = None) -> np.ndarray:
         """`USED`, `UNCERTAIN`, `UNFAMILIAR` or `BLURRED` for each tile."""
-        sure = tiles.doubt <= np.array(self.max_doubt)[tiles.predicted]
+        sure = tiles.doubt <= np.array(self.max_doubt)[tiles.predicted] * PAST_ROUNDING
         undamaged = tiles.bands == 0  # for slides, no damage is certified
-        known = familiar(tiles, self.unfamiliar_above) & undamaged
+        known = familiar(tiles, self.unfamiliar_above * PAST_ROUNDING) & undamaged
         blurred = np.zeros(len(tiles), bool)
         if self.blurred_below is not None and sharpness is not None:
             blurred = sharpness < self.blurred_below

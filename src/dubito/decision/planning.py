@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dubito.decision.evidence import Evidence, LabelledEvidence
+from dubito.decision.evidence import PAST_ROUNDING, Evidence, LabelledEvidence
 from dubito.decision.familiarity import familiar
 from dubito.decision.learn_then_test import RIGHT, WRONG, last_certified, p_values
 from dubito.decision.targets import Targets
@@ -93,7 +93,8 @@ def make_plan(
         leniency[protected] = factor
         scores = np.nan_to_num(tune.evidence.doubt / leniency[tune.evidence.predicted], nan=1)
         steps = np.quantile(scores, levels, weights=_unit_weights(tune), method="inverted_cdf")
-        plan = replace(blind, thresholds=np.append(np.unique(steps), np.inf), leniency=leniency)
+        thresholds = np.append(np.unique(steps) * PAST_ROUNDING, np.inf)
+        plan = replace(blind, thresholds=thresholds, leniency=leniency)
         shares, coverage = _best_shares(
             plan.belief(tune, labelled), calibration_size, targets, random
         )
