@@ -84,7 +84,7 @@ def named_images(images: Images) -> tuple[list[str], list[ImageSource]]:
 def label_names(labels: Values, count: int) -> list[str]:
     values = _one_each(labels, count, "labels")
     if odd := [x for x in values if isinstance(x, float) and np.isfinite(x) and x % 1]:
-        raise DubitoError(
+        raise DubitoError(  # scikit-learn's estimator checks look for the first words
             f"Unknown label type: the labels are continuous numbers, such as {odd[0]:g}. "
             "Give each image a class."
         )
