@@ -128,6 +128,19 @@ def test_only_scores_are_ordered():
     assert ordered_scores(["0", "1"]) is None
 
 
+@pytest.mark.parametrize(
+    "form", ["{}.0", "{},0", "G{}", "BI-RADS {}", "birads_{}", "PI-RADS {}.0", "WHO grade {}"]
+)
+def test_grades_are_ordered_however_they_are_written(form):
+    assert ordered_scores([form.format(n) for n in (3, 1, 2)]) == [3, 1, 2]
+
+
+def test_roman_grades_are_ordered_but_other_numbered_names_are_not():
+    assert ordered_scores(["Grade II", "Grade IV", "Grade I"]) == [2, 4, 1]
+    for names in (["class 1", "class 2", "class 3"], ["0.5", "1.5", "2.5"], ["-3", "1", "2"]):
+        assert ordered_scores(names) is None
+
+
 def test_kappa_follows_a_given_order():
     outcomes, classes = calibrated(200, 3), ("high", "low", "middle")
     expected = metrics.cohen_kappa_score(

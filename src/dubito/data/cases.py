@@ -16,7 +16,7 @@ NO_ROLE = "excluded"  # how a saved table spells a case that was kept out
 NO_FINDING = "no finding"  # the label of a case in which none is present
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["val", "valid", "validate", "validation"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
 
@@ -36,6 +36,7 @@ class Case:
     unit: str | None = None  # shared by the cases that groups and duplicates tie together
     findings: Mapping[str, bool] = field(default_factory=dict, hash=False)  # those that are known
     sketch: bytes | None = field(default=None, compare=False, repr=False)  # see sketches.py
+    described: bool = True  # False if a table was given for prediction, and has no row for it
 
     @property
     def labels(self) -> list[str]:

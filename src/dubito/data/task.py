@@ -13,7 +13,11 @@ from dubito.support.frozen import Frozen
 
 ABSENT, PRESENT = "absent", "present"
 
-_SCORE = re.compile(r"(?:(?:grade|score|stage|level)[ _-]?)?(\d+)\+?", re.IGNORECASE)
+_ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "v": 5, "vi": 6}
+_SCORE = re.compile(
+    r"(?:(?:\w+[ _-])?(?:grade|score|stage|level|grade[ _-]?group)|gg?|[a-z]+[ _-]?rads|isup|kl)?"
+    rf"[ _-]?(?<!^-)(\d+|{'|'.join(_ROMAN)})(?:[.,]0+)?\+?"
+)
 _HEALTHY = re.compile(
     r"(?<![a-z])(normal|benign|negative|neg|healthy|control|absent|none|not?|false)(?![a-z])"
     r"|^non|^0$"
@@ -95,7 +99,8 @@ def ordered_scores(
     """Each class's place in `order`, else the numbers in three or more names such as 0, 1+, 2+."""
     if order:
         return [list(map(str, order)).index(name) for name in classes]
-    scores = [int(match[1]) for name in classes if (match := _SCORE.fullmatch(name.strip()))]
+    matches = (_SCORE.fullmatch(name.strip().lower()) for name in classes)
+    scores = [int(_ROMAN.get(match[1], match[1])) for match in matches if match]
     return scores if len(set(scores)) == len(classes) > 2 else None
 
 
