@@ -52,7 +52,7 @@ def test_a_useless_region_says_why(tmp_path, cell, cause):
 def test_a_mask_of_frames_picks_the_frames_too():
     volume, mask = np.zeros((2, 50, 16, 16), np.uint8)
     volume[20:23, 4:12, 4:12] = mask[20:23, 4:12, 4:12] = 255
-    parts = PartsReader(margin=0).load(Marked(volume, mask=mask), 8)
+    parts = PartsReader(margin=0).load(Marked(volume, masks=(mask,)), 8)
     assert parts.shape == (3, 8, 8, 3) and parts.min() == 1
 
 

@@ -42,13 +42,13 @@ def with_regions(
             left, top, *far = map(float, numbers.groups())
             box = Box(left, top, *(far if corners else (left + far[0], top + far[1])))
             if box.right > left and box.bottom > top:
-                return Marked(case.source, box=box)
+                return Marked(case.source, boxes=(box,))
             return Marked(case.source, fault=f"its box '{cell}' has no area")
         image = Path(case.source).absolute() if isinstance(case.source, str | Path) else None
         found = [path for path in index.find_any(cell) if (root / path).absolute() != image]
         found = [x for x in found if (root / masks.get(x, "")).absolute() == image] or found
         if len(found) == 1:
-            return Marked(case.source, mask=root / found[0])
+            return Marked(case.source, masks=(root / found[0],))
         fault = f"could be {listing(found, 3)}" if found else "is neither a file nor four numbers"
         return Marked(case.source, fault=f"its region '{cell}' {fault}")
 

@@ -115,7 +115,7 @@ def _described(cases: list[Case], metadata: LabelTable, options: TableOptions) -
 def _without_masks(cases: list[Case]) -> list[Case]:
     """A folder of inputs may hold their masks too."""
     marks = (case.source for case in cases if isinstance(case.source, Marked))
-    masks = {path.resolve() for mark in marks if (path := path_of(mark.mask))}
+    masks = {path.resolve() for mark in marks for path in map(path_of, mark.masks) if path}
     files = (path_of(getattr(case.source, "source", None)) for case in cases)
     pairs = zip(cases, files, strict=True)
     return [case for case, file in pairs if not (file and file.resolve() in masks)]

@@ -108,7 +108,7 @@ class Frames(Parts):
         margin = self._reader.margin
         for stack, (indices, _) in zip(self._stacks, self._chosen, strict=True):
             with stack.naming_the_part(), open_volume(stack.files) as volume:
-                region = None if margin is None else region_of(stack.sources[0])
+                region = None if margin is None else region_of(*stack.sources)
                 for pixels in volume.frames(indices, self._reader.scale):
                     yield region.crop(pixels, margin or 0) if region else pixels
 
@@ -131,7 +131,7 @@ class Frames(Parts):
                 count = volume.count
             among: Sequence[int] = range(count)
             if self._reader.margin is not None:
-                region = region_of(stack.sources[0])
+                region = region_of(*stack.sources)
                 if region.depth not in (1, count):
                     cause = f"its mask has {region.depth} frames, and it has {count}"
                     raise NoRegionError("image", cause)

@@ -191,7 +191,7 @@ def _identity(case: Case) -> list[Any]:
     """All that a model could read of a case."""
     sources = case.source.sources if isinstance(case.source, Gathered) else [case.source]
     regions = [
-        [each.box, stamp(each.mask) if isinstance(each.mask, Path) else None]
+        [each.boxes, [stamp(mask) for mask in each.masks if isinstance(mask, Path)]]
         for each in sources
         if isinstance(each, Marked)
     ]
