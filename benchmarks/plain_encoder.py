@@ -32,6 +32,7 @@ def in_transformers() -> Callable[[np.ndarray], object]:
 
 
 def in_onnx_runtime(graph: str) -> Callable[[np.ndarray], object]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

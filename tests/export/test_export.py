@@ -7,6 +7,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -116,6 +117,48 @@ def test_the_example_refers_what_it_would_misread(exported, new_images, tmp_path
 def test_the_graph_is_standard_onnx(exported):
     onnx.checker.check_model(exported / "model.onnx")
     assert {node.domain for node in onnx.load(exported / "model.onnx").graph.node} == {""}
+
+
+def test_the_views_share_their_weights(tmp_path):
+    export_model(RELEASED / "models" / "timm-resnet", tmp_path)
+    whole = onnx.load(tmp_path / "model.onnx").graph
+    uses = Counter(node.input[1] for node in whole.node if node.op_type == "Conv")
+    kernels = [x.raw_data for x in whole.initializer if x.name in uses]
+    assert len(set(kernels)) == len(kernels) == len(uses) and max(uses.values()) > 1
+
+
+def test_the_size_limit_counts_the_graph(run, softmax_export, monkeypatch, tmp_path):
+    folder = RELEASED / "models" / "softmax"
+    weights = sum(file.stat().st_size for file in folder.glob("*.safetensors"))
+    assert weights < (softmax_export / "model.onnx").stat().st_size * 0.9
+    monkeypatch.setattr(graph, "LARGEST_FILE", weights)
+    finished = run("export", folder, "--out", tmp_path)
+    assert finished.code == 2 and "its graph takes" in finished.err
+
+
+@pytest.mark.parametrize("module", ["example", "exported_model", "graph"])
+def test_telemetry_is_off_before_the_runtime_loads(module):
+    """The real runtime is never loaded here, so a failure reports to nobody."""
+    script = f"""
+import os, sys
+from importlib.util import spec_from_loader
+from unittest.mock import MagicMock
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+runtime = MagicMock()
+class Finder:
+    def find_spec(self, name, *_):
+        return spec_from_loader(name, self) if name == "onnxruntime" else None
+    def create_module(self, spec):
+        assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+        return runtime
+    def exec_module(self, module):
+        pass
+sys.meta_path.insert(0, Finder())
+import dubito.export.{module}
+runtime.disable_telemetry_events.assert_called_once()
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
 
 
 def test_predict_and_serve_import_no_torch(exported, new_images):

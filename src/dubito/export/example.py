@@ -8,12 +8,17 @@ DICOM and 16-bit images, and checks whether a batch differs from the calibration
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from PIL import Image, ImageOps
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or it reports to Microsoft as soon as it loads
+import onnxruntime
+
+onnxruntime.disable_telemetry_events()  # Windows' own tracing does not read the variable
 
 
 def read(path: str, size: int) -> np.ndarray:

@@ -32,7 +32,6 @@ from dubito.support.outputs import Outputs, writing
 
 logger = logging.getLogger(__name__)
 
-_LARGEST_FILE = 2**31  # bytes, in ONNX's format
 _LIBRARIES = ("dubito", "torch", "onnx", "onnxruntime")
 _METHODS_LEFT_OUT = {
     "ladine": "--method ladine (the paper's diffusion networks)",
@@ -77,7 +76,7 @@ def obstacle_in(record: Record, size: int) -> str | None:
         "covariates (--covariates)": record.task.covariates,
         "your own module as its encoder": any(x.library == "custom" for x in record.encoders),
         _METHODS_LEFT_OUT.get(settings.method): settings.method in _METHODS_LEFT_OUT,
-        "over 2 GB of weights, the limit of one ONNX file": size >= _LARGEST_FILE,
+        "over 2 GB of weights, the limit of one ONNX file": size >= graph.LARGEST_FILE,
     }
     return next((name for name, applies in obstacles.items() if applies), None)
 

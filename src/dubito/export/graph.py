@@ -1,25 +1,27 @@
 """A model as one ONNX graph, from pixels to a decision."""
 
+import hashlib
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import onnx
-import onnxruntime
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.decision.rule import Rule
 from dubito.encoders.features import Extractor
-from dubito.export.session import PIXELS, quiet_options
+from dubito.export.session import PIXELS, onnxruntime, quiet_options
 from dubito.model.predictor import Predictor
+from dubito.support.errors import DubitoError
 from dubito.uncertainty import measures
 
 OPSET = 20  # the first with GELU
+LARGEST_FILE = 2**31  # bytes, in ONNX's format
 
 
 def in_float32(predictor: Predictor) -> Predictor:
@@ -29,7 +31,16 @@ def in_float32(predictor: Predictor) -> Predictor:
 
 def build(predictor: Predictor, rules: Sequence[Rule]) -> onnx.ModelProto:
     """The graph of a plain float32 predictor on the CPU, for batches of any size."""
-    return _simplified(_traced(predictor, rules))
+    whole = _simplified(_traced(predictor, rules))
+    _share_weights(whole.graph)
+    # By parts, since protobuf cannot measure a whole that is too large.
+    size = sum(part.ByteSize() for part in [*whole.graph.initializer, *whole.graph.node])
+    if size >= LARGEST_FILE:
+        raise DubitoError(
+            f"The model cannot be exported: its graph takes {size / 2**30:.1f} GB, and the limit "
+            "of one ONNX file is 2 GB. Use the model itself, or export one with a smaller encoder."
+        )
+    return whole
 
 
 def _traced(predictor: Predictor, rules: Sequence[Rule]) -> bytes:
@@ -61,6 +72,10 @@ def _simplified(traced: bytes) -> onnx.ModelProto:
     options = quiet_options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.add_session_config_entry("session.disable_prepacking", "1")
+    # Until they are shared, the weights may not fit in one file.
+    options.add_session_config_entry(
+        "session.optimized_model_external_initializers_file_name", "weights"
+    )
     with TemporaryDirectory(prefix="dubito-") as folder:
         options.optimized_model_filepath = str(Path(folder, "graph.onnx"))
         onnxruntime.InferenceSession(traced, options, ["CPUExecutionProvider"])
@@ -68,6 +83,32 @@ def _simplified(traced: bytes) -> onnx.ModelProto:
     del graph.opset_import[:]  # it lists every set of operators that the runtime has
     graph.opset_import.add(domain="", version=OPSET)
     return graph
+
+
+def _share_weights(graph: onnx.GraphProto) -> None:
+    """Folding a batch norm into its convolution makes a copy of the weights for each view."""
+    first: dict[tuple[Any, ...], str] = {}
+    replaced = {}
+    for tensor in graph.initializer:
+        values = onnx.numpy_helper.to_array(tensor)
+        key = (tensor.data_type, values.shape, hashlib.sha256(values.tobytes()).digest())
+        if first.setdefault(key, tensor.name) != tensor.name:
+            replaced[tensor.name] = first[key]
+    for name in _names_kept(graph):
+        replaced.pop(name, None)
+    for node in graph.node:
+        node.input[:] = [replaced.get(name, name) for name in node.input]
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name in replaced:
+            del graph.initializer[index]
+
+
+def _names_kept(graph: onnx.GraphProto) -> Iterator[str]:
+    """Those that the outputs or the branches of an `If` refer to."""
+    yield from (output.name for output in graph.output)
+    for branch in (attribute.g for node in graph.node for attribute in node.attribute):
+        yield from (name for node in branch.node for name in node.input)
+        yield from _names_kept(branch)
 
 
 class _Whole(nn.Module):

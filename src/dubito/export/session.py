@@ -7,10 +7,15 @@ from pathlib import Path
 from typing import NoReturn, Self
 
 import numpy as np
-import onnxruntime
 
 from dubito.decision.evidence import Evidence
 from dubito.support.errors import DubitoError
+
+# Import ONNX Runtime only from here: without this, it reports to Microsoft as soon as it loads.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+onnxruntime.disable_telemetry_events()  # Windows' own tracing does not read the variable
 
 PIXELS = "pixels"  # the graph's one input
 EVIDENCE = ("probabilities", "likeliest", "doubt", "atypicality", "quality")  # as in `Evidence`
