@@ -3,9 +3,11 @@
 import csv
 import json
 import shutil
+import sqlite3
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -35,7 +37,7 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture
 def forget(tmp_path):
-    """Leaves the files as release 0.1 did: with no receipts."""
+    """As after the cache is cleared."""
     return lambda: shutil.rmtree(tmp_path / "cache" / "receipts")
 
 
@@ -61,7 +63,8 @@ def test_predict_replaces_only_its_own_table(run, refused, forget, model_folder,
     refused("--force", *command)
     assert run(*command, "--force").code == 0
     forget()
-    assert run("predict", model_folder, few / "benign", "--out", name).code == 0
+    refused("--force", *command)
+    assert run("predict", model_folder, few / "benign", "--out", name, "--force").code == 0
     refused("is kept", "predict", model_folder, "typo", "--out", name, "--force")
     assert run(*command).code == 0 and list(contents()) == [name]
     Path(name).write_text(Path(name).read_text().replace("accept", "refer") + "\n")
@@ -113,6 +116,9 @@ def test_maps_spare_annotations_and_are_never_scored(run, refused, forget):
     first = run(*command)
     forget()
     again = run("predict", SLIDE_MODEL, "a.png", "a.maps.png", "--maps", ".")
+    assert (again.code, again.out) == (2, "")
+    assert run(*command, "--force").out == first.out
+    again = run("predict", SLIDE_MODEL, "a.png", "a.maps.png", "--maps", ".")
     assert (again.code, again.out) == (0, first.out)
     assert run("predict", SLIDE_MODEL, ".").out == first.out
     assert sorted(contents()) == ["a.geojson", "a.maps.png", "a.png", "a.tiles.csv"]
@@ -125,7 +131,6 @@ def test_train_spares_its_labels_and_edited_splits(run, refused, forget, few, ti
     splits = Path("v2.splits.csv")
     edited = splits.read_text().replace(",fit", ",test", 1)
     shutil.rmtree("v2")
-    forget()
     assert run(*train).code == 0
     shutil.rmtree("v2")
     splits.write_text(edited)
@@ -146,14 +151,11 @@ def test_python_spares_its_labels(model, few, tiny_vit):
     assert contents() == before
 
 
-def test_evaluate_spares_a_report_that_is_not_its_own(
-    run, refused, forget, model_folder, few, monkeypatch
-):
+def test_evaluate_spares_a_report_that_is_not_its_own(run, refused, model_folder, few, monkeypatch):
     command = ["evaluate", model_folder, few, "--anonymous", "--out", "."]
     Path("report.html").write_text("<!doctype html><title>My thesis</title>")
     assert refused("--force", *command).out == ""
     assert run(*command, "--force").code == 0
-    forget()
 
     def stop(*_, **__):
         raise dubito.DubitoError("stopped")
@@ -165,24 +167,23 @@ def test_evaluate_spares_a_report_that_is_not_its_own(
 
 def test_inspect_spares_edited_splits(run, refused, forget, few):
     assert run("inspect", few, "--out", ".").code == 0
-    forget()
     assert run("inspect", few, "--out", ".", "--seed", 1).code == 0
     Path("splits.csv").write_text(Path("splits.csv").read_text().replace(",fit", ",test", 1))
     refused("has changed", "inspect", few, "--out", ".")
     forget()
-    refused("splits.csv exists", "inspect", few, "--out", ".")
+    refused("--force", "inspect", few, "--out", ".")
 
 
-def test_an_export_spares_another_reviewers(run, refused, forget):
-    command = ["serve", "--reviews", shutil.copy(FORMAT_1 / "reviews.sqlite", "."), "--export"]
-    run(*command, "mine.csv")
-    forget()
-    header, first, *_ = csv.reader(Path("mine.csv").read_text().splitlines())
-    first[header.index("reviewed_at")] = "2020-01-01T00:00:00+00:00"
-    with Path("theirs.csv").open("w", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows([header, first])
-    refused("--force", *command, "theirs.csv")
-    assert run(*command, "theirs.csv", "--force").code == 0
+def test_an_export_spares_another_reviewers(run, refused):
+    for name in ("mine.sqlite", "theirs.sqlite"):
+        shutil.copy(FORMAT_1 / "reviews.sqlite", name)
+    with closing(sqlite3.connect("theirs.sqlite")) as database, database:
+        database.execute("UPDATE reviews SET note = 'theirs'")
+    assert run("serve", "--reviews", "theirs.sqlite", "--export", "labels.csv").code == 0
+    command = ["serve", "--reviews", "mine.sqlite", "--export"]
+    assert run(*command, "mine.csv").code == 0
+    refused("--force", *command, "labels.csv")
+    assert run(*command, "labels.csv", "--force").code == 0
 
 
 def test_a_failed_calibration_keeps_the_certified_model(run, refused, model_folder, few):

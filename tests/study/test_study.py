@@ -103,14 +103,12 @@ def test_the_report_holds_each_figure_and_text_stays_text(written):
     assert len(set(listed["TRIPOD+AI"])) == len(listed["TRIPOD+AI"]) == 52
 
 
-def test_a_study_replaces_its_own_output_and_nothing_else(written, tmp_path):
+def test_a_study_replaces_no_model_and_no_input(written):
     from dubito.studies.study.output import study_files
 
     data, out, _ = written
-    study_files(out, [data], force=False)
-    dubito.load(out / "model").save(tmp_path / "model")
     with pytest.raises(DubitoError, match="already holds a model"):
-        study_files(tmp_path, [data], force=False)
+        study_files(out, [data], force=False)
     with pytest.raises(DubitoError, match="taken for cases"):
         study_files(data / "results", [data], force=True)
 

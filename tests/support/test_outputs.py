@@ -16,7 +16,7 @@ import pytest
 from dubito.encoders.cache import FeatureCache
 from dubito.support.errors import DubitoError
 from dubito.support.locks import locked
-from dubito.support.outputs import Outputs, writing
+from dubito.support.outputs import Outputs, as_inputs, writing
 from dubito.support.text import CsvWriter
 from dubito.training import workspace
 
@@ -65,6 +65,15 @@ def test_no_link_reaches_an_input_even_with_force(tmp_path, link, given):
     with pytest.raises(DubitoError, match="would replace the input"):
         write(tmp_path / "out.csv", "rows", inputs=[tmp_path / given], force=True)
     assert image.read_text() == "pixels"
+
+
+def test_each_table_of_a_list_is_an_input(tmp_path):
+    tables = [tmp_path / "a.csv", str(tmp_path / "b.csv")]
+    write(tmp_path / "b.csv", "labels")
+    assert as_inputs(None, [object()], tables) == (tmp_path / "a.csv", tmp_path / "b.csv")
+    for inputs in ([None, tables], [tuple(tables)]):
+        with pytest.raises(DubitoError, match="would replace the input"):
+            write(tmp_path / "b.csv", "rows", inputs=inputs, force=True)
 
 
 def test_files_arrive_together_and_stale_ones_go_only_if_they_are_own(tmp_path):

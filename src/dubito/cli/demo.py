@@ -10,6 +10,7 @@ import typer
 from dubito.cli import options
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
+from dubito.support.files import checksum_of
 from dubito.support.locations import destination, expanded
 from dubito.support.outputs import Outputs
 from dubito.support.receipts import keep_receipt
@@ -40,12 +41,13 @@ def demo(
     source = _prepare(out, data, force)
     import dubito
     from dubito.model.prediction_files import prediction_table, row_writer
+    from dubito.model.unfinished import is_unfinished, saved_first
     from dubito.report.evaluation import evaluation_files
     from dubito.report.wording import conditions_table
     from dubito.storage.folder import MANIFEST, check_destination
 
     manifest = out / "model" / MANIFEST
-    Outputs("demo", [manifest], force=force).check()
+    Outputs("demo", [manifest], force=force or is_unfinished(manifest.parent, "demo")).check()
     check_destination(manifest.parent, force=True)
     evaluation_files(out, [source], force).check()
     examples = prediction_table(out / "examples.csv", [source], force)
@@ -53,8 +55,8 @@ def demo(
     say(f"1. Training, at only {_IMAGE_SIZE} pixels for speed")
     quick = {"image_size": _IMAGE_SIZE, "backbone_images": 32}
     model = dubito.train(source, config=quick, max_error=_MAX_ERROR, device=device)
-    model.save(manifest.parent, force=True)
-    keep_receipt(manifest, "demo")
+    with saved_first(model, manifest.parent, "demo", force=True):
+        keep_receipt(manifest, "demo", checksum_of(manifest))
     say(*model.guarantee.splitlines())
 
     say("", "2. Evaluating on test cases, clean and degraded")

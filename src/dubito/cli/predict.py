@@ -12,7 +12,7 @@ from dubito.cli import data_options, options
 from dubito.cli.opening import files_read, open_model
 from dubito.cli.options import in_panel
 from dubito.support.errors import DubitoError
-from dubito.support.recognition import is_heat_map
+from dubito.support.files import is_heat_map
 
 if TYPE_CHECKING:
     from dubito.model.predictions import Predictions

@@ -10,8 +10,6 @@ from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.locations import destination
 from dubito.support.outputs import Outputs
-from dubito.support.receipts import last_writer
-from dubito.support.recognition import looks_like_splits
 
 
 @data_options.with_table_options
@@ -46,14 +44,13 @@ def train(
 ) -> None:
     """Train a model on labelled images, and certify when it may answer."""
     import dubito
+    from dubito.model.unfinished import is_unfinished, saved_first
     from dubito.storage.folder import check_destination
 
     inputs = [data, labels, config, encoder]
-    check_destination(out, force, inputs)
+    check_destination(out, force or is_unfinished(out, "train"), inputs)
     splits = destination(out).with_name(f"{destination(out).name}.splits.csv")
-    # Without a receipt, only the new table can show whether the one that is there was edited.
-    is_undecided = not last_writer(destination(splits)) and looks_like_splits(splits)
-    Outputs("train", [splits], inputs, force or is_undecided).check()
+    Outputs("train", [splits], inputs, force).check()
     model = dubito.train(
         data,
         labels=labels,
@@ -72,8 +69,8 @@ def train(
         device=device,
         precision=precision,
     )
-    model.save(out, force=force)
-    model.save_splits(splits, force=force)
+    with saved_first(model, out, "train", force):
+        model.save_splits(splits, force=force)
     say(f"Saved the model to {out}, and its splits beside it as {splits.name}.")
     say(*model.guarantee.splitlines())
     if model.skipped_unreadable:

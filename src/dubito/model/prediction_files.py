@@ -1,34 +1,38 @@
 """Writing prediction rows as they come, so that a run that is stopped keeps what it finished."""
 
+import hashlib
+import io
 import json
 import logging
 import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import Any, TextIO
 
 from dubito.support.errors import DubitoError
 from dubito.support.files import holds_data
 from dubito.support.launch import is_main_process
 from dubito.support.locations import destination
 from dubito.support.outputs import Input, Outputs, writing
-from dubito.support.receipts import drop_receipt, keep_receipt
+from dubito.support.receipts import keep_receipt
 from dubito.support.text import CsvWriter
 
 logger = logging.getLogger(__name__)
 
 Rows = Sequence[dict[str, Any]]
 
+_COMMAND = "predict"
+
 
 def prediction_table(path: Path, inputs: Sequence[Input] = (), force: bool = False) -> Outputs:
     """The table's place, checked before any image is read."""
     if path.suffix.lower() not in (".csv", ".json"):
         raise DubitoError(f"Cannot tell what to write to {path}. End its name in .csv or .json.")
-    table = Outputs("predict", [path], inputs, force)
+    table = Outputs(_COMMAND, [path], inputs, force)
     if is_main_process():
         table.check()
     return table
@@ -61,11 +65,9 @@ def row_writer(table: Outputs | None) -> Iterator[RowWriter]:
         growing = _GrowingTable(_growing_place(table), path.suffix.lower() == ".json")
         table.check_file(growing.path)
         try:
-            with growing.opened:
-                yield RowWriter(growing.add, growing.restart)
+            yield RowWriter(growing.add, growing.restart)
         except BaseException:
             if growing.rows:
-                keep_receipt(growing.path, table.command)
                 logger.warning(f"Stopped. The first {growing.rows:,} rows are in {growing.path}.")
             raise
         growing.finish(drafts[path])
@@ -87,42 +89,59 @@ def _growing_place(table: Outputs) -> Path:
 
 
 class _GrowingTable:
-    """No file is touched until an input has been read, since a failure replaces nothing."""
+    """No file is touched until an input has been read, since a failure replaces nothing.
+
+    After each batch the file is valid and has its receipt, so a killed run can start again.
+    """
 
     def __init__(self, path: Path, is_json: bool) -> None:
         self.path, self._is_json = path, is_json
-        self.opened = ExitStack()
+        self._end = b"\n]\n" if is_json else b""  # the next batch is written over it
+        self.restart()
+
+    def restart(self) -> None:
         self.rows = 0  # those in the file
         self._waiting: list[dict[str, Any]] = []
+        self._text = io.StringIO(newline="")
+        self._csv = _Csv(self._text)
+        self._size, self._hash = 0, hashlib.sha256()  # without the end
 
     def add(self, rows: Rows) -> None:
         self._waiting += rows
         if not self.rows:
             if all(row["status"] == "error" for row in rows):
                 return
-            drop_receipt(self.path)  # if this run is killed, its rows are known by their look
-            self._write = self._open(self.path)
-        self._write(self._waiting)
+            if holds_data(self.path):
+                self.path.unlink()  # a hard link to it keeps its content
+            self.path.touch()
+        data, before = self._encoded(self._waiting), self._checksum()
+        self._hash.update(data)
+        keep_receipt(self.path, _COMMAND, self._checksum(), before)
+        with self.path.open("r+b") as file:
+            file.seek(self._size)
+            file.write(data + self._end)
+        self._size += len(data)
         self.rows += len(self._waiting)
         self._waiting = []
-
-    def restart(self) -> None:
-        self.opened.close()
-        self.rows, self._waiting = 0, []
 
     def finish(self, draft: Path) -> None:
         if self.rows:
             shutil.copyfile(self.path, draft)
         elif self._waiting:
-            with self.opened:
-                self._open(draft)(self._waiting)
+            draft.write_bytes(self._encoded(self._waiting) + self._end)
 
-    def _open(self, path: Path) -> Callable[[Rows], None]:
-        if holds_data(path):
-            path.unlink()  # a hard link to it keeps its content
+    def _encoded(self, rows: Rows) -> bytes:
         if self._is_json:
-            return _Json(self.opened.enter_context(path.open("wb")))
-        return _Csv(self.opened.enter_context(path.open("w", encoding="utf-8", newline="")))
+            return (b",\n" if self.rows else b"[\n") + ",\n".join(map(json.dumps, rows)).encode()
+        self._text.seek(0)
+        self._text.truncate()
+        self._csv(rows)
+        return self._text.getvalue().encode()
+
+    def _checksum(self) -> str:
+        whole = self._hash.copy()
+        whole.update(self._end)
+        return whole.hexdigest()
 
 
 class _Csv:
@@ -133,18 +152,3 @@ class _Csv:
     def __call__(self, rows: Rows) -> None:
         self._writer = self._writer or CsvWriter(self._stream, list(rows[0]))
         self._writer.write(rows)
-
-
-class _Json:
-    """Closes the list after every batch, so that the file is always valid."""
-
-    _END = b"\n]\n"
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._separator = file, b"[\n"
-
-    def __call__(self, rows: Rows) -> None:
-        self._file.write(self._separator + ",\n".join(map(json.dumps, rows)).encode() + self._END)
-        self._file.flush()
-        self._file.seek(-len(self._END), os.SEEK_END)
-        self._separator = b",\n"

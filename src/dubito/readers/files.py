@@ -11,8 +11,8 @@ from natsort import natsort_keygen, ns
 from dubito.readers import formats
 from dubito.readers.sources import blaming, opened, path_of
 from dubito.support.errors import DubitoError, UnreadableImageError
+from dubito.support.files import is_heat_map
 from dubito.support.locations import expanded
-from dubito.support.recognition import is_heat_map
 
 _JUNK = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"}
 _NEVER_DICOM = (".jpg", ".jpeg", ".png")  # which spares most sets a look into every file

@@ -20,10 +20,10 @@ BIAS_WARNING = (
     "calibrated on them does not hold. That needs all of a site's cases or a random sample: "
     "serve with --all to review one."
 )
-_FIRST_COLUMNS = [
-    *("image", "label", "blind", "note", "reviewed_at", "model_prediction", "model_decision")
+_COLUMNS = [
+    *("image", "label", "blind", "note", "reviewed_at", "model_prediction", "model_decision"),
+    *("verdict", "reader", "finding", "audit", "model", "random"),
 ]
-_COLUMNS = [*_FIRST_COLUMNS, "verdict", "reader", "finding", "audit", "model", "random"]
 _WITHOUT_THE_MODEL = {"model_prediction": None, "model_decision": HIDDEN, "audit": None}
 
 logger = logging.getLogger(__name__)
@@ -118,10 +118,6 @@ def _is_export_of(database: ReviewDatabase, path: Path) -> bool:
         with path.open(encoding="utf-8", newline="") as file:
             header, *rows = ([from_cell(cell) for cell in row] for row in csv.reader(file))
     except (ValueError, csv.Error):
-        return False
-    if (
-        header != _FIRST_COLUMNS and header[: len(_COLUMNS)] != _COLUMNS
-    ):  # the first release wrote fewer
         return False
     reviews = (review for history in database.histories().values() for review in history)
     made = {(row["image"], r.label or "", r.note, r.time) for r in reviews for row in _rows(r)}

@@ -30,6 +30,11 @@ def holds_data(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0
 
 
+def is_heat_map(path: os.PathLike[str]) -> bool:
+    """Whether it is named as `predict --maps` names its pictures, which are never inputs."""
+    return os.fspath(path).endswith(".maps.png")
+
+
 def nearest_existing(path: Path) -> Path:
     """The path itself, or the first of its parents that exists."""
     return next(each for each in [path, *path.absolute().parents] if each.exists())

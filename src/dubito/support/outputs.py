@@ -1,7 +1,8 @@
 """The one rule for writing results.
 
 A result is locked, written whole and renamed. No input is ever replaced. Without `force`, only an
-empty file or the same command's unedited output is. A failure replaces nothing.
+empty file or the same command's unedited output is. A failure replaces nothing, and a command that
+is killed between two renames can run again.
 """
 
 import os
@@ -15,13 +16,18 @@ from pathlib import Path
 from typing import TextIO
 
 from dubito.support.errors import DubitoError
-from dubito.support.files import checksum_of, flush_to_disk, holds_data, nearest_existing
+from dubito.support.files import (
+    checksum_of,
+    flush_to_disk,
+    holds_data,
+    is_heat_map,
+    nearest_existing,
+)
 from dubito.support.locations import destination, expanded
 from dubito.support.locks import companion, locked
-from dubito.support.receipts import drop_receipt, is_as_written, keep_receipt, last_writer
-from dubito.support.recognition import looks_like_output
+from dubito.support.receipts import keep_receipt, own_checksums, read_receipt
 
-Input = str | os.PathLike | None
+Input = str | os.PathLike | Sequence[str | os.PathLike | None] | None
 Identity = tuple[int, int]  # device and inode, which see through links, hard links and case
 
 _NOT_IMAGES = (".csv", ".json", ".geojson", ".html", ".md")
@@ -60,7 +66,7 @@ class Outputs:
             )
         if is_own or self.force or not holds_data(real) or _is_copy(draft, real):
             return
-        if last_writer(real) == self.command and not is_as_written(real):
+        if read_receipt(real)[0] == self.command and not own_checksums(real, self.command):
             cause = "has changed since Dubito wrote it"
         else:
             cause = "exists, and may not be this command's own earlier output"
@@ -73,16 +79,13 @@ class Outputs:
         real = destination(path)
         if not real.is_file():
             return False
-        writer = last_writer(real)
-        if writer and not (writer == self.command and is_as_written(real)):
+        if not own_checksums(real, self.command):
             return False
-        if self.proves_own:
-            return self.proves_own(real)
-        return bool(writer) or looks_like_output(self.command, real)
+        return self.proves_own is None or self.proves_own(real)
 
     @cached_property
     def _named_inputs(self) -> dict[Identity, Path]:
-        return _by_identity(map(expanded, filter(None, self.inputs)))
+        return _by_identity(_paths_in(self.inputs))
 
     @cached_property
     def _all_inputs(self) -> dict[Identity, Path]:
@@ -92,8 +95,15 @@ class Outputs:
 
 def as_inputs(*given: object) -> tuple[Path, ...]:
     """Those that are paths, pinned so that a change of working folder cannot hide them."""
-    paths = (each for each in given if isinstance(each, str | os.PathLike))
-    return tuple(expanded(path).absolute() for path in paths)
+    return tuple(path.absolute() for path in _paths_in(given))
+
+
+def _paths_in(given: Iterable[object]) -> Iterator[Path]:
+    for each in given:
+        if isinstance(each, list | tuple):
+            yield from _paths_in(each)
+        elif isinstance(each, str | os.PathLike) and each:
+            yield expanded(each)
 
 
 @dataclass
@@ -151,9 +161,9 @@ def _put_in_place(outputs: Outputs, drafts: Drafts) -> None:
         if real.exists():
             with suppress(OSError):
                 shutil.copymode(real, drafts[path])  # what was private stays so
-        drop_receipt(real)
+        earlier = own_checksums(real, outputs.command)
+        keep_receipt(real, outputs.command, checksum_of(drafts[path]), *earlier)
         drafts[path].replace(real)
-        keep_receipt(real, outputs.command)
     for path in stale:
         destination(path).unlink()
 
@@ -191,7 +201,8 @@ def _images_under(root: Path) -> Iterator[Path]:
         if (real := os.path.realpath(folder)) in seen:
             inner.clear()
         seen.add(real)
-        yield from (Path(folder, name) for name in names if not name.lower().endswith(_NOT_IMAGES))
+        files = (Path(folder, name) for name in names if not name.lower().endswith(_NOT_IMAGES))
+        yield from (file for file in files if not is_heat_map(file))
 
 
 def _identity(path: Path) -> Identity:

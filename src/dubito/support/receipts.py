@@ -9,10 +9,13 @@ from dubito.support.files import checksum_of
 from dubito.support.locations import cache_folder
 
 
-def keep_receipt(file: Path, command: str) -> None:
-    with suppress(OSError):  # without a receipt, a file is judged by its content
-        _place(file).parent.mkdir(parents=True, exist_ok=True)
-        _place(file).write_text(f"{command} {checksum_of(file)}", "ascii")
+def keep_receipt(file: Path, command: str, *checksums: str) -> None:
+    """Call it before the file changes, with its checksums after and before: a kill leaves one."""
+    place = _place(file)
+    with suppress(OSError):  # without a receipt, replacing the file needs --force
+        place.parent.mkdir(parents=True, exist_ok=True)
+        place.with_suffix(".new").write_text(" ".join([command, *checksums]), "ascii")
+        place.with_suffix(".new").replace(place)
 
 
 def drop_receipt(file: Path) -> None:
@@ -20,20 +23,21 @@ def drop_receipt(file: Path) -> None:
         _place(file).unlink()
 
 
-def last_writer(file: Path) -> str:
-    """The command, or nothing where there is no receipt."""
-    return _read(file).partition(" ")[0]
-
-
-def is_as_written(file: Path) -> bool:
-    return _read(file).partition(" ")[2] == checksum_of(file)
-
-
-def _read(file: Path) -> str:
+def read_receipt(file: Path) -> tuple[str, list[str]]:
+    """The command and its checksums. Both are empty where there is no receipt."""
     try:
-        return _place(file).read_text("ascii")
+        command, *checksums = _place(file).read_text("ascii").split()
     except (OSError, ValueError):
-        return ""
+        return "", []
+    return command, checksums
+
+
+def own_checksums(file: Path, command: str) -> list[str]:
+    """The file's checksum if it is as this command wrote it, else an empty list."""
+    writer, checksums = read_receipt(file)
+    if writer == command and file.is_file() and (checksum := checksum_of(file)) in checksums:
+        return [checksum]
+    return []
 
 
 def _place(file: Path) -> Path:

@@ -4,13 +4,15 @@ import base64
 import json
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from dubito.data.phantoms import is_phantom
 from dubito.model.model import Model
+from dubito.model.unfinished import is_unfinished, saved_first
 from dubito.report.page import render
-from dubito.storage.folder import MANIFEST, check_destination
+from dubito.storage.folder import check_destination
 from dubito.studies.study.design import INTERNAL
 from dubito.studies.study.figures import FIGURES, study_style
 from dubito.studies.study.label_review import rank_labels
@@ -22,7 +24,6 @@ from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
 from dubito.support.locations import destination
 from dubito.support.outputs import Drafts, Input, Outputs, as_inputs, writing
-from dubito.support.receipts import keep_receipt
 from dubito.support.text import CsvWriter
 
 _COMMAND = "study"
@@ -44,7 +45,8 @@ def study_files(folder: Path, inputs: Sequence[Input], force: bool) -> Outputs:
     ]
     outputs = Outputs(_COMMAND, [folder / name for name in names], inputs, force)
     outputs.check()
-    check_destination(folder / "model", _may_replace_model(folder, outputs), inputs)
+    may_replace = force or is_unfinished(folder / "model", _COMMAND)
+    check_destination(folder / "model", may_replace, as_inputs(*inputs))
     return outputs
 
 
@@ -52,7 +54,7 @@ def save_study(results: Results, model: Model, folder: Path, force: bool) -> Non
     if not is_main_process():
         return model.save(folder / "model")  # it waits for the main process
     outputs = study_files(folder, results.design.dataset.inputs, force)
-    with writing(outputs) as drafts:
+    with ExitStack() as after_renames, writing(outputs) as drafts:
         tables = study_tables(results)
         for name, table in tables.items():
             _write_csv(drafts, folder / "tables" / f"{name}.csv", table.records())
@@ -72,8 +74,7 @@ def save_study(results: Results, model: Model, folder: Path, force: bool) -> Non
             synthetic=any(is_phantom(case.path) for case in results.design.cases),
         )
         drafts.write_text(folder / "report.html", page)
-        model.save(folder / "model", force=_may_replace_model(folder, outputs))
-        keep_receipt(destination(folder / "model" / MANIFEST), _COMMAND)
+        after_renames.enter_context(saved_first(model, folder / "model", _COMMAND, force))
     return None
 
 
@@ -91,10 +92,6 @@ def prediction_rows(results: Results) -> Iterator[dict[str, Any]]:
 
 def suspect_rows(results: Results) -> list[dict[str, Any]]:
     return rank_labels(results.design, results.answers[results.first].probabilities)
-
-
-def _may_replace_model(folder: Path, outputs: Outputs) -> bool:
-    return outputs.force or outputs.is_own(folder / "model" / MANIFEST)
 
 
 def _write_csv(drafts: Drafts, path: Path, rows: Sequence[dict[str, Any]]) -> None:
