@@ -26,33 +26,60 @@ def test_delong_matches_the_definition_over_all_pairs():
     first, second, truly = two_scores(150)
     wins = [(np.sign(x[truly, None] - x[~truly]) + 1) / 2 for x in (first, second)]
     covariance = sum(np.cov([w.mean(a) for w in wins]) / wins[0].shape[1 - a] for a in (0, 1))
-    error = np.sqrt([1, -1] @ covariance @ [1, -1])
     gap = roc_auc_score(truly, first) - roc_auc_score(truly, second)
-    found = compare_aurocs(first[:, None], second[:, None], truly[:, None], np.arange(150))
-    assert found.test == "DeLong"
-    assert (found.difference, found.low) == pytest.approx((gap, gap - 1.96 * error), abs=1e-5)
-    assert found.p == pytest.approx(2 * stats.norm.sf(abs(gap) / error))
+    expected = stats.t(truly.sum() - 1, gap, np.sqrt([1, -1] @ covariance @ [1, -1]))
+    columns = [x[:, None] for x in (first, second, truly)]
+    for copies, test in ((1, "DeLong's test"), (3, "DeLong's test, clustered")):
+        found = compare_aurocs(*(x.repeat(copies, 0) for x in (*columns, np.arange(150))))
+        assert (found.difference, found.p) == pytest.approx((gap, 2 * expected.cdf(0)))
+        assert (found.low, found.high) == pytest.approx(expected.interval(0.95))
+        assert found.test == test
 
 
-def test_repeating_each_patients_image_adds_no_certainty():
-    columns = [x[:, None] for x in two_scores(200)]
-    once = compare_aurocs(*columns, np.arange(200))
-    thrice = compare_aurocs(*(x.repeat(3, 0) for x in columns), np.arange(200).repeat(3))
-    assert thrice.test == "bootstrap of patients"
-    assert (thrice.low, thrice.high) == pytest.approx((once.low, once.high), abs=0.008)
-    assert stats.norm.isf(thrice.p / 2) == pytest.approx(stats.norm.isf(once.p / 2), rel=0.08)
+@pytest.mark.parametrize("ill", [3, 10])
+def test_few_positive_patients_seldom_show_a_difference_that_is_not_there(ill):
+    random, units = np.random.default_rng(0), np.arange(ill + 40).repeat(3)
+    truly, false = units[:, None] < ill, 0
+    for _ in range(200):
+        noise = random.normal(size=(2, ill + 40, 1))[:, units] + random.normal(0, 0.5, truly.shape)
+        false += compare_aurocs(*(1.2 * truly + noise), truly, units).p < 0.05
+    assert false / 200 < 0.08
 
 
-@pytest.mark.parametrize(("wins", "losses"), [(15, 5), (3, 0), (0, 0)])
-def test_mcnemar_matches_statsmodels_and_so_do_repeated_patients(wins, losses):
+def test_a_class_of_one_patient_has_no_test_however_many_images():
+    units = np.arange(20).repeat(5)
+    truly, risks = units == 0, np.random.default_rng(0).random(100)
+    added = added_value(risks, units % 3.0, truly, units)
+    for found in (added, added.combined, *calibration_line(risks, truly, units).values()):
+        assert (found.low, found.high, found.p) == (None, None, None)
+
+
+@pytest.mark.parametrize(("wins", "losses"), [(15, 5), (4, 0), (2, 10), (0, 0)])
+@pytest.mark.parametrize("copies", [1, 3])
+def test_mcnemar_matches_statsmodels_however_often_a_patient_is_repeated(wins, losses, copies):
     first, second = np.repeat([[1, 1], [1, 0], [0, 1], [0, 0]], [50, wins, losses, 10], 0).T > 0
-    units, expected = np.arange(len(first)), mcnemar([[50, wins], [losses, 10]]).pvalue
-    found = compare_rates(first, second, units >= 0, units)
-    assert (found.p, found.difference) == pytest.approx((expected, (wins - losses) / len(units)))
-    assert (found.low > 0) == (expected < 0.05)
-    twice = compare_rates(*(x.repeat(2) for x in (first, second, units >= 0, units)))
-    assert twice.test == "permutation of patients"
-    assert twice.p == pytest.approx(expected, abs=0.015)
+    found = compare_rates(*(x.repeat(copies) for x in (first, second, np.arange(len(first)))))
+    assert found.p == pytest.approx(mcnemar([[50, wins], [losses, 10]]).pvalue)
+    assert found.difference == pytest.approx((wins - losses) / len(first))
+    shares = np.random.default_rng(0).dirichlet([wins + 1e-3, losses + 1, 60], 100_000)
+    assert found.low == pytest.approx(np.quantile(shares @ [1, -1, 0], 0.025), abs=0.002)
+
+
+def test_an_interval_leaves_out_no_difference_exactly_when_its_p_is_small():
+    random, significant = np.random.default_rng(0), []
+    for seed in range(150):
+        first, second, truly = two_scores(count := random.integers(30, 150), seed)
+        units = np.arange(count) // random.integers(1, 4)
+        added = added_value(expit(first), second, truly, units)
+        results = [
+            (compare_aurocs(first[:, None], second[:, None], truly[:, None], units), 0),
+            (compare_rates(first > 0.3, second > 0.5, units), 0),
+            (added.combined, 0),
+            (added, 1),
+        ]
+        significant.append([x.p < 0.05 for x, _ in results])
+        assert significant[-1] == [not x.low <= nothing <= x.high for x, nothing in results]
+    assert np.any(significant, 0).all() and not np.all(significant, 0).any()
 
 
 def test_the_calibration_line_matches_statsmodels_with_clustered_errors():
@@ -66,8 +93,9 @@ def test_the_calibration_line_matches_statsmodels_with_clustered_errors():
     ):
         model = sm.GLM(truly.astype(float), inputs, sm.families.Binomial(), offset=offset)
         fit = model.fit(cov_type="cluster", cov_kwds={"groups": units})
-        assert found[f"calibration_{name}"].value == pytest.approx(fit.params[-1], abs=1e-6)
-        assert found[f"calibration_{name}"].error == pytest.approx(fit.bse[-1], rel=0.01)
+        value, low, high, _ = found[f"calibration_{name}"]
+        assert value == pytest.approx(fit.params[-1], abs=1e-6)
+        assert (high - low) / 2 == pytest.approx(stats.t.isf(0.025, 130) * fit.bse[-1], rel=0.01)
 
 
 def test_separated_classes_have_no_slope_and_one_class_no_intercept():
@@ -100,6 +128,32 @@ def test_added_value_is_found_only_where_the_model_knows_more():
     assert found.combined.low > 0
     echoing = added_value(expit(rated_odds + random.normal(size=800)), rating * 1.0, truly, units)
     assert echoing.low < 1 < echoing.high and echoing.combined.low < 0
+
+
+@pytest.mark.parametrize("lead", [0, 0.6], ids=["noise", "informative"])
+def test_the_gain_over_a_clinician_is_unbiased(lead):
+    random = np.random.default_rng(0)
+
+    def cohort(count):
+        truly, cuts = np.arange(count) < 0.35 * count, [-0.5, 0.5, 1.2, 2.2]
+        rating = np.digitize(1.8 * truly + random.normal(size=count), cuts)
+        return lead * truly + random.normal(size=count), rating, truly
+
+    odds, rating, truly = cohort(50_000)
+    ratios = np.log(np.bincount(rating, truly) / np.bincount(rating, ~truly))  # Bayes' rule
+    truth = roc_auc_score(truly, ratios[rating] + lead * odds) - roc_auc_score(truly, rating)
+    gains = [
+        added_value(expit(odds), 1.0 * rating, truly, np.arange(250)).combined
+        for odds, rating, truly in (cohort(250) for _ in range(100))
+    ]
+    assert np.mean([x.difference for x in gains]) == pytest.approx(truth, abs=0.003)
+    assert np.mean([x.low <= truth <= x.high for x in gains]) >= 0.9
+
+
+def test_readers_who_never_met_on_a_rare_class_may_still_agree():
+    ratings = np.repeat([[0, 0], [0, 1]], [18, 2], 0)
+    kappa = agreement(ratings, np.arange(20))["kappa"]
+    assert kappa[0] == pytest.approx(0) and interval(kappa)[1] > 0.5
 
 
 def test_kappa_is_cohens_for_two_readers_and_fleisss_for_more():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dubito.evaluation.intervals import Bootstrap
+from dubito.evaluation.intervals import JEFFREYS, Bootstrap
 from dubito.uncertainty.scores import ratio
 
 
@@ -15,13 +15,21 @@ def agreement(ratings: np.ndarray, units: np.ndarray, seed: int = 0) -> dict[str
     given = ratings[:, :, None] == np.arange(ratings.max() + 1)
     counts = given.sum(1)
     readings = counts.sum(1)
-    seen = bootstrap.rate((counts * (counts - 1)).sum(1) / (readings * (readings - 1)), everyone)
+    agreeing = (counts * (counts - 1)).sum(1) / (readings * (readings - 1))
+    # Imagined units, one that disagrees and one that agrees on each class, keep a rare class on
+    # which the readers never met from fixing kappa at 0.
+    apart = bootstrap.imagined(everyone)
+    alike = np.array([bootstrap.imagined(everyone, 2 * JEFFREYS / len(counts.T)) for _ in counts.T])
+    total = bootstrap.total(everyone) + apart + alike.sum(0)
 
     def shares(values: np.ndarray) -> np.ndarray:
-        return np.array([bootstrap.mean(column, everyone) for column in values.T])
+        real = np.array([bootstrap.total(column) for column in values.T])
+        return (real + alike + apart / len(alike)) / total
 
     if ratings.shape[1] == 2:
         by_chance = (shares(given[:, 0]) * shares(given[:, 1])).sum(0)
     else:
         by_chance = np.square(shares(counts / readings[:, None])).sum(0)
-    return {"agreement": seen, "kappa": ratio(seen - by_chance, np.round(1 - by_chance, 12))}
+    seen = (bootstrap.total(agreeing) + alike.sum(0)) / total
+    kappa = ratio(seen - by_chance, np.round(1 - by_chance, 12))
+    return {"agreement": bootstrap.rate(agreeing, everyone), "kappa": kappa}

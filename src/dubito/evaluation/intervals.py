@@ -7,12 +7,14 @@ Arithmetic on statistics therefore carries their uncertainty along.
 import zlib
 
 import numpy as np
+from scipy import special
 
 from dubito.uncertainty.scores import BINS, confidence_bins, ratio, weighted_auroc
 
 _MOST_DRAWS, _FEWEST_DRAWS = 2000, 200
 _WEIGHT_BUDGET = 4_000_000  # draws times cases
 JEFFREYS = 0.5  # units imagined on each side of a proportion
+FEWEST_UNITS = 2  # effective ones in each class, for a standard error
 
 
 class Bootstrap:
@@ -51,23 +53,29 @@ class Bootstrap:
         self, among: np.ndarray, units: float = JEFFREYS, random: np.random.Generator | None = None
     ) -> np.ndarray:
         """The weight of a prior fraction of a typical unit. It is 0 for the value on the data."""
-        size = among.sum() / max(len(np.unique(self._unit[among])), 1)
+        size = among.sum() / max(effective_units(self._unit[among]), 1)
         return np.insert((random or self._random).gamma(units, size, len(self._weights) - 1), 0, 0)
 
     def auroc(
         self, scores: np.ndarray, positive: np.ndarray, among: np.ndarray, prior: float = JEFFREYS
     ) -> np.ndarray:
-        """Each side gains half a unit with an uninformative score, so 1 does not look certain.
+        """Each side gains half a unit, so that few cases, or an area of 1, do not look certain.
 
-        That pulls towards 0.5, so only the half of the draws on that side takes it.
+        That unit's own area is 0.5 less in the lower half of the draws, and 0.5 more in the upper.
         """
-        weights = self._weights[:, self._unit[among]]
-        lead = weighted_auroc(scores[among], positive[among], weights) - 0.5
-        nearer_chance = np.abs(lead) <= np.median(np.abs(lead))
+        areas = weighted_auroc(scores[among], positive[among], self._weights[:, self._unit[among]])
+        is_lower = np.argsort(np.argsort(areas)) < len(areas) / 2  # half, even where all are equal
+        own = (areas + np.where(is_lower, -0.5, 0.5)).clip(0, 1)
         for side in (among & positive, among & ~positive):
-            real = self.total(side)
-            lead *= ratio(real, real + nearer_chance * self.imagined(side, prior))
-        return 0.5 + lead
+            imagined = self.imagined(side, prior)
+            areas = areas + (own - areas) * ratio(imagined, imagined + self.total(side))
+        return areas
+
+    def mean_auroc(self, scores: np.ndarray, truly: np.ndarray) -> np.ndarray:
+        """Over the columns of scores and truths (N, K), which share one prior."""
+        everyone, prior = np.ones(len(scores), bool), JEFFREYS / truly.shape[1]
+        columns = zip(scores.T, truly.T, strict=True)
+        return np.mean([self.auroc(x, y, everyone, prior) for x, y in columns], axis=0)
 
     def ece(self, confidence: np.ndarray, correct: np.ndarray, among: np.ndarray) -> np.ndarray:
         """Noise inflates ECE, so plain resampling would never admit a calibrated model.
@@ -97,3 +105,25 @@ def interval(statistic: np.ndarray) -> list[float]:
     """The central 95% of the draws, stretched if need be to hold the estimate."""
     low, high = np.nanquantile(statistic[1:], [0.025, 0.975])
     return [float(min(low, statistic[0])), float(max(high, statistic[0]))]
+
+
+def student(value: float, error: float, units: float) -> tuple[float, float, float]:
+    """The 95% limits, and the two-sided p of 0, for an error estimated from so many units."""
+    margin = special.stdtrit(units - 1, 0.975) * error
+    p = 2 * special.stdtr(units - 1, -abs(value) / error)
+    return float(value - margin), float(value + margin), float(p)
+
+
+def sums_by_unit(values: np.ndarray, units: np.ndarray) -> np.ndarray:
+    return np.bincount(np.unique(units, return_inverse=True)[1], values)
+
+
+def effective_units(units: np.ndarray) -> float:
+    """Kish's count: the number of units if they are of one size, and fewer if some dominate."""
+    sizes = np.unique(units, return_counts=True)[1]
+    return float(sizes.sum() ** 2 / max(sizes @ sizes, 1))
+
+
+def rarest_units(truly: np.ndarray, units: np.ndarray) -> float:
+    """The effective units on the smallest side of any column of truths (N, K)."""
+    return min(effective_units(units[side]) for column in truly.T for side in (column, ~column))

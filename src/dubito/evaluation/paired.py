@@ -1,104 +1,97 @@
-"""Comparing two classifiers on the same cases."""
+"""Comparing two classifiers on the same cases.
+
+Each interval holds the differences that its test does not reject. So it leaves out 0 exactly when
+p is below 0.05.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import optimize, special, stats
 
-from dubito.evaluation.intervals import Bootstrap, interval
+from dubito.evaluation.intervals import FEWEST_UNITS, rarest_units, student, sums_by_unit
 
-Z_95 = 1.959964  # standard errors on each side of a 95% interval
-
-_SWAPS = 9999
+_GRID = (np.arange(400) + 0.5) / 400
 
 
 @dataclass(frozen=True)
 class Difference:
-    """The first less the second, with a 95% interval and a two-sided p-value."""
+    """The first less the second. The 95% interval and two-sided p are None with too few units."""
 
     first: float
     second: float
     difference: float
-    low: float
-    high: float
-    p: float
+    low: float | None
+    high: float | None
+    p: float | None
     test: str
 
 
 def compare_aurocs(
-    first: np.ndarray, second: np.ndarray, truly: np.ndarray, units: np.ndarray, seed: int = 0
+    first: np.ndarray, second: np.ndarray, truly: np.ndarray, units: np.ndarray
 ) -> Difference:
-    """Of scores and truths (N, K). With several columns, the AUROC is their mean."""
-    if _are_independent(units) and truly.shape[1] == 1 and min(truly.sum(), (~truly).sum()) > 1:
-        return _delong(first[:, 0], second[:, 0], truly[:, 0])
-    bootstrap = Bootstrap(units, seed)
-    one, other = (mean_auroc(bootstrap, scores, truly, prior=0) for scores in (first, second))
-    gap = one - other
-    (low, high), p = interval(gap), normal_p(gap[0], gap[1:].std())
-    return Difference(one[0], other[0], gap[0], low, high, p, "bootstrap of patients")
+    """Of scores and truths (N, K). With several columns, the AUROC is their mean.
+
+    The variance is that of DeLong et al. (1988), summed by unit as in Obuchowski (1997).
+    """
+    areas, pulls = np.zeros(2), np.zeros(len(units))
+    for one, other, positive in zip(first.T, second.T, truly.T, strict=True):
+        for side, sign in ((positive, 1), (~positive, -1)):
+            placed = np.array([_placements(one, side), _placements(other, side)])
+            if side is positive:
+                areas += placed.mean(1) / truly.shape[1]
+            leads = placed[0] - placed[1]
+            _, unit, sizes = np.unique(units[side], return_inverse=True, return_counts=True)
+            # A unit draws the mean towards itself. With one case each, this is the usual n - 1.
+            scale = np.sqrt(side.sum() * (side.sum() - sizes[unit]).clip(min=1))
+            pulls[side] += sign * (leads - leads.mean()) / scale / truly.shape[1]
+    one, other = areas.tolist()
+    test, count = _named("DeLong's test", units), rarest_units(truly, units)
+    if count < FEWEST_UNITS:
+        return Difference(one, other, one - other, None, None, None, test)
+    # Where both rank nearly every case alike, the sample hides the rare unit that they do not.
+    error = max(float(np.linalg.norm(sums_by_unit(pulls, units))), 0.25 / count / truly.shape[1])
+    low, high, p = student(one - other, error, count)
+    return Difference(one, other, one - other, max(low, -1), min(high, 1), p, test)
 
 
-def compare_rates(
-    first: np.ndarray, second: np.ndarray, among: np.ndarray, units: np.ndarray, seed: int = 0
-) -> Difference:
-    """Of two shares of the same cases, such as those that each classifier got right."""
-    first, second, units = first[among], second[among], units[among]
-    bootstrap, everyone = Bootstrap(units, seed), np.ones_like(first)
-    # Half a unit on each side keeps a few disagreements, all one way, from looking certain.
-    wins, losses = (
-        bootstrap.total(side) + bootstrap.imagined(everyone)
-        for side in (first & ~second, second & ~first)
-    )
-    gap = (wins - losses) / (wins + losses + bootstrap.total(first == second))
-    leads = np.bincount(np.unique(units, return_inverse=True)[1], first.astype(int) - second)
-    leads = leads[leads != 0]
-    if _are_independent(units):
-        wins_seen, test = int((leads > 0).sum()), "exact McNemar"
-        p = stats.binomtest(wins_seen, len(leads)).pvalue if len(leads) else 1.0
-    else:
-        p, test = _swapping_p(leads, seed), "permutation of patients"
-    low, high = interval(gap)
-    return Difference(first.mean(), second.mean(), gap[0], low, high, float(p), test)
+def compare_rates(first: np.ndarray, second: np.ndarray, units: np.ndarray) -> Difference:
+    """Of two shares of the same cases, such as those that each classifier got right.
+
+    The test is McNemar's exact one, on counts divided by the design effect of the units.
+    """
+    leads = first.astype(float) - second
+    gap, sizes = float(leads.mean()), sums_by_unit(np.ones(len(units)), units)
+    # One imagined unit, whose cases all agree, keeps a few units from passing for many.
+    size = sizes @ sizes / sizes.sum()
+    together = np.square(sums_by_unit(leads - gap, units)).sum() + size**2
+    effect = max(1, together / (np.square(leads - gap).sum() + size))
+    wins, losses, ties = (np.sum(leads == lead) / effect for lead in (1, -1, 0))
+    low, above = _lower_limit(wins, losses, ties)
+    high, below = _lower_limit(losses, wins, ties)
+    p, test = min(1.0, 2 * above, 2 * below), _named("McNemar's exact test", units)
+    return Difference(float(first.mean()), float(second.mean()), gap, low, -high, p, test)
 
 
-def mean_auroc(
-    bootstrap: Bootstrap, scores: np.ndarray, truly: np.ndarray, prior: float
-) -> np.ndarray:
-    everyone = np.ones(len(scores), bool)
-    columns = zip(scores.T, truly.T, strict=True)
-    return np.mean([bootstrap.auroc(x, y, everyone, prior) for x, y in columns], axis=0)
+def _placements(scores: np.ndarray, side: np.ndarray) -> np.ndarray:
+    """For each case of one side, the share of the other side that scores lower."""
+    return (stats.rankdata(scores)[side] - stats.rankdata(scores[side])) / (~side).sum()
 
 
-def _are_independent(units: np.ndarray) -> bool:
-    return len(np.unique(units)) == len(units)
+def _lower_limit(wins: float, losses: float, ties: float) -> tuple[float, float]:
+    """The lower 97.5% limit of the share of wins less that of losses, and the one-sided p of 0.
+
+    As in Clopper and Pearson's limit, the shares are Dirichlet with one more loss than was seen.
+    """
+    wins, ties = max(wins, 1e-9), max(ties, 1e-9)
+    discordant = special.betaincinv(wins + losses + 1, ties, _GRID)
+
+    def p_of(gap: float) -> float:
+        won = ((1 + gap / discordant) / 2).clip(0, 1)
+        return float(special.betainc(wins, losses + 1, won).mean())
+
+    return optimize.brentq(lambda gap: p_of(gap) - 0.025, -1, 1), p_of(0)
 
 
-def _delong(first: np.ndarray, second: np.ndarray, positive: np.ndarray) -> Difference:
-    """DeLong, DeLong and Clarke-Pearson (1988), with placements from midranks."""
-
-    def placements(scores: np.ndarray, side: np.ndarray) -> np.ndarray:
-        """For each case of one side, the share of the other side that scores lower."""
-        return (stats.rankdata(scores)[side] - stats.rankdata(scores[side])) / (~side).sum()
-
-    variance = sum(
-        (placements(first, side) - placements(second, side)).var(ddof=1) / side.sum()
-        for side in (positive, ~positive)
-    )
-    one, other = (float(placements(scores, positive).mean()) for scores in (first, second))
-    gap, error = one - other, float(np.sqrt(variance))
-    low, high = max(gap - Z_95 * error, -1), min(gap + Z_95 * error, 1)
-    return Difference(one, other, gap, low, high, normal_p(gap, error), "DeLong")
-
-
-def normal_p(value: float, error: float) -> float:
-    if error < 1e-12:
-        return float(abs(value) < 1e-12)
-    return float(2 * stats.norm.sf(abs(value) / error))
-
-
-def _swapping_p(leads: np.ndarray, seed: int) -> float:
-    """How often the lead is as large when each patient's two sets of answers may change places."""
-    sizes, counts = np.unique(np.abs(leads), return_counts=True)
-    kept = np.random.default_rng(seed).binomial(counts, 0.5, (_SWAPS, len(counts)))
-    as_large = np.abs((2 * kept - counts) @ sizes) >= abs(leads.sum())
-    return float((1 + as_large.sum()) / (1 + _SWAPS))
+def _named(test: str, units: np.ndarray) -> str:
+    return test if len(np.unique(units)) == len(units) else f"{test}, clustered"

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 from scipy.stats import rankdata
 
-from dubito.data.stratify import deal_folds
-from dubito.evaluation.paired import Z_95, Difference, compare_aurocs, normal_p
+from dubito.evaluation.intervals import FEWEST_UNITS, rarest_units, student, sums_by_unit
+from dubito.evaluation.paired import Difference, compare_aurocs
 
 THRESHOLDS = np.arange(1, 100) / 100
 
@@ -16,16 +16,15 @@ _SUREST = 1e-7  # float32 cannot tell a probability nearer to 1 from 1
 _MOST_STEPS = 100
 _MOST_LEVELS = 12
 _PENALTY = 0.01  # keeps a coefficient finite where, say, no case of a level is positive
-_FOLDS = 10
 
 
 class Coefficient(NamedTuple):
-    value: float
-    error: float  # standard
+    """The 95% interval and two-sided p are None with too few units."""
 
-    @property
-    def interval(self) -> list[float]:
-        return [self.value - Z_95 * self.error, self.value + Z_95 * self.error]
+    value: float
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
 
 
 def calibration_line(
@@ -57,28 +56,39 @@ def decision_curve(risks: np.ndarray, truly: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class AddedValue:
     odds_ratio: float  # for one standard deviation of the model's log odds, at a fixed score
-    low: float
-    high: float
-    p: float
-    combined: Difference  # the cross-validated AUROC of both together, less that of the score
+    low: float | None
+    high: float | None
+    p: float | None
+    combined: Difference  # the AUROC of both together, less that of the score
 
 
 def added_value(
-    risks: np.ndarray, scores: np.ndarray, truly: np.ndarray, units: np.ndarray, seed: int = 0
+    risks: np.ndarray, scores: np.ndarray, truly: np.ndarray, units: np.ndarray
 ) -> AddedValue:
     """Whether the model's risk still predicts the truth once a clinician's score is known.
 
     The score enters freely, so the model gets no credit for merely straightening its scale.
     """
     odds = _log_odds(risks)
-    design = np.column_stack([(odds - odds.mean()) / (odds.std() or 1), _free_terms(scores)])
+    odds = (odds - odds.mean()) / (odds.std() or 1)
+    design = np.column_stack([odds, _free_terms(scores)])
     effect = _first_coefficient(design, truly, units, penalty=_PENALTY)
-    folds, together = deal_folds(truly.astype(int), units, _FOLDS, seed), np.zeros(len(truly))
-    for held in (folds == fold for fold in np.unique(folds)):
-        together[held] = design[held] @ _fit(design[~held], truly[~held], 0, _PENALTY)[0]
-    combined = compare_aurocs(together[:, None], scores[:, None], truly[:, None], units, seed)
-    ratio, low, high = np.exp([effect.value, *effect.interval]).tolist()
-    return AddedValue(ratio, low, high, normal_p(*effect), combined)
+    low, high = (None if x is None else float(np.exp(x)) for x in (effect.low, effect.high))
+    together = _combined(odds, scores, truly)
+    combined = compare_aurocs(together[:, None], scores[:, None], truly[:, None], units)
+    return AddedValue(float(np.exp(effect.value)), low, high, effect.p, combined)
+
+
+def _combined(odds: np.ndarray, scores: np.ndarray, truly: np.ndarray) -> np.ndarray:
+    """A sum of the model's log odds and the score's normal quantile, with positive weights.
+
+    So one ratio is fitted, and a useless model only breaks the score's ties at random. Folds would
+    do harm: what is fitted without a fold leans against it, which makes noise look worse than none.
+    """
+    quantiles = ndtri(rankdata(scores) / (len(scores) + 1))
+    design = np.column_stack([odds, quantiles, np.ones(len(odds))])
+    weights = _fit(design, truly, 0, _PENALTY)[0]
+    return odds * max(weights[0], 1e-9) + quantiles * max(weights[1], 1e-4)
 
 
 def _log_odds(risks: np.ndarray) -> np.ndarray:
@@ -104,8 +114,12 @@ def _first_coefficient(
     """The error is clustered by unit, or the plain one if that is larger, as with no wrong case."""
     coefficients, curvature = _fit(design, truly, offset, penalty)
     residuals, inverse = truly - expit(design @ coefficients + offset), np.linalg.pinv(curvature)
-    pulls = np.bincount(np.unique(units, return_inverse=True)[1], design @ inverse[0] * residuals)
-    return Coefficient(float(coefficients[0]), float(np.sqrt(max(pulls @ pulls, inverse[0, 0]))))
+    value, count = float(coefficients[0]), rarest_units(truly[:, None], units)
+    if count < FEWEST_UNITS:
+        return Coefficient(value)
+    pulls = sums_by_unit(design @ inverse[0] * residuals, units)
+    variance = max(pulls @ pulls * count / (count - 1), inverse[0, 0])
+    return Coefficient(value, *student(value, np.sqrt(variance), count))
 
 
 def _fit(

@@ -55,8 +55,8 @@ def _measure(design: Design, outcomes: Outcomes) -> Metrics:
         for key, fitted in calibration_line(risks, truly, outcomes.units).items():
             for figures in [metrics["per_class"][name], *[metrics] * (name == output.positive)]:
                 figures[key] = fitted and fitted.value
-                if fitted:
-                    figures["intervals"][key] = fitted.interval
+                if fitted and fitted.low is not None:
+                    figures["intervals"][key] = [fitted.low, fitted.high]
         metrics["decision_curve"]["classes"][name] = {
             "model": decision_curve(risks, truly).tolist(),
             "treat_all": net_benefit(np.ones_like(truly), truly).tolist(),

@@ -19,12 +19,19 @@ class Number:
     def among(cls, figures: Mapping[str, Any], key: str, form: Form = "score") -> Self:
         return cls(figures.get(key), form, figures["intervals"].get(key, ()))
 
+    @classmethod
+    def within(cls, found: Mapping[str, Any], key: str, form: Form = "score") -> Self:
+        """For a result that holds its own `low` and `high`."""
+        return cls(found[key], form, () if found["low"] is None else (found["low"], found["high"]))
+
     @property
     def text(self) -> str:
         if self.value is None:
             return MISSING
         if self.form == "p" and self.value < 0.001:
             return "< 0.001"
+        if self.form == "p" and 0.0495 <= self.value < 0.05:  # 0.050 would belie the verdict
+            return "< 0.05"
         unit = " points" * (self.form == "points")
         return percent(self.value) if self.form == "rate" else self._digits(self.value) + unit
 

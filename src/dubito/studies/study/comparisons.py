@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dubito.evaluation.intervals import JEFFREYS, Bootstrap, interval
-from dubito.evaluation.paired import Difference, compare_aurocs, compare_rates, mean_auroc
+from dubito.evaluation.intervals import Bootstrap, interval
+from dubito.evaluation.paired import Difference, compare_aurocs, compare_rates
 from dubito.evaluation.risks import THRESHOLDS, added_value, decision_curve, net_benefit
 from dubito.studies.study.columns import Clinician
 from dubito.studies.study.design import Design, has_enough_to_compare
@@ -52,13 +52,13 @@ def beside_clinician(design: Design, answers: Mapping[str, Answers]) -> dict[str
     for cohort, rows in rated_cases(design):
         scores, units = as_rater(design, clinician).scores[rows], design.units[rows]
         truly, bootstrap = design.labels[rows, None] == design.watched, Bootstrap(units, seed)
-        area = mean_auroc(bootstrap, scores, truly, JEFFREYS / truly.shape[1])
+        area = bootstrap.mean_auroc(scores, truly)
         figures = {"n": len(rows), "auroc": area[0], "intervals": {"auroc": interval(area)}}
         if design.output.positive is not None:
             risks = {name: x.probabilities[rows, design.watched[0]] for name, x in answers.items()}
             figures |= _for_one_class(clinician, scores[:, 0], risks, truly[:, 0], bootstrap)
             figures["added_value"] = {
-                name: asdict(added_value(each, scores[:, 0], truly[:, 0], units, seed))
+                name: asdict(added_value(each, scores[:, 0], truly[:, 0], units))
                 for name, each in risks.items()
             }
         found["validations"][cohort] = figures
@@ -82,19 +82,18 @@ def as_rater(design: Design, clinician: Clinician) -> Rater:
 def _differences(
     design: Design, rows: np.ndarray, one: Rater, other: Rater
 ) -> Iterator[tuple[str, Difference]]:
-    labels, units, seed = design.labels[rows], design.units[rows], design.seed
+    labels, units = design.labels[rows], design.units[rows]
     truly = labels[:, None] == design.watched
-    yield "auroc", compare_aurocs(one.scores[rows], other.scores[rows], truly, units, seed)
+    yield "auroc", compare_aurocs(one.scores[rows], other.scores[rows], truly, units)
     if one.calls is None or other.calls is None:
         return
     first, second = one.calls[rows], other.calls[rows]
-    everyone = np.ones(len(rows), bool)
-    yield "accuracy", compare_rates(first == labels, second == labels, everyone, units, seed)
+    yield "accuracy", compare_rates(first == labels, second == labels, units)
     if design.output.positive is not None:
         ill = truly[:, 0]
         first, second = first == design.watched[0], second == design.watched[0]
-        yield "sensitivity", compare_rates(first, second, ill, units, seed)
-        yield "specificity", compare_rates(~first, ~second, ~ill, units, seed)
+        yield "sensitivity", compare_rates(first[ill], second[ill], units[ill])
+        yield "specificity", compare_rates(~first[~ill], ~second[~ill], units[~ill])
 
 
 def _for_one_class(

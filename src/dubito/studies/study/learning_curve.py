@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from dubito.data.stratify import deal_folds, stratified_sample
-from dubito.evaluation.intervals import JEFFREYS, Bootstrap, estimate, interval
-from dubito.evaluation.paired import mean_auroc
+from dubito.evaluation.intervals import Bootstrap, interval
+from dubito.evaluation.paired import compare_aurocs
 from dubito.studies.study.design import Design
 
 Split = tuple[np.ndarray, np.ndarray]  # the cases to train on, and those to score
@@ -45,21 +45,19 @@ def smaller_trainings(design: Design) -> Iterator[tuple[Split, Split]]:
 
 def learning_curve(design: Design, by_size: Mapping[int, np.ndarray]) -> dict[str, Any]:
     """From the development cases' probabilities after training on so many cases, fewest first."""
-    count, watched = len(design.folds), design.watched
-    bootstrap, truly = Bootstrap(design.units[:count], design.seed), design.labels[:count, None]
-
-    def auroc(size: int, prior: float) -> np.ndarray:
-        return mean_auroc(bootstrap, by_size[size][:, watched], truly == watched, prior)
-
-    points = [{"cases": n, **_reported(auroc(n, JEFFREYS / len(watched)))} for n in by_size]
-    if len(by_size) < 2:
-        return {"points": points, "last_doubling": None, "verdict": "unknown"}
-    *_, half, whole = by_size
-    gain = _reported(auroc(whole, 0) - auroc(half, 0))
-    verdict = "rising" if gain["low"] > 0 else "flat" if gain["high"] < _SMALL_GAIN else "unclear"
-    return {"points": points, "last_doubling": gain, "verdict": verdict}
-
-
-def _reported(auroc: np.ndarray) -> dict[str, Any]:
-    low, high = interval(auroc)
-    return {"auroc": estimate(auroc), "low": low, "high": high}
+    count = len(design.folds)
+    units, truly = design.units[:count], design.labels[:count, None] == design.watched
+    scores = {size: each[:, design.watched] for size, each in by_size.items()}
+    bootstrap, points = Bootstrap(units, design.seed), []
+    for size, each in scores.items():
+        area = bootstrap.mean_auroc(each, truly)
+        low, high = interval(area)
+        points.append({"cases": size, "auroc": float(area[0]), "low": low, "high": high})
+    if len(scores) > 1:
+        *_, half, whole = scores.values()
+        gain = compare_aurocs(whole, half, truly, units)
+        if gain.low is not None and gain.high is not None:
+            verdict = "rising" if gain.low > 0 else "flat" if gain.high < _SMALL_GAIN else "unclear"
+            last = {"auroc": gain.difference, "low": gain.low, "high": gain.high}
+            return {"points": points, "last_doubling": last, "verdict": verdict}
+    return {"points": points, "last_doubling": None, "verdict": "unknown"}

@@ -69,25 +69,37 @@ def _beside_clinician(results: Results) -> Iterator[tuple[str, str]]:
             if (each["validation"], each["methods"], each["measure"]) == (cohort, pair, measure)
         )
         verdict = "No difference is shown"
-        if gap["low"] > 0 or gap["high"] < 0:
+        if gap["p"] is None:
+            verdict = f"A class has too few {results.design.noun} for a test"
+        elif gap["low"] > 0 or gap["high"] < 0:
             verdict = f"The model is {'better' if gap['low'] > 0 else 'worse'}"
         yield (
             f"Beside {pair[1]}",
             f"{verdict}. On {rated['n']:,} cases of {results.title_of(cohort)}, {name} is "
             f"{Number(gap['first'])} for {pair[0]} and {Number(gap['second'])} for {pair[1]}. "
-            f"The difference is {difference(gap)}, {_p(gap)}.",
+            f"The difference is {difference(gap)}{_p(gap)}.",
         )
-        if added := rated.get("added_value", {}).get(results.first):
-            verdict = "Not that these cases can show"
-            if added["low"] > 1:
-                is_gain = added["combined"]["low"] > 0
-                verdict = "Yes" if is_gain else "Some information, but no gain in AUROC is shown"
-            yield (
-                f"Does it add to {pair[1]}?",
-                f"{verdict}. Among cases rated alike, the odds ratio for the model's score is "
-                f"{odds_ratio(added)}, {_p(added)}. Combining the two changes AUROC by "
-                f"{difference(added['combined'])}.",
-            )
+        added = rated.get("added_value", {}).get(results.first)
+        if added and added["p"] is not None:
+            yield f"Does it add to {pair[1]}?", _added_value(added)
+
+
+def _added_value(added: dict[str, Any]) -> str:
+    """The odds ratio and the gain answer different questions, so each has its own verdict."""
+    informs, gains = "Not that these cases can show", "No gain in AUROC is shown"
+    if added["low"] > 1:
+        informs = "It adds information"
+    elif added["high"] < 1:
+        informs = "No, its score points the wrong way"
+    if added["combined"]["low"] > 0:
+        gains = "AUROC rises"
+    elif added["combined"]["high"] < 0:
+        gains = "AUROC falls"
+    return (
+        f"{informs}: among cases rated alike, the odds ratio for the model's score is "
+        f"{odds_ratio(added)}{_p(added)}. {gains} when the two are combined: the change is "
+        f"{difference(added['combined'])}{_p(added['combined'])}."
+    )
 
 
 def _more_cases(results: Results) -> str:
@@ -95,7 +107,7 @@ def _more_cases(results: Results) -> str:
     if (gain := curve["last_doubling"]) is None:
         return f"There are too few {results.design.noun} for a learning curve."
     *_, half, whole = (point["cases"] for point in curve["points"])
-    change = Number(gain["auroc"], "score", (gain["low"], gain["high"]))
+    change = Number.within(gain, "auroc")
     return (
         f"{_MORE_CASES[curve['verdict']]} From {half:,} to {whole:,} training cases, the internal "
         f"AUROC changed by {change}. This says nothing of another site."
@@ -137,15 +149,15 @@ def _cases(results: Results) -> Iterator[str]:
 
 
 def _models(results: Results) -> Iterator[str]:
-    for method, settings in results.settings.items():
-        encoder = results.metrics["design"]["encoders"][method]
+    for name, settings in results.settings.items():
+        encoder = results.metrics["design"]["encoders"][name]
         use = (
             f"fine-tuned for at most {settings.finetune} epochs" if settings.finetune else "frozen"
         )
         use += ", with augmentation" * settings.finetuning.augment
-        copies = " and on artificially degraded copies" * bool(method_named(method).copies)
+        copies = " and on artificially degraded copies" * bool(method_named(settings.method).copies)
         yield (
-            f"The method '{method}' resized images to {encoder['size']} x {encoder['size']} "
+            f"The method '{name}' resized images to {encoder['size']} x {encoder['size']} "
             f"pixels, and trained on their features{copies}, "
             f"from the encoder {encoder['name']} ({use})."
         )
@@ -199,12 +211,15 @@ def _statistics(results: Results) -> Iterator[str]:
     if tests := dict.fromkeys(each["test"] for each in results.metrics["comparisons"]):
         yield (
             f"Comparisons were paired and two-sided ({'; '.join(tests)}), with no adjustment for "
-            "their number."
+            "their number. The interval of each difference was derived from its test. DeLong's "
+            f"statistic was referred to Student's t, by the number of {design.noun} in the "
+            "smallest class."
         )
     if any("added_value" in rated for _, rated in results.each_rated()):
         yield (
             f"The value added to {results.metrics['clinician']['column']} was tested by logistic "
-            "regression on that rating and the model's log odds, in the cases that had a rating."
+            "regression on that rating and the model's log odds, in the cases that had a rating. "
+            "The two were combined, and the gain in AUROC measured, on those same cases."
         )
     if results.metrics["readers"]:
         yield "Agreement between readers was measured by kappa."
@@ -222,5 +237,7 @@ def _counted(results: Results, cohort: str) -> str:
 
 
 def _p(test: dict[str, Any]) -> str:
+    if test["p"] is None:
+        return ""
     text = Number(test["p"], "p").text
-    return f"p {text}" if text.startswith("<") else f"p = {text}"
+    return f", p {text}" if text.startswith("<") else f", p = {text}"

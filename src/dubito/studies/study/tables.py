@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from dubito.decision.reasons import Reason
 from dubito.studies.study.cells import Form, Number, Table
 from dubito.studies.study.checklists import checklists
 from dubito.studies.study.cohort_tables import cohort, data_quality, flow, problems
@@ -59,9 +60,9 @@ def referral(results: Results) -> Table:
         | {"Referred as": ", ".join(f"{why} {n:,}" for why, n in figures["referrals"].items())}
         for each, method, figures in results.each_result()
     ]
-    note = (
-        "Each model's rule was certified on its own training cases. It does not cover a new site."
-    )
+    note = "Each model chose its rule from its own training cases. No rule covers a new site."
+    if any(Reason.UNCERTIFIED in figures["referrals"] for *_, figures in results.each_result()):
+        note += " Cases marked uncertified were referred because no rule could be guaranteed."
     return Table("Accuracy and referral", rows, note)
 
 
@@ -135,20 +136,23 @@ def added_value(results: Results) -> Table:
         | {"Odds ratio": odds_ratio(added), "p": Number(added["p"], "p")}
         | {"AUROC of the clinician": Number(added["combined"]["second"])}
         | {"AUROC of both": Number(added["combined"]["first"])}
-        | {"Gain": difference(added["combined"])}
+        | {
+            "Gain": difference(added["combined"]),
+            "p of the gain": Number(added["combined"]["p"], "p"),
+        }
         for name, rated in results.each_rated()
         for method, added in rated.get("added_value", {}).items()
     ]
     note = (
         "The odds ratio is for one standard deviation of the model's log odds, among cases that "
-        "the clinician rated alike. The two are combined by logistic regression, cross-validated."
+        "the clinician rated alike. The two are combined by logistic regression on these cases."
     )
     return Table("What the model adds to the clinician", rows, note)
 
 
 def learning_curve(results: Results) -> Table:
     rows = [
-        {"Training cases": x["cases"], "AUROC": Number(x["auroc"], "score", (x["low"], x["high"]))}
+        {"Training cases": x["cases"], "AUROC": Number.within(x, "auroc")}
         for x in results.metrics["learning_curve"]["points"]
     ]
     return Table(f"The learning curve of {results.first}", rows)
@@ -179,11 +183,11 @@ def readers(results: Results) -> Table:
 
 
 def difference(found: Mapping[str, Any], form: Form = "score") -> Number:
-    return Number(found["difference"], form, (found["low"], found["high"]))
+    return Number.within(found, "difference", form)
 
 
 def odds_ratio(added: Mapping[str, Any]) -> Number:
-    return Number(added["odds_ratio"], "coarse", (added["low"], added["high"]))
+    return Number.within(added, "odds_ratio", "coarse")
 
 
 def _measured(
