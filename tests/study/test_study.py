@@ -155,6 +155,48 @@ def test_no_model_sees_a_patient_that_it_scores_and_a_stopped_study_resumes(
     assert "There was no external validation" in study.metrics["methods_paragraph"]
 
 
+def test_encoders_are_compared_on_the_same_folds(patients, quick):
+    images, table = patients
+    blind = torch.nn.Sequential(
+        torch.nn.Conv2d(3, 4, 1), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()
+    )
+    torch.nn.init.zeros_(blind[0].weight)
+    table = table[["label", "patient"]].assign(reader_1=table.label, reader_2=table.label)
+    encoders = [quick["encoder"], blind]
+    study = dubito.study(images[:48], labels=table[:48], folds=2, **quick | {"encoder": encoders})
+    names = [f"softmax ({quick['encoder'].name})", "softmax (Sequential)"]
+    seeing, guessing = (study.to_pandas().query("method == @name") for name in names)
+    assert seeing.fold.tolist() == guessing.fold.tolist()
+    areas = [roc_auc_score(x.label, x.p_malignant) for x in (seeing, guessing)]
+    gap = study.metrics["comparisons"][0]
+    assert (gap["methods"], gap["measure"]) == (names, "auroc")
+    assert [gap["first"], gap["second"]] == pytest.approx(areas) and areas[0] > areas[1] + 0.2
+    assert study.tables["checklists"].set_index("CLAIM").Status["18"] == "partly answered"
+
+
+def test_encoders_of_one_name_stay_apart():
+    from dubito.studies.study.settings import study_variants
+
+    found = study_variants(["softmax"], ["a/best", "b/best", "a/best"], None, None, {})
+    assert {name: x.settings.encoder for name, x in found.items()} == {
+        "softmax (best 1)": "a/best",
+        "softmax (best 2)": "b/best",
+    }
+
+
+def test_the_report_calls_no_uncertified_rule_certified(written):
+    page = (written[1] / "report.html").read_text()
+    assert "uncertified" in (written[1] / "tables" / "referral.csv").read_text()
+    assert "no rule could be guaranteed" in page and "was certified" not in page
+
+
+@pytest.mark.parametrize(("p", "text"), [(0.0496, "< 0.05"), (0.0504, "0.050")])
+def test_rounding_keeps_a_p_on_its_side_of_the_verdict(p, text):
+    from dubito.studies.study.cells import Number
+
+    assert Number(p, "p").text == text
+
+
 def test_shared_features_are_those_of_a_training_alone_unless_it_fine_tunes(patients, tiny_vit):
     from dubito.data.task import Task
     from dubito.encoders.features import Extractor

@@ -10,6 +10,7 @@ from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 
 _METHODS = f"{model_options.METHODS} Repeat it to compare methods. The first one's model is saved."
+_ENCODERS = "A timm or transformers encoder, by hub name or folder. Repeat it to compare encoders."
 _HOLDOUT = "Validate externally on these cases, such as site=B."
 _COMPARE = "A clinician's calls or ordered scores, to set the model beside."
 _BY = "Report each value of this column, or each quarter of its numbers. May be repeated."
@@ -32,7 +33,7 @@ def study(
     *,
     table: data_options.Table,
     method: Annotated[list[str] | None, in_panel("Model", "NAME", _METHODS)] = None,
-    encoder: model_options.Encoder = None,
+    encoder: Annotated[list[str] | None, in_panel("Model", "NAME|DIR", _ENCODERS)] = None,
     finetune: model_options.Finetune = None,
     augment: model_options.Augment = False,
     preset: model_options.Preset = None,
@@ -52,7 +53,7 @@ def study(
     from dubito.storage.settings import merge
     from dubito.studies.study.output import study_files
 
-    study_files(out, [data, labels, config, encoder], force)
+    study_files(out, [data, labels, config, *(encoder or ())], force)
     settings = model_options.as_config(config, assignments, table, holdout, augment)
     found = dubito.study(
         data,

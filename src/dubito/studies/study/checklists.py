@@ -9,7 +9,7 @@ _DONE, _PARTLY, _YOURS = "answered", "partly answered", "left to the author"
 def checklists(results: Results) -> Table:
     """Every item of both lists is in exactly one row."""
     design, paragraph = results.design, "The methods paragraph"
-    has_patients = any(case.group for case in design.cases)
+    has_patients = all(case.group for case in design.cases)
 
     def if_done(done: object, where: str, otherwise: str) -> tuple[str, str]:
         return (_DONE, where) if done else (_YOURS, otherwise)
@@ -24,7 +24,11 @@ def checklists(results: Results) -> Table:
         ("The reference standard", "14, 15, 16, 17", "8a, 8b, 8c", _YOURS, ""),
         (
             *("Agreement of readers", "18", ""),
-            *if_done(results.metrics["readers"], "The readers table", "No readings were given"),
+            *(
+                (_PARTLY, "The readers table. Add how well each reader agrees with themselves")
+                if results.metrics["readers"]
+                else (_YOURS, "No readings were given")
+            ),
         ),
         ("How cases were divided", "19", "12a", _DONE, paragraph),
         (
@@ -41,7 +45,7 @@ def checklists(results: Results) -> Table:
         ),
         ("Software", "23", "", _DONE, paragraph),
         ("Class imbalance", "", "13", _DONE, paragraph),
-        ("Output and thresholds", "", "12g, 15", _DONE, paragraph),
+        ("Output and thresholds", "", "12g, 15", _PARTLY, f"{paragraph}. Add why"),
         ("Measures and statistics", "28, 29", "12e", _DONE, paragraph),
         ("Robustness and explanation", "30, 31", "", _YOURS, "Use dubito evaluate"),
         ("Internal validation", "32", "", _DONE, "The performance table"),

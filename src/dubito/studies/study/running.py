@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import nn
 
 from dubito.data.cases import Case, Dataset
 from dubito.encoders.base import Encoder
@@ -23,6 +22,7 @@ from dubito.studies.engine import Engine, silencing
 from dubito.studies.store import digest, stamp
 from dubito.studies.study.design import Design
 from dubito.studies.study.learning_curve import Split, smaller_trainings
+from dubito.studies.study.settings import Variant
 from dubito.support.errors import DubitoError
 from dubito.support.parallel import require_agreement
 from dubito.support.progress import progress
@@ -69,17 +69,18 @@ class MethodRun:
         self,
         design: Design,
         dataset: Dataset,  # with the roles of the final model
-        settings: Settings,
+        name: str,
+        variant: Variant,
         encoder: Encoder,
-        module: nn.Module | None,
         engine: Engine,
     ) -> None:
-        self._design, self._settings, self._engine = design, settings, engine
-        self._dataset, self._encoder, self._module = dataset, encoder, module
+        self._design, self._name, self._engine = design, name, engine
+        self._dataset, self._encoder = dataset, encoder
+        self._settings, self._module = variant
         self._features = SharedFeatures(design.cases[: len(design.folds)])
         cases = list(map(_identity, dataset.cases))
         self._key = digest(fingerprint(encoder), engine.device.type, cases)
-        require_agreement([self._key_of(settings)], "data or settings")
+        require_agreement([self._key_of(self._settings)], "data or settings")
 
     def answers(self, keeps_model: bool) -> Answers:
         """Out of fold for the development cases, and the final model's for those held out."""
@@ -110,7 +111,7 @@ class MethodRun:
     @cached_property
     def model(self) -> Model:
         """The final one, from all development cases."""
-        name, key = f"the final {self._settings.method} model", self._key_of(self._settings)
+        name, key = f"the final {self._name} model", self._key_of(self._settings)
         model = self._engine.model(name, key, self._train_final, self._module)
         return replace(model, _dataset=self._dataset)
 
@@ -131,7 +132,7 @@ class MethodRun:
         self, trainings: Sequence[_Training], keeps_model: bool = False
     ) -> dict[_Training, list[Row]]:
         def work(lacking: list[_Training]) -> Iterator[tuple[_Training, list[Row]]]:
-            method = self._settings.method
+            method = self._name
             if done := len(trainings) - len(lacking):
                 logger.info(f"{method}: {done} of {len(trainings)} trainings were done earlier.")
             with progress(f"Training {method}", len(lacking), "model") as bar:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
-from torch import nn
 
 from dubito.data.cases import Dataset
 from dubito.data.dataset import Data, Labels
@@ -32,7 +31,7 @@ from dubito.studies.study.prose import main_findings, methods_paragraph
 from dubito.studies.study.readers import reader_agreement
 from dubito.studies.study.results import Results
 from dubito.studies.study.running import MethodRun
-from dubito.studies.study.settings import settings_by_method
+from dubito.studies.study.settings import GivenEncoder, Variant, study_variants
 from dubito.studies.study.tables import performance, study_tables
 from dubito.support.devices import pick_device
 from dubito.support.display import as_html
@@ -106,7 +105,7 @@ def study(
     holdout: str | None = None,
     compare: str | None = None,
     by: str | Sequence[str] = (),
-    encoder: str | os.PathLike | nn.Module | None = None,
+    encoder: GivenEncoder | Sequence[GivenEncoder] | None = None,
     finetune: int | None = None,
     preset: str | None = None,
     config: Config | None = None,
@@ -118,7 +117,7 @@ def study(
     device: str | torch.device | None = None,
     precision: str | None = None,
 ) -> Study:
-    """Cross-validate one or several methods by patient, and validate them on `holdout`.
+    """Cross-validate each method with each encoder by patient, and validate them on `holdout`.
 
     `holdout` is COLUMN=VALUE, such as "site=B". `compare` names a column of a clinician's calls or
     scores, and `by` names columns for subgroups. The other arguments are those of `train`.
@@ -126,17 +125,16 @@ def study(
     if not isinstance(folds, Integral) or folds < 2:
         raise DubitoError(f"Cross-validation needs 2 or more folds, not {folds!r}.")
     overrides = as_overrides(
-        encoder, finetune, seed, precision, max_error, sensitivity, operating_point, positive
+        None, finetune, seed, precision, max_error, sensitivity, operating_point, positive
     )
     overrides["splits"] = {"holdout": holdout}
-    settings = settings_by_method(_listed(method), preset, config, overrides)
-    name, where = next(iter(settings)), pick_device(device)
-    dataset = open_training_data(with_groups(data, groups), labels, settings[name])
-    settings = {method: each.suited_to(dataset) for method, each in settings.items()}
-    first = settings[name]
+    variants = study_variants(_listed(method), _listed(encoder), preset, config, overrides)
+    first, where = next(iter(variants.values())).settings, pick_device(device)
+    dataset = open_training_data(with_groups(data, groups), labels, first)
+    first = first.suited_to(dataset)
+    variants = {n: Variant(x.settings.suited_to(dataset), x.module) for n, x in variants.items()}
     _check_columns(dataset, first, _listed(by), compare)
-    module = encoder if isinstance(encoder, nn.Module) else None
-    encoders = {method: open_network(each, module) for method, each in settings.items()}
+    encoders = {name: open_network(*variant) for name, variant in variants.items()}
 
     surveyed = survey_data(dataset, first)
     dataset = split_cases(surveyed, first)
@@ -148,7 +146,7 @@ def study(
     folder = workspace.workspace_for("study", digest([case.digest for case in design.cases]))
     with workspace.occupying(folder):
         engine = Engine(Store(folder), where)
-        model, results = _run(design, surveyed, settings, encoders, module, engine)
+        model, results = _run(design, surveyed, variants, encoders, engine)
     results.metrics["readers"] = readers
     results.metrics["methods_paragraph"] = methods_paragraph(results)
     return Study(model, results)
@@ -174,13 +172,13 @@ def _check_columns(
 def _run(
     design: Design,
     surveyed: Dataset,
-    settings: dict[str, Settings],
+    variants: Mapping[str, Variant],
     encoders: Mapping[str, Encoder],
-    module: nn.Module | None,
     engine: Engine,
 ) -> tuple[Model, Results]:
-    first, *others = settings
-    run = MethodRun(design, design.dataset, settings[first], encoders[first], module, engine)
+    first, *others = variants
+    settings = {name: variant.settings for name, variant in variants.items()}
+    run = MethodRun(design, design.dataset, first, variants[first], encoders[first], engine)
     answers = {first: run.answers(keeps_model=True)}
     model, count = run.model, len(design.folds)
     in_a_fold = round(count * (1 - 1 / design.fold_count))
@@ -188,7 +186,7 @@ def _run(
     for name in others:
         with silencing("dubito"):  # each method sets its own share aside for calibration
             dataset = split_cases(surveyed, settings[name])
-        run = MethodRun(design, dataset, settings[name], encoders[name], module, engine)
+        run = MethodRun(design, dataset, name, variants[name], encoders[name], engine)
         answers[name] = run.answers(keeps_model=False)
 
     logger.info("Computing intervals and tests.")
@@ -213,5 +211,7 @@ def _run(
     return model, Results(design, settings, answers, metrics)
 
 
-def _listed(names: str | Sequence[str] | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+def _listed(given: Any) -> list[Any]:
+    if isinstance(given, GivenEncoder):  # a name too
+        return [given]
+    return list(given or ())
