@@ -8,7 +8,7 @@ from PIL import Image
 
 from dubito import DubitoError
 from dubito.data.cases import Case
-from dubito.data.covariates import Covariate
+from dubito.data.covariates import Covariate, covariate_fault
 from dubito.data.dataset import TableOptions, open_dataset
 from dubito.data.findings import named_as
 from dubito.data.splits import SplitOptions, assign_roles, write_splits
@@ -124,9 +124,56 @@ def test_inspect_counts_each_finding_and_names_a_rare_one(read, run, tmp_path):
     assert "'sex' cannot be learned" in problems["covariate"]
 
 
-def covariate(cells):
-    cases = [Case(str(n), "", "", attributes={"x": cell}) for n, cell in enumerate(cells)]
-    return Covariate.fit("x", cases)
+def covariate(cells, name="x"):
+    cases = [Case(str(n), "", "", attributes={name: str(cell)}) for n, cell in enumerate(cells)]
+    return Covariate.fit(name, cases)
+
+
+def faulty(fitted, values):
+    return [x for x in values if covariate_fault([fitted], {fitted.name: str(x)})]
+
+
+AGES = np.random.default_rng(0).integers(20, 86, 200).tolist()
+
+
+@pytest.mark.parametrize("strays", [[], [999] * 150, [-1] * 30 + [9999] * 9, [412, 413, 640]])
+def test_an_age_unlike_the_training_cases_is_a_fault_whatever_strays_those_had(strays):
+    age, wrong = covariate(AGES + strays), [999, -1, 0, 3, 130, 240, 600, "old", "006M"]
+    assert faulty(age, [*wrong, *range(15, 96), "", "NA", "063Y", ">89"]) == wrong
+    assert age.mean == pytest.approx(np.mean(AGES), abs=0.1)
+    assert not age.coded([{"x": "999"}, {"x": "-1"}]).any()
+
+
+def test_a_model_that_stored_no_span_still_finds_faults():
+    old = Covariate(name="age", mean=55, deviation=20)
+    assert faulty(old, [999, -1, 240, 18, 90, ""]) == [999, -1, 240]
+    assert old.coded([{"age": "999"}])[0, 0] == 3  # as it was certified
+    swollen = np.array(AGES + [999] * 20)
+    old = Covariate(name="age", mean=swollen.mean(), deviation=swollen.std())
+    assert faulty(old, [999, -1, 18, 90]) == [999, -1]
+
+
+def test_true_values_are_seldom_faults():
+    random = np.random.default_rng(0)
+    for draw in (random.normal, random.lognormal, lambda size: random.normal(7.4, 0.04, size)):
+        assert len(faulty(covariate(draw(size=400)), draw(size=1000))) < 20
+    assert not faulty(covariate([*range(-4, 4)] * 9), [-1])
+    assert not faulty(covariate([*range(88, 101)] * 9), [99])
+    assert not faulty(covariate([0] * 190 + [*range(5, 55, 5)]), [0, 30])
+    assert faulty(covariate([12 * age for age in AGES]), [85, 300]) == [85]
+
+
+def test_an_unknown_category_is_a_fault_that_names_it():
+    sex = covariate(["M", "F"] * 5, "sex")
+    assert faulty(sex, ["male", "f", "", "1"]) == ["1"]
+    assert "'sex' is '1'" in covariate_fault([covariate(AGES), sex], {"Sex": "1", "x": "50"})
+
+
+def test_ages_with_a_unit_are_years():
+    age = covariate(["006M", "003W", "010D", "002Y", "003Y", "001Y"], "PatientAge")
+    cells = [{"PatientAge": x} for x in ("018M", "18 months", "78 wks", "548D", "1,5 years")]
+    assert age.coded(cells)[:, 0] * age.deviation + age.mean == pytest.approx(1.5, abs=0.01)
+    assert faulty(covariate(range(20), "distance"), ["6 m"])
 
 
 def test_a_number_is_standardised_and_a_missing_one_is_average():
@@ -134,8 +181,8 @@ def test_a_number_is_standardised_and_a_missing_one_is_average():
     cells = [{"x": "67.6"}, {"X": "067,6Y"}, {"x": "4000"}, {"x": "old"}, {}]
     assert age.coded(cells[:1])[0, 0] == pytest.approx(17.6 / np.std(range(20, 81)), abs=0.01)
     assert age.coded(cells[1:])[:, 0] == pytest.approx([1, 3, 0, 0], abs=0.01)
-    assert "such as 'old'" in age.doubts(cells)[0]
-    assert "Check their unit" in age.doubts([{"x": "600"}])[0]
+    assert "2 of 5 cases" in age.doubts(cells)[0]
+    assert "check its unit" in age.doubts([{"x": "600"}])[0]
     assert "guarantee may not hold" in age.doubts([{}])[0]
 
 

@@ -102,7 +102,7 @@ def _described(cases: list[Case], metadata: LabelTable, options: TableOptions) -
             raise DubitoError(f"two rows describe {case.path} differently. Keep one.")
     if not described:
         raise DubitoError(f"no row names any of the inputs, such as {cases[0].path}.")
-    cases = [described.get(case.path, case) for case in cases]
+    cases = [described.get(case.path) or replace(case, described=False) for case in cases]
     if options.region_column:
         cases = _without_masks(with_regions(cases, options.region_column, root, files))
     if options.where:
