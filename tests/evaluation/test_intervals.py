@@ -54,11 +54,11 @@ def test_intervals_cover_the_truth(monkeypatch, patients, images, classes, separ
     assert min(covered.values()) >= 0.88, covered
 
 
-def test_the_auroc_of_a_useless_model_covers_chance_with_two_positive_patients(monkeypatch):
+def test_the_auroc_of_a_useless_model_covers_chance_with_five_positive_patients(monkeypatch):
     monkeypatch.setattr(intervals, "_MOST_DRAWS", 300)
     random, units = np.random.default_rng(0), np.arange(40)
     areas = (
-        Bootstrap(units, seed).auroc(random.random(40), units < 2, units >= 0)
+        Bootstrap(units, seed).auroc(random.random(40), units < 5, units >= 0)
         for seed in range(200)
     )
     assert np.mean([low < 0.5 < high for low, high in map(interval, areas)]) >= 0.9

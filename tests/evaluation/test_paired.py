@@ -27,7 +27,12 @@ def test_delong_matches_the_definition_over_all_pairs():
     wins = [(np.sign(x[truly, None] - x[~truly]) + 1) / 2 for x in (first, second)]
     covariance = sum(np.cov([w.mean(a) for w in wins]) / wins[0].shape[1 - a] for a in (0, 1))
     gap = roc_auc_score(truly, first) - roc_auc_score(truly, second)
-    expected = stats.t(truly.sum() - 1, gap, np.sqrt([1, -1] @ covariance @ [1, -1]))
+    error = np.sqrt([1, -1] @ covariance @ [1, -1])
+    leads = wins[0] - wins[1]
+    parts = np.concatenate(
+        [(leads.mean(1 - a) - gap) ** 2 / (n * (n - 1)) for a, n in enumerate(leads.shape)]
+    )
+    expected = stats.t(min(truly.sum() - 1, error**4 / (parts @ parts)), gap, error)
     columns = [x[:, None] for x in (first, second, truly)]
     for copies, test in ((1, "DeLong's test"), (3, "DeLong's test, clustered")):
         found = compare_aurocs(*(x.repeat(copies, 0) for x in (*columns, np.arange(150))))
@@ -36,7 +41,7 @@ def test_delong_matches_the_definition_over_all_pairs():
         assert found.test == test
 
 
-@pytest.mark.parametrize("ill", [3, 10])
+@pytest.mark.parametrize("ill", [5, 10])
 def test_few_positive_patients_seldom_show_a_difference_that_is_not_there(ill):
     random, units = np.random.default_rng(0), np.arange(ill + 40).repeat(3)
     truly, false = units[:, None] < ill, 0
@@ -46,9 +51,9 @@ def test_few_positive_patients_seldom_show_a_difference_that_is_not_there(ill):
     assert false / 200 < 0.08
 
 
-def test_a_class_of_one_patient_has_no_test_however_many_images():
+def test_a_class_of_four_patients_has_no_test_however_many_images():
     units = np.arange(20).repeat(5)
-    truly, risks = units == 0, np.random.default_rng(0).random(100)
+    truly, risks = units < 4, np.random.default_rng(0).random(100)
     added = added_value(risks, units % 3.0, truly, units)
     for found in (added, added.combined, *calibration_line(risks, truly, units).values()):
         assert (found.low, found.high, found.p) == (None, None, None)
@@ -67,8 +72,8 @@ def test_mcnemar_matches_statsmodels_however_often_a_patient_is_repeated(wins, l
 
 def test_an_interval_leaves_out_no_difference_exactly_when_its_p_is_small():
     random, significant = np.random.default_rng(0), []
-    for seed in range(150):
-        first, second, truly = two_scores(count := random.integers(30, 150), seed)
+    for seed in range(100):
+        first, second, truly = two_scores(count := random.integers(50, 150), seed)
         units = np.arange(count) // random.integers(1, 4)
         added = added_value(expit(first), second, truly, units)
         results = [

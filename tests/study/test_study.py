@@ -174,6 +174,20 @@ def test_encoders_are_compared_on_the_same_folds(patients, quick):
     assert study.tables["checklists"].set_index("CLAIM").Status["18"] == "partly answered"
 
 
+def test_a_class_of_few_patients_keeps_only_the_intervals_of_proportions(patients, quick, tmp_path):
+    images, table = patients
+    table = table.assign(site=np.where(table.patient < 44, "A", "B"))
+    arguments = {"holdout": "site=B", "compare": "birads", "by": "sex", **quick}
+    study = dubito.study(images[64:], labels=table[64:], folds=2, **arguments)
+    external = study.metrics["methods"]["softmax"]["external"]
+    assert external["auroc"] is not None and "sensitivity" in external["intervals"]
+    assert not {"auroc", "calibration_slope", "calibration_intercept"} & set(external["intervals"])
+    assert {x["p"] for x in study.metrics["comparisons"]} == {None}
+    assert "No test, as a class has fewer than 5 patients" in " ".join(study.summary)
+    study.save(tmp_path)
+    assert pd.read_csv(tmp_path / "tables" / "added-value.csv")["Gain low"].isna().all()
+
+
 def test_encoders_of_one_name_stay_apart():
     from dubito.studies.study.settings import study_variants
 

@@ -14,7 +14,7 @@ from dubito.uncertainty.scores import BINS, confidence_bins, ratio, weighted_aur
 _MOST_DRAWS, _FEWEST_DRAWS = 2000, 200
 _WEIGHT_BUDGET = 4_000_000  # draws times cases
 JEFFREYS = 0.5  # units imagined on each side of a proportion
-FEWEST_UNITS = 2  # effective ones in each class, for a standard error
+FEWEST_UNITS = 5  # in each class, for the interval of anything but a proportion
 
 
 class Bootstrap:
@@ -71,12 +71,6 @@ class Bootstrap:
             areas = areas + (own - areas) * ratio(imagined, imagined + self.total(side))
         return areas
 
-    def mean_auroc(self, scores: np.ndarray, truly: np.ndarray) -> np.ndarray:
-        """Over the columns of scores and truths (N, K), which share one prior."""
-        everyone, prior = np.ones(len(scores), bool), JEFFREYS / truly.shape[1]
-        columns = zip(scores.T, truly.T, strict=True)
-        return np.mean([self.auroc(x, y, everyone, prior) for x, y in columns], axis=0)
-
     def ece(self, confidence: np.ndarray, correct: np.ndarray, among: np.ndarray) -> np.ndarray:
         """Noise inflates ECE, so plain resampling would never admit a calibrated model.
 
@@ -124,6 +118,19 @@ def effective_units(units: np.ndarray) -> float:
     return float(sizes.sum() ** 2 / max(sizes @ sizes, 1))
 
 
-def rarest_units(truly: np.ndarray, units: np.ndarray) -> float:
-    """The effective units on the smallest side of any column of truths (N, K)."""
-    return min(effective_units(units[side]) for column in truly.T for side in (column, ~column))
+def rarest_units(truly: np.ndarray, units: np.ndarray) -> float | None:
+    """The effective units on the smallest side of truths (N, K), or None if they are too few."""
+    sides = [units[side] for column in truly.T for side in (column, ~column)]
+    if min(len(np.unique(side)) for side in sides) < FEWEST_UNITS:
+        return None
+    return max(min(map(effective_units, sides)), 2)
+
+
+def auroc_and_interval(
+    scores: np.ndarray, truly: np.ndarray, units: np.ndarray, seed: int
+) -> tuple[float, list[float] | None]:
+    """The mean over the columns of scores and truths (N, K), which share one prior."""
+    bootstrap, everyone = Bootstrap(units, seed), np.ones(len(units), bool)
+    columns, prior = zip(scores.T, truly.T, strict=True), JEFFREYS / truly.shape[1]
+    area = np.mean([bootstrap.auroc(x, y, everyone, prior) for x, y in columns], axis=0)
+    return float(area[0]), interval(area) if rarest_units(truly, units) else None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special, stats
 
-from dubito.evaluation.intervals import FEWEST_UNITS, rarest_units, student, sums_by_unit
+from dubito.evaluation.intervals import rarest_units, student, sums_by_unit
 
 _GRID = (np.arange(400) + 0.5) / 400
 
@@ -47,10 +47,14 @@ def compare_aurocs(
             pulls[side] += sign * (leads - leads.mean()) / scale / truly.shape[1]
     one, other = areas.tolist()
     test, count = _named("DeLong's test", units), rarest_units(truly, units)
-    if count < FEWEST_UNITS:
+    if count is None:
         return Difference(one, other, one - other, None, None, None, test)
+    squares = np.square(sums_by_unit(pulls, units))
     # Where both rank nearly every case alike, the sample hides the rare unit that they do not.
-    error = max(float(np.linalg.norm(sums_by_unit(pulls, units))), 0.25 / count / truly.shape[1])
+    least = 0.25 / count / truly.shape[1]
+    error = max(np.sqrt(squares.sum()), least)
+    if error > least:  # Satterthwaite's count, which is small where a few units make the variance
+        count = min(count, 1 + squares.sum() ** 2 / (squares @ squares))
     low, high, p = student(one - other, error, count)
     return Difference(one, other, one - other, max(low, -1), min(high, 1), p, test)
 

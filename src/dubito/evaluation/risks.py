@@ -1,13 +1,13 @@
 """Judging a probability as a risk: calibration, net benefit, and what it adds to a score."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, ndtri
 from scipy.stats import rankdata
 
-from dubito.evaluation.intervals import FEWEST_UNITS, rarest_units, student, sums_by_unit
+from dubito.evaluation.intervals import rarest_units, student, sums_by_unit
 from dubito.evaluation.paired import Difference, compare_aurocs
 
 THRESHOLDS = np.arange(1, 100) / 100
@@ -74,21 +74,34 @@ def added_value(
     design = np.column_stack([odds, _free_terms(scores)])
     effect = _first_coefficient(design, truly, units, penalty=_PENALTY)
     low, high = (None if x is None else float(np.exp(x)) for x in (effect.low, effect.high))
-    together = _combined(odds, scores, truly)
-    combined = compare_aurocs(together[:, None], scores[:, None], truly[:, None], units)
-    return AddedValue(float(np.exp(effect.value)), low, high, effect.p, combined)
+    gain = _gain(odds, scores, truly, units)
+    return AddedValue(float(np.exp(effect.value)), low, high, effect.p, gain)
 
 
-def _combined(odds: np.ndarray, scores: np.ndarray, truly: np.ndarray) -> np.ndarray:
-    """A sum of the model's log odds and the score's normal quantile, with positive weights.
+def _gain(odds: np.ndarray, scores: np.ndarray, truly: np.ndarray, units: np.ndarray) -> Difference:
+    """Of a sum of the model's log odds and the score's normal quantile, with positive weights.
 
     So one ratio is fitted, and a useless model only breaks the score's ties at random. Folds would
     do harm: what is fitted without a fold leans against it, which makes noise look worse than none.
     """
     quantiles = ndtri(rankdata(scores) / (len(scores) + 1))
     design = np.column_stack([odds, quantiles, np.ones(len(odds))])
-    weights = _fit(design, truly, 0, _PENALTY)[0]
-    return odds * max(weights[0], 1e-9) + quantiles * max(weights[1], 1e-4)
+    weights, curvature = _fit(design, truly, 0, _PENALTY)
+
+    def gain_at(weight: float) -> Difference:
+        together = odds * max(weight, 1e-9) + quantiles * max(weights[1], 1e-4)
+        return compare_aurocs(together[:, None], scores[:, None], truly[:, None], units)
+
+    gain = gain_at(weights[0])
+    if gain.high is None or gain.high < 0:
+        return gain
+    # A weight that is too small by chance shrinks the error too, so the upper limit takes the
+    # error of a weight that is larger by one standard error.
+    bolder = gain_at(weights[0] + np.sqrt(np.linalg.pinv(curvature)[0, 0]))
+    assert bolder.high is not None
+    return replace(
+        gain, high=max(gain.high, min(gain.difference + bolder.high - bolder.difference, 1))
+    )
 
 
 def _log_odds(risks: np.ndarray) -> np.ndarray:
@@ -115,7 +128,7 @@ def _first_coefficient(
     coefficients, curvature = _fit(design, truly, offset, penalty)
     residuals, inverse = truly - expit(design @ coefficients + offset), np.linalg.pinv(curvature)
     value, count = float(coefficients[0]), rarest_units(truly[:, None], units)
-    if count < FEWEST_UNITS:
+    if count is None:
         return Coefficient(value)
     pulls = sums_by_unit(design @ inverse[0] * residuals, units)
     variance = max(pulls @ pulls * count / (count - 1), inverse[0, 0])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dubito.decision.reasons import Reason
+from dubito.evaluation.intervals import rarest_units
 from dubito.evaluation.metrics import Outcomes, measure
 from dubito.evaluation.risks import THRESHOLDS, calibration_line, decision_curve, net_benefit
 from dubito.studies.study.design import EXTERNAL, INTERNAL, Design
@@ -13,6 +14,9 @@ from dubito.studies.study.running import REFERRAL, Answers
 from dubito.uncertainty.scores import auroc
 
 Metrics = dict[str, Any]
+
+# Unless a class is positive, these are means over the classes, as balanced accuracy always is.
+_OF_A_CLASS = ("sensitivity", "specificity", "ppv", "npv", "sensitivity_with_referral")
 
 
 def analyse(design: Design, answers: Answers) -> dict[str, Metrics | None]:
@@ -47,6 +51,7 @@ def _measure(design: Design, outcomes: Outcomes) -> Metrics:
     metrics = measure(
         outcomes, output.classes, positive=output.positive, seed=design.seed, order=output.order
     )
+    withhold_intervals(metrics, outcomes)
     metrics |= {"calibration_slope": None, "calibration_intercept": None}
     metrics["decision_curve"] = {"thresholds": THRESHOLDS.tolist(), "classes": {}}
     for index in design.watched:
@@ -62,6 +67,21 @@ def _measure(design: Design, outcomes: Outcomes) -> Metrics:
             "treat_all": net_benefit(np.ones_like(truly), truly).tolist(),
         }
     return metrics
+
+
+def withhold_intervals(metrics: Metrics, outcomes: Outcomes) -> None:
+    """Remove from the result of `measure` those that would miss too often, with so few units."""
+    positive, units, unsure = metrics["positive"], outcomes.units, []
+    for index, (name, figures) in enumerate(metrics["per_class"].items()):
+        if figures["n"] and not rarest_units(outcomes.labels[:, None] == index, units):
+            figures["intervals"].pop("auroc", None)
+            unsure += ["balanced_accuracy", "kappa"]
+            if positive in (None, name):
+                unsure += ["auroc"] if positive else ["auroc", *_OF_A_CLASS]
+        if not positive and not rarest_units(outcomes.predicted[:, None] == index, units):
+            unsure += ["ppv", "npv"]
+    for key in unsure:
+        metrics["intervals"].pop(key, None)
 
 
 def _auroc(design: Design, outcomes: Outcomes) -> float:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dubito.evaluation.intervals import Bootstrap, interval
+from dubito.evaluation.intervals import Bootstrap, auroc_and_interval, interval
 from dubito.evaluation.paired import Difference, compare_aurocs, compare_rates
 from dubito.evaluation.risks import THRESHOLDS, added_value, decision_curve, net_benefit
 from dubito.studies.study.columns import Clinician
@@ -52,8 +52,8 @@ def beside_clinician(design: Design, answers: Mapping[str, Answers]) -> dict[str
     for cohort, rows in rated_cases(design):
         scores, units = as_rater(design, clinician).scores[rows], design.units[rows]
         truly, bootstrap = design.labels[rows, None] == design.watched, Bootstrap(units, seed)
-        area = bootstrap.mean_auroc(scores, truly)
-        figures = {"n": len(rows), "auroc": area[0], "intervals": {"auroc": interval(area)}}
+        area, span = auroc_and_interval(scores, truly, units, seed)
+        figures = {"n": len(rows), "auroc": area, "intervals": {"auroc": span} if span else {}}
         if design.output.positive is not None:
             risks = {name: x.probabilities[rows, design.watched[0]] for name, x in answers.items()}
             figures |= _for_one_class(clinician, scores[:, 0], risks, truly[:, 0], bootstrap)

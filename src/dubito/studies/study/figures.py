@@ -142,7 +142,7 @@ def subgroups(results: Results) -> "Figure | None":
             places = [names.index(name) + shift for name, _ in known]
             values = [figures[key] for _, figures in known]
             (dots,) = axes.plot(values, places, "o", markersize=3.5, label=_label(method))
-            spans = np.reshape([figures["intervals"][key] for _, figures in known], (-1, 2))
+            spans = np.reshape([f["intervals"].get(key, [np.nan] * 2) for _, f in known], (-1, 2))
             axes.hlines(places, *spans.T, color=dots.get_color(), linewidth=1)
         axes.set(xlabel=title, xlim=(-0.03, 1.03), ylim=(len(names) - 0.5, -0.5))
         axes.grid(axis="x", color="#dfe4e9", linewidth=0.6)
@@ -157,7 +157,7 @@ def learning_curve(results: Results) -> "Figure | None":
     figure, (axes,) = _panels(1, width=4.2, height=2.8)
     cases, areas, lows, highs = ([x[k] for x in points] for k in ("cases", "auroc", "low", "high"))
     axes.plot(cases, areas, "o-", markersize=4)
-    axes.fill_between(cases, lows, highs, alpha=0.15, linewidth=0)
+    axes.fill_between(cases, np.array(lows, float), np.array(highs, float), alpha=0.15, linewidth=0)
     axes.set_xscale("log")
     axes.set_xticks(cases, [f"{count:,}" for count in cases])
     axes.minorticks_off()

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dubito.data.stratify import deal_folds, stratified_sample
-from dubito.evaluation.intervals import Bootstrap, interval
+from dubito.evaluation.intervals import auroc_and_interval
 from dubito.evaluation.paired import compare_aurocs
 from dubito.studies.study.design import Design
 
@@ -48,11 +48,11 @@ def learning_curve(design: Design, by_size: Mapping[int, np.ndarray]) -> dict[st
     count = len(design.folds)
     units, truly = design.units[:count], design.labels[:count, None] == design.watched
     scores = {size: each[:, design.watched] for size, each in by_size.items()}
-    bootstrap, points = Bootstrap(units, design.seed), []
+    points = []
     for size, each in scores.items():
-        area = bootstrap.mean_auroc(each, truly)
-        low, high = interval(area)
-        points.append({"cases": size, "auroc": float(area[0]), "low": low, "high": high})
+        area, span = auroc_and_interval(each, truly, units, design.seed)
+        low, high = span or (None, None)
+        points.append({"cases": size, "auroc": area, "low": low, "high": high})
     if len(scores) > 1:
         *_, half, whole = scores.values()
         gain = compare_aurocs(whole, half, truly, units)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from dubito.evaluation.intervals import FEWEST_UNITS
 from dubito.methods.registry import method_named
 from dubito.report.wording import counted
 from dubito.studies.study.cells import Number
@@ -25,7 +26,10 @@ def main_findings(results: Results) -> list[tuple[str, str]]:
             f"{method}: AUROC {Number.among(figures[cohort.name], 'auroc')}."
             for method, figures in results.metrics["methods"].items()
         )
-        found.append((cohort.title, f"{len(cohort.rows):,} cases. {' '.join(each)}"))
+        text = f"{len(cohort.rows):,} cases. {' '.join(each)}"
+        if "auroc" not in results.metrics["methods"][results.first][cohort.name]["intervals"]:
+            text += f" No interval, as a class has fewer than {FEWEST_UNITS} {results.design.noun}."
+        found.append((cohort.title, text))
     if not results.design.holdout:
         advice = "None. Results at another hospital may be far worse. Use --holdout site=NAME."
         found.append(("External validation", advice))
@@ -70,7 +74,7 @@ def _beside_clinician(results: Results) -> Iterator[tuple[str, str]]:
         )
         verdict = "No difference is shown"
         if gap["p"] is None:
-            verdict = f"A class has too few {results.design.noun} for a test"
+            verdict = f"No test, as a class has fewer than {FEWEST_UNITS} {results.design.noun}"
         elif gap["low"] > 0 or gap["high"] < 0:
             verdict = f"The model is {'better' if gap['low'] > 0 else 'worse'}"
         yield (
@@ -212,8 +216,7 @@ def _statistics(results: Results) -> Iterator[str]:
         yield (
             f"Comparisons were paired and two-sided ({'; '.join(tests)}), with no adjustment for "
             "their number. The interval of each difference was derived from its test. DeLong's "
-            f"statistic was referred to Student's t, by the number of {design.noun} in the "
-            "smallest class."
+            "statistic was referred to Student's t."
         )
     if any("added_value" in rated for _, rated in results.each_rated()):
         yield (

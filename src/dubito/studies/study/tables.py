@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dubito.decision.reasons import Reason
+from dubito.evaluation.intervals import FEWEST_UNITS
 from dubito.studies.study.cells import Form, Number, Table
 from dubito.studies.study.checklists import checklists
 from dubito.studies.study.cohort_tables import cohort, data_quality, flow, problems
@@ -44,7 +45,9 @@ def performance(results: Results) -> Table:
         "intercept of 0. A slope below 1 means that its probabilities are too extreme, and an "
         "intercept above 0 that they are too low."
         if positive
-        else "Each value is a mean over the classes. Calibration is given for each class."
+        else "Each value is a mean over the classes. Calibration is given for each class. PPV and "
+        f"NPV have no interval if a class was the answer for fewer than {FEWEST_UNITS} "
+        f"{results.design.noun}."
     )
     return Table(
         "Discrimination and calibration",
@@ -93,7 +96,11 @@ def subgroups(results: Results) -> Table:
         | {"Cases": figures["n"], **_measured(figures)}
         for each, method, column, value, figures in results.each_subgroup()
     ]
-    note = "A dash marks a value that the subgroup cannot give, as when it has only one class."
+    note = (
+        "A dash marks a value that the subgroup cannot give, as when it has only one class. If a "
+        f"class has fewer than {FEWEST_UNITS} {results.design.noun}, only proportions have an "
+        "interval."
+    )
     return Table("Each subgroup", rows, note)
 
 
