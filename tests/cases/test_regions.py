@@ -4,10 +4,12 @@ import pytest
 from PIL import Image
 
 import dubito
-from dubito.data.cases import Case
+from dubito.data.cases import Case, Dataset
+from dubito.data.contact_sheet import GAP, HEADING, SIDE, write_contact_sheet
 from dubito.data.regions import with_regions
+from dubito.readers.images import as_input
 from dubito.readers.parts import Reader
-from dubito.readers.regions import Marked, NoRegionError
+from dubito.readers.regions import Box, Marked, NoRegionError
 from dubito.readers.several import PartsReader
 
 PIXELS = np.arange(60 * 80, dtype=np.float32).reshape(60, 80) / 4800
@@ -54,6 +56,57 @@ def test_a_mask_of_frames_picks_the_frames_too():
     volume[20:23, 4:12, 4:12] = mask[20:23, 4:12, 4:12] = 255
     parts = PartsReader(margin=0).load(Marked(volume, masks=(mask,)), 8)
     assert parts.shape == (3, 8, 8, 3) and parts.min() == 1
+
+
+def painted(background, *paints):
+    """The first paint covers the left of the box 30,20,20,10, and the last its right."""
+    mask = np.full((60, 80, *np.shape(background)), background, np.uint8)
+    mask[20:30, 30:38], mask[22:28, 42:50] = paints[0], paints[-1]
+    return Image.fromarray(mask)
+
+
+@pytest.mark.parametrize(
+    ("name", "mask"),
+    [
+        ("labels.png", painted(0, 1, 200)),
+        ("trimap.png", painted(2, 1, 3)),
+        ("inverted.png", painted(255, 0)),
+        ("viridis.png", painted((68, 1, 84), (253, 231, 37), (33, 145, 140))),
+        ("on-white.tif", painted((255, 255, 255), (255, 0, 0))),
+        ("white-on-clear.png", painted((0, 0, 0, 0), (255, 255, 255, 255))),
+        ("black-on-clear.png", painted((0, 0, 0, 0), (0, 0, 0, 255), (0, 0, 0, 90))),
+        ("palette.gif", painted((0, 0, 0, 0), (255, 0, 0, 255))),
+        ("ringing.jpg", painted(0, 255)),
+        ("ringing-on-white.jpg", painted(255, 0)),
+    ],
+)
+def test_a_mask_is_all_that_differs_from_its_background(tmp_path, name, mask):
+    mask.save(tmp_path / name, quality=90) if "jpg" in name else mask.save(tmp_path / name)
+    np.testing.assert_array_equal(crop(name, folder=tmp_path), PIXELS[10:40, 25:55])
+
+
+def test_a_lesion_that_fills_most_of_the_edge_is_no_background():
+    mask = np.full((60, 80), 255, np.uint8)
+    mask[:3, :3] = 0
+    assert Reader(margin=0).located(Marked(PIXELS, masks=(mask,)))[1].box(60, 80) == (0, 0, 80, 60)
+
+
+def test_boxes_and_masks_on_one_image_make_one_region():
+    mask = np.zeros((60, 80), np.uint8)
+    mask[25:30, 45:50] = 1
+    source = Marked(PIXELS, (Box(30, 22, 32, 24), Box(35, 20, 36, 21)), (mask, mask * 0))
+    np.testing.assert_array_equal(Reader(margin=0.25).picture(source, 99), PIXELS[10:40, 25:55])
+
+
+def test_the_contact_sheet_shows_each_region_on_its_image_above_the_crop(tmp_path):
+    case = Case("a.png", Marked(PIXELS, (Box(30, 20, 50, 30),)), "ill")
+    sheet = tmp_path / "sheet.png"
+    write_contact_sheet(Dataset(tmp_path, (case,), ("ill",)), sheet, Reader(margin=0.25))
+    column = np.asarray(Image.open(sheet))[HEADING:, GAP : GAP + SIDE]
+    yellow = np.argwhere((column[:SIDE] == (255, 212, 0)).all(-1)) / SIDE * (60, 80)
+    np.testing.assert_allclose([yellow.min(0), yellow.max(0)], [(20, 30), (30, 50)], atol=0.5)
+    seen = column[SIDE + GAP : 2 * SIDE + GAP] / 255
+    np.testing.assert_allclose(seen, as_input(PIXELS[10:40, 25:55], SIDE), atol=0.003)
 
 
 def test_a_model_sees_only_the_region_and_refers_a_case_without_one(tiny_vit, draw, tmp_path):

@@ -3,8 +3,11 @@ from importlib import import_module
 
 import av
 import numpy as np
+import pydicom
 import pytest
 from numpy.testing import assert_allclose
+from pydicom import uid
+from pydicom.encaps import encapsulate
 
 from dubito.readers import formats
 from dubito.readers.images import read_image
@@ -60,13 +63,47 @@ def test_frames_are_sampled_evenly_in_the_order_shown(tmp_path, name, codec, pix
         read_image(path)
 
 
-def test_a_phone_held_upright_is_shown_upright(tmp_path):
-    content = bytearray(write_clip(tmp_path / "a.mp4", "mpeg4").read_bytes())
-    matrix = content.index(b"tkhd") + 44  # ISO 14496-12: this one turns a quarter clockwise
-    content[matrix : matrix + 20] = (np.array([0, 1, 0, -1, 0]) << 16).astype(">i4").tobytes()
-    (frame,) = read_frames(bytes(content), 1).pixels
-    assert frame.shape == (64, 48, 3)
-    assert frame[32, -1, 2] > 150 > frame[32, 0, 2]
+@pytest.mark.parametrize(
+    ("matrix", "shown"),
+    [
+        ([0, 1, 0, -1, 0], lambda x: np.rot90(x, -1)),  # a phone held upright
+        ([0, -1, 0, 1, 0], np.rot90),
+        ([-1, 0, 0, 0, -1], lambda x: np.rot90(x, 2)),
+        ([-1, 0, 0, 0, 1], np.fliplr),
+        ([1, 0, 0, 0, -1], np.flipud),
+        ([0, 1, 0, 1, 0], lambda x: x.swapaxes(0, 1)),
+    ],
+)
+def test_a_clip_is_turned_and_mirrored_by_its_display_matrix(tmp_path, matrix, shown):
+    def noise(index):
+        return np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
+
+    content = bytearray(write_clip(tmp_path / "a.mp4", "mpeg4", draw=noise).read_bytes())
+    (stored,) = read_frames(bytes(content), 1).pixels
+    start = content.index(b"tkhd") + 44  # ISO 14496-12
+    content[start : start + 20] = (np.array(matrix) << 16).astype(">i4").tobytes()
+    assert np.array_equal(read_frames(bytes(content), 1).pixels[0], shown(stored))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "syntax"),
+    [
+        ("a.mp4", "h264", uid.MPEG4HP41),
+        ("a.ts", "h264", uid.MPEG4HP41),
+        ("a.h264", "h264", uid.MPEG4HP41F),
+        ("a.mpg", "mpeg2video", uid.MPEG2MPML),
+    ],
+)
+def test_video_inside_dicom_is_a_clip(tmp_path, make_dicom, name, codec, syntax):
+    stream = write_clip(tmp_path / name, codec).read_bytes()
+    dataset = pydicom.dcmread(path := make_dicom(picture(0), "RGB", NumberOfFrames=FRAMES))
+    dataset.PixelData = encapsulate([stream], fragments_per_frame=2, has_bot=False)
+    dataset.file_meta.TransferSyntaxUID = syntax
+    dataset.save_as(path)
+    frames = read_frames(path, 4)
+    assert is_volume(path) and frames.indices == [5, 15, 25, 35]
+    expected = [picture(index)[[4, 40], 32] for index in frames.indices]
+    assert_allclose([frame[[4, 40], 32] for frame in frames.pixels], expected, atol=7)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,6 @@ from scipy.ndimage import gaussian_filter
 
 from dubito.readers.files import find_inputs
 from dubito.readers.images import NotACaseError, WholeSlideError, decode, read_image
-from dubito.readers.volumes.frames import read_frames
 from dubito.support.errors import UnreadableImageError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -138,11 +137,6 @@ def test_compressed_pixels_may_state_their_length(wrap):
     head, _, items = content[:-8].partition(b"OB\0\0\xff\xff\xff\xff")
     stated = head + b"OB\0\0" + len(items).to_bytes(4, "little") + items
     assert_array_equal(read_image(stated), read_image(content))
-
-
-def test_video_inside_dicom_is_not_called_damaged(wrap):
-    with pytest.raises(UnreadableImageError, match="unsupported transfer syntax MPEG-4"):
-        read_frames(wrap(bytes(99), uid.MPEG4HP41, PHOTO, NumberOfFrames=30))
 
 
 def test_a_jpeg_2000_that_may_be_converted_twice_is_refused(wrap):

@@ -1,16 +1,20 @@
 import io
+import tracemalloc
 
 import nibabel
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK as sitk
 from numpy.testing import assert_allclose, assert_array_equal
 from pydicom import uid
 
 from dubito.readers import formats
+from dubito.readers.files import list_images
 from dubito.readers.images import dicom_tag, load_pixels, read_image
 from dubito.readers.intensity import Scale
-from dubito.readers.volumes.frames import in_order, is_series, is_volume, read_frames
+from dubito.readers.volumes import geometry
+from dubito.readers.volumes.frames import is_volume, read_frames
 from dubito.support.errors import DubitoError, UnreadableImageError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -122,32 +126,14 @@ def test_slices_with_their_own_windows_share_the_one_that_spans_them(make_series
 @pytest.mark.parametrize("orientation", [(0, 1, 0, 0, 0, -1), (0.8, 0.6, 0, 0, 0, -1)])
 def test_a_series_is_ordered_along_its_own_axis(make_series, orientation):
     files = make_series(orientation)
-    assert is_series(files)
-    assert in_order(sorted(files)) == in_order(files[::-1]) == files
-
-
-def test_files_with_no_position_go_by_instance_number_and_are_not_a_stack(make_dicom):
-    files = [make_dicom(SCAN[k], name=f"{9 - k}", InstanceNumber=5 * k) for k in range(3)]
-    assert in_order(sorted(files)) == files
-    assert not is_series(files)
-
-
-@pytest.mark.parametrize("marks", [{"ImageType": ["DERIVED", "PRIMARY", "LOCALIZER"]}, {}])
-def test_a_localizer_is_no_slice(make_series, make_dicom, marks):
-    place = {"ImageOrientationPatient": [0, 1, 0, 0, 0, -1], "ImagePositionPatient": [0, 0, 0]}
-    scout = make_dicom(
-        SCAN[0].T.copy(), SeriesInstanceUID="1.2", InstanceNumber=-1, **place | marks
-    )
-    files = make_series()
-    assert in_order([*files, scout]) == files
+    for given in (sorted(files), files[::-1]):
+        assert_allclose(read_frames(given).pixels, STRETCHED, atol=1e-6)
 
 
 def test_a_faulty_series_names_the_cause_and_the_file(make_series, make_dicom):
     files = make_series()
     with pytest.raises(UnreadableImageError, match="2 DICOM series"):
         read_frames([*files, make_dicom(SCAN[0], SeriesInstanceUID="1.3")])
-    with pytest.raises(UnreadableImageError, match="differ in size"):
-        read_frames([*files, make_dicom(SCAN[0, :4], SeriesInstanceUID="1.2", InstanceNumber=9)])
     files[3].write_bytes(files[3].read_bytes()[:-20])
     with pytest.raises(UnreadableImageError, match=r"IM2: .*truncated"):
         read_frames(files)
@@ -184,7 +170,7 @@ def test_faulty_volumes_are_refused_whichever_frames_are_sampled(make_dicom):
         (make_dicom(SCAN).read_bytes()[:-10], "truncated"),
         (packed.getvalue()[:-400], "truncated"),
         (make_dicom(SCAN, NumberOfFrames=4), "describes 4 of the 6 frames"),
-        (nifti(np.stack([SCAN] * 2, axis=3)), "several volumes"),
+        (nifti(np.stack([SCAN] * 2, axis=3))[:400], "truncated"),
         (np.full((5, 8, 8), np.nan), "NaN"),
         (np.zeros((0, 8, 8)), "no frames"),
         (np.zeros((5, 8, 8, 2)), "shape"),
@@ -218,3 +204,79 @@ def test_a_tag_is_read_as_text(make_dicom):
     assert dicom_tag(nifti(SCAN), "StudyID") is dicom_tag(SCAN, "StudyID") is None
     with pytest.raises(DubitoError, match="not a DICOM keyword"):
         dicom_tag(path, "series")
+
+
+@pytest.mark.parametrize("shape", [(10, 8), (10, 8, 1, 6)])
+def test_a_single_slice_and_a_cine_are_turned_as_a_volume_is(shape):
+    upwards = SCAN[: np.prod(shape) // 80, ::-1].T.reshape(shape)
+    frames = read_frames(nifti(upwards, np.diag([-1.0, 1, -1, 1])), scale=Scale(window=(0, 800)))
+    assert_allclose(frames.pixels, SCAN[: frames.count] / 800 + 0.5, atol=1e-6)
+
+
+def test_nan_outside_an_organ_is_zero(make_dicom):
+    zeroed = np.float32(SCAN + 900)
+    zeroed[:, :2] = 0
+    masked = np.where(zeroed, zeroed, np.nan)
+    floats = pydicom.dcmread(make_dicom(SCAN))
+    del floats.PixelData, floats.BitsStored, floats.HighBit, floats.PixelRepresentation
+    floats.BitsAllocated, floats.FloatPixelData = 32, masked.tobytes()
+    floats.save_as(dicom := io.BytesIO())
+    for source in (nifti(masked.T), masked, dicom.getvalue()):
+        assert_allclose(read_frames(source).pixels, zeroed / zeroed.max(), atol=1e-6)
+
+
+@pytest.mark.parametrize(("centre", "width"), [(0.0015, 0.003), (0.5, 1)])
+def test_a_window_on_fractions_is_shown_as_stated(make_dicom, centre, width):
+    stored = np.arange(0, 1000, 10, np.uint16).reshape(10, 10)
+    window = {"WindowCenter": centre, "WindowWidth": width, "RescaleSlope": width / 1000}
+    assert_allclose(read_image(make_dicom(stored, **window))[..., 0], stored / 1000, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["a.hdr", "a.hdr.gz", "a.mhd", "a.nhdr"])
+def test_a_header_stands_for_the_pixels_beside_it(tmp_path, name):
+    if "hdr" in name.split("."):
+        nibabel.Nifti1Pair(SCAN.T, LPS).to_filename(tmp_path / name)
+    else:
+        sitk.WriteImage(sitk.GetImageFromArray(SCAN), tmp_path / name)
+    images, (pixels,) = list_images(tmp_path)
+    assert images == [name]
+    assert_allclose(read_frames(tmp_path / name).pixels, STRETCHED, atol=1e-6)
+    (tmp_path / pixels).unlink()
+    for source in (tmp_path / name, (tmp_path / name).read_bytes()):
+        with pytest.raises(UnreadableImageError, match="not beside it"):
+            read_frames(source)
+
+
+@pytest.mark.parametrize("suffix", [".mhd", ".nhdr"])
+def test_a_header_cannot_read_a_file_in_another_folder(tmp_path, suffix):
+    sitk.WriteImage(sitk.GetImageFromArray(SCAN), header := tmp_path / f"a{suffix}")
+    (moved := tmp_path / "upload" / header.name).parent.mkdir()
+    for elsewhere in ("../a.raw", str(tmp_path / "a.raw")):
+        moved.write_text(header.read_text().replace("a.raw", elsewhere))
+        with pytest.raises(UnreadableImageError, match="not beside it"):
+            read_frames(moved)
+
+
+@pytest.mark.parametrize("suffix", [".mha", ".nrrd"])
+def test_nrrd_and_metaimage_are_read_from_bytes_unless_cut_or_too_large(tmp_path, suffix):
+    sitk.WriteImage(sitk.GetImageFromArray(SCAN), path := tmp_path / f"a{suffix}")
+    content = path.read_bytes()
+    assert_allclose(read_frames(content).pixels, STRETCHED, atol=1e-6)
+    with pytest.raises(UnreadableImageError, match="truncated"):
+        read_frames(content[:-10], 1)
+    with pytest.raises(UnreadableImageError, match="over the limit"):
+        read_frames(content.replace(b"10 8 6", b"1000 1000 600"), 1)
+
+
+@pytest.mark.parametrize("spacing", [(1, 1, -4, 1), (4, 1, 1, 1)])
+def test_a_large_volume_is_held_a_few_frames_at_a_time(monkeypatch, spacing):
+    values = np.random.default_rng(0).integers(0, 256, (96, 96, 96), np.uint8)
+    content = nifti(values, LPS * spacing)
+    expected = read_frames(content, 96, size=4).pixels
+    monkeypatch.setattr(geometry, "_HELD_PIXELS", 4 * 96 * 96)
+    tracemalloc.start()
+    found = read_frames(content, 96, size=4).pixels
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert_array_equal(found, expected)
+    assert peak < values.nbytes / 2

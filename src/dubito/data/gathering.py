@@ -1,24 +1,29 @@
 """Making one case of the files that share a value of the case column, or of a DICOM tag."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from hashlib import sha256
 from typing import Any
+
+import numpy as np
 
 from dubito.data.cases import Case, Dataset, Problem, classes_of, listing
 from dubito.data.findings import with_findings
 from dubito.data.names import cell_of
 from dubito.data.regions import with_regions
-from dubito.data.survey import survey
+from dubito.data.survey import NOT_A_CASE, survey
 from dubito.data.tables.options import TableOptions
 from dubito.data.units import join_units
 from dubito.readers.files import list_images
 from dubito.readers.images import dicom_tag, is_dicom_keyword
 from dubito.readers.parts import Gathered, Reader, files_of
-from dubito.readers.several import MOST_PARTS, by_series, has_frames
+from dubito.readers.several import MOST_PARTS, PartsReader, is_several
+from dubito.readers.stacks import by_series, has_frames
 from dubito.support.errors import DubitoError
+
+logger = logging.getLogger(__name__)
 
 
 def has_parts(dataset: Dataset, table: TableOptions) -> bool:
@@ -36,17 +41,18 @@ def survey_gathered(
         files = list_images(dataset.root)[0] if dataset.root.is_dir() else []
         cases = with_regions(dataset.cases, table.region_column, dataset.root, set(files))
         dataset = replace(dataset, cases=tuple(cases))
-    check = partial(survey, read=partial(reader.sample, training=training), scale=reader.scale)
     if not table.case_column:
-        return check(dataset)
-    stacks, name_of = [], {}
+        return _surveyed(dataset, reader, training)
+    stacks, name_of, problems = [], {}, list(dataset.problems)
     for name, members in _by_case(dataset.cases, table.case_column).items():
-        _check_agreement(name, members)
-        for places in by_series([files_of(case.source)[0] for case in members]):
-            slices = [members[place] for place in places]
+        found, left_out = _stacks(members)
+        problems += left_out
+        _check_agreement(name, [case for slices in found for case in slices])
+        for slices in found:
             stacks.append(_series(name, slices) if len(slices) > 1 else slices[0])
             name_of[stacks[-1].path] = name
-    return _gathered(check(replace(dataset, cases=tuple(stacks))), name_of)
+    dataset = replace(dataset, cases=tuple(stacks), problems=tuple(problems))
+    return _gathered(_surveyed(dataset, reader, training), name_of)
 
 
 def gather(cases: Sequence[Case], column: str) -> list[Case]:
@@ -55,6 +61,10 @@ def gather(cases: Sequence[Case], column: str) -> list[Case]:
     for name, members in _by_case(cases, column).items():
         _check_patient(name, map(_patient, members))
         gathered.append(_merged(name, members))
+        found, left_out = _stacks(members)
+        if found and left_out:  # a case with nothing else says so in its own row
+            more = f", and {len(left_out) - 1:,} more files of its case" if left_out[1:] else ""
+            logger.warning("%s%s.", left_out[0], more)
     return gathered
 
 
@@ -69,6 +79,40 @@ def case_name(case: Case, column: str) -> str | None:
     if (value := cell_of(case, column)) or not is_dicom_keyword(column):
         return value
     return dicom_tag(files_of(case.source)[0], column)
+
+
+def _stacks(members: Sequence[Case]) -> tuple[list[list[Case]], list[Problem]]:
+    """A case's files by series, and those that are left out."""
+    stacks, left_out = by_series([files_of(case.source)[0] for case in members])
+    problems = [
+        Problem(members[place].path, NOT_A_CASE, f"left out: {why}")
+        for place, why in sorted(left_out.items())
+    ]
+    return [[members[place] for place in places] for places in stacks], problems
+
+
+def _surveyed(dataset: Dataset, reader: Reader, training: bool) -> Dataset:
+    """It also lists each volume or clip of which only some frames are read."""
+    sampled: dict[int, str] = {}
+
+    def read(source: Any) -> np.ndarray:
+        if not (isinstance(reader, PartsReader) and is_several(source)):
+            return reader.sample(source, training)
+        with reader.open(source) as frames:
+            if len(frames) < frames.available:
+                sampled[id(source)] = (
+                    f"{len(frames):,} of its {frames.available:,} frames are read, so a small "
+                    "finding may lie between them. Give a region, or raise parts.limit"
+                )
+            return frames.overview()
+
+    dataset = survey(dataset, read=read, scale=reader.scale)
+    problems = [
+        Problem(case.path, "sampled", sampled[id(case.source)])
+        for case in dataset.cases
+        if id(case.source) in sampled
+    ]
+    return replace(dataset, problems=(*dataset.problems, *problems))
 
 
 def _by_case(cases: Sequence[Case], column: str) -> dict[str, list[Case]]:

@@ -35,7 +35,7 @@ Reader = Callable[[ImageSource], np.ndarray]
 
 _MOST_THREADS = 4  # each holds a full-size image
 _LARGEST_BATCH = 32
-_NOT_A_CASE = "not-a-case"
+NOT_A_CASE = "not-a-case"
 
 
 class _Reading(NamedTuple):
@@ -67,7 +67,7 @@ def survey(dataset: Dataset, *, read: Reader = decode, scale: Scale = PER_FILE) 
         warnings.simplefilter("ignore")  # decoders' remarks on files that they go on to read
         for case, reading in zip(dataset.cases, _read_all(dataset.cases, read, scale), strict=True):
             if isinstance(reading, Problem):
-                if reading.kind != _NOT_A_CASE:
+                if reading.kind != NOT_A_CASE:
                     unreadable.append(case)
                 problems.append(reading)
             else:
@@ -132,7 +132,7 @@ def _read(case: Case, read: Reader, scale: Scale) -> _Reading | Problem:
     except NoRegionError as error:
         return Problem(case.path, "no-region", error.cause)
     except NotACaseError as error:
-        return Problem(case.path, _NOT_A_CASE, f"left out: {error.cause}")
+        return Problem(case.path, NOT_A_CASE, f"left out: {error.cause}")
     except UnreadableImageError as error:
         return Problem(case.path, "unreadable", error.cause)
     file = files_of(case.source)[0]

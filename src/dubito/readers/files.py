@@ -100,6 +100,10 @@ def _is_image(entry: "os.DirEntry[str]") -> bool:
     # An image's suffix is enough, so that a damaged file is reported and not passed over.
     if entry.name.lower().endswith(formats.IMAGE_SUFFIXES):
         return True
+    if entry.name.lower().endswith((".img", ".img.gz", ".raw", ".zraw")):
+        stem = Path(entry.path.removesuffix(".gz"))
+        if any(stem.with_suffix(x).exists() for x in (".hdr", ".HDR", ".hdr.gz", ".mhd", ".nhdr")):
+            return False  # bare pixels, for which their header stands
     try:
         return entry.is_file() and content_kind(entry.path) is not None
     except OSError:

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 MAX_PIXELS = 64_000_000  # the largest mammograms have under half as many
 MAX_FRAMES = 20_000  # eleven minutes of video
@@ -11,13 +12,11 @@ HEAD_BYTES = 1024
 GZIP = b"\x1f\x8b"
 
 SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi")
-UNREAD_VOLUME_SUFFIXES = (".nrrd", ".mha", ".mhd")
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif"),
     *(".jp2", ".j2k", ".pgm", ".ppm", ".heic", ".heif", ".dcm", ".dicom", ".ima"),
-    *(".nii", ".nii.gz", ".mp4", ".m4v", ".mov", ".avi"),
+    *(".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".mp4", ".m4v", ".mov", ".avi"),
     *SLIDE_SUFFIXES,
-    *UNREAD_VOLUME_SUFFIXES,
 )
 
 _SIGNATURES = {
@@ -28,11 +27,16 @@ _SIGNATURES = {
     "raster": rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|RIFF....WEBP|BM....\x00{4}|....jP  |\xffO\xffQ"
     rb"|....ftyp(?:....){0,8}avi[fs]",
     "heic": rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)",
-    "nifti": rb".{344}n\+1\x00|....n\+2\x00",
+    "nifti": rb".{344}n\+1\x00|....n\+2\x00"
+    # A header with its pixels in a second file starts with its own length.
+    rb"|(?:\x5c\x01\x00\x00|\x00\x00\x01\x5c).{344}|....ni2\x00",
+    "nrrd": rb"NRRD000\d",
+    "metaimage": rb"(?:\w+ *=[^\n]*\n)*?NDims *= *\d",
     # These two are named as FFmpeg names them.
     "mp4": rb"....ftyp(?!M4[ABP])|\x00...(?:moov|mdat|wide)",
     "avi": rb"RIFF....AVI ",
 }
+VOLUMES = ("nifti", "nrrd", "metaimage")
 CLIPS = ("mp4", "avi")
 _PATTERNS = {kind: re.compile(signature, re.DOTALL) for kind, signature in _SIGNATURES.items()}
 
@@ -64,6 +68,13 @@ def recognise(head: bytes) -> str | None:
             unpacked = zlib.decompressobj(wbits=31).decompress(head, HEAD_BYTES)
             return "nifti" if _PATTERNS["nifti"].match(unpacked) else None
     return next((kind for kind, pattern in _PATTERNS.items() if pattern.match(head)), None)
+
+
+def other_half(path: Path) -> Path:
+    """The .img of an .hdr, or the reverse. Any other file is its own."""
+    halves = {"hdr": "img", "img": "hdr", "HDR": "IMG", "IMG": "HDR"}
+    suffix = rf"(?<=\.)({'|'.join(halves)})(?=(\.gz)?$)"
+    return path.with_name(re.sub(suffix, lambda found: halves[found[1]], path.name))
 
 
 def check_size(width: int, height: int) -> None:

@@ -89,8 +89,8 @@ def decode(source: ImageSource, scale: Scale = PER_FILE, *, cases_only: bool = T
                 return read_tiff(file, scale)
             if kind == "heic":
                 raise formats.Refusal(_HEIC)
-            if kind == "nifti" or kind in formats.CLIPS:
-                what = "a volume" if kind == "nifti" else "a clip"
+            if kind in formats.VOLUMES or kind in formats.CLIPS:
+                what = "a volume" if kind in formats.VOLUMES else "a clip"
                 raise formats.Refusal(
                     f"{what}; export the frame to classify as an image of its own"
                 )

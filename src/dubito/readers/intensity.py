@@ -10,6 +10,7 @@ from dubito.readers.formats import Refusal, check_size
 from dubito.support.frozen import Frozen
 
 _DIMMEST_FRACTION = 1 / 16  # a float image that never gets this bright is on some other scale
+_BLOCK = 2**20  # values
 _NOISE_BLOCKS = 8
 _NOISE_MARGIN = 0.3
 _NOISE_PEAK = 32
@@ -84,7 +85,19 @@ def extremes(arrays: Iterable[np.ndarray]) -> tuple[float, float]:
 
 
 def stretch(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    return ((values.astype(np.float64) - low) / (high - low or 1)).clip(0, 1).astype(np.float32)
+    stretched = np.empty(values.shape, np.float32)
+    rows = max(_BLOCK * len(values) // max(values.size, 1), 1)
+    for start in range(0, len(values), rows):  # a large frame is too much to hold in float64
+        block = values[start : start + rows].astype(np.float64)
+        stretched[start : start + rows] = ((block - low) / (high - low or 1)).clip(0, 1)
+    return stretched
+
+
+def finite(values: np.ndarray) -> np.ndarray:
+    """With 0 for NaN and infinity, which tools write outside an organ."""
+    if values.dtype.kind != "f" or np.isfinite(values).all():
+        return values
+    return np.nan_to_num(values, nan=0, posinf=0, neginf=0)
 
 
 def check_finite(values: np.ndarray) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 
 from dubito.readers.images import ImageSource, as_input, decode
 from dubito.readers.intensity import PER_FILE, Scale
-from dubito.readers.regions import Marked, region_of, unmarked
+from dubito.readers.regions import Marked, Region, region_of, unmarked
+from dubito.readers.volumes.frames import open_volumes
 from dubito.support.errors import DubitoError, UnreadableImageError
 
 
@@ -48,6 +49,11 @@ class Parts(ABC):
     @abstractmethod
     def read(self, index: int, size: int) -> np.ndarray | None:
         """A part's pixels (size, size, 3), or None if it proves to be empty."""
+
+    @property
+    def available(self) -> int:
+        """How many there would be, if no frame were skipped."""
+        return len(self)
 
     def places(self, indices: Sequence[int]) -> dict[str, list[Any]]:
         """Where these parts lie in their case, as the columns of a table."""
@@ -92,6 +98,10 @@ class Reader:
         """The whole case, as `decode` gives pixels. One too large to hold is cut to `longest`."""
         return self._image(source)
 
+    def located(self, source: Any) -> tuple[np.ndarray, Region]:
+        """A whole image of the case, as `decode` gives it, and the region on it."""
+        return decode(unmarked(source), self.scale), _region(source)
+
     def views(self, source: Any, longest: int) -> list[View]:
         """What a person needs to judge the case: all of it, and then its region if it has one."""
         whole = replace(self, margin=None)
@@ -133,4 +143,9 @@ class Reader:
         return self._cropped(decode(unmarked(source), self.scale), source)
 
     def _cropped(self, pixels: np.ndarray, source: ImageSource | Marked) -> np.ndarray:
-        return pixels if self.margin is None else region_of(source).crop(pixels, self.margin)
+        return pixels if self.margin is None else _region(source).crop(pixels, self.margin)
+
+
+def _region(source: ImageSource | Marked) -> Region:
+    with open_volumes(unmarked(source)) as (picture, *_):
+        return region_of(picture, [(None, source)])

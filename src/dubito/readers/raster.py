@@ -29,6 +29,17 @@ def read_raster(file: BinaryIO, scale: Scale, white: float | None = None) -> np.
     return intensity.from_channels(_both_bytes(file, channels, order), scale, white)
 
 
+def read_opacity(file: BinaryIO) -> np.ndarray | None:
+    """The alpha channel, or None if there is none or Pillow cannot open the file."""
+    try:
+        image = _open(file)
+    except formats.UnknownFormatRefusal:
+        return None
+    if not image.has_transparency_data:
+        return None
+    return upright(np.asarray(image.convert("RGBA").getchannel("A")), _orientation(image))
+
+
 def check_jpeg(stream: bytes, image: Image.Image | None = None) -> None:
     """Refuse a JPEG that is cut short. `image` is that stream, if it is open already."""
     jpeg.check_ends(stream)

@@ -1,20 +1,24 @@
-"""The region of an image that a mask or a box marks, and the square that a model sees of it."""
+"""The region of an image that masks and boxes mark, and the square that a model sees of it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from dubito.readers.images import ImageSource
-from dubito.readers.intensity import PER_FILE
-from dubito.readers.volumes.frames import open_volume
+from dubito.readers.masks import marked_planes
+from dubito.readers.sources import path_of
+from dubito.readers.volumes.frames import open_volumes
+from dubito.readers.volumes.geometry import AS_STORED, Orientation, standard_orientation
+from dubito.readers.volumes.placing import MisplacedError, Shadows, place
+from dubito.readers.volumes.volume import PlainVolume, Segmentation, Volume
 from dubito.support.errors import UnreadableImageError
 
 USUAL_MARGIN = 0.25  # on each side, as a share of the region's longer side
 
 _LEAST_SIDE = 8  # pixels
-_SAME_SHAPE = 0.02  # a mask may be of another size, if its sides are in this proportion
+_SAME_SHAPE = 0.02  # a flat mask may be of another size, if its sides are in this proportion
 
 
 class NoRegionError(UnreadableImageError):
@@ -41,14 +45,25 @@ class Marked:
     fault: str | None = None  # why a region that was given cannot be used
 
 
-@dataclass(frozen=True)
-class Outline:
+class Outline(NamedTuple):
     box: Box  # in pixels of an image of `shape`
     shape: tuple[int, ...] | None = None  # None for the image's own
-    frames: tuple[int, ...] = ()  # those that a mask of several frames marks
-    depth: int = 1  # the mask's frames
+    as_stored: bool = False  # whether it was drawn before the frame was turned
 
-    def in_pixels(self, height: int, width: int) -> Box:
+    def in_pixels(self, height: int, width: int, orientation: Orientation) -> Box:
+        """On a frame of this size, as it is shown."""
+        turn = orientation if self.as_stored else AS_STORED
+        if turn.axes[1] < turn.axes[2]:
+            left, top, right, bottom = self._scaled(height, width)
+        else:
+            top, left, bottom, right = self._scaled(width, height)
+        if turn.flipped[1]:
+            top, bottom = height - bottom, height - top
+        if turn.flipped[2]:
+            left, right = width - right, width - left
+        return Box(left, top, right, bottom)
+
+    def _scaled(self, height: int, width: int) -> Box:
         if self.shape is None:
             down, across = (height, width) if max(self.box) <= 1 else (1, 1)
         else:
@@ -65,62 +80,125 @@ class Outline:
 
 @dataclass(frozen=True)
 class Region:
-    outlines: tuple[Outline, ...]
-    frames: tuple[int, ...]  # empty for all
-    depth: int
+    outlines: frozenset[Outline]
+    frames: tuple[int, ...]  # those that are marked, or none if it holds for all alike
+    orientation: Orientation  # in which its volume is to be read
+
+    def box(self, height: int, width: int) -> Box:
+        boxes = np.array([x.in_pixels(height, width, self.orientation) for x in self.outlines])
+        return Box(*boxes.min(0)[:2], *boxes.max(0)[2:])
+
+    def square(self, height: int, width: int, margin: float) -> tuple[slice, slice]:
+        """Its rows and columns. A square keeps the lesion's shape, and slides to stay inside."""
+        left, top, right, bottom = self.box(height, width)
+        side = max(round(max(right - left, bottom - top) * (1 + 2 * margin)), _LEAST_SIDE)
+        return _span(top, bottom, side, height), _span(left, right, side, width)
 
     def crop(self, pixels: np.ndarray, margin: float) -> np.ndarray:
-        """A square, so that the lesion keeps its shape. It slides inwards to stay on the image."""
-        height, width = pixels.shape[:2]
-        boxes = np.array([each.in_pixels(height, width) for each in self.outlines])
-        (left, top), (right, bottom) = boxes.min(0)[:2], boxes.max(0)[2:]
-        side = max(round(max(right - left, bottom - top) * (1 + 2 * margin)), _LEAST_SIDE)
-        rows, columns = _span(top, bottom, side, height), _span(left, right, side, width)
-        return np.ascontiguousarray(pixels[rows, columns])
+        return np.ascontiguousarray(pixels[self.square(len(pixels), pixels.shape[1], margin)])
 
 
 def unmarked(source: ImageSource | Marked) -> ImageSource:
     return source.source if isinstance(source, Marked) else source
 
 
-def region_of(*sources: ImageSource | Marked) -> Region:
-    """The region of one source, or of the slices of a series in their order."""
-    marks = [each if isinstance(each, Marked) else Marked(each) for each in sources]
-    if fault := next((mark.fault for mark in marks if mark.fault), None):
-        raise NoRegionError("image", fault)
-    outlines, frames = [], set[int]()
-    for index, mark in enumerate(marks):
-        for outline in [*map(Outline, mark.boxes), *map(_outline, mark.masks)]:
-            outlines.append(outline)
-            frames.update(outline.frames or ([index] if len(marks) > 1 else []))
-    if not outlines:
-        raise NoRegionError("image", "no mask or box is given for it")
-    return Region(tuple(outlines), tuple(sorted(frames)), max(each.depth for each in outlines))
+def region_of(scan: Volume, sources: Sequence[tuple[int | None, ImageSource | Marked]]) -> Region:
+    """`sources` are the scan's files, each with its stored plane, or None if it holds them all."""
+    flat: dict[Outline, set[int | None]] = {}
+    masks: dict[object, tuple[ImageSource, set[int | None]]] = {}  # every slice may name the same
+    for plane, mark in ((plane, x) for plane, x in sources if isinstance(x, Marked)):
+        if mark.fault:
+            raise NoRegionError("image", mark.fault)
+        for box in mark.boxes:
+            flat.setdefault(Outline(box, None, bool(scan.files)), set()).add(plane)
+        for mask in mark.masks:
+            masks.setdefault(path_of(mask) or id(mask), (mask, set()))[1].add(plane)
+    solid = []
+    for mask, planes in masks.values():
+        for found in _read_mask(mask, scan):
+            if isinstance(found, Outline):
+                flat.setdefault(found, set()).update(planes)
+            else:
+                solid.append(found)
+    if not flat and not solid:
+        raise NoRegionError(
+            "image", "its mask is empty" if masks else "no mask or box is given for it"
+        )
+
+    orientation = scan.orientation
+    if orientation.axes[0] and any(outline.as_stored for outline in flat):
+        orientation = standard_orientation(scan.grid, scan.shape, reslice=False)  # as it was drawn
+    outlines, marked = set(flat), {plane for planes in flat.values() for plane in planes}
+    for shadows in solid:
+        across, down, along = (shadows[axis] for axis in orientation.axes)
+        down, along = (
+            x[::-1] if y else x for x, y in zip((down, along), orientation.flipped[1:], strict=True)
+        )
+        outlines.add(_outline(down, along, as_stored=False))
+        marked.update(np.flatnonzero(across).tolist())
+    is_still = not solid or bool(scan.grid and scan.grid.is_clip)
+    if None in marked or (is_still and len(outlines) == 1 and len(marked) == scan.shape[0]):
+        marked = set()
+    frames = orientation.stored([plane for plane in marked if plane is not None], scan.shape)
+    return Region(frozenset(outlines), tuple(sorted(frames)), orientation)
 
 
-def _outline(source: ImageSource) -> Outline:
+def _read_mask(source: ImageSource, scan: Volume) -> list[Outline | Shadows]:
     try:
-        with open_volume(source) as mask:
-            return _bounds(mask.frames(range(mask.count), PER_FILE), mask.count)
+        with open_volumes(source) as masks:
+            try:
+                return [found for mask in masks for found in _on_scan(mask, scan)]
+            except MisplacedError as error:
+                raise NoRegionError("image", str(error)) from None
     except NoRegionError:
         raise
     except UnreadableImageError as error:
         raise NoRegionError(error.name, f"its mask cannot be read: {error.cause}") from None
 
 
-def _bounds(frames: Iterable[np.ndarray], depth: int) -> Outline:
-    anywhere = np.zeros((1, 1), bool)
-    marked: list[int] = []
-    for index, frame in enumerate(frames):
-        values = np.atleast_3d(frame).max(-1)
-        # A mask of 0 and 1 counts as one of 0 and 255 does, but JPEG's ringing does not.
-        inside = values > values.max() / 8
-        anywhere, marked = anywhere | inside, marked + [index] * bool(inside.any())
-    if not marked:
-        raise NoRegionError("image", "its mask is empty")
-    rows, columns = np.flatnonzero(anywhere.any(1)), np.flatnonzero(anywhere.any(0))
-    box = Box(int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1)
-    return Outline(box, anywhere.shape, tuple(marked) if depth > 1 else (), depth)
+def _on_scan(mask: Volume, scan: Volume) -> Iterator[Outline | Shadows]:
+    """By position if both have one. Otherwise voxel goes with voxel, or it is a flat picture."""
+    if mask.grid and scan.grid:
+        _check_position(mask, scan)
+        if (shadows := place(marked_planes(mask), mask.grid, scan.grid, scan.shape))[0].any():
+            yield shadows
+        return
+    is_flat = mask.shape[0] == 1 or isinstance(mask, Segmentation)
+    if not is_flat and any(a != b for a, b in zip(mask.shape, scan.shape, strict=False)):
+        sizes = (" x ".join(map(str, each.shape[::-1])) for each in (mask, scan))
+        lacking = "the mask does" if scan.grid else "it does"
+        raise MisplacedError(
+            "its mask has the shape {}, and it has {}. ".format(*sizes)
+            + f"They must be the same, since {lacking} not say where it lies in the patient"
+        )
+    across, down, along = [], np.zeros(1, bool), np.zeros(1, bool)
+    for plane in marked_planes(mask):
+        across.append(plane.any())
+        down, along = down | plane.any(1), along | plane.any(0)
+    if any(across) and is_flat:
+        yield _outline(down, along, bool(scan.files) or isinstance(mask, PlainVolume))
+    elif any(across):
+        yield [np.array(across), down, along]
+
+
+def _check_position(mask: Volume, scan: Volume) -> None:
+    """The identity on an array of the scan's shape may be a position, or a writer's default."""
+    assert mask.grid and scan.grid
+    if not mask.grid.is_default or mask.shape != scan.shape or scan.grid.is_clip:
+        return
+    half = (np.array(scan.shape) - 1) / 2
+    own, scans = (grid.origins[0] + half @ grid.steps for grid in (mask.grid, scan.grid))
+    if not np.allclose(own, scans, atol=0.5):
+        raise MisplacedError(
+            "its mask does not overlap it as its shape suggests: the mask's affine is the "
+            "identity, and the scan's is not the same. Save the mask with the scan's affine"
+        )
+
+
+def _outline(down: np.ndarray, along: np.ndarray, as_stored: bool) -> Outline:
+    rows, columns = np.flatnonzero(down).tolist(), np.flatnonzero(along).tolist()
+    box = Box(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)
+    return Outline(box, (len(down), len(along)), as_stored)
 
 
 def _span(start: float, stop: float, side: int, length: int) -> slice:

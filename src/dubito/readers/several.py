@@ -1,20 +1,20 @@
 """The reader of cases with several parts: views, a volume's slices, or a clip's frames."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from itertools import groupby
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from dubito.readers.images import as_input, dicom_tag
+from dubito.readers.images import NotACaseError, as_input
 from dubito.readers.parts import Gathered, Parts, Reader, View
-from dubito.readers.regions import NoRegionError, region_of, unmarked
-from dubito.readers.sources import path_of
-from dubito.readers.volumes.frames import in_order, is_series, is_volume, open_volume
-from dubito.readers.volumes.volume import evenly
+from dubito.readers.regions import Region, region_of, unmarked
+from dubito.readers.stacks import Stack, has_frames, stacks_of
+from dubito.readers.volumes.frames import open_volumes
+from dubito.readers.volumes.volume import Volume, evenly
 from dubito.support.errors import UnreadableImageError
 
 MOST_PARTS = 512  # of a case, since all are held in memory
@@ -22,81 +22,35 @@ MOST_PARTS = 512  # of a case, since all are held in memory
 _SURVEYED_SIDE = 96  # of each part
 _MOST_PICTURED = 9
 _MOST_SCROLLED = 400  # frames
-_NEVER_VOLUMES = (".jpg", ".jpeg", ".png")
 
 
-@dataclass(frozen=True)
-class Stack:
-    """One image, volume or clip, or the files of one DICOM series in their order."""
+class Run(NamedTuple):
+    """The frames to read of one volume."""
 
-    names: tuple[str, ...]  # empty where it is the whole case
-    sources: tuple[Any, ...]
+    stack: Stack
+    volume: int  # which of the stack's
+    frames: Sequence[int]
+    among: int  # how many there are to read: all, or those that its region marks
+    files: Sequence[int]  # for each of the volume's frames, which of the stack's holds it
+    region: Region | None
 
-    @property
-    def files(self) -> list[Any]:
-        return list(map(unmarked, self.sources))
-
-    @contextmanager
-    def naming_the_part(self) -> Iterator[None]:
-        try:
-            yield
-        except UnreadableImageError as error:
-            if not self.names:
-                raise
-            named = dict(zip(map(str, map(path_of, self.files)), self.names, strict=True))
-            name = named.get(error.name, self.names[0])
-            raise type(error)(name, f"its part {name}: {error.cause}") from None
-
-
-def stacks_of(source: Any) -> list[Stack]:
-    if not isinstance(source, Gathered):
-        return [Stack((), (source,))]
-    files = list(map(unmarked, source.sources))
-    return [
-        Stack(*(tuple(x[i] for i in members) for x in (source.names, source.sources)))
-        for members in by_series(files)
-    ]
-
-
-def by_series(files: Sequence[Any]) -> list[list[int]]:
-    """The places of each DICOM volume's slices, by position, and of each other file alone."""
-    series: dict[object, list[int]] = defaultdict(list)
-    for index, file in enumerate(files):
-        uid = dicom_tag(file, "SeriesInstanceUID") if _may_have_frames(file) else None
-        series[uid or index].append(index)
-    found = []
-    for members in series.values():
-        slices = [files[index] for index in members]
-        if len(members) > 1 and is_series(slices):
-            places = {id(files[index]): index for index in members}
-            found.append([places[id(file)] for file in in_order(slices)])
-        else:
-            found += [[index] for index in members]
-    return found
-
-
-def has_frames(source: Any) -> bool:
-    return _may_have_frames(source) and is_volume(source)
-
-
-def _may_have_frames(source: Any) -> bool:
-    """Which spares most sets a look into every file."""
-    return (path := path_of(source)) is None or path.suffix.lower() not in _NEVER_VOLUMES
+    def thinned(self, limit: int) -> "Run":
+        return self._replace(frames=[self.frames[i] for i in evenly(len(self.frames), limit)])
 
 
 class Frames(Parts):
     """They are read when first asked for, all at once, since a clip can only be read forwards."""
 
-    def __init__(self, reader: "PartsReader", stacks: Sequence[Stack]) -> None:
-        self._reader, self._stacks = reader, stacks
+    def __init__(self, reader: "PartsReader", runs: Sequence[Run]) -> None:
+        self._reader, self.runs = reader, runs
         self._read: dict[int, list[np.ndarray]] = {}
-        self._chosen = [self._choose(stack) for stack in stacks]
-        if len(self) > MOST_PARTS:
-            cause = f"it has {len(self):,} parts, and a case may have {MOST_PARTS}"
-            raise UnreadableImageError("case", f"{cause}; lower parts.limit")
 
     def __len__(self) -> int:
-        return sum(len(indices) for indices, _ in self._chosen)
+        return sum(len(run.frames) for run in self.runs)
+
+    @property
+    def available(self) -> int:
+        return sum(run.among for run in self.runs)
 
     def read(self, index: int, size: int) -> np.ndarray:
         if size not in self._read:
@@ -106,37 +60,32 @@ class Frames(Parts):
     def images(self) -> Iterator[np.ndarray]:
         """As `decode` gives them."""
         margin = self._reader.margin
-        for stack, (indices, _) in zip(self._stacks, self._chosen, strict=True):
-            with stack.naming_the_part(), open_volume(stack.files) as volume:
-                region = None if margin is None else region_of(*stack.sources)
-                for pixels in volume.frames(indices, self._reader.scale):
-                    yield region.crop(pixels, margin or 0) if region else pixels
+        for _, group in groupby(self.runs, lambda run: id(run.stack)):
+            stack = (runs := list(group))[0].stack
+            with stack.naming_the_part(), open_volumes(stack.files) as volumes:
+                for run in runs:
+                    volume, region = volumes[run.volume], run.region
+                    volume.orientation = region.orientation if region else volume.orientation
+                    for pixels in volume.frames(run.frames, self._reader.scale):
+                        yield (
+                            region.crop(pixels, margin) if region and margin is not None else pixels
+                        )
+
+    def overview(self) -> np.ndarray:
+        """Every frame that a model will read, so that a survey finds a damaged one."""
+        return _montage([self.read(index, _SURVEYED_SIDE) for index in range(len(self))])
 
     def places(self, indices: Sequence[int]) -> dict[str, list[Any]]:
-        """Frames count from 1, as viewers show them."""
-        rows = [
-            (stack.names[min(frame, len(stack.names) - 1)] if stack.names else None, frame, count)
-            for stack, (frames, count) in zip(self._stacks, self._chosen, strict=True)
-            for frame in frames
-        ]
-        return {
-            "path": [rows[index][0] for index in indices],
-            "frame": [rows[index][1] + 1 if rows[index][2] > 1 else None for index in indices],
+        """Frames and volumes count from 1, as viewers show them."""
+        everything = [(run, frame) for run in self.runs for frame in run.frames]
+        rows = [everything[index] for index in indices]
+        places: dict[str, list[Any]] = {
+            "path": [run.stack.names[run.files[i]] if run.stack.names else None for run, i in rows],
+            "frame": [frame + 1 if len(run.files) > 1 else None for run, frame in rows],
         }
-
-    def _choose(self, stack: Stack) -> tuple[list[int], int]:
-        """The frames to read, and how many there are. A mask of frames picks among its own."""
-        with stack.naming_the_part():
-            with open_volume(stack.files) as volume:
-                count = volume.count
-            among: Sequence[int] = range(count)
-            if self._reader.margin is not None:
-                region = region_of(*stack.sources)
-                if region.depth not in (1, count):
-                    cause = f"its mask has {region.depth} frames, and it has {count}"
-                    raise NoRegionError("image", cause)
-                among = region.frames or among
-        return [among[index] for index in evenly(len(among), self._reader.limit)], count
+        if any(run.volume for run in self.runs):
+            places["volume"] = [run.volume + 1 for run, _ in rows]
+        return places
 
 
 @dataclass(frozen=True)
@@ -144,10 +93,20 @@ class PartsReader(Reader):
     noun: ClassVar[str] = "case"
     has_parts: ClassVar[bool] = True
 
-    limit: int = 32  # frames of each volume or clip
+    limit: int = 32  # frames of each volume or clip, unless its region marks some
 
     def open(self, source: Any) -> AbstractContextManager[Frames]:
-        return nullcontext(Frames(self, stacks_of(source)))
+        """Where there would be too many parts, the longest volumes give up frames first."""
+        runs = self._runs(stacks_of(source))
+        if len(runs) > MOST_PARTS:
+            cause = f"it has {len(runs):,} images or volumes, and a case may have {MOST_PARTS}"
+            raise UnreadableImageError("case", cause)
+        wanted = [run.among if run.region and run.region.frames else self.limit for run in runs]
+        counts = np.minimum(wanted, [run.among for run in runs])
+        most = next(n for n in range(MOST_PARTS, 0, -1) if counts.clip(0, n).sum() <= MOST_PARTS)
+        return nullcontext(
+            Frames(self, list(map(Run.thinned, runs, counts.clip(0, most).tolist())))
+        )
 
     def picture(self, source: Any, longest: int) -> np.ndarray:
         """Some of the parts, side by side."""
@@ -158,27 +117,80 @@ class PartsReader(Reader):
             side = min(longest // math.ceil(math.sqrt(len(shown))), 512)
             return _montage([frames.read(index, side) for index in shown])
 
+    def located(self, source: Any) -> tuple[np.ndarray, Region]:
+        """The middle one of the first volume's marked frames."""
+        run = self._runs(stacks_of(source))[0].thinned(1)
+        assert run.region
+        return next(Frames(replace(self, margin=None), [run]).images()), run.region
+
     def views(self, source: Any, longest: int) -> list[View]:
         """One for each image, volume or clip that can be read, since the rest may be enough."""
         stacks, views = stacks_of(source), []
-        shown = replace(self, limit=_MOST_SCROLLED, margin=None)
+        whole = replace(self, margin=None)
         for stack in stacks:
-            with suppress(*[UnreadableImageError] * (len(stacks) > 1)):
-                if len(frames := Frames(shown, [stack])) == 1:
-                    next(frames.images())
-                views.append(View(len(frames), frames.images))
+            try:
+                for run in whole._runs([stack]):
+                    if len(frames := Frames(whole, [run.thinned(_MOST_SCROLLED)])) == 1:
+                        next(frames.images())
+                    views.append(View(len(frames), frames.images))
+            except UnreadableImageError:
+                if len(stacks) == 1:
+                    raise
         if not views:
             raise UnreadableImageError("case", "none of its parts can be read")
         return views
 
-    def sample(self, source: Any, training: bool) -> np.ndarray:
-        """It reads every frame that the model will, so that a damaged one is found now."""
-        if isinstance(source, Gathered) or has_frames(unmarked(source)):
-            return _montage(list(self.load(source, _SURVEYED_SIDE)))
-        return super().sample(source, training)
-
     def joined(self, names: Sequence[str], sources: Sequence[Any]) -> Gathered:
         return Gathered(tuple(names), tuple(sources))
+
+    def _runs(self, stacks: Sequence[Stack]) -> list[Run]:
+        """Each with all of its frames. A page of text among the stacks is passed over."""
+        runs: list[Run] = []
+        for stack in stacks:
+            try:
+                with stack.naming_the_part(), open_volumes(stack.files) as volumes:
+                    if len(stacks) > 1 and volumes[0].may_be_text:
+                        list(volumes[0].frames(evenly(volumes[0].count, 3), self.scale))
+                    runs += self._runs_of(stack, volumes)
+            except NotACaseError:
+                if not runs and stack is stacks[-1]:
+                    raise
+        return runs
+
+    def _runs_of(self, stack: Stack, volumes: Sequence[Volume]) -> Iterator[Run]:
+        regions: dict[object, Region] = {}
+        for number, volume in enumerate(volumes):
+            region = None
+            if self.margin is not None:  # echoes and phases share what is drawn on any of them
+                if (place := _place(volume)) not in regions:
+                    alike = [each for each in volumes if _place(each) == place]
+                    regions[place] = region_of(volume, _by_plane(stack, alike))
+                region = regions[place]
+                volume.orientation = region.orientation
+            everything = range(volume.count)
+            files = [volume.files[0] if volume.files else 0] * volume.count
+            if volume.files and not volume.orientation.axes[0]:
+                files = [
+                    volume.files[i] for i in volume.orientation.stored(everything, volume.shape)
+                ]
+            frames = region.frames if region and region.frames else everything
+            yield Run(stack, number, frames, len(frames), files, region)
+
+
+def is_several(source: Any) -> bool:
+    """Whether a source is more than a single picture."""
+    return isinstance(source, Gathered) or has_frames(unmarked(source))
+
+
+def _place(volume: Volume) -> object:
+    grid = volume.grid
+    return volume.shape, grid and tuple(np.r_[grid.origins[[0, -1]], grid.steps].round(1).flat)
+
+
+def _by_plane(stack: Stack, volumes: Sequence[Volume]) -> list[tuple[int | None, Any]]:
+    if len(stack.sources) == 1:
+        return [(None, stack.sources[0])]
+    return [(i, stack.sources[file]) for volume in volumes for i, file in enumerate(volume.files)]
 
 
 def _montage(images: Sequence[np.ndarray]) -> np.ndarray:

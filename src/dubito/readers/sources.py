@@ -75,6 +75,6 @@ def _open(source: object) -> BinaryIO:
         raise formats.Refusal("not a file")
     if path.suffix.lower() in formats.SLIDE_SUFFIXES and status.st_size:
         raise formats.SlideRefusal
-    if path.suffix.lower() in formats.UNREAD_VOLUME_SUFFIXES:
-        raise formats.Refusal("a volume in a format that is not read; convert it to NIfTI")
+    if path.name.lower().endswith((".img", ".img.gz")) and formats.other_half(path).is_file():
+        path = formats.other_half(path)
     return path.open("rb")

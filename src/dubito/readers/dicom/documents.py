@@ -1,4 +1,4 @@
-"""DICOM objects that have pixels but are no picture of a patient: pages of text, and masks."""
+"""DICOM objects that are nothing to classify: reports, pages of text, masks and scouts."""
 
 import re
 
@@ -14,15 +14,58 @@ _TITLE = re.compile(
     r"|(exam|examination|study|exposure|radiation|injection|contrast) ?(report|summary)"
     r"|documents?|paperwork|requisition|consent form)\b"
 )
+_SCOUT = re.compile(
+    r"\b(locali[sz]er|\w*scout|topogram\w*|scanogram|surview|(3|three) ?pl\w* loc)\b"
+)
+_NO_IMAGES = ("SR", "KO", "PR", "DOC", "REG", "RTSTRUCT", "RTPLAN", "RTRECORD", "ECG")  # modalities
+TAGS = ("SOPClassUID", "Modality", "ImageType", "SeriesDescription", "ConversionType")
 _SECONDARY_CAPTURE = uid.SecondaryCaptureImageStorage  # its multi-frame kinds begin with it
 _PAPER_SHARE = 0.7
 _MOST_INKS, _FEWEST_LINES = 3, 3
 
 
+def is_segmentation(header: Dataset) -> bool:
+    return sop_class(header) == uid.SegmentationStorage or header.get("Modality") == "SEG"
+
+
+def no_image(header: Dataset) -> str | None:
+    """What the object is, if its header shows that it is no image. A damaged image is one."""
+    if is_segmentation(header):
+        return "a segmentation mask"
+    if sop_class(header) == uid.RTDoseStorage:
+        return "a radiotherapy dose map"
+    name = getattr(sop_class(header), "name", "")
+    pictured = re.search("Image|Volume|Map|Tomography", name)
+    of_no_image = header.get("Modality") in _NO_IMAGES or ("Storage" in name and not pictured)
+    if of_no_image and not header.get("Rows"):
+        return f"DICOM with no pixel data ({name or header.Modality})"
+    return None
+
+
+def scout(header: Dataset) -> str | None:
+    """Says so if it is a picture by which a scan was planned. MR scanners often only title it."""
+    title = re.sub("[_-]", " ", text(header, "SeriesDescription").lower())
+    modality = header.get("Modality")
+    titled = (modality in ("CT", "MR") and _SCOUT.search(title)) or (
+        modality == "MR" and title.startswith("survey")
+    )
+    return "a scout (localizer)" if titled or "LOCALIZER" in text(header, "ImageType") else None
+
+
+def may_be_text(header: Dataset) -> bool:
+    """Whether `not_a_case` could find anything, which takes its pixels."""
+    return (
+        (sop_class(header) or "").startswith(_SECONDARY_CAPTURE)
+        or "SECONDARY" in text(header, "ImageType")
+        or header.get("ConversionType") == "SD"
+        or header.get("Modality") in ("DOC", "SR")
+    )
+
+
 def not_a_case(header: Dataset, pixels: np.ndarray) -> str | None:
     """What the object is instead, if it should not be classified."""
     kind, image_type = sop_class(header) or "", text(header, "ImageType")
-    if kind == uid.SegmentationStorage or header.get("Modality") == "SEG":
+    if is_segmentation(header):
         return "a segmentation mask"
     if kind == uid.VLWholeSlideMicroscopyImageStorage and re.search("LABEL|OVERVIEW", image_type):
         return "a photograph of a slide's label"

@@ -1,5 +1,6 @@
 """An open DICOM file, whose frames are read from disk one at a time."""
 
+import io
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -8,19 +9,21 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from pydicom import Dataset, uid
 from pydicom.datadict import keyword_for_tag
-from pydicom.encaps import generate_frames
+from pydicom.encaps import generate_fragments, generate_frames, parse_basic_offsets
 from pydicom.filereader import read_partial
 from pydicom.pixels import as_pixel_options, get_decoder
 from pydicom.tag import BaseTag
 
 from dubito.readers import formats
-from dubito.readers.dicom import agreement
+from dubito.readers.dicom import agreement, documents, mosaic
 from dubito.readers.dicom.compressed import decode_frame, plugin_for
 from dubito.readers.dicom.header import frame_count, sop_class
 
 _PIXEL_TAGS = (0x7FE00008, 0x7FE00009, 0x7FE00010)
 _ITEM = b"\xfe\xff\x00\xe0"
 _UNDEFINED_LENGTH = 0xFFFFFFFF
+_CONTAINERS = {b"G": "mpegts", b"\x00\x00\x01\xba": "mpeg"}
+_CODECS = {"MPEG2": "mpegvideo", "H.264": "h264", "H.265": "hevc"}
 
 
 class Frame(NamedTuple):
@@ -37,6 +40,8 @@ class DicomFile:
         file.seek(0)
         self.header = header = read_partial(file, self._note_pixel_data, force=True)
         if not header.get("Rows") or not header.get("Columns"):
+            if instead := documents.no_image(header):
+                raise formats.NotACaseRefusal(f"{instead}, not an image to classify")
             kind = getattr(sop_class(header), "name", "no known class")
             raise formats.Refusal(f"DICOM with no pixel data ({kind}): not an image, or truncated")
         self.count = frame_count(header)
@@ -47,6 +52,27 @@ class DicomFile:
         inflated = self._syntax == uid.DeflatedExplicitVRLittleEndian
         self._file: BinaryIO = header.buffer if inflated else file  # type: ignore[assignment]
         self._start = self._file.tell() + (12 if self._options.get("pixel_vr") else 8)
+
+    @property
+    def is_video(self) -> bool:
+        return self._syntax in uid.MPEGTransferSyntaxes
+
+    @property
+    def has_frames(self) -> bool:
+        """Whether it is a volume or a clip. A segmentation's frames are neither."""
+        several = self.count > 1 or self.is_video or mosaic.is_mosaic(self.header)
+        return several and not documents.is_segmentation(self.header)
+
+    def video(self) -> tuple[BinaryIO, str]:
+        """The stream that it wraps, and FFmpeg's name for that stream's format."""
+        self._file.seek(self._start)
+        parse_basic_offsets(self._file)
+        stream = b"".join(generate_fragments(self._file))
+        if formats.recognise(stream[: formats.HEAD_BYTES]) == "mp4":
+            return io.BytesIO(stream), "mp4"
+        containers = (name for start, name in _CONTAINERS.items() if stream.startswith(start))
+        bare = (name for start, name in _CODECS.items() if start in self._syntax.name)
+        return io.BytesIO(stream), next(containers, None) or next(bare)
 
     def frames(self, numbers: Sequence[int]) -> Iterator[Frame]:
         """The frames with these numbers, which ascend."""
@@ -70,6 +96,9 @@ class DicomFile:
             options["photometric_interpretation"] = "YBR_FULL_422"  # the one that pydicom unpacks
         self._check_length(samples=2 if halved else self.header.SamplesPerPixel)
         for number in numbers:
+            if self.header.BitsAllocated == 1:
+                yield Frame(self._bits(number), space, self.header, number)
+                continue
             self._file.seek(self._start)
             words, _ = get_decoder(self._syntax).as_array(
                 self._file, index=number, raw=True, **options
@@ -78,6 +107,15 @@ class DicomFile:
             if number == numbers[len(numbers) // 2] and not halved:
                 agreement.check_layout(stored, self.header)
             yield Frame(stored, space, self.header, number)
+
+    def _bits(self, number: int) -> np.ndarray:
+        """A frame of one bit a pixel. pydicom 3.0 fails on one that starts inside a byte."""
+        pixels = self.header.Rows * self.header.Columns
+        start, skipped = divmod(number * pixels, 8)
+        self._file.seek(self._start + start)
+        packed = np.frombuffer(self._file.read(pixels // 8 + 2), np.uint8)
+        bits = np.unpackbits(packed, bitorder="little")[skipped : skipped + pixels]
+        return bits.reshape(self.header.Rows, self.header.Columns)
 
     def _check_length(self, samples: int) -> None:
         if self._length == _UNDEFINED_LENGTH:

@@ -36,9 +36,9 @@ def render_greyscale(frame: Frame, contrast: Contrast) -> np.ndarray:
 
 
 def choose_contrast(
-    headers: Sequence[tuple[Dataset, int]], frames: Iterable[Frame], scale: intensity.Scale
+    headers: Sequence[tuple[Dataset, int]], visible: Iterable[np.ndarray], scale: intensity.Scale
 ) -> Contrast:
-    """One contrast for all `frames`, which are decoded only if their `headers` state none."""
+    """One contrast for all frames. Their `visible` values are read only if `headers` state none."""
     header, middle = headers[len(headers) // 2]
     transform = _modality_transform(header, middle)
     shallow = header.get("BitsStored") == 8
@@ -49,10 +49,15 @@ def choose_contrast(
     if tables := source.get("VOILUTSequence"):
         return partial(_through_table, tables[0], header, _can_be_negative(header, transform))
     if stated := _widest_window(sources):
-        return partial(_window, *stated, source.get("VOILUTFunction") or "LINEAR")
+        function = source.get("VOILUTFunction") or "LINEAR"
+        # LINEAR is defined for whole numbers, and leaves nothing of a window on fractions.
+        has_fractions = abs(_rescale(transform)[0]) < 1 or "BitsStored" not in header
+        if function == "LINEAR" and (stated[1] < 1 or (stated[1] < 2 and has_fractions)):
+            function = "LINEAR_EXACT"
+        return partial(_window, *stated, function)
     if scale.white and not shallow:
         return partial(intensity.stretch, low=0, high=scale.white)
-    low, high = intensity.extremes(map(_visible_values, frames))
+    low, high = intensity.extremes(values[~np.isnan(values)] for values in visible)
     if shallow and low >= 0 and high <= 255:
         low, high = 0, 255  # already made for display, and equal to its export as PNG
     return partial(intensity.stretch, low=low, high=high)
@@ -98,13 +103,15 @@ def _can_be_negative(header: Dataset, transform: Dataset) -> bool:
     return min(lowest * slope, (lowest + levels - 1) * slope) + intercept < 0
 
 
-def _visible_values(frame: Frame) -> np.ndarray:
-    return _modality_values(frame)[~(_padding(frame) | behind_shutter(frame.header, frame.number))]
+def visible_values(frame: Frame) -> np.ndarray:
+    """The modality's values, with NaN for padding and behind a shutter."""
+    hidden = _padding(frame) | behind_shutter(frame.header, frame.number)
+    return np.where(hidden, np.nan, _modality_values(frame))
 
 
 def _modality_values(frame: Frame) -> np.ndarray:
     stored, _, header, index = frame
-    intensity.check_finite(stored)
+    stored = intensity.finite(stored)
     transform = _modality_transform(header, index)
     if tables := transform.get("ModalityLUTSequence"):
         signed = stored.dtype.kind == "i"

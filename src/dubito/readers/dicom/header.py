@@ -12,10 +12,11 @@ from pydicom.multival import MultiValue
 from dubito.readers.formats import Refusal
 
 
-def read_tags(file: BinaryIO, *keywords: str) -> Dataset:
+def read_tags(file: BinaryIO, *keywords: str | int) -> Dataset:
     """Only these attributes, which is quicker and smaller than the whole header."""
     file.seek(0)
-    return pydicom.dcmread(file, force=True, stop_before_pixels=True, specific_tags=list(keywords))
+    tags = [keyword_dict[name] if isinstance(name, str) else name for name in keywords]
+    return pydicom.dcmread(file, force=True, stop_before_pixels=True, specific_tags=tags)
 
 
 def is_keyword(name: str) -> bool:
@@ -45,9 +46,9 @@ def functional_group(header: Dataset, name: str, frame: int) -> Dataset:
     return header
 
 
-def values(header: Dataset, name: str) -> Sequence:
-    """An attribute's values, be they none, one or several."""
-    value = header.get(name)
+def values(header: Dataset, name: str | int) -> Sequence:
+    """The values of the attribute with this keyword or tag, be they none, one or several."""
+    value = header.get(name) if isinstance(name, str) else getattr(header.get(name), "value", None)
     if isinstance(value, MultiValue | list):
         return value
     return [] if value is None or value == "" else [value]

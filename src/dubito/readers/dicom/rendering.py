@@ -9,7 +9,13 @@ from dubito.readers import formats
 from dubito.readers.dicom.colour import render_colour
 from dubito.readers.dicom.documents import not_a_case
 from dubito.readers.dicom.file import DicomFile, Frame
-from dubito.readers.dicom.greyscale import Contrast, choose_contrast, is_grey, render_greyscale
+from dubito.readers.dicom.greyscale import (
+    Contrast,
+    choose_contrast,
+    is_grey,
+    render_greyscale,
+    visible_values,
+)
 from dubito.readers.dicom.shutters import apply_shutter
 from dubito.readers.intensity import Scale
 
@@ -18,8 +24,11 @@ def read_dicom(file: BinaryIO, scale: Scale, cases_only: bool) -> np.ndarray:
     dicom = DicomFile(file)
     if dicom.count > 1:
         raise formats.multi_frame(dicom.count)
+    if cases_only and dicom.has_frames:
+        raise formats.Refusal("a mosaic or a video, which is a volume or clip and not one image")
     (frame,) = dicom.frames([0])
-    return render(frame, lambda: choose_contrast([(dicom.header, 0)], [frame], scale), cases_only)
+    visible = map(visible_values, [frame])
+    return render(frame, lambda: choose_contrast([(dicom.header, 0)], visible, scale), cases_only)
 
 
 def render(frame: Frame, contrast: Callable[[], Contrast], cases_only: bool) -> np.ndarray:

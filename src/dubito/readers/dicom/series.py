@@ -1,62 +1,60 @@
 """Which DICOM files belong together: the slices of a volume, and the levels of a slide."""
 
-from collections.abc import Sequence
-from typing import BinaryIO, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import BinaryIO
 
 import numpy as np
 
-from dubito.readers.dicom.header import frame_count, number, read_tags, text, values
-from dubito.readers.formats import Refusal
+from dubito.readers.dicom.header import read_tags, text, values
+from dubito.readers.dicom.slices import Slice
+from dubito.readers.volumes.geometry import Grid
 
-_PARALLEL = 1e-3  # in direction cosines, which scanners round
+_PARALLEL = 0.01  # in direction cosines, which scanners round
+_SAME_PLACE = 0.01  # millimetres
+_FEWEST_SLICES = 3  # of a stack that is no stray
 
-
-class Slice(NamedTuple):
-    series: str
-    frames: int
-    size: tuple[int, int]
-    orientation: tuple[float, ...]
-    position: tuple[float, ...]
-    instance: tuple[float, str]  # its number, then its UID, so that no order depends on a name
-    localizer: bool
+LeftOut = dict[Slice, str]  # and what each is
 
 
-def read_slice(file: BinaryIO) -> Slice:
-    header = read_tags(
-        file,
-        *("SeriesInstanceUID", "SOPInstanceUID", "InstanceNumber", "NumberOfFrames", "ImageType"),
-        *("Rows", "Columns", "ImageOrientationPatient", "ImagePositionPatient"),
-    )
-    return Slice(
-        text(header, "SeriesInstanceUID"),
-        frame_count(header),
-        (header.get("Columns") or 0, header.get("Rows") or 0),
-        tuple(map(float, values(header, "ImageOrientationPatient"))),
-        tuple(map(float, values(header, "ImagePositionPatient"))),
-        (number(header, "InstanceNumber") or 0, text(header, "SOPInstanceUID")),
-        "LOCALIZER" in text(header, "ImageType"),
-    )
+def arrange(slices: Sequence[Slice]) -> tuple[list[list[Slice]], LeftOut]:
+    """A series' volumes, each in order along its axis. A file that is in no stack stays alone."""
+    slices, left_out = _once(sorted(slices, key=_as_acquired))
+    stacks, loose = _stacks(slices), [each for each in slices if not each.is_placed]
+    strays = loose + [each for stack in stacks if len(stack) < _FEWEST_SLICES for each in stack]
+    if 3 * len(strays) < len(slices):
+        left_out |= dict.fromkeys(
+            strays, "a stray picture, in another plane or size than its series"
+        )
+        stacks = [stack for stack in stacks if len(stack) >= _FEWEST_SLICES]
+    elif loose or len(stacks) > 1:
+        return _grouped(slices, lambda each: each.file), left_out
+    volumes = []
+    for stack in stacks:
+        for members in _by_contrast(stack):
+            phases, repeated = _phases(members)
+            volumes += phases
+            left_out |= dict.fromkeys(repeated, "a second slice at one position")
+    return volumes, left_out
 
 
-def order(slices: Sequence[Slice]) -> list[int]:
-    """The volume's slices, by their place along its axis or else by their instance number."""
-    if (series := len({each.series for each in slices})) > 1:
-        raise Refusal(f"files of {series} DICOM series, which are not one volume")
-    if any(each.frames > 1 for each in slices):
-        raise Refusal("a series with a multi-frame file, which is a volume or clip of its own")
-    kept = _without_localizers(slices)
-    if len(sizes := {"{} x {}".format(*slices[index].size) for index in kept}) > 1:
-        raise Refusal(f"a series whose slices differ in size ({', '.join(sorted(sizes)[:3])})")
-    depths = _depths([slices[index] for index in kept]) or [0.0] * len(kept)
-    places = {
-        index: (depth, slices[index].instance) for index, depth in zip(kept, depths, strict=True)
-    }
-    return sorted(kept, key=places.__getitem__)
-
-
-def is_stack(slices: Sequence[Slice]) -> bool:
-    """Parallel slices of one series, unlike the views of a mammogram or a set of photographs."""
-    return _depths([slices[index] for index in order(slices)]) is not None
+def grid_of_slices(slices: Sequence[Slice]) -> Grid | None:
+    """None unless they are parallel and say where they are."""
+    first, stacks = slices[0], _stacks(slices)
+    if not stacks or len(stacks[0]) < len(slices):
+        return None
+    origins = np.array([each.position for each in slices])
+    along, down = np.reshape(first.orientation, (2, 3))
+    steps = np.array([first.normal, down, along]) * np.c_[[1, *(first.spacing or (1, 1))]]
+    gaps = np.diff([place[0].position @ first.normal for place in _by_position(slices)])
+    if len(gaps) and len(gaps) == len(slices) - 1:
+        steps[0] = (origins[-1] - origins[0]) / len(gaps)  # aslant, under a tilted gantry
+        if steps[0].any() and (grid := Grid(origins, steps, first.reference)).is_regular:
+            return grid
+    backwards = (origins[-1] - origins[0]) @ first.normal < -_SAME_PLACE
+    thickness = np.median(gaps) if len(gaps) else first.thickness or 1
+    steps[0] = first.normal * (-thickness if backwards else thickness)
+    return Grid(origins, steps, first.reference)
 
 
 def slide_level(file: BinaryIO) -> tuple[str, int]:
@@ -66,23 +64,68 @@ def slide_level(file: BinaryIO) -> tuple[str, int]:
     return text(header, "SeriesInstanceUID"), tissue * (header.get("TotalPixelMatrixColumns") or 1)
 
 
-def _without_localizers(slices: Sequence[Slice]) -> list[int]:
-    """A reformatted series may open with one picture, in another plane, of where its slices lie."""
-    everything = range(len(slices))
-    kept = [index for index in everything if not slices[index].localizer] or list(everything)
-    first, *rest = sorted(kept, key=lambda index: slices[index].instance)
-    others = [slices[index] for index in rest]
-    if len(others) > 2 and _depths(others) and not _depths([slices[first], others[0]]):
-        return rest
-    return kept
+def _as_acquired(each: Slice) -> tuple:
+    return each.instance, each.file, each.frame, each.tile or 0
 
 
-def _depths(slices: Sequence[Slice]) -> list[float] | None:
-    """Millimetres along the normal to the slices, if they are parallel and say where they are."""
-    if any(len(each.orientation) != 6 or len(each.position) != 3 for each in slices):
-        return None
-    orientations = np.array([each.orientation for each in slices])
-    if np.ptp(orientations, axis=0).max() > _PARALLEL:
-        return None
-    normal = np.cross(*np.median(orientations, axis=0).reshape(2, 3))
-    return (np.array([each.position for each in slices]) @ normal).round(3).tolist()
+def _once(slices: Sequence[Slice]) -> tuple[list[Slice], LeftOut]:
+    """A UID is not enough to tell a copy, since some anonymisers give every file the same one."""
+    copies = _grouped(slices, lambda x: x._replace(file=0) if x.is_placed and x.instance[1] else x)
+    repeated = (each for same in copies for each in same[1:])
+    return [same[0] for same in copies], dict.fromkeys(repeated, "a slice that was sent twice")
+
+
+def _stacks(slices: Sequence[Slice]) -> list[list[Slice]]:
+    """The placed slices, by their plane and size."""
+    stacks: list[list[Slice]] = []
+    for alike in _grouped(slices, lambda each: (each.is_placed, each.size, each.orientation)):
+        if not (first := alike[0]).is_placed:
+            continue
+        for stack in stacks:
+            if stack[0].size == first.size and _are_parallel(stack[0], first):
+                stack += alike
+                break
+        else:
+            stacks.append(alike)
+    return stacks
+
+
+def _are_parallel(one: Slice, other: Slice) -> bool:
+    return all(
+        abs(a - b) < _PARALLEL for a, b in zip(one.orientation, other.orientation, strict=True)
+    )
+
+
+def _by_position(stack: Sequence[Slice]) -> list[list[Slice]]:
+    """The slices at each place along the normal."""
+    depths = np.array([each.position for each in stack]) @ stack[0].normal
+    order = depths.argsort()
+    places = np.split(order, np.flatnonzero(np.diff(depths[order]) > _SAME_PLACE) + 1)
+    return [[stack[index] for index in place] for place in places]
+
+
+def _by_contrast(stack: list[Slice]) -> list[list[Slice]]:
+    """Echoes and b-values share positions. A value that just varies along the scan is neither."""
+    contrasts = _grouped(sorted(stack, key=lambda each: each.contrast), lambda each: each.contrast)
+    return contrasts if len(contrasts) <= max(map(len, _by_position(stack))) else [stack]
+
+
+def _phases(stack: list[Slice]) -> tuple[list[list[Slice]], list[Slice]]:
+    """The first slice at each position, then the second and so on, and any that only repeat one."""
+    places = _by_position(stack)
+    if len(places) == 1:  # a clip
+        return [sorted(stack, key=_as_acquired)], []
+    places = [sorted(place, key=lambda x: (x.time, _as_acquired(x))) for place in places]
+    repeated = [each for first, *rest in places for each in rest if each.time == first.time]
+    if 2 * len(repeated) > len(places):
+        repeated = []
+    places = [[each for each in place if each not in repeated] for place in places]
+    turns = range(max(map(len, places)))
+    return [[place[turn] for place in places if turn < len(place)] for turn in turns], repeated
+
+
+def _grouped(slices: Sequence[Slice], key: Callable[[Slice], Hashable]) -> list[list[Slice]]:
+    groups = defaultdict(list)
+    for each in slices:
+        groups[key(each)].append(each)
+    return list(groups.values())

@@ -1,11 +1,13 @@
-"""A caller's array as a volume, with its frames along the first axis."""
+"""A caller's array as a volume, with its frames along the first axis, and a picture as one."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from dubito.readers import formats
-from dubito.readers.volumes.volume import PlainVolume
+from dubito.readers.images import ImageSource, decode
+from dubito.readers.intensity import Scale
+from dubito.readers.volumes.volume import PlainVolume, Volume
 
 
 def has_frames(array: np.ndarray) -> bool:
@@ -21,7 +23,17 @@ class ArrayVolume(PlainVolume):
             )
         formats.check_size(array.shape[2], array.shape[1])
         self._array = array[..., 0] if array.shape[3:] == (1,) else array
-        self.count = len(array)
+        self.shape = array.shape[:3]
 
-    def values(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+    def planes(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         return (self._array[index] for index in indices)
+
+
+class Picture(Volume):
+    shape = (1,)
+
+    def __init__(self, source: ImageSource) -> None:
+        self.source = source
+
+    def frames(self, indices: Sequence[int], scale: Scale) -> Iterator[np.ndarray]:
+        yield decode(self.source, scale)

@@ -29,7 +29,7 @@ class Clip(Volume):
                 if packet.stream is video and packet.size and not packet.is_discard:
                     times.append(packet.dts or 0)
                     formats.check_frames(len(times))
-            self.count = len(times)
+            self.shape = (len(times),)
             # Dropped frames and edits also leave fewer frames than stated, but they fill the time.
             duration = video.frames if container == "avi" else video.duration or 0
             longest_gap = np.diff(times).max(initial=1)
@@ -43,7 +43,7 @@ class Clip(Volume):
                 if frame.is_corrupt:
                     raise formats.Refusal(f"damaged: frame {index + 1} cannot be decoded whole")
                 if index in wanted:
-                    yield np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+                    yield _upright(frame)
                 if index == indices[-1]:
                     return
         raise formats.Refusal(f"damaged: not all of its {self.count} frames can be decoded")
@@ -52,6 +52,17 @@ class Clip(Volume):
         self._file.seek(0)
         # The format is named, because FFmpeg also opens playlists, which point to other places.
         return av.open(self._file, "r", format=self._container, metadata_errors="replace")
+
+
+def _upright(frame: "av.VideoFrame") -> np.ndarray:
+    """Turned and mirrored by its display matrix (ISO 14496-12)."""
+    pixels = frame.to_ndarray(format="rgb24")
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return pixels
+    (across, b), (c, down) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2]
+    if abs(b) > abs(across):
+        pixels, across, down = pixels.swapaxes(0, 1), c, b
+    return pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
 
 
 def _video_of(clip: "av.container.InputContainer") -> "av.VideoStream":

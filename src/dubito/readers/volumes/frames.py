@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image
 
 from dubito.readers import formats
-from dubito.readers.images import as_input, decode
+from dubito.readers.images import as_input
 from dubito.readers.intensity import PER_FILE, Scale
-from dubito.readers.sources import ImageSource, blaming, opened
-from dubito.readers.volumes.arrays import ArrayVolume, has_frames
+from dubito.readers.sources import ImageSource, blaming, opened, path_of
+from dubito.readers.volumes.arrays import ArrayVolume, Picture, has_frames
 from dubito.readers.volumes.volume import Volume, evenly
 from dubito.support.errors import DubitoError, UnreadableImageError
 
@@ -32,11 +32,11 @@ def read_frames(
     scale: Scale = PER_FILE,
     only: Iterable[int] | None = None,
 ) -> Frames:
-    """Up to `limit` evenly spaced frames, or `only` those named, all on one intensity scale.
+    """Up to `limit` evenly spaced frames of the first volume, or `only` those named.
 
     Each is as `decode` gives an image or, with a `size`, as `load_pixels` does.
     """
-    with open_volume(source) as volume:
+    with open_volumes(source) as (volume, *_):
         indices = evenly(volume.count, limit) if only is None else sorted(set(only))
         if not indices or indices[0] < 0 or indices[-1] >= volume.count:
             raise DubitoError(f"Ask for at least one frame, from 0 to {volume.count - 1}.")
@@ -53,75 +53,50 @@ def is_volume(source: ImageSource) -> bool:
         if kind == "dicom":
             from dubito.readers.dicom.file import DicomFile
 
-            return DicomFile(file).count > 1
-        return kind == "nifti" or kind in formats.CLIPS
+            return DicomFile(file).has_frames
+        return kind in formats.VOLUMES or kind in formats.CLIPS
     return False
 
 
-def is_series(sources: Sequence[ImageSource]) -> bool:
-    """Whether these files are parallel slices of one DICOM series, by their headers."""
-    with suppress(UnreadableImageError), blaming(None):
-        with opened(sources[0]) as (_, kind):
-            if len(sources) < 2 or kind != "dicom":
-                return False
-        from dubito.readers.dicom.series import is_stack
-        from dubito.readers.volumes.dicom import read_slices
-
-        return is_stack(read_slices(sources))
-    return False
-
-
-def in_order(sources: Sequence[ImageSource]) -> list[ImageSource]:
-    """A series' files, one for each frame."""
-    with blaming(sources[0]):
-        from dubito.readers.volumes.dicom import Series
-
-        return Series(sources).files
+@contextmanager
+def open_volumes(source: VolumeSource) -> Iterator[Sequence[Volume]]:
+    """One for each of a source's echoes, phases or b-values. Most sources have one in all."""
+    files = source if isinstance(source, list | tuple) else [source]
+    with blaming(files[0] if files else None), _volumes(files) as volumes:
+        for volume in volumes:
+            formats.check_frames(volume.count)
+        yield volumes
 
 
 @contextmanager
-def open_volume(source: VolumeSource) -> Iterator[Volume]:
-    named = source[0] if isinstance(source, list | tuple) and source else source
-    with blaming(named), _reader(source) as volume:
-        formats.check_frames(volume.count)
-        yield volume
+def _volumes(files: Sequence[ImageSource]) -> Iterator[Sequence[Volume]]:
+    if len(files) != 1:
+        from dubito.readers.volumes.dicom import series_volumes
 
-
-@contextmanager
-def _reader(source: VolumeSource) -> Iterator[Volume]:
-    if isinstance(source, list | tuple):
-        if len(source) != 1:
-            from dubito.readers.volumes.dicom import Series
-
-            yield Series(source)
-            return
-        source = source[0]
+        yield series_volumes(files)
+        return
+    (source,) = files
     if isinstance(source, np.ndarray | Image.Image):
         has_many = isinstance(source, np.ndarray) and has_frames(source)
-        yield ArrayVolume(np.asarray(source)) if has_many else _Picture(source)
+        yield [ArrayVolume(np.asarray(source)) if has_many else Picture(source)]
         return
     with opened(source) as (file, kind):
         if kind == "dicom":
-            from dubito.readers.volumes.dicom import MultiFrame
+            from dubito.readers.volumes.dicom import file_volumes
 
-            yield MultiFrame(file)
+            yield file_volumes(file)
         elif kind == "nifti":
-            from dubito.readers.volumes.nifti import Nifti
+            from dubito.readers.volumes.nifti import nifti_volumes
 
-            yield Nifti(file)
+            yield nifti_volumes(file, path_of(source))
+        elif kind in formats.VOLUMES:
+            from dubito.readers.volumes.itk import itk_volumes
+
+            with itk_volumes(file, path_of(source), kind) as volumes:
+                yield volumes
         elif kind in formats.CLIPS:
             from dubito.readers.volumes.clips import Clip
 
-            yield Clip(file, kind)
+            yield [Clip(file, kind)]
         else:
-            yield _Picture(source)
-
-
-class _Picture(Volume):
-    count = 1
-
-    def __init__(self, source: ImageSource) -> None:
-        self._source = source
-
-    def frames(self, indices: Sequence[int], scale: Scale) -> Iterator[np.ndarray]:
-        yield decode(self._source, scale)
+            yield [Picture(source)]

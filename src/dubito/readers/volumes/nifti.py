@@ -1,83 +1,96 @@
-"""NIfTI volumes, sliced and turned as a radiologist's viewer shows the same scan in DICOM."""
+"""NIfTI and Analyze files, read a plane at a time.
+
+By nibabel, since SimpleITK refuses NIfTI-2 and tilted gantries, and overlooks a truncated file.
+"""
 
 import gzip
-from collections.abc import Iterator, Sequence
-from typing import BinaryIO
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from dubito.readers import formats
-from dubito.readers.volumes.volume import PlainVolume
+from dubito.readers.volumes.geometry import Grid, forwards, grid_of, standard_orientation
+from dubito.readers.volumes.volume import PlainVolume, Volume
 
 with formats.importing("nibabel", "pip install '.[volumes]'"):
     import nibabel
-    from nibabel.orientations import aff2axcodes
 
 MAX_VOXELS = 2_000_000_000
-_THICKER = 1.5  # how much further apart slices are than pixels, where the scan had a plane
-# Towards which side of the patient the frames, rows and columns run, in each plane.
-_VIEWS = {"axial": "SPL", "coronal": "PIL", "sagittal": "RIP"}
-_OPPOSITE = dict(zip("LRAPSI", "RLPAIS", strict=True))
+_HELD_VOXELS = 2**24
+_TO_DICOM_AXES = np.diag([-1.0, -1, 1, 1])
 
 
-class Nifti(PlainVolume):
-    def __init__(self, file: BinaryIO) -> None:
-        packed = file.read(2) == formats.GZIP
-        file.seek(0)
-        stream = gzip.GzipFile(fileobj=file) if packed else file
-        version = nibabel.Nifti2Image if stream.read(7)[4:] == b"n+2" else nibabel.Nifti1Image
-        stream.seek(0)
-        image = version.from_stream(stream)  # type: ignore[arg-type]
-        self._shape = _three_axes(image.shape)
-        self._data = image.dataobj.reshape(self._shape)  # type: ignore[attr-defined]
-        self._axes, self._reversed = _view(image, self._shape)
-        self.count, rows, columns = (self._shape[axis] for axis in self._axes)
-        formats.check_size(columns, rows)
-        if self.count * rows * columns > MAX_VOXELS:
-            raise formats.Refusal(f"too large: over the limit of {MAX_VOXELS:,} voxels; crop it")
+def nifti_volumes(file: BinaryIO, path: Path | None) -> list[Volume]:
+    """One for each step along the further axes. A single slice that changes over time is a clip."""
+    image = _open(file, path)
+    columns, rows, depth, *further = image.shape + (1,) * 2
+    formats.check_size(columns, rows)
+    if math.prod(image.shape) > MAX_VOXELS:
+        raise formats.Refusal(f"too large: over the limit of {MAX_VOXELS:,} voxels; crop it")
+    if image.get_data_dtype().kind == "c":
+        raise formats.Refusal("a volume of complex numbers; save its magnitude")
+    total = depth * math.prod(further)
+    planes = depth if depth > 1 else total
+    formats.check_frames(total and total // planes)
+    data = image.dataobj.reshape((columns, rows, total))
 
-    def values(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
-        across, down, along = self._axes
-        places = [self.count - 1 - i for i in indices] if self._reversed[0] else list(indices)
-        # The file is read once and forwards, since gzip can go back only by starting again.
-        if across == 2:
-            planes = {place: self._plane(place) for place in sorted(places)}
-            self._plane(self.count - 1)  # which a truncated file lacks
-            slices = [planes[place] for place in places]
-        else:
-            lines = [self._plane(k).take(places, across) for k in range(self._shape[2])]
-            slices = list(np.moveaxis(np.stack(lines, axis=2), across, 0))
-        for values in slices:
-            turned = values if down < along else values.swapaxes(0, 1)
-            yield np.flip(turned, tuple(np.flatnonzero(self._reversed[1:])))
+    # Each volume is read twice, and gzip can go back only by starting again from the first.
+    @lru_cache(1)
+    def whole(start: int) -> np.ndarray:
+        return data[:, :, start : start + planes]
 
-    def _plane(self, index: int) -> np.ndarray:
-        plane = self._data[:, :, index]
-        if plane.dtype.kind == "c":
-            raise formats.Refusal("a volume of complex numbers; save its magnitude")
-        return structured_to_unstructured(plane)[..., :3] if plane.dtype.names else plane
+    def plane(start: int, index: int) -> np.ndarray:
+        if planes < total and planes * rows * columns <= _HELD_VOXELS:
+            return whole(start)[:, :, index].T
+        return data[:, :, start + index].T
+
+    shape, grid = (planes, rows, columns), _grid(image, planes, is_clip=depth == 1)
+    return [_Nifti(plane, start, shape, grid) for start in range(0, total, planes)]
 
 
-def _three_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A single slice that changes over time is a clip."""
-    further = [length for length in shape[2:] if length != 1]
-    if len(further) > 1:
-        size = " x ".join(map(str, shape))
-        raise formats.Refusal(f"several volumes in one file ({size}); save the one to classify")
-    return (*shape[:2], *(further or [1]))
+class _Nifti(PlainVolume):
+    def __init__(
+        self, plane: Callable, start: int, shape: tuple[int, ...], grid: Grid | None
+    ) -> None:
+        self._plane, self._start, self._is_whole = plane, start, False
+        self.shape, self.grid = shape, grid
+        self.orientation = standard_orientation(grid, shape, reslice=True)
+
+    def planes(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        return forwards(self._ascending, indices, self.shape[1] * self.shape[2])
+
+    def _ascending(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        for index in indices:
+            plane = self._plane(self._start, index)
+            yield structured_to_unstructured(plane)[..., :3] if plane.dtype.names else plane
+        if not self._is_whole and indices[-1] < self.shape[0] - 1:
+            self._plane(self._start, self.shape[0] - 1)  # which a truncated file lacks
+        self._is_whole = True
 
 
-def _view(image: "nibabel.Nifti1Image", shape: tuple[int, ...]) -> tuple[list[int], list[bool]]:
-    """Which stored axes the frames, rows and columns run along, and which of them backwards."""
-    codes = aff2axcodes(image.affine)
-    placed = image.header["sform_code"] or image.header["qform_code"]
-    if not placed or None in codes or image.shape[:3] != shape:
-        return [2, 1, 0], [False] * 3
-    spacing = np.where(np.array(shape) == 1, np.inf, np.linalg.norm(image.affine[:3, :3], axis=0))
-    view = _VIEWS["axial"]
-    if spacing.max() > _THICKER * np.median(spacing):
-        thick = codes[spacing.argmax()]
-        view = next(each for each in _VIEWS.values() if each[0] in (thick, _OPPOSITE[thick]))
-    axes = [codes.index(side if side in codes else _OPPOSITE[side]) for side in view]
-    return axes, [side not in codes for side in view]
+def _open(file: BinaryIO, path: Path | None) -> Any:
+    packed = file.read(2) == formats.GZIP
+    file.seek(0)
+    stream = gzip.GzipFile(fileobj=file) if packed else file
+    head = stream.read(348)
+    stream.seek(0)
+    if head[4:7] == b"n+2":
+        return nibabel.Nifti2Image.from_stream(stream)  # type: ignore[arg-type]
+    if head[344:347] == b"n+1":
+        return nibabel.Nifti1Image.from_stream(stream)  # type: ignore[arg-type]
+    if path is None or not formats.other_half(path).is_file():
+        raise formats.Refusal("a header whose pixels are in an .img file, which is not beside it")
+    return nibabel.load(path, mmap=False, keep_file_open=True)
+
+
+def _grid(image: Any, planes: int, is_clip: bool) -> Grid | None:
+    if not (image.header.get("sform_code") or image.header.get("qform_code")):
+        return None
+    affine = (_TO_DICOM_AXES @ image.affine)[:3]
+    is_default = np.array_equal(np.abs(image.affine), np.eye(4))
+    return grid_of(affine[:, 3], affine[:, 2::-1].T, planes, is_clip, is_default)

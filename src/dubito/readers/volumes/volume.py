@@ -5,14 +5,23 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from dubito.readers import intensity
+from dubito.readers import formats, intensity
 from dubito.readers.intensity import Scale
+from dubito.readers.volumes.geometry import AS_STORED, Grid, Orientation
 
 _PROBED = 64
 
 
 class Volume(ABC):
-    count: int
+    shape: tuple[int, ...]  # as stored: planes, and their rows and columns if a header has them
+    grid: Grid | None = None
+    orientation: Orientation = AS_STORED
+    files: Sequence[int] = ()  # of DICOM: which of the source's files holds each stored plane
+    may_be_text = False  # whether its pixels could prove it to be a page, and no case
+
+    @property
+    def count(self) -> int:
+        return self.shape[self.orientation.axes[0]]
 
     @abstractmethod
     def frames(self, indices: Sequence[int], scale: Scale) -> Iterator[np.ndarray]:
@@ -20,29 +29,43 @@ class Volume(ABC):
 
     def probe(self) -> list[int]:
         """The frames that set the scale, which so does not depend on which are asked for."""
-        return evenly(self.count, _PROBED)
+        indices = evenly(self.count, _PROBED)
+        return indices[::-1] if self.orientation.flipped[0] else indices  # as they are stored
 
 
 class PlainVolume(Volume):
     """Values that come with no rule for showing them."""
 
     @abstractmethod
-    def values(self, indices: Sequence[int]) -> Iterator[np.ndarray]: ...
+    def planes(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        """The stored planes with these indices, in any order."""
 
     def frames(self, indices: Sequence[int], scale: Scale) -> Iterator[np.ndarray]:
-        ends = None
-        for values in self.values(indices):
+        ends, has_numbers = None, False
+        for values in self._values(indices):
+            has_numbers = has_numbers or bool(np.isfinite(values).any())
+            values = intensity.finite(values)
             if values.dtype == np.uint8 or scale.white or (scale.window and values.ndim == 2):
                 yield scale.apply(values)
             else:
-                intensity.check_finite(values)
                 ends = ends or self._ends()
                 yield intensity.stretch(values, *ends)
+        if not (has_numbers or any(np.isfinite(x).any() for x in self._values(self.probe()))):
+            raise formats.Refusal("all of its values are NaN or infinite")
+
+    def _values(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
+        return self.orientation.frames(self.planes, self.shape, indices)
 
     def _ends(self) -> tuple[float, float]:
-        finite = (values[np.isfinite(values)] for values in self.values(self.probe()))
-        low, high = intensity.extremes(finite)
+        low, high = intensity.extremes(map(intensity.finite, self._values(self.probe())))
         return (0, 1) if intensity.are_fractions(low, high) else (low, high)
+
+
+class Segmentation(PlainVolume):
+    """Planes that each mark one segment on one slice. Slices with nothing on them may have none."""
+
+    def frames(self, indices: Sequence[int], scale: Scale) -> Iterator[np.ndarray]:
+        raise formats.NotACaseRefusal("a segmentation mask, not an image to classify")
 
 
 def evenly(count: int, limit: int) -> list[int]:
