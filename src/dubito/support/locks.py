@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -29,55 +28,21 @@ def companion(path: Path, suffix: str) -> Path:
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
     """Hold the right to write `path`. Without `wait`, raise `BusyError` if another has it."""
+    from filelock import FileLock, Timeout
+
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _holding(companion(path, ".lock"), path, wait):
-        yield
-
-
-if sys.platform == "win32":
-
-    @contextmanager
-    def _holding(lock: Path, path: Path, wait: bool) -> Iterator[None]:
-        from filelock import FileLock, Timeout
-
-        try:
-            held = FileLock(lock).acquire(blocking=wait)
-        except Timeout:
+    file = companion(path, ".lock")
+    try:
+        held = FileLock(file).acquire(blocking=False)
+    except Timeout:
+        if not wait:
             raise BusyError(path) from None
+        logger.info("Waiting for another Dubito command that is writing %s.", path)
+        held = FileLock(file).acquire()
+    with held:
         try:
-            with held:
-                yield
+            yield
         finally:
-            with suppress(OSError):  # Windows refuses while another process has it open
-                lock.unlink()
-
-else:
-    import fcntl
-
-    @contextmanager
-    def _holding(lock: Path, path: Path, wait: bool) -> Iterator[None]:
-        """filelock may leave its file, since removing one safely takes the check below."""
-        while True:
-            with lock.open("ab") as file:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    if not wait:
-                        raise BusyError(path) from None
-                    logger.info("Waiting for another Dubito command that is writing %s.", path)
-                    fcntl.flock(file, fcntl.LOCK_EX)
-                except OSError:  # some cluster file systems have no locks
-                    logger.warning("%s cannot be locked. Write it from one command only.", path)
-                if _is_still_at(file.fileno(), lock):  # the last holder removes the file
-                    try:
-                        yield
-                    finally:
-                        with suppress(OSError):
-                            lock.unlink()
-                    return
-
-    def _is_still_at(descriptor: int, lock: Path) -> bool:
-        try:
-            return os.path.samestat(os.fstat(descriptor), lock.stat())
-        except FileNotFoundError:
-            return False
+            # filelock tries again if its file was removed. On Windows, it removes the file itself.
+            with suppress(OSError):
+                file.unlink()
