@@ -1,12 +1,16 @@
 """Finding an encoder's files: in a local folder, in the hub's cache, or on the hub."""
 
-from contextlib import suppress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from dubito.encoders.checkpoint_files import OPEN_CLIP_WEIGHTS, read_json
 from dubito.encoders.normalisation import PROCESSOR_FILES
 from dubito.support.errors import DubitoError
+from dubito.support.files import is_disk_full
+from dubito.support.receipts import keep_receipt, read_receipt
 
 ALIASES = {
     "resnet-18": "timm/resnet18.a1_in1k",
@@ -18,6 +22,9 @@ ALIASES = {
     "swin-b": "timm/swin_base_patch4_window7_224.ms_in22k_ft_in1k",
     "convit-b": "timm/convit_base.fb_in1k",
 }
+
+_DOWNLOAD = "download"
+_KERNELS = "USE_HUB_KERNELS"
 
 
 class Location(NamedTuple):
@@ -48,35 +55,64 @@ def locate(source: str) -> Location:
     return Location(folder, name, commit=folder.name)  # the cache names a snapshot by its commit
 
 
+@contextmanager
+def offline() -> Iterator[None]:
+    """As it builds a network, transformers would fetch compiled code, and what a config names."""
+    from huggingface_hub import constants
+
+    was_offline, kernels = constants.HF_HUB_OFFLINE, os.environ.get(_KERNELS)
+    constants.HF_HUB_OFFLINE, os.environ[_KERNELS] = True, "0"
+    try:
+        yield
+    finally:
+        constants.HF_HUB_OFFLINE = was_offline
+        if kernels is None:
+            os.environ.pop(_KERNELS, None)
+        else:
+            os.environ[_KERNELS] = kernels
+
+
 def _cached(name: str, revision: str | None) -> Path | None:
+    """The snapshot, if it is known to be whole. Then the hub is not asked."""
     from huggingface_hub import try_to_load_from_cache
 
-    weights = try_to_load_from_cache(name, "model.safetensors", revision=revision)
-    config = Path(weights).with_name("config.json") if isinstance(weights, str) else None
-    if config is None or not config.exists():
+    names = ("config.json", "open_clip_config.json")
+    found = (try_to_load_from_cache(name, file, revision=revision) for file in names)
+    config = next((Path(path) for path in found if isinstance(path, str)), None)
+    if config is None or not any(config.parent.glob("*.safetensors")):
         return None
-    # Another program may have fetched the weights without their normalisation.
+    if read_receipt(config.parent)[0] == _DOWNLOAD:
+        return config.parent
+    # Another program may have fetched only some of the weights, or not their normalisation.
+    if not config.with_name("model.safetensors").exists():
+        return None
     whole = any(config.with_name(file).exists() for file in PROCESSOR_FILES)
     return config.parent if whole or "architecture" in read_json(config) else None
 
 
 def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
 
+    # The client read the variable when it was imported. Its downloader, hf_xet, reads it later.
+    constants.HF_HUB_DISABLE_TELEMETRY, os.environ["HF_HUB_DISABLE_TELEMETRY"] = True, "1"
     wanted = ["*.json", "model*.safetensors"]
     folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
     if (folder / "open_clip_config.json").exists() and not any(folder.glob("model*.safetensors")):
         snapshot_download(name, revision=folder.name, allow_patterns=[OPEN_CLIP_WEIGHTS])
+    keep_receipt(folder, _DOWNLOAD)
     return folder
 
 
 def _explain(error: Exception, name: str, revision: str) -> str:
+    from huggingface_hub.constants import HF_HUB_CACHE
     from huggingface_hub.errors import (
         GatedRepoError,
         RepositoryNotFoundError,
         RevisionNotFoundError,
     )
 
+    if is_disk_full(error):
+        return f"There is no room for the encoder {name} in {HF_HUB_CACHE}. Free some space there."
     if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
         return (
             f"The encoder {name} is gated: its authors decide who may download it. Request access "

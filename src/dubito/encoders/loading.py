@@ -18,7 +18,7 @@ from dubito.encoders.base import (
     EncoderSpec,
 )
 from dubito.encoders.checkpoint_files import OPEN_CLIP_WEIGHTS, read_json
-from dubito.encoders.hub import first_line, locate
+from dubito.encoders.hub import first_line, locate, offline
 from dubito.encoders.normalisation import Normalisation, settle
 from dubito.encoders.thumbnail import THUMBNAIL, ThumbnailEncoder
 from dubito.encoders.timm_checkpoints import open_open_clip, open_timm
@@ -51,7 +51,8 @@ def open_encoder(
     else:
         folder, name, commit = locate(str(source))
         try:
-            encoder = _open_folder(folder, name, given, dict(arguments or {}))
+            with offline():
+                encoder = _open_folder(folder, name, given, dict(arguments or {}))
         except DubitoError:
             raise
         except Exception as error:  # each library has errors of its own for a config it rejects
@@ -79,7 +80,8 @@ def rebuild_encoder(
     if spec.library == "vit":
         return vit.VitEncoder(spec, weights).eval().requires_grad_(False)
     if spec.library == "transformers":
-        return rebuild_transformers(spec, weights).eval().requires_grad_(False)
+        with offline():
+            return rebuild_transformers(spec, weights).eval().requires_grad_(False)
     if spec.library == "timm":
         encoder = TimmEncoder(spec)
     elif spec.library == "thumbnail":
