@@ -6,6 +6,7 @@ from typing import Any
 
 from dubito.data.tables.sheets import read_table
 from dubito.support.errors import DubitoError
+from dubito.support.nesting import parse_shallow
 
 
 def read_prediction_rows(table: Path, remedy: str) -> list[dict[str, Any]]:
@@ -15,7 +16,7 @@ def read_prediction_rows(table: Path, remedy: str) -> list[dict[str, Any]]:
         header, *body = [row.cells for row in read_table(table).sheets[0]] or [[]]
         return [dict(zip(header, cells, strict=False)) for cells in body]
     try:
-        rows = json.loads(table.read_bytes())
+        rows = parse_shallow(json.loads, table.read_bytes())
     except ValueError as error:
         raise DubitoError(f"{table} is not valid JSON: {error}. {remedy}") from None
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dubito.support.errors import ModelFileError
+from dubito.support.nesting import parse_shallow
 
 
 def manifest_text(fields: dict[str, Any]) -> str:
@@ -18,9 +19,9 @@ def read_manifest(
 ) -> dict[str, Any]:
     """Its fields, if it is unedited and of a known version. `kind` is "model" or "export"."""
     try:
-        fields = json.loads(file.read_bytes())
+        fields = parse_shallow(json.loads, file.read_bytes())
         version = int(fields["format_version"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, OverflowError):
         article = "an" if kind[0] in "aeiou" else "a"
         raise damaged(file.parent, f"{file.name} is not {article} {kind}'s JSON") from None
     if version > newest:

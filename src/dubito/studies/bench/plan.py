@@ -17,6 +17,7 @@ from dubito.storage.settings import merge, read_config
 from dubito.studies.bench.measures import DRIFT, TOPICS
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
+from dubito.support.nesting import NestingError, parse_shallow
 
 TRAINING_ROLES = ("fit", "tune", "calibration")
 
@@ -97,7 +98,10 @@ def read_plan(path: Path, data: Source | None = None) -> Plan:
 def _with_ancestors(path: Path, descendants: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in descendants:
         raise DubitoError(f"The plan {path} extends itself. Remove one `extends`.")
-    values = read_config(path)
+    try:
+        values: dict[str, Any] = parse_shallow(read_config, path)
+    except NestingError as error:
+        raise DubitoError(f"Cannot read the plan {path}: {error}. Check the file.") from None
     if "extends" not in values:
         return values
     parent = path.parent / str(values.pop("extends"))
