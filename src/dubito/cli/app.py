@@ -22,9 +22,12 @@ from dubito.cli import (
     train,
 )
 from dubito.cli.process import tune_memory
+from dubito.cli.repeats import StrictCommand
 from dubito.cli.terminal import route_logging, warn
 from dubito.support.errors import DubitoError
+from dubito.support.files import is_disk_full
 from dubito.support.launch import is_main_process
+from dubito.support.locations import cache_folder
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -47,7 +50,7 @@ for command in (
     export.export,
     serve.serve,
 ):
-    app.command()(command)
+    app.command(cls=StrictCommand)(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -91,8 +94,17 @@ def main(arguments: list[str] | None = None) -> None:
         warn(f"Error: {error}")
         sys.exit(2)
     except OSError as error:
-        place = (
-            f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
-        )
-        warn(f"Error: {place}{error.strerror or error}. Check the path, its rights and free space.")
+        warn(f"Error: {_explained(error)}")
         sys.exit(2)
+
+
+def _explained(error: OSError) -> str:
+    cause = error.strerror or error
+    if isinstance(error.filename, str | bytes):
+        cause = f"{os.fsdecode(error.filename)}: {cause}"
+    elif is_disk_full(error):  # a failed write names no file
+        return (
+            f"{cause}. Free some space in the cache {cache_folder()}, "
+            "in the system's temporary folder, or where the results go."
+        )
+    return f"{cause}. Check the path, its rights and free space."

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.storage.folder import MANIFEST
 from dubito.studies.store import Store
+from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
 from dubito.support.locks import locked
 from dubito.support.parallel import gather, share
@@ -47,13 +48,20 @@ class Engine:
         """The stored model, else a new one, which is stored. `module` is the user's own encoder."""
         folder = self.store.folder / "models" / key
         turn = folder.with_suffix(".training")  # another run may be training the same model
-        with locked(turn) if is_main_process() else nullcontext():
+        with ExitStack() as stack:
+            if is_main_process():
+                with suppress(OSError):  # then no run can store it
+                    stack.enter_context(locked(turn))
             if all(gather((folder / MANIFEST).exists())):
                 logger.info("Judging %s, saved in %s.", name, folder)
                 return load(folder, device=self.device, encoder=module)
             logger.info("Training %s, into %s.", name, folder)
             model = train()
-            model.save(folder, force=True)
+            try:
+                model.save(folder, force=True)
+            except (OSError, DubitoError):
+                self.store.warn_unsaved()
+                gather(None)  # the other processes are waiting in `save`
             return model
 
 

@@ -2,12 +2,16 @@
 
 import hashlib
 import json
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import dubito
 from dubito.support.files import write_text
+from dubito.support.nesting import parse_shallow
+
+logger = logging.getLogger(__name__)
 
 
 def digest(*parts: Any) -> str:
@@ -24,16 +28,30 @@ def stamp(file: Path) -> tuple[int, int] | None:
     return status.st_size, status.st_mtime_ns
 
 
-@dataclass(frozen=True)
+@dataclass
 class Store:
+    """It only saves time, so the work goes on where it cannot be written."""
+
     folder: Path
+    _warned: bool = False
 
     def read(self, kind: str, key: str) -> Any:
         """None where the entry is absent or damaged."""
         try:
-            return json.loads((self.folder / kind / f"{key}.json").read_bytes())
-        except (FileNotFoundError, ValueError):
+            return parse_shallow(json.loads, (self.folder / kind / f"{key}.json").read_bytes())
+        except (OSError, ValueError):
             return None
 
     def write(self, kind: str, key: str, value: Any) -> None:
-        write_text(self.folder / kind / f"{key}.json", json.dumps(value))
+        try:
+            write_text(self.folder / kind / f"{key}.json", json.dumps(value))
+        except OSError:
+            self.warn_unsaved()
+
+    def warn_unsaved(self) -> None:
+        if not self._warned:
+            logger.warning(
+                f"Cannot write in {self.folder}. The run goes on, but cannot resume if it is "
+                "stopped. Check that folder's free space and rights."
+            )
+        self._warned = True

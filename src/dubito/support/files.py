@@ -1,5 +1,6 @@
 """Files that are written whole or not at all."""
 
+import errno
 import hashlib
 import os
 import secrets
@@ -17,6 +18,10 @@ def replacing(path: Path) -> Iterator[Path]:
         yield scratch
         flush_to_disk(scratch)
         scratch.replace(path)
+    except OSError as error:
+        if is_disk_full(error):  # which names no file, or the scratch one
+            error.filename = str(path)
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -24,6 +29,10 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def holds_data(path: Path) -> bool:

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from dubito.support.errors import DubitoError
+from dubito.support.files import is_disk_full
 from dubito.support.launch import is_main_process
 from dubito.support.locations import cache_folder
 from dubito.support.locks import BusyError, locked
@@ -33,7 +35,15 @@ def occupying(workspace: Path) -> Iterator[None]:
                 for other in workspace.parent.iterdir():
                     if time.time() - other.lstat().st_mtime > _ABANDONED_AFTER:
                         clear(other)
-        yield
+        try:
+            yield
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            raise DubitoError(
+                f"The disk of the cache {cache_folder()} is full, and this run needs room there. "
+                "Free some space, or set DUBITO_CACHE to a folder on another disk."
+            ) from None
 
 
 def clear(workspace: Path) -> None:
