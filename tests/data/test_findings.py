@@ -63,6 +63,51 @@ def test_an_export_of_reviews_needs_no_option(read):
     assert [p.path for p in dataset.problems if p.kind == "conflicting-labels"] == ["2.png"]
 
 
+@pytest.mark.parametrize(
+    ("header", "asked"),
+    [("finding,label", "finding"), ("kind,Value", "kind"), ("k,v", "k,v"), ("kind,label", "a,b")],
+)
+def test_a_row_for_each_finding_may_hold_1_and_0(read, header, asked):
+    dataset = read(header, "1,a,0", "1,b,1.0", "2,a,1", "2,b,-1", findings=asked)
+    assert findings(dataset) == {"1": {"a": False, "b": True}, "2": {"a": True}}
+    assert dataset.finding_columns == ("a", "b")
+
+
+def test_a_flag_beside_a_list_is_not_its_answer(read):
+    dataset = read("finding,label", "1,a|b,1", "2,No Finding,0", "3,a,0", findings="finding")
+    assert [known["a"] for known in findings(dataset).values()] == [True, False, True]
+    with pytest.raises(DubitoError, match="cannot tell whether 'label' says"):
+        read("finding,label", "1,nodule,1", "2,mass,0", findings="finding")
+
+
+def test_readers_who_disagree_leave_a_finding_unknown(read):
+    rows = ["1,Mass,R1", "1,No finding,R2", "2,Mass,R1", "2,Edema,R1", "2,Mass,R2", "3,Mass,R1"]
+    dataset = read("dx,rad_id", *rows, findings="dx")
+    assert findings(dataset) == {
+        "1": {"Edema": False},
+        "2": {"Mass": True},
+        "3": {"Mass": True, "Edema": False},
+    }
+    assert [p.path for p in dataset.problems] == ["1.png", "2.png"]
+    unsigned = findings(read("dx,note", *rows, findings="dx"))
+    assert (unsigned["1"], unsigned["2"]) == ({"Edema": False}, {"Mass": True, "Edema": True})
+
+
+def test_a_findings_name_has_no_space_around_it(read):
+    assert read("dx", "1,\"['a', ' b ']\"", "2,none", findings="dx").findings == ["a", "b"]
+
+
+def test_free_text_is_not_taken_for_findings(read):
+    with pytest.raises(DubitoError, match=r"60 different findings in 60 rows.*free text"):
+        read("dx", *(f"{n},seen on day {n}" for n in range(60)), findings="dx")
+
+
+def test_a_case_of_which_nothing_is_known_is_left_out(read):
+    rows = ["1,mass,A", "2,N/A,A", "3,N/A,B", "4,none,C"]
+    dataset = read("dx,exam", *rows, findings="dx", case_column="exam")
+    assert findings(dataset) == {"1": {"mass": True}, "2": {}, "4": {"mass": False}}
+
+
 def test_a_table_with_a_finding_beside_its_label_still_has_classes(read):
     dataset = read("label,finding", "1,present,mass", "2,absent,none")
     assert dataset.classes == ("absent", "present")

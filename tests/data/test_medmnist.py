@@ -102,3 +102,11 @@ def test_the_real_breastmnist_passes_its_published_checksum(server, shared_data)
     server.content = (shared_data / "formats" / "breastmnist.npz").read_bytes()
     splits = [case.split for case in open_dataset("breastmnist").cases]
     assert splits == ["train"] * 546 + ["val"] * 78 + ["test"] * 156
+
+
+def test_an_archive_of_too_many_images_is_refused(tmp_path):
+    count = medmnist.MAX_IMAGES + 1
+    pixels = np.zeros((count, 1, 1), np.uint8)
+    np.savez_compressed(tmp_path / "many.npz", train_images=pixels, train_labels=pixels[:, 0])
+    with pytest.raises(DubitoError, match="over the limit of 500,000 images"):
+        open_dataset(tmp_path / "many.npz")

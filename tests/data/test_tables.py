@@ -1,3 +1,4 @@
+import gzip
 import shutil
 
 import openpyxl
@@ -23,6 +24,7 @@ VARIANTS = {
     **{f"separator {s!r}": CLEAN.replace(",", s) for s in [";", "\t", "|", ", ", " "]},
     **{f"line end {end!r}": CLEAN.replace("\n", end) for end in ["\r\n", "\r", "\r\r\n"]},
     **{encoding: CLEAN.encode(encoding) for encoding in ENCODINGS},
+    "gzip": gzip.compress(CLEAN.encode()),
     "header spelling": f" Image ID ,DIAGNOSIS,Patient_ID,Site\n{BODY}",
     "title rows": f"Study export,,,\nMade on,2024-02-01,,\n,,,\n{CLEAN}",
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
@@ -188,6 +190,24 @@ def test_a_name_finds_exactly_its_file(read, cell):
     assert [(c.path, c.label) for c in dataset.cases] == [("a/007.png", "x"), ("a/7.png", "y")]
 
 
+def test_a_volume_answers_to_its_name_without_both_suffixes(read):
+    dataset = read(
+        "image,label,split\nc_0,x,validate\nc_1.nii,y,train", ["c_0.nii.gz", "c_1.nii.gz"]
+    )
+    assert [(c.path, c.split) for c in dataset.cases] == [
+        ("c_0.nii.gz", "val"),
+        ("c_1.nii.gz", "train"),
+    ]
+
+
+def test_a_gzipped_table_must_be_whole_and_within_the_limit(read, monkeypatch):
+    with pytest.raises(DubitoError, match="damaged gzip"):
+        read(VARIANTS["gzip"][:-9])
+    monkeypatch.setattr(sheets, "MAX_BYTES", 500)
+    with pytest.raises(DubitoError, match="500 unpacked bytes"):
+        read(gzip.compress(CLEAN.encode() * 99))
+
+
 def test_every_mismatch_is_listed_in_one_pass(read):
     text = "image,label\n1,x\n2,x\n3,x\n4,\n5,x|y\n6,x\n6,y\n1,x\n7,x,y\n"
     images = ["a/2.png", "b/2.png", *(f"{n}.png" for n in (1, 4, 5, 6, 7, 8))]
@@ -196,15 +216,15 @@ def test_every_mismatch_is_listed_in_one_pass(read):
     assert problems(dataset) == [
         ("ambiguous-file", "2"),
         ("missing-file", "3"),
-        ("no-label", "4.png"),
+        ("ragged-row", "7.png"),
+        ("repeated-row", "1.png"),
         ("several-findings", "5.png"),
         ("several-findings", "6.png"),
-        ("repeated-row", "1.png"),
-        ("ragged-row", "7.png"),
+        ("no-label", "4.png"),
         ("no-row", "8.png"),
     ]
     assert "'a/2.png', 'b/2.png'" in dataset.problems[0].message
-    assert all("--label-column" in problem.message for problem in dataset.problems[2:5])
+    assert all("--label-column" in problem.message for problem in dataset.problems[4:7])
 
 
 def test_a_comma_parts_findings_only_if_each_is_a_label(read):

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from dubito.cli.options import in_panel
 
-Labels = Annotated[
-    Path | None,
-    in_panel("Data", "TABLE", "A CSV, TSV or xlsx table with a row for each image."),
+Labels: Any = Annotated[
+    list[Path] | None,
+    in_panel("Data", "TABLE", "A CSV, TSV or xlsx table of the images. Repeat it to join several."),
 ]
 Metadata = Annotated[
     Path | None,
@@ -29,22 +29,31 @@ def _text(help: str, metavar: str = "NAME") -> Any:
 
 # One for each field of TableOptions.
 _TABLE_OPTIONS = {
-    "image_column": _text("The table's column of file names."),
+    "image_column": _text("The table's column of files, folders or DICOM UIDs."),
     "label_column": _text("The table's column of labels."),
     "group_column": _text("The patient, lesion or slide, which no split may part."),
     "split_column": _text("The table's column of train, val or test."),
     "case_column": _text("Make one case of the images that share this column or DICOM tag."),
-    "region_column": _text("The table's column of mask files or boxes, to crop each image to."),
+    "region_column": _text(
+        "Crop each image to a column of masks or boxes, or to four such as x,y,width,height. "
+        "Add :xyxy for corners, :cxcywh for centres or :xywh for sizes."
+    ),
     "findings": _text(
         "Learn several findings: one column of lists, or yes/no columns.", "COLUMN[,COLUMN...]"
     ),
-    "covariates": _text("Columns to use beside the image, such as age,sex.", "COLUMN[,COLUMN...]"),
+    "covariates": _text(
+        "Columns or DICOM tags to use beside the image, such as age,sex.", "COLUMN[,COLUMN...]"
+    ),
     "where": Annotated[
         list[str] | None,
         in_panel("Data", "COLUMN=VALUE", "Use only these rows, such as site=B. May be repeated."),
     ],
     "encoding": _text("The table's text encoding, such as cp1250, if its names are misread."),
 }
+
+
+def _one_or_several(tables: list[Path] | None) -> Path | list[Path] | None:
+    return tables[0] if tables and len(tables) == 1 else tables or None
 
 
 def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -54,6 +63,8 @@ def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
     def gathering(*arguments: Any, **named: Any) -> None:
         table = {name: named.pop(name, None) for name in _TABLE_OPTIONS}
         given = {name: value for name, value in table.items() if value is not None}
+        if Labels in command.__annotations__.values():
+            named["labels"] = _one_or_several(named.get("labels"))
         command(*arguments, table=given, **named)
 
     signature = inspect.signature(command)

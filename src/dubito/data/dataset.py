@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from dubito.data import medmnist
-from dubito.data.cases import Case, Dataset, Problem, classes_of, listing
-from dubito.data.classes import class_problems
+from dubito.data.cases import Case, Dataset, Problem, listing
 from dubito.data.folders import cases_from_folders
-from dubito.data.in_memory import Grouped, Images, dataset_of
+from dubito.data.headers import with_header_covariates
+from dubito.data.in_memory import Grouped, Images, completed, dataset_of
 from dubito.data.masks import mask_problems, masks_by_name
 from dubito.data.tables.labels import cases_from_table
 from dubito.data.tables.options import TableOptions
@@ -24,7 +25,7 @@ __all__ = ["Case", "Dataset", "Problem", "TableOptions", "open_dataset"]
 Data: TypeAlias = str | os.PathLike | Images | Grouped
 Labels: TypeAlias = Any  # a `LabelTable`, a label for each of some images, or None
 
-_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".csv.gz", ".tsv.gz")
 
 
 def open_dataset(
@@ -36,12 +37,12 @@ def open_dataset(
     table = table or TableOptions()
     if not isinstance(data, str | os.PathLike):
         return dataset_of(data, labels, table)
-    if labels is None and (columns := [*table.findings, *table.covariates]):
+    if labels is None and table.findings:
         raise DubitoError(
-            f"The findings or covariates {listing(columns)} are columns of a table, but none was "
-            "given. Add --labels."
+            f"The findings {listing(table.findings)} are columns of a table, but none was given. "
+            "Add --labels."
         )
-    if labels is None and table != TableOptions(case_column=table.case_column):  # a DICOM tag
+    if labels is None and table.needs_table:
         raise DubitoError("An option describes a label table, but none was given. Add --labels.")
     root = _locate(data)
     files: Mapping[str, ImageSource]
@@ -52,28 +53,29 @@ def open_dataset(
     else:
         files = medmnist.read_archive(root)
 
-    group_column, masks = None, masks_by_name(files)
-    findings: tuple[str, ...] = ()
-    if labels is not None:
-        cases, problems, group_column, findings = cases_from_table(
-            labels, root, files, masks, table
-        )
+    masks = masks_by_name(files)
+    if labels is None:
+        found = _from_folders(root, files, masks, skipped, table)
     else:
-        cases, problems = cases_from_folders({n: f for n, f in files.items() if n not in masks})
-        tables = [
-            name for name in skipped if name.lower().endswith(_TABLE_SUFFIXES) and _on_top(name)
-        ]
-        if not cases:
-            raise DubitoError(_why_no_cases(root, len(files), tables))
-        hint = "not used: labels come from the folders. For its patients or splits, pass --labels"
-        problems += [Problem(name, "unused-table", f"{hint} {root / name}") for name in tables]
-    classes = classes_of(cases)
-    for case in cases:
-        masks.pop(case.path, None)
-    problems += [*mask_problems(masks), *class_problems(() if findings else classes)]
-    inputs = as_inputs(root, labels)
-    found = (tuple(cases), classes, tuple(problems), (), tuple(skipped))
-    return Dataset(root, *found, group_column, inputs, findings)
+        found = cases_from_table(labels, root, files, masks, table)
+    return replace(completed(found, table), skipped=tuple(skipped), inputs=as_inputs(root, labels))
+
+
+def _from_folders(
+    root: Path,
+    files: Mapping[str, ImageSource],
+    masks: Mapping[str, str],
+    skipped: Sequence[str],
+    table: TableOptions,
+) -> Dataset:
+    cases, problems = cases_from_folders({n: f for n, f in files.items() if n not in masks})
+    tables = [name for name in skipped if name.lower().endswith(_TABLE_SUFFIXES) and _on_top(name)]
+    if not cases:
+        raise DubitoError(_why_no_cases(root, len(files), tables))
+    cases = with_header_covariates(cases, table.covariates, "Add a table that has it as --labels.")
+    hint = "not used: labels come from the folders. For its patients or splits, pass --labels"
+    problems += [Problem(name, "unused-table", f"{hint} {root / name}") for name in tables]
+    return Dataset(root, tuple(cases), (), (*problems, *mask_problems(masks)))
 
 
 def _locate(data: str | os.PathLike) -> Path:

@@ -14,7 +14,7 @@ FEWEST_CASES = 3  # outside the test split, with a finding and without it
 
 def with_findings(case: Case, known: Mapping[str, bool]) -> Case:
     present = sorted((name for name in known if known[name]), key=natural_key)
-    return replace(case, findings=dict(known), label="|".join(present) or NO_FINDING)
+    return replace(case, findings=known, label="|".join(present) or NO_FINDING)
 
 
 def spelling(name: str) -> str:

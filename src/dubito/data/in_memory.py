@@ -12,6 +12,7 @@ from PIL import Image
 
 from dubito.data.cases import Case, Dataset, classes_of, composed
 from dubito.data.classes import class_problems
+from dubito.data.regions import check_box_form
 from dubito.data.tables.labels import cases_from_table
 from dubito.data.tables.options import TableOptions
 from dubito.readers.images import ImageSource, decode
@@ -63,9 +64,16 @@ def dataset_of(data: Images | Grouped, labels: Any, table: TableOptions) -> Data
     else:
         cases = map(Case, names, sources, label_names(labels, len(names)), patients)
         found = Dataset(_ROOT, tuple(cases), ())
+    return replace(completed(found, table), inputs=as_inputs(*sources))
+
+
+def completed(found: Dataset, table: TableOptions) -> Dataset:
+    """With its classes, and checked as a whole."""
+    if table.region_column:
+        check_box_form(found.cases, table.region_column, labelled=True)
     classes = classes_of(found.cases)
     problems = (*found.problems, *class_problems(() if found.finding_columns else classes))
-    return replace(found, classes=classes, problems=problems, inputs=as_inputs(*sources))
+    return replace(found, classes=classes, problems=problems)
 
 
 def named_images(images: Images) -> tuple[list[str], list[ImageSource]]:
@@ -181,14 +189,16 @@ def _from_frame(
             "Give one row for each image, in the same order."
         )
     keys = {f"{place}.png": place for place in range(len(names))}
-    cases, problems, group_column, findings = cases_from_table(
+    found = cases_from_table(
         frame.assign(**{_PLACE: list(keys)}),
         _ROOT,
         dict(zip(keys, sources, strict=True)),
-        (),
+        {},
         table.model_copy(update={"image_column": _PLACE}),
     )
-    placed = ((case, keys[case.path]) for case in cases)
+    placed = ((case, keys[case.path]) for case in found.cases)
     cases = [replace(c, path=names[i], group=patients[i] or c.group) for c, i in placed]
-    problems = [replace(p, path=names[keys[p.path]]) if p.path in keys else p for p in problems]
-    return Dataset(_ROOT, tuple(cases), (), tuple(problems), (), (), group_column, (), findings)
+    problems = [
+        replace(p, path=names[keys[p.path]]) if p.path in keys else p for p in found.problems
+    ]
+    return replace(found, cases=tuple(cases), problems=tuple(problems))

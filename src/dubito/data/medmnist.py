@@ -18,6 +18,7 @@ from dubito.support.progress import progress
 
 URL = "https://zenodo.org/records/10519652/files/{name}.npz?download=1"
 MAX_BYTES = 8_000_000_000  # unpacked, since the arrays are held in memory
+MAX_IMAGES = 500_000  # twice as many as the largest published set has
 
 _NAME = re.compile(r"([a-z]+mnist(?:3d)?)(?:_(\d+))?", re.IGNORECASE)
 _logger = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
     arrays = _load(path)
     named = _NAME.match(path.name)
     classes = catalogue().get(named.group(1).lower(), {}).get("classes", []) if named else []
-    images = {}
+    images: dict[str, np.ndarray] = {}
     for split in ("train", "val", "test"):
         if f"{split}_images" not in arrays:
             continue
@@ -72,6 +73,8 @@ def read_archive(path: Path) -> dict[str, np.ndarray]:
             raise DubitoError(f"{path}: {split}_images holds neither images nor volumes.")
         if labels.size != len(pixels):
             raise DubitoError(f"{path} has several findings per image. Use a single-label set.")
+        if len(images) + len(pixels) > MAX_IMAGES:
+            raise DubitoError(f"{path} is over the limit of {MAX_IMAGES:,} images. Save fewer.")
         names = dict(enumerate(classes))
         for index, label in enumerate(labels.ravel().tolist()):
             images[f"{split}/{names.get(label, label)}/{index}"] = pixels[index]

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,21 +10,23 @@ from typing import Any
 
 from dubito.data.cases import Case, listing
 from dubito.data.gathering import gather
-from dubito.data.names import cell_of
-from dubito.data.regions import with_regions
+from dubito.data.headers import with_header_covariates
+from dubito.data.names import cell_of, plain
+from dubito.data.regions import check_box_form, with_regions
+from dubito.data.tables.cells import joined_cells
 from dubito.data.tables.column_names import column_named
-from dubito.data.tables.columns import image_column
+from dubito.data.tables.columns import no_image_column
 from dubito.data.tables.groups import group_columns, groups_by_row
 from dubito.data.tables.header import header_and_rows
+from dubito.data.tables.joining import blaming
 from dubito.data.tables.matching import FileIndex
+from dubito.data.tables.naming import find_naming, masks_named
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable, read_table, table_name
 from dubito.data.tables.where import rows_where
 from dubito.readers.images import is_dicom_keyword
-from dubito.readers.regions import Marked
 from dubito.readers.sources import path_of
 from dubito.support.errors import DubitoError
-from dubito.support.locations import expanded
 
 logger = logging.getLogger(__name__)
 
@@ -36,16 +39,15 @@ def describe_inputs(
 ) -> list[Case]:
     """Cases with no label, in the order of their first files."""
     cases = [Case(name, source, "") for name, source in zip(names, sources, strict=True)]
-    if metadata is None and options.covariates:
-        raise DubitoError(
-            f"This model reads the covariates {listing(options.covariates)}. Give a table with "
-            "those columns and a row for each image as --metadata. A blank cell is allowed."
+    if metadata is None:
+        remedy = (
+            f"This model reads {listing(options.covariates)}. Give a table with those columns and "
+            "a row for each image as --metadata. A blank cell is allowed."
         )
-    if metadata is not None:
-        try:
+        cases = with_header_covariates(cases, options.covariates, remedy)
+    else:
+        with blaming(table_name(metadata)):
             cases = _described(cases, metadata, options)
-        except DubitoError as error:
-            raise DubitoError(f"{table_name(metadata)}: {error}") from None
     if not (column := options.case_column):
         return cases
     if metadata is not None or is_dicom_keyword(column):
@@ -58,67 +60,82 @@ def describe_inputs(
 
 
 def _described(cases: list[Case], metadata: LabelTable, options: TableOptions) -> list[Case]:
-    is_file = isinstance(metadata, str | os.PathLike)
-    root = expanded(metadata).parent.absolute() if is_file else Path.cwd()
+    root = (path.parent if (path := path_of(metadata)) else Path()).absolute()
     files = {
-        os.path.abspath(path): case  # noqa: PTH100 (it also removes "..")
+        os.path.abspath(file): case  # noqa: PTH100 (it also removes "..")
         for case in cases
-        if (path := path_of(case.source))
+        if (file := path_of(case.source))
     }
-    index = FileIndex(root, files)
-
-    def find(cell: str) -> list[str]:
-        paths = (os.path.normpath(root / path) for path in index.find(cell))
-        return [path for path in paths if path in files]
-
-    names, rows = header_and_rows(read_table(metadata, options.encoding), find, options)
-    image = image_column(names, rows, find, options) if files else None
-    free = [column for column in range(len(names)) if column != image]
-    covariates = [column_named(names, name, "--covariates") for name in options.covariates]
-    patients = group_columns(names, rows, [column for column in free if column not in covariates])
+    index = _Inputs(root, files)
+    names, rows = header_and_rows(read_table(metadata, options.encoding), index.find, options)
+    masks = {os.path.normpath(root / x) for x in masks_named(names, rows, index, options)}
+    naming = find_naming(names, rows, index, options, masks) if files else None
+    if files and naming is None:
+        raise DubitoError(no_image_column(names))
+    lacking = [name for name in options.covariates if plain(name) not in map(plain, names)]
+    cases = with_header_covariates(cases, lacking, f"The columns are {listing(names, 40)}.")
+    covariates = set(map(plain, options.covariates))
+    ids = [column for column, name in enumerate(names) if plain(name) not in covariates]
+    patients = group_columns(names, rows, ids)
     if options.group_column:
         patients = [column_named(names, options.group_column, "--group-column")]
-    groups = groups_by_row(names, rows, patients)[0] if patients else {}
+    groups = groups_by_row(names, rows, patients)[0]
     kept = rows_where(names, rows, options.where)
-    if image is None and len(kept) != len(cases):
+    if naming is None and len(kept) != len(cases):
         raise DubitoError(
             f"it has {len(kept):,} rows for {len(cases):,} images. Arrays have no names, so give "
             "one row for each, in the same order."
         )
-    described: dict[str, Case] = {}
+
+    said: dict[str, list[Case]] = defaultdict(list)  # by path, what each of its rows says
     absent = []
     for number, row in enumerate(kept):
-        cell = "" if image is None else row.cells[image]
-        found = [cases[number]] if image is None else [files[path] for path in find(cell)]
-        if len(found) > 1:
-            paths = listing((case.path for case in found), 4)
+        cell = row.cells[naming.column] if naming else ""
+        attributes = {name: value for name, value in zip(names, row.cells, strict=False) if value}
+        stated = Case(cell, root / cell, "", groups.get(row.number), attributes=attributes)
+        meanings = naming.meanings(cell) if naming else []
+        if len(meanings) > 1:
+            paths = listing((files[found[0]].path for found in meanings), 4)
             raise DubitoError(f"'{cell}' could be {paths}. Give more of each path.")
-        attributes = {names[i]: row.cells[i] for i in free if row.cells[i]}
-        case = found[0] if found else Case(cell, root / cell, "")
-        case = replace(case, attributes=attributes, group=groups.get(row.number))
-        if not found:
-            absent.append(case)
-        elif described.setdefault(case.path, case).attributes != attributes:
-            raise DubitoError(f"two rows describe {case.path} differently. Keep one.")
-    if not described:
+        for case in [files[x] for x in naming.files(row)] if naming else [cases[number]]:
+            said[case.path].append(stated)
+        if naming and not meanings:
+            absent.append(stated)
+    if not said:
         raise DubitoError(f"no row names any of the inputs, such as {cases[0].path}.")
-    cases = [described.get(case.path) or replace(case, described=False) for case in cases]
+    # A folder of inputs may hold their masks too.
+    unasked = {files[path].path for path in masks & files.keys()} - said.keys()
+    cases = [_joined(x, said.get(x.path, []), options) for x in cases if x.path not in unasked]
     if options.region_column:
-        cases = _without_masks(with_regions(cases, options.region_column, root, files))
+        check_box_form(cases, options.region_column, labelled=False)
+        cases = with_regions(cases, options.region_column, root, files)
     if options.where:
-        cases = [case for case in cases if case.path in described]
-    if unlisted := [case.path for case in cases if case.path not in described]:
+        cases = [case for case in cases if case.described]
+    if unlisted := [case.path for case in cases if not case.described]:
         logger.warning(f"{table_name(metadata)} has no row for {listing(unlisted, 3)}.")
     return cases + _missing_parts(cases, absent, options.case_column)
 
 
-def _without_masks(cases: list[Case]) -> list[Case]:
-    """A folder of inputs may hold their masks too."""
-    marks = (case.source for case in cases if isinstance(case.source, Marked))
-    masks = {path.resolve() for mark in marks for path in map(path_of, mark.masks) if path}
-    files = (path_of(getattr(case.source, "source", None)) for case in cases)
-    pairs = zip(cases, files, strict=True)
-    return [case for case, file in pairs if not (file and file.resolve() in masks)]
+class _Inputs(FileIndex):
+    """Its paths are absolute, and `find` gives only those."""
+
+    def find(self, cell: str) -> list[str]:
+        paths = (os.path.normpath(self._root / path) for path in super().find(cell))
+        return [path for path in paths if path in self._paths]
+
+
+def _joined(case: Case, rows: Sequence[Case], options: TableOptions) -> Case:
+    """A column in which its rows differ is dropped, unless the answer depends on it."""
+    if not rows:
+        return replace(case, described=False)
+    cells, differing = joined_cells([row.attributes for row in rows], options)
+    groups = {row.group for row in rows} - {None}
+    if len(groups) > 1 or any(map(options.needs_one, differing)):
+        raise DubitoError(
+            f"two rows describe {case.path} differently, in {listing(differing, 4)}. Keep one."
+        )
+    agreed = {name: value for name, value in cells.items() if name not in differing}
+    return replace(case, attributes={**case.attributes, **agreed}, group=next(iter(groups), None))
 
 
 def _missing_parts(cases: list[Case], absent: list[Case], column: str | None) -> list[Case]:

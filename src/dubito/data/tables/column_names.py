@@ -53,6 +53,11 @@ _REGION_WORDS = {
     "rle",
     "coords",
 }
+_MASK_WORDS = {
+    *("mask", "masks", "seg", "segs", "segmentation", "segmentations", "contour", "outline"),
+    *("labelmap", "maskpath", "maskfile", "segpath"),
+}
+_TRUTH_FILE = re.compile(r"(label|gt|groundtruth|annotation)s?(path|file|filename|filepath|image)")
 _ACQUISITION = (
     "frontallateral appa viewposition projection laterality side eye modality magnification "
     "patientage patientsex patientgender ageapprox comment comments"
@@ -100,9 +105,21 @@ def is_place(name: str) -> bool:
     return is_region or bool(_PLACE.fullmatch(plain(name))) or plain(name) == "encodedpixels"
 
 
+def names_masks(name: str) -> bool:
+    found = set(words(name))
+    is_mask = bool(found & _MASK_WORDS) and not found & {"has", "is", "id", "uid"}
+    return is_mask or bool(_TRUTH_FILE.fullmatch(plain(name)))
+
+
+def may_name_folders(name: str) -> bool:
+    """False for labels, splits, sites and the like, whose folders hold many cases."""
+    others = " ".join([*USUAL_NAMES["label"], *USUAL_NAMES["split"], _NEVER_LABELS, _ACQUISITION])
+    return plain(name) in ("id", "index") or plain(name) not in others.split()
+
+
 def is_never_label(name: str) -> bool:
     other_use = plain(name) in [*_NEVER_LABELS.split(), *USUAL_NAMES["image"][0].split()]
-    return not name or other_use or names_groups(name)
+    return not name or other_use or names_groups(name) or names_masks(name)
 
 
 def describes_acquisition(name: str) -> bool:

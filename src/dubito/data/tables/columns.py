@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from dubito.data.cases import SPLIT_OF_ROLE, listing
 from dubito.data.names import plain, split_named, words
+from dubito.data.tables.boxes import region_columns
 from dubito.data.tables.column_names import (
-    USUAL_NAMES,
     by_usual_name,
     column_named,
     describes_acquisition,
     is_never_label,
     is_place,
+    names_masks,
     only,
 )
 from dubito.data.tables.finding_columns import FindingColumns, find_finding_columns
@@ -46,6 +47,7 @@ class Columns:
     label_guessed: bool
     case: int | None = None  # it may be the group's too
     findings: FindingColumns | None = None
+    are_sets: bool = False  # whether the `image` column names folders, series or studies
 
     @property
     def group(self) -> int | None:
@@ -58,6 +60,8 @@ class Columns:
     @property
     def others(self) -> list[int]:
         taken = {self.image, self.label, self.group, self.split, *self.one_hot} - {self.case}
+        if self.are_sets and self.image != self.group:
+            taken.discard(self.image)
         if self.findings:  # a saved splits table repeats them as its `label`
             taken |= {
                 *self.findings.positions,
@@ -73,20 +77,34 @@ def is_set(flag: str) -> bool:
 def find_columns(
     names: list[str], rows: Sequence[Row], find: Finder, options: TableOptions
 ) -> Columns:
+    """Of a table whose rows name files."""
+    if (image := file_column(names, rows, find, options)) is None:
+        raise DubitoError(no_image_column(names))
+    return other_columns(names, rows, image, options)
+
+
+def other_columns(
+    names: list[str],
+    rows: Sequence[Row],
+    image: int,
+    options: TableOptions,
+    labelled: bool = True,
+    are_sets: bool = False,
+) -> Columns:
     """Raises an error that lists the candidates wherever a choice would be a guess."""
     chosen = {
         purpose: column_named(names, name, f"--{purpose}-column")
-        for purpose in USUAL_NAMES
+        for purpose in ("label", "group", "split")
         if (name := getattr(options, f"{purpose}_column")) is not None
     }
     filled = [i for i in range(len(names)) if any(row.cells[i] for row in rows)]
-    chosen["image"], case = image_column(names, rows, find, options), None
-    if options.region_column:
-        chosen["region"] = column_named(names, options.region_column, "--region-column")
+    chosen["image"], case = image, None
+    for name in region_columns(options.region_column, names):
+        chosen[f"region {name}"] = column_named(names, name, "--region-column")
     if name := options.case_column:
         is_tag = plain(name) not in map(plain, names) and is_dicom_keyword(name)
         case = None if is_tag else column_named(names, name, "--case-column")
-    findings = find_finding_columns(names, rows, options.findings)
+    findings = find_finding_columns(names, rows, image, options.findings) if labelled else None
     answers = findings.positions if findings else []
     if findings and "label" in chosen:
         raise DubitoError("--label-column does not go with findings. Drop one of the two.")
@@ -94,6 +112,7 @@ def find_columns(
     free = [i for i in range(len(names)) if i not in (*chosen.values(), *answers, *covariates)]
     # Beside other one-hot columns, `PT` is a phyllodes tumour or a pneumothorax.
     ids = [i for i in free if not (plain(names[i]) == "pt" and _holds_flags(rows, i))]
+    ids += [image] if are_sets else []
     groups = [chosen["group"]] if "group" in chosen else group_columns(names, rows, ids)
     splits = [i for i in free if plain(names[i]) == "split" or _holds_splits(rows, i)]
     if "split" not in chosen and (found := by_usual_name(names, splits, "split")):
@@ -101,7 +120,7 @@ def find_columns(
 
     label, guessed = chosen.get("label"), False
     one_hot: list[int] = []
-    if label is None and findings is None:
+    if labelled and label is None and findings is None:
         free = [i for i in free if i not in (*groups, chosen.get("split"), case)]
         free = _without_places(names, rows, free)
         if found := by_usual_name(names, free, "label"):
@@ -113,11 +132,12 @@ def find_columns(
             label, one_hot = _guess_labels(names, rows, spare)
             guessed = not one_hot
     split = chosen.get("split")
-    return Columns(names, chosen["image"], label, one_hot, groups, split, guessed, case, findings)
+    return Columns(names, image, label, one_hot, groups, split, guessed, case, findings, are_sets)
 
 
 def _covariate_columns(names: list[str], options: TableOptions, taken: list[int]) -> list[int]:
-    columns = [column_named(names, name, "--covariates") for name in options.covariates]
+    given = [name for name in options.covariates if plain(name) in map(plain, names)]
+    columns = [column_named(names, name, "--covariates") for name in given]
     if twice := [names[i] for i in columns if i in taken or plain(names[i]) == "label"]:
         raise DubitoError(
             f"{listing(twice)} cannot be a covariate: it holds the labels, images, groups or "
@@ -126,10 +146,14 @@ def _covariate_columns(names: list[str], options: TableOptions, taken: list[int]
     return columns
 
 
-def image_column(names: list[str], rows: Sequence[Row], find: Finder, options: TableOptions) -> int:
+def file_column(
+    names: list[str], rows: Sequence[Row], find: Finder, options: TableOptions
+) -> int | None:
+    """The column that names image files, or else the one that is called so. Never one of masks."""
     if options.image_column is not None:
         return column_named(names, options.image_column, "--image-column")
-    others = (i for i, name in enumerate(names) if name != options.region_column)
+    regions = set(map(plain, region_columns(options.region_column, names)))
+    others = (i for i, x in enumerate(names) if plain(x) not in regions and not names_masks(x))
     filled = [i for i in others if any(row.cells[i] for row in rows)]
     sample = rows[:: max(len(rows) // _SAMPLED_ROWS, 1)]
     for candidates in (by_usual_name(names, filled, "image"), filled):
@@ -141,11 +165,14 @@ def image_column(names: list[str], rows: Sequence[Row], find: Finder, options: T
             agree = all(i == best[0] or _agree(files[i], files[best[0]]) for i in best)
             exact = max(best, key=lambda i: sum(len(found) == 1 for found in files[i]))
             return exact if agree else only(names, best, "image")
-    if usual := by_usual_name(names, filled, "image"):
-        return usual[0]
-    raise DubitoError(
-        f"no column names any of the images. The columns are {listing(names, 40)}. "
-        "Check that the table belongs to this folder, or choose with --image-column NAME."
+    return next(iter(by_usual_name(names, filled, "image")), None)
+
+
+def no_image_column(names: list[str]) -> str:
+    return (
+        f"no column names any of the images, or their folders. The columns are "
+        f"{listing(names, 40)}. Check that the table belongs to this folder, or choose with "
+        "--image-column NAME."
     )
 
 

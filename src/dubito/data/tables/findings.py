@@ -31,7 +31,7 @@ def possible_lists(classes: Collection[str]) -> list[str]:
 def _listed(cell: str, separators: str) -> list[str]:
     if bracketed := _BRACKETED.fullmatch(cell):  # as Python, JSON and NumPy print a list
         inside = "".join(filter(None, bracketed.groups()))
-        quoted = [single or double for single, double in _QUOTED.findall(inside)]
+        quoted = [(single or double).strip() for single, double in _QUOTED.findall(inside)]
         return quoted or _parts(inside, " " if _CODES.fullmatch(inside) else "[|;,]")
     return _parts(cell, " " if _CODES.fullmatch(cell) else separators)
 

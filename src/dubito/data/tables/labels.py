@@ -1,29 +1,21 @@
-"""Cases from a label table, with every row and file that does not pair up."""
+"""Cases from label tables, with every row and file that does not pair up."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Case, Problem, composed, listing
+from dubito.data.cases import NO_ROLE, Case, Dataset, Problem, composed, listing
 from dubito.data.findings import with_findings
 from dubito.data.folders import Place, read_places
-from dubito.data.names import split_named
-from dubito.data.tables.columns import Columns, find_columns, is_set
-from dubito.data.tables.finding_columns import read_findings
-from dubito.data.tables.findings import findings_by_cell
-from dubito.data.tables.groups import groups_by_row
-from dubito.data.tables.header import header_and_rows
+from dubito.data.headers import with_header_covariates
+from dubito.data.masks import mask_problems
+from dubito.data.names import cell_of
+from dubito.data.tables.cells import joined_cells
+from dubito.data.tables.entries import Entries, Entry
+from dubito.data.tables.joining import Sheet, blaming, open_sheets
 from dubito.data.tables.matching import FileIndex
 from dubito.data.tables.options import TableOptions
-from dubito.data.tables.sheets import (
-    LabelTable,
-    Row,
-    Table,
-    encoding_remark,
-    read_table,
-    table_name,
-)
-from dubito.data.tables.where import rows_where
+from dubito.data.tables.sheets import LabelTable
 from dubito.readers.images import ImageSource
 from dubito.support.errors import DubitoError
 
@@ -32,208 +24,144 @@ _SEVERAL = f"pass --findings COLUMN to learn them all. Or {_PICK_ONE}"
 
 
 def cases_from_table(
-    source: LabelTable,
+    labels: LabelTable,
     root: Path,
     files: Mapping[str, ImageSource],
-    masks: Collection[str],
+    masks: Mapping[str, str],
     options: TableOptions,
-) -> tuple[list[Case], list[Problem], str | None, tuple[str, ...]]:
-    """The cases in the folder's order, the problems, the group's column and the findings'."""
-    table, title = read_table(source, options.encoding), table_name(source)
+) -> Dataset:
+    """The cases in the folder's order, and the problems. `masks` are those known by name."""
     index = FileIndex(root, files, masks)
-    cells = {cell for sheet in table.sheets for row in sheet[:100] for cell in row.cells}
-    if masks and not any(map(index.find, cells)):  # what seemed masks are the images it is about
-        index, masks = FileIndex(root, files), ()
-    images = {name: image for name, image in files.items() if name not in masks}
-    try:
-        names, every_row = header_and_rows(table, index.find, options)
-        rows = rows_where(names, every_row, options.where)
-        columns = find_columns(names, rows, index.find, options)
-        # A patient's id may stand on a row that --where drops.
-        groups, remarks = groups_by_row(names, every_row, columns.groups)
-        reader = _RowReader(columns, rows, groups, index, root, images)
-        for row in rows:
-            reader.add(row)
-    except DubitoError as error:
-        raise DubitoError(f"{title}: {error}") from None
+    sheets, table_masks = open_sheets(labels, index, options)
+    entries = Entries(sheets, index)
+    places, layout_doubts = read_places([path for path in files if path not in masks])
+    sources = {path: source for path, source in files.items() if path in entries.by_file}
+    sources |= {path: root / path for path in entries.by_file if path not in files}
+    cases, problems = _cases(sources, entries, places, options)
+    with blaming(*(sheet.title for sheet in sheets)):
+        if not cases:
+            example = f" For one, {problems[0]}." if problems else ""
+            raise DubitoError(f"no row gives both a label and an image in {root}.{example}")
+        lacking = [name for name in options.covariates if not any(s.has(name) for s in sheets)]
+        remedy = f"The columns are {listing((x for sheet in sheets for x in sheet.names), 40)}."
+        cases = with_header_covariates(cases, lacking, remedy)
 
-    problems = reader.problems
-    cases = [reader.cases.pop(name) for name in images if name in reader.cases]
-    cases += reader.cases.values()
-    if not cases:
-        example = f" For one, {problems[0].path}: {problems[0].message}." if problems else ""
-        raise DubitoError(f"{title}: no row gives both a label and an image in {root}.{example}")
-    cells = {row.cells[columns.image] for row in every_row}
-    named = {path for cell in cells for path in index.find(cell)}
-    title = Path(title).name
-    message = f"left out: {title} has no row for it"
-    problems += [Problem(name, "no-row", message) for name in images if name not in named]
-    problems += [*remarks, *reader.remarks(), *_guesses(title, columns, table)]
-    group = None if columns.group is None else columns.names[columns.group]
-    return cases, problems, group, reader.findings.columns if reader.findings else ()
-
-
-def _guesses(title: str, columns: Columns, table: Table) -> Iterator[Problem]:
-    if table.guessed_encoding:
-        yield Problem(title, "guessed-encoding", encoding_remark(table))
-    if columns.label_guessed:
-        source = "the folders" if columns.label is None else f"'{columns.names[columns.label]}'"
-        message = f"labels were taken from {source}; --label-column NAME chooses for certain"
-        yield Problem(title, "guessed-column", message)
-
-
-class _RowReader:
-    """Gathers cases and problems, row by row."""
-
-    def __init__(
-        self,
-        columns: Columns,
-        rows: list[Row],
-        groups: Mapping[int, str | None],
-        index: FileIndex,
-        root: Path,
-        files: Mapping[str, ImageSource],
-    ) -> None:
-        self.cases: dict[str, Case] = {}
-        self.problems: list[Problem] = []
-        self._seen: dict[str, Case] = {}
-        self._copies: list[list[str]] = []
-        self._columns, self._others, self._groups = columns, columns.others, groups
-        self._index, self._root, self._files = index, root, files
-        self._places, self._layout_doubts = read_places(list(files))
-        self._labels_of = _labels_by_cell(columns, rows)
-        self.findings = (
-            read_findings(columns.names, rows, columns.image, columns.findings)
-            if columns.findings
-            else None
-        )
-        # A row with no file or no label is still part of its case, if other rows have them.
-        parts = [row for row in rows if _cell(row, columns.case)]
-        self._present = {
-            _cell(row, columns.case) for row in parts if index.find(row.cells[columns.image])
-        }
-        self._case_labels = {
-            _cell(row, columns.case): labels for row in parts if (labels := self._labels(row, ""))
-        }
-
-    def remarks(self) -> Iterator[Problem]:
-        yield from self.findings.problems if self.findings else ()
-        if self._copies:
-            message = (
-                f"{len(self._copies):,} rows each name identical files in several folders, such as "
-                f"{listing(self._copies[0])}; each image is used once"
-            )
-            yield Problem("", "nested-copy", message)
-        if not self._columns.has_labels:
-            yield from self._layout_doubts
-
-    def add(self, row: Row) -> None:
-        name = row.cells[self._columns.image]
-        found = self._index.find(name)
-        if not found and self._index.find_any(name):  # a mask, which is reported as one
-            return None
-        if not found and name and _cell(row, self._columns.case) in self._present:
-            found = [name]
-        if not found:
-            cause = "no such file" if name else "it names no image"
-            return self._leave_out(name, row, "missing-file", cause)
-        if len(found) > 1:
-            if not (self._columns.has_labels and self._index.are_copies(found)):
-                cause = f"it could be {listing(found, 4)}; give more of the path"
-                return self._leave_out(name, row, "ambiguous-file", cause)
-            self._copies.append(found)
-        path = min(found, key=lambda path: path.count("/"))
-        if any(row.cells[len(self._columns.names) :]):
-            cause = "it has more cells than the header; quote any text that holds the separator"
-            return self._leave_out(path, row, "ragged-row", cause)
-        if _cell(row, self._columns.split).lower() == NO_ROLE:
-            return self._leave_out(path, row, "excluded", f"its split is '{NO_ROLE}'")
-        if self.findings:
-            return self._add_findings(row, path, self.findings.by_image.get(name, {}))
-        labels = self._labels(row, path) or self._case_labels.get(_cell(row, self._columns.case))
-        if not labels:
-            blank = "its label is blank, or an error such as #N/A"
-            cause = blank if self._columns.has_labels else "there is no label column"
-            return self._leave_out(path, row, "no-label", f"{cause}; {_PICK_ONE}")
-        if len(labels) > 1:
-            cause = f"it has several findings, {listing(labels)}; {_SEVERAL}"
-            return self._leave_out(path, row, "several-findings", cause)
-        case = self._case(row, path, labels[0])
-        if path in self._seen:
-            return self._reconcile(case, row)
-        self.cases[path] = self._seen[path] = case
-        return None
-
-    def _add_findings(self, row: Row, path: str, known: Mapping[str, bool]) -> None:
-        """An image may have many rows. `known` is what they say together."""
-        case = with_findings(self._case(row, path, ""), known)
-        if not known and not _cell(row, self._columns.case):
-            return self._leave_out(path, row, "no-label", "every finding is blank or uncertain")
-        first = self._seen.setdefault(path, case)
-        if first is case:
-            self.cases[path] = case
-        elif replace(case, attributes=first.attributes) != first:
-            self.cases.pop(path, None)
-            cause = "its rows differ in group, split or the file's name; make them agree"
-            self._leave_out(path, row, "conflicting-rows", cause)
-        elif path in self.cases and case.attributes.get("model_decision") == "refer":
-            self.cases[path] = case  # one referred finding sends the whole case to review
-        return None
-
-    def _reconcile(self, case: Case, row: Row) -> None:
-        first = self._seen[case.path]
-        if case.label != first.label:
-            kind = "several-findings"
-            cause = f"its rows say both {listing([first.label, case.label])}; {_SEVERAL}"
-        elif replace(case, attributes=first.attributes) != first:
-            kind, cause = "conflicting-rows", "its rows differ in group or split; keep one"
+    named = {path for sheet in sheets for path in sheet.files}
+    titles = " or ".join(sheet.name for sheet in sheets)
+    for path in (path for path in files if path not in named and not table_masks.get(path)):
+        if path in masks:
+            problems += mask_problems({path: masks[path]})
+        elif path in table_masks:
+            problems.append(Problem(path, "mask", f"left out: {titles} gives it as a mask"))
         else:
-            message = f"row {row.number} repeats an earlier row; the image is used once"
-            return self.problems.append(Problem(case.path, "repeated-row", message))
-        self.cases.pop(case.path, None)
-        return self._leave_out(case.path, row, kind, cause)
-
-    def _labels(self, row: Row, path: str) -> list[str]:
-        columns = self._columns
-        if columns.one_hot:
-            return [columns.names[i] for i in columns.one_hot if is_set(row.cells[i])]
-        if columns.label is None:
-            folder = self._places.get(path, Place()).label
-            return [folder] if folder else []
-        return self._labels_of[row.cells[columns.label]]
-
-    def _case(self, row: Row, path: str, label: str) -> Case:
-        columns, place = self._columns, self._places.get(path, Place())
-        word = _cell(row, columns.split).lower()
-        split = SPLIT_OF_ROLE.get(word) or split_named(word)
-        if word and not split:
-            raise DubitoError(
-                f"row {row.number} has the split '{_cell(row, columns.split)}'. "
-                "Use train, val or test, or rename the column if it means something else."
-            )
-        group = self._groups.get(row.number) if columns.groups else place.patient
-        return Case(
-            path,
-            self._files[path] if path in self._files else self._root / path,
-            composed(label),
-            group=group and composed(group),
-            split=split or place.split,
-            attributes={columns.names[i]: row.cells[i] for i in self._others if row.cells[i]},
-            role=word if word in SPLIT_OF_ROLE and word != split else None,
-        )
-
-    def _leave_out(self, path: str, row: Row, kind: str, cause: str) -> None:
-        self.problems.append(Problem(path, kind, f"row {row.number} is left out: {cause}"))
+            problems.append(Problem(path, "no-row", f"left out: it has no row in {titles}"))
+    problems += [*entries.remarks, *(() if entries.has_labels else layout_doubts)]
+    problems += [guess for sheet in sheets for guess in _guesses(sheet)]
+    return Dataset(
+        root,
+        tuple(cases),
+        (),
+        tuple(problems),
+        group_column=entries.main_groups.group_column,
+        finding_columns=entries.findings.columns if entries.findings else (),
+    )
 
 
-def _labels_by_cell(columns: Columns, rows: list[Row]) -> dict[str, list[str]]:
-    listed = findings_by_cell(_cell(row, columns.label) for row in rows)
-    # The labels of a table that Dubito saved may be folder names, which hold anything.
-    saved_by_dubito = any(_cell(row, columns.split) == "fit" for row in rows)
-    if saved_by_dubito or all(len(findings) < 2 for findings in listed.values()):
-        return {cell: [cell] if cell else [] for cell in listed}
-    return listed
+def _cases(
+    sources: Mapping[str, ImageSource],
+    entries: Entries,
+    places: Mapping[str, Place],
+    options: TableOptions,
+) -> tuple[list[Case], list[Problem]]:
+    classes = {x for rows in entries.by_file.values() for entry in rows for x in entry.labels}
+    findings = entries.findings.by_image if entries.findings else {}
+    found, problems = [], list(entries.problems)
+    for path, source in sources.items():
+        rows, place = entries.by_file[path], places.get(path, Place())
+        # Beside a table of labels, a folder gives one only if it is named as one of theirs.
+        is_class = not entries.has_labels or composed(place.label or "") in classes
+        if not (is_class and any(entry.sheet.reads_folders for entry in rows)):
+            place = place._replace(label=None)
+        case, remarks = _case(path, source, rows, place, options)
+        problems += remarks
+        if case:
+            found.append(with_findings(case, findings[path]) if findings.get(path) else case)
+
+    # A file with no label is still part of its case, if other files have one.
+    column = options.case_column
+    names = [(column and cell_of(case, column)) or "" for case in found]
+    labels = {name: x.label for name, x in zip(names, found, strict=True) if name and x.label}
+    blank = "its label is blank, or an error such as #N/A"
+    cause = f"{blank if entries.has_labels else 'there is no label column'}; {_PICK_ONE}"
+    if entries.findings:
+        cause = "every finding is blank or uncertain"
+    cases = []
+    for name, case in zip(names, found, strict=True):
+        if case.label or name in labels:
+            cases.append(case if case.label else replace(case, label=labels[name]))
+        else:
+            problems.append(_left_out(case.path, entries.by_file[case.path], "no-label", cause))
+    return cases, problems
 
 
-def _cell(row: Row, column: int | None) -> str:
-    return "" if column is None else row.cells[column]
+def _case(
+    path: str, source: ImageSource, rows: Sequence[Entry], place: Place, options: TableOptions
+) -> tuple[Case | None, list[Problem]]:
+    """None where its rows conflict. Its label is empty where no row gives one."""
+    given = [composed(place.label or ""), *(label for row in rows for label in row.labels)]
+    labels = list(dict.fromkeys(filter(None, given)))
+    grouped = [row for row in rows if row.group]
+    finer_id = min((row.sheet.finer_id for row in grouped), key=bool, default="")
+    groups = {row.group for row in grouped if row.sheet.finer_id == finer_id}
+    splits, roles = {row.split for row in rows} - {None}, {row.role for row in rows} - {None}
+    cells, differing = joined_cells([row.cells for row in rows], options)
+    counts = {"group": len(groups), "split": max(len(splits), len(roles))}
+    disputed = [*(x for x in counts if counts[x] > 1), *filter(options.needs_one, differing)]
+    if NO_ROLE in roles:
+        return None, [_left_out(path, rows, "excluded", f"its split is '{NO_ROLE}'")]
+    if len(labels) > 1:
+        has = "its rows say both" if len(rows) > 1 else "it has several findings,"
+        cause = f"{has} {listing(labels)}; {_SEVERAL}"
+        return None, [_left_out(path, rows, "several-findings", cause)]
+    if disputed:
+        cause = f"its rows differ in {listing(disputed)}; make them agree"
+        return None, [_left_out(path, rows, "conflicting-rows", cause)]
+    has_groups = any(row.sheet.group_column for row in rows)
+    case = Case(
+        path,
+        source,
+        next(iter(labels), ""),
+        group=next(iter(groups), None if has_groups else place.patient),
+        split=next(iter(splits), place.split),
+        attributes=cells,
+        role=next(iter(roles), None),
+    )
+    has_findings = any(row.sheet.columns.findings for row in rows)  # whose rows are meant to differ
+    return case, [] if has_findings else list(_repeats(path, rows, differing))
+
+
+def _repeats(path: str, rows: Sequence[Entry], differing: Sequence[str]) -> Iterator[Problem]:
+    if differing:
+        message = f"its rows differ in {listing(differing, 4)}; the first row's values are used"
+        yield Problem(path, "differing-rows", message)
+        return
+    first: dict[object, Entry] = {}
+    for row in rows:
+        if first.setdefault((row.sheet, *row.cells.items()), row) is not row:
+            message = f"{row.row} repeats an earlier row; the image is used once"
+            yield Problem(path, "repeated-row", message)
+
+
+def _left_out(path: str, rows: Sequence[Entry], kind: str, cause: str) -> Problem:
+    *others, last = (entry.row for entry in rows[:4])
+    named = f"{', '.join(others)} and {last} are" if others else f"{last} is"
+    return Problem(path, kind, f"{named} left out: {cause}")
+
+
+def _guesses(sheet: Sheet) -> Iterator[Problem]:
+    if sheet.encoding_remark:
+        yield Problem(sheet.name, "guessed-encoding", sheet.encoding_remark)
+    if sheet.columns.label_guessed:
+        source = f"'{sheet.label_column}'" if sheet.label_column else "the folders"
+        message = f"labels were taken from {source}; --label-column NAME chooses for certain"
+        yield Problem(sheet.name, "guessed-column", message)

@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
@@ -9,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from dubito.data.cases import composed
 from dubito.readers.formats import IMAGE_SUFFIXES
+from dubito.readers.images import dicom_tag
 from dubito.support.text import encodable
 
 Finder = Callable[[str], list[str]]
@@ -24,12 +26,48 @@ class FileIndex:
         self._paths = paths
         self._masks = masks
         self._images: dict[str, list[str]] = {}
+        self._tagged: dict[str, dict[str, list[str]]] = {}
+
+    def __len__(self) -> int:
+        return len(self._paths) - len(self._masks)
 
     def find(self, cell: str) -> list[str]:
         """The images that `cell` could mean. Every row may give one name, so answers are kept."""
         if cell not in self._images:
             self._images[cell] = [path for path in self.find_any(cell) if path not in self._masks]
         return self._images[cell]
+
+    def folders(self, cell: str) -> list[list[str]]:
+        """The images under each folder that `cell` could mean."""
+        parts = [part for part in re.split(r"[\\/]", _fold(cell)) if part.strip(".")]
+        for start in range(len(parts)):  # the path may start above the data folder
+            name = "/".join(parts[start:])
+            found = self._folders_by_ending.get(name, [])
+            if found := [x for x in found if _fold(x) == name] or ([] if start else found):
+                outer = (x for x in found if not x.startswith(f"{found[0]}/"))
+                return [self._by_folder[folder] for folder in outer]
+        return []
+
+    def tagged(self, keyword: str) -> dict[str, list[str]]:
+        """The DICOM images, by their value of this attribute."""
+        if keyword not in self._tagged:
+            found = self._tagged.setdefault(keyword, {})
+            for path in self._paths:
+                if path not in self._masks and (value := dicom_tag(self._root / path, keyword)):
+                    found.setdefault(value, []).append(path)
+        return self._tagged[keyword]
+
+    @cached_property
+    def _by_folder(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for path in self._paths:
+            for slash in () if path in self._masks else re.finditer("/", path):
+                index[path[: slash.start()]].append(path)
+        return index
+
+    @cached_property
+    def _folders_by_ending(self) -> dict[str, list[str]]:
+        return _by_ending(self._by_folder)
 
     def are_copies(self, paths: list[str]) -> bool:
         """Whether these files hold the same bytes, so that it does not matter which is meant."""
@@ -59,11 +97,7 @@ class FileIndex:
 
     @cached_property
     def _by_ending(self) -> dict[str, list[str]]:
-        index = defaultdict(list)
-        for path in self._paths:
-            for ending in _endings(_fold(path)):
-                index[ending].append(path)
-        return index
+        return _by_ending(self._paths)
 
     def _on_disk(self, path: Path) -> list[str]:
         """An absolute path, or a file that listing the folder passed over."""
@@ -90,6 +124,14 @@ class FileIndex:
         }
 
 
+def _by_ending(paths: Collection[str]) -> dict[str, list[str]]:
+    index = defaultdict(list)
+    for path in paths:
+        for ending in _endings(_fold(path)):
+            index[ending].append(path)
+    return index
+
+
 def _fold(name: str) -> str:
     return composed(encodable(name)).casefold().strip()
 
@@ -101,3 +143,5 @@ def _endings(path: str) -> Iterator[str]:
         yield (ending := "/".join(parts[start:]))
         if ending.lower().endswith(IMAGE_SUFFIXES):
             yield ending.rpartition(".")[0]
+            if ending.lower().endswith(".gz"):
+                yield ending.rsplit(".", 2)[0]

@@ -22,7 +22,7 @@ class TableOptions(Frozen):
     group_column: str | None = None
     split_column: str | None = None
     case_column: str | None = None  # or a DICOM tag
-    region_column: str | None = None
+    region_column: str | None = None  # or four; either may end in a form of box, such as :xyxy
     findings: tuple[str, ...] = ()  # one column of lists, or several of yes and no
     covariates: tuple[str, ...] = ()
     # These two describe one file, and a condition may name a patient. No model saves them.
@@ -74,6 +74,15 @@ class TableOptions(Frozen):
                 "Drop --covariates, and give the table's columns those names."
             )
         return self.model_copy(update=kept)
+
+    @property
+    def needs_table(self) -> bool:
+        """Cases and covariates may come from DICOM headers."""
+        return self != TableOptions(case_column=self.case_column, covariates=self.covariates)
+
+    def needs_one(self, column: str) -> bool:
+        """Whether a case cannot be used if its rows differ in this column."""
+        return plain(column) in map(plain, [self.case_column or "", *self.covariates])
 
     @property
     def named_columns(self) -> list[str]:

@@ -1,19 +1,22 @@
 """A CSV, TSV or Excel file as rows of text, however it was saved."""
 
 import csv
+import gzip
 import io
 import itertools
 import os
 import re
 import zipfile
+import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 from dubito.data.cases import listing
 from dubito.data.tables.workbooks import Cells, visible_sheets
+from dubito.readers.formats import GZIP
 from dubito.support.errors import DubitoError
 from dubito.support.locations import expanded
 from dubito.support.text import from_cell
@@ -21,7 +24,8 @@ from dubito.support.text import from_cell
 if TYPE_CHECKING:
     import pandas as pd
 
-LabelTable: TypeAlias = "str | os.PathLike | pd.DataFrame"
+OneTable: TypeAlias = "str | os.PathLike | pd.DataFrame"
+LabelTable: TypeAlias = "OneTable | Sequence[OneTable]"  # several are joined
 
 MAX_BYTES = 200_000_000
 MAX_ROWS = 1_000_000
@@ -54,9 +58,24 @@ class Table(NamedTuple):
     starts_with_header: bool = False  # known for certain, as of a DataFrame
 
 
+def tables_of(source: LabelTable) -> list[OneTable]:
+    """Each table once."""
+    if not isinstance(source, list | tuple):
+        return [cast("OneTable", source)]
+    if not source:
+        raise DubitoError("The list of label tables is empty. Give at least one.")
+    return list({x if isinstance(x, str | os.PathLike) else id(x): x for x in source}.values())
+
+
 def table_name(source: LabelTable) -> str:
-    """What messages call the table."""
+    """What messages call the table. A list that holds labels, and not files, is not spelt out."""
+    if isinstance(source, list | tuple) and all(map(_is_file, source)):
+        return " and ".join(Path(path).name for path in source)
     return os.fspath(source) if isinstance(source, str | os.PathLike) else "the DataFrame"
+
+
+def _is_file(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and os.path.isfile(expanded(source))  # noqa: PTH113
 
 
 def read_table(source: LabelTable, encoding: str | None = None) -> Table:
@@ -66,7 +85,7 @@ def read_table(source: LabelTable, encoding: str | None = None) -> Table:
         raise DubitoError(
             f"A label table is a file or a pandas DataFrame, not a {type(source).__name__}."
         )
-    return _read_frame(source)
+    return _read_frame(cast("pd.DataFrame", source))
 
 
 def encoding_remark(table: Table) -> str:
@@ -87,6 +106,8 @@ def _read_file(path: Path, encoding: str | None) -> Table:
         content = path.read_bytes()
     except OSError as error:
         raise DubitoError(f"Cannot read the label table {path}: {error.strerror}.") from None
+    if content.startswith(GZIP):
+        content = _unpacked(path, content)
     if content.startswith(b"PK\x03\x04"):
         return Table(_read_workbook(path, content))
     if content.startswith(b"\xd0\xcf\x11\xe0"):
@@ -94,6 +115,16 @@ def _read_file(path: Path, encoding: str | None) -> Table:
     text, used = _decode(path, content, encoding)
     _check_limit(path, max(text.count("\n"), text.count("\r")) - 1, MAX_ROWS, "rows")
     return Table([_tidy(path, _split(path, text))], None if encoding or used in _UNICODE else used)
+
+
+def _unpacked(path: Path, content: bytes) -> bytes:
+    try:
+        with gzip.open(io.BytesIO(content)) as file:
+            content = file.read(MAX_BYTES + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise DubitoError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
+    _check_limit(path, len(content), MAX_BYTES, "unpacked bytes")
+    return content
 
 
 def _read_frame(frame: "pd.DataFrame") -> Table:

@@ -1,0 +1,48 @@
+"""Covariates from DICOM headers, for those that no table holds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date
+from typing import Any
+
+from dubito.data.cases import Case
+from dubito.data.names import plain
+from dubito.readers.images import dicom_tag, is_dicom_keyword
+from dubito.support.errors import DubitoError
+
+_KEYWORDS = {
+    **dict.fromkeys(["age", "patientage"], "PatientAge"),
+    **dict.fromkeys(["sex", "gender", "patientsex"], "PatientSex"),
+    **dict.fromkeys(["weight", "patientweight"], "PatientWeight"),
+}
+
+
+def with_header_covariates(cases: Sequence[Case], names: Sequence[str], remedy: str) -> list[Case]:
+    """Each of `names` is age, sex, weight or a DICOM keyword, and some file must have it."""
+    for name in names:
+        keyword = name if is_dicom_keyword(name) else _KEYWORDS.get(plain(name))
+        values = [keyword and _value(case.source, keyword) for case in cases]
+        if not any(values):
+            nor = ", and no DICOM header has it" if keyword else ""
+            raise DubitoError(f"no columns are called '{name}' (--covariates){nor}. {remedy}")
+        cases = [
+            replace(case, attributes={**case.attributes, name: value}) if value else case
+            for case, value in zip(cases, values, strict=True)
+        ]
+    return list(cases)
+
+
+def _value(source: Any, keyword: str) -> str | None:
+    value = dicom_tag(source, keyword)
+    if keyword != "PatientAge" or (value and value != "000Y"):  # which anonymisers write too
+        return value
+    try:
+        born, seen = (
+            date.fromisoformat(dicom_tag(source, tag) or "")
+            for tag in ("PatientBirthDate", "StudyDate")
+        )
+    except ValueError:
+        return value
+    years = (seen - born).days / 365.25
+    # An anonymiser's 1900, or the day of the study, is no one's birthday.
+    return f"{years:.1f}" if years > 0 and born.year > 1900 else value
