@@ -11,13 +11,7 @@ from dubito.cli import predict
 from dubito.export import exporting
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1-certified"
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    (tmp_path / "work").mkdir()
-    monkeypatch.chdir(tmp_path / "work")
-    monkeypatch.setenv("DUBITO_CACHE", str(tmp_path / "cache"))
+pytestmark = pytest.mark.usefixtures("here")
 
 
 @pytest.fixture

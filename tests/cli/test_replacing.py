@@ -20,19 +20,13 @@ from dubito.storage import folder as bundle
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1"
 SLIDE_MODEL = FORMAT_1 / "models" / "slides"
+pytestmark = pytest.mark.usefixtures("here")
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows forbids these names")
 
 
 @pytest.fixture(scope="module")
 def few(make_images):
     return make_images(4, seed=31)
-
-
-@pytest.fixture(autouse=True)
-def here(tmp_path, monkeypatch):
-    (tmp_path / "work").mkdir()
-    monkeypatch.chdir(tmp_path / "work")
-    monkeypatch.setenv("DUBITO_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture
