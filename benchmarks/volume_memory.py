@@ -1,4 +1,4 @@
-"""Peak memory and CPU time to sample 32 frames, from a source and from one ten times as long.
+"""Peak memory and CPU time to read a case, from a source and from one ten times as long.
 
     python benchmarks/volume_memory.py
 
@@ -6,6 +6,7 @@ The sources are synthetic, at 256 x 256 pixels. Each is read in a fresh process.
 refusal of input just past each limit. Linux only, for its figure of peak memory.
 """
 
+import gzip
 import io
 import multiprocessing
 import re
@@ -24,7 +25,11 @@ from PIL import Image
 from pydicom.encaps import encapsulate
 
 from dubito.readers.formats import MAX_FRAMES
+from dubito.readers.parts import Gathered
+from dubito.readers.regions import Marked
+from dubito.readers.several import PartsReader
 from dubito.readers.volumes.frames import read_frames
+from dubito.readers.volumes.geometry import simple_itk
 from dubito.support.errors import UnreadableImageError
 
 LENGTHS = (200, 2000)
@@ -71,19 +76,53 @@ def write_jpeg_dicom(path: Path, count: int) -> Path:
     return path
 
 
-def write_series(path: Path, count: int) -> list[Path]:
+def write_series(path: Path, count: int) -> Gathered:
     path.mkdir()
     for index, picture in enumerate(pictures(count)):
         dataset = dicom_of(picture.astype(np.int16))
+        dataset.SeriesInstanceUID = "1.2"
         dataset.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
         dataset.ImagePositionPatient = [0, 0, index]
         dataset.save_as(path / str(index), enforce_file_format=True)
-    return list(path.iterdir())
+    files = tuple(path.iterdir())
+    return Gathered(tuple(map(str, files)), files)
 
 
-def write_nifti(path: Path, count: int, side: int = SIDE) -> Path:
+def write_nifti(path: Path, count: int, side: int = SIDE, spacing: tuple = (1, 1, 1, 1)) -> Path:
     values = np.stack(list(pictures(count, side))).astype(np.int16).T
+    nibabel.Nifti1Image(values, np.diag(spacing)).to_filename(path := path.with_suffix(".nii.gz"))
+    return path
+
+
+def write_times(path: Path, count: int) -> Path:
+    values = np.stack(list(pictures(count))).astype(np.int16).reshape(-1, 20, SIDE, SIDE).T
     nibabel.Nifti1Image(values, np.eye(4)).to_filename(path := path.with_suffix(".nii.gz"))
+    return path
+
+
+def write_itk(suffix: str, path: Path, count: int) -> Path:
+    image = simple_itk().GetImageFromArray(np.stack(list(pictures(count))).astype(np.int16))
+    simple_itk().WriteImage(image, path := path.with_suffix(suffix), True)
+    return path
+
+
+def write_masked(path: Path, count: int) -> Marked:
+    """The mask fills a quarter of every slice."""
+    labels = np.zeros((SIDE, SIDE, count), np.uint8)
+    labels[: SIDE // 2, : SIDE // 2] = 1
+    nibabel.Nifti1Image(labels, np.eye(4)).to_filename(mask := path.with_name("mask.nii.gz"))
+    return Marked(write_nifti(path, count), masks=(mask,))
+
+
+def write_largest(path: Path, direction: int) -> Path:
+    """Nearly the most voxels, in the largest frames, which are nearly all zeros."""
+    header = nibabel.Nifti1Image(np.zeros((1, 1, 1), np.int8), np.diag([1, 1, direction, 1])).header
+    header.set_data_shape((8000, 8000, 31))
+    header.set_data_offset(352)
+    with gzip.open(path := path.with_suffix(".nii.gz"), "wb") as file:
+        file.write(header.binaryblock + bytes(4))
+        for _ in range(31):
+            file.write(b"\x07" + bytes(8000 * 8000 - 1))
     return path
 
 
@@ -94,19 +133,24 @@ WRITERS: dict[str, Callable] = {
     "DICOM, JPEG": write_jpeg_dicom,
     "DICOM series": write_series,
     "NIfTI, gzip": write_nifti,
+    "NIfTI, gzip, cut across its planes": partial(write_nifti, spacing=(4, 1, 1, 1)),
+    "NIfTI, gzip, volumes of 20 slices": write_times,
+    "NIfTI, gzip, with a mask": write_masked,
+    "NRRD, gzip": partial(write_itk, ".nrrd"),
+    "MetaImage, zlib": partial(write_itk, ".mha"),
 }
 
 
-def measure(source: Path | list[Path]) -> str:
+def measure(source: Path | Gathered | Marked) -> str:
     start = time.process_time()
-    read_frames(source, 32, size=224)
+    parts = len(PartsReader(margin=0.25 if isinstance(source, Marked) else None).load(source, 224))
     seconds = time.process_time() - start
     # Unlike getrusage, this leaves out the peak of the parent, which wrote the source.
     kilobytes = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-    return f"{kilobytes / 1000:.0f} MB, {seconds:.2f} s"
+    return f"{parts} parts, {kilobytes / 1000:.0f} MB, {seconds:.2f} s"
 
 
-def time_refusal(source: Path | list[Path]) -> str:
+def time_refusal(source: Path) -> str:
     start = time.process_time()
     try:
         read_frames(source)
@@ -124,6 +168,9 @@ def main() -> None:
                 print(f"{name}, {count:,} frames: {fresh.submit(measure, source).result()}")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "source")
+        for direction in (1, -1):
+            found = fresh.submit(measure, write_largest(path, direction)).result()
+            print(f"NIfTI at the limits, slices stored in the direction {direction}: {found}")
         for name in ("MP4, H.264", "DICOM, uncompressed", "NIfTI, gzip"):
             time_refusal(WRITERS[name](path, 2, 16))  # so that importing is not timed
             print(f"{name}, too long: {time_refusal(WRITERS[name](path, MAX_FRAMES + 1, 16))}")

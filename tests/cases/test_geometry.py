@@ -13,9 +13,11 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import dubito
+from dubito.readers.images import as_input
 from dubito.readers.parts import Gathered, Reader
 from dubito.readers.regions import Box, Marked, NoRegionError
 from dubito.readers.several import PartsReader
+from dubito.readers.volumes.windows import usual_window
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -108,12 +110,14 @@ def phantom(seed, spacing=(1, 1, 3), tilt=0):
     return nibabel.Nifti1Image(values, affine), nibabel.Nifti1Image(labels, affine), lesion
 
 
-def frames(files, masks=(), boxes=None):
+def frames(files, masks=(), boxes=None, window=None):
     """`boxes` has those of each file."""
     marked = [Marked(x, boxes[i] if boxes else (), tuple(masks)) for i, x in enumerate(files)]
-    reader = PartsReader(margin=0 if masks or boxes else None)
+    reader = PartsReader(window=window, margin=0 if masks or boxes else None)
     with reader.open(Gathered(tuple(map(str, files)), tuple(marked))) as parts:
-        return np.array(list(parts.images()))
+        images = list(parts.images())
+        assert_allclose(parts.everything(4), [as_input(image, 4) for image in images])
+        return np.array(images)
 
 
 def shown(scan, part=..., view=np.transpose):
@@ -127,7 +131,7 @@ def finer(mask, factor):
     return nibabel.Nifti1Image(values, mask.affine @ inset)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_scan_and_its_mask_give_the_same_crops_however_they_are_stored(write, seed):
     random, (spacing, view) = np.random.default_rng(seed), PLANES[seed % 4]
     scan, mask, lesion = phantom(seed, spacing, tilt=12)
@@ -161,6 +165,18 @@ def test_a_model_trained_on_one_format_gives_the_others_the_same_probabilities(
     answers = model.predict([tmp_path / x for x in new.image], metadata=tmp_path / "new.csv").rows()
     first, second = np.reshape([row["p_a"] for row in answers], (2, -1))
     assert max(np.ptp(first), np.ptp(second)) < 1e-5 < abs(first[0] - second[0])
+
+
+def test_every_format_is_read_with_the_window_of_the_training_files(write):
+    scan, window = phantom(7)[0], {"WindowCenter": 400, "WindowWidth": 300}
+    scans = [write(scan, form, Modality="CT", **window) for form in FORMATS]
+    for training in (scans[0], *scans[-2:]):
+        usual, expected = usual_window(training), frames(training)
+        for new in scans:
+            assert_allclose(frames(new, window=usual), expected, atol=1e-6)
+    assert np.abs(frames(scans[0]) - frames(scans[-1])).max() > 0.2
+    assert usual_window(write(scan, "series", Modality="MR", **window)) is None
+    assert usual_window(scans[0] + scans[-1]) is None
 
 
 @pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])

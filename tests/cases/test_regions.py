@@ -130,3 +130,10 @@ def test_a_model_sees_only_the_region_and_refers_a_case_without_one(tiny_vit, dr
     for row in (bare, *model.predict(files[0]).rows()):
         assert row["decision"] == "refer" and row["reason"].startswith("no region")
         assert row["prediction"] is None
+
+
+def test_a_reviewer_sees_a_whole_volume_and_then_its_region():
+    volume, mask = np.zeros((2, 50, 16, 16), np.uint8)
+    mask[20:23, 4:12, 4:12] = 1
+    views = PartsReader(margin=0).views(Marked(volume, masks=(mask,)), 99)
+    assert [np.shape(list(view.read())) for view in views] == [(50, 16, 16), (3, 8, 8)]

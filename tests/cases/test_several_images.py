@@ -106,3 +106,13 @@ def test_calibrating_and_adapting_remember_the_case_column(visit_model, write_vi
     assert 0 < sum(calibrated.record.counts["calibration"].values()) <= 24
     with pytest.raises(dubito.DubitoError, match="--case-column"):
         visit_model.calibrate(tmp_path, labels=table.drop(columns="visit"))
+
+
+def test_a_case_with_no_known_finding_is_left_out_and_not_called_normal(write_visits, tmp_path):
+    table = write_visits(tmp_path, 3).drop(columns="label")
+    table["cataract"] = table.visit.map({"v0": "1", "v1": "N/A", "v2": "0"})
+    options = TableOptions(case_column="visit", findings=("cataract",))
+    inspection = inspect_data(tmp_path, table, options)
+    labels = {case.path: case.label for case in inspection.dataset.cases}
+    assert labels == {"v0": "cataract", "v2": "no finding"}
+    assert inspection.problems_by_kind()["no-label"]

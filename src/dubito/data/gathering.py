@@ -202,6 +202,10 @@ def _gathered(dataset: Dataset, name_of: dict[str, str]) -> Dataset:
     ]
     unreadable = [_merged(name, members.pop(name, []) + parts) for name, parts in spoilt.items()]
     cases = [_merged(name, parts) for name, parts in members.items()]
+    if dataset.finding_columns:  # one row's are enough, so only now is it known that none has any
+        why = "left out: every finding is blank or uncertain"
+        problems += [Problem(case.path, "no-label", why) for case in cases if not case.findings]
+        cases = [case for case in cases if case.findings]
     return replace(
         dataset,
         cases=tuple(cases),

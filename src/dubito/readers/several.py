@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
@@ -14,7 +14,8 @@ from dubito.readers.parts import Gathered, Parts, Reader, View
 from dubito.readers.regions import Region, region_of, unmarked
 from dubito.readers.stacks import Stack, has_frames, stacks_of
 from dubito.readers.volumes.frames import open_volumes
-from dubito.readers.volumes.volume import Volume, evenly
+from dubito.readers.volumes.volume import UsualWindow, Volume, evenly
+from dubito.readers.volumes.windows import scale_for
 from dubito.support.errors import UnreadableImageError
 
 MOST_PARTS = 512  # of a case, since all are held in memory
@@ -43,7 +44,7 @@ class Frames(Parts):
 
     def __init__(self, reader: "PartsReader", runs: Sequence[Run]) -> None:
         self._reader, self.runs = reader, runs
-        self._read: dict[int, list[np.ndarray]] = {}
+        self._read: dict[int, np.ndarray] = {}
 
     def __len__(self) -> int:
         return sum(len(run.frames) for run in self.runs)
@@ -53,27 +54,42 @@ class Frames(Parts):
         return sum(run.among for run in self.runs)
 
     def read(self, index: int, size: int) -> np.ndarray:
+        return self.everything(size)[index]
+
+    def everything(self, size: int) -> np.ndarray:
+        """As (parts, size, size, 3)."""
         if size not in self._read:
-            self._read = {size: [as_input(pixels, size) for pixels in self.images()]}
-        return self._read[size][index]
+            parts = np.empty((len(self), size, size, 3), np.float32)
+            for index, pixels in self._numbered(as_stored=True):
+                parts[index] = as_input(pixels, size)
+            self._read = {size: parts}
+        return self._read[size]
 
     def images(self) -> Iterator[np.ndarray]:
         """As `decode` gives them."""
-        margin = self._reader.margin
+        return (pixels for _, pixels in self._numbered(as_stored=False))
+
+    def _numbered(self, as_stored: bool) -> Iterator[tuple[int, np.ndarray]]:
+        """Each part with its index. In the order of their files, none has to be held back."""
+        reader, start = self._reader, 0
         for _, group in groupby(self.runs, lambda run: id(run.stack)):
             stack = (runs := list(group))[0].stack
             with stack.naming_the_part(), open_volumes(stack.files) as volumes:
                 for run in runs:
                     volume, region = volumes[run.volume], run.region
                     volume.orientation = region.orientation if region else volume.orientation
-                    for pixels in volume.frames(run.frames, self._reader.scale):
-                        yield (
-                            region.crop(pixels, margin) if region and margin is not None else pixels
-                        )
+                    step = -1 if as_stored and volume.orientation.flipped[0] else 1
+                    scale = scale_for(volume, reader.scale, reader.window)
+                    indices = range(start, start := start + len(run.frames))[::step]
+                    frames = volume.frames(run.frames[::step], scale)
+                    for index, pixels in zip(indices, frames, strict=True):
+                        if region and reader.margin is not None:
+                            pixels = region.crop(pixels, reader.margin)
+                        yield index, pixels
 
     def overview(self) -> np.ndarray:
         """Every frame that a model will read, so that a survey finds a damaged one."""
-        return _montage([self.read(index, _SURVEYED_SIDE) for index in range(len(self))])
+        return _montage(list(self.everything(_SURVEYED_SIDE)))
 
     def places(self, indices: Sequence[int]) -> dict[str, list[Any]]:
         """Frames and volumes count from 1, as viewers show them."""
@@ -94,6 +110,7 @@ class PartsReader(Reader):
     has_parts: ClassVar[bool] = True
 
     limit: int = 32  # frames of each volume or clip, unless its region marks some
+    window: UsualWindow = None  # that of the training volumes
 
     def open(self, source: Any) -> AbstractContextManager[Frames]:
         """Where there would be too many parts, the longest volumes give up frames first."""
@@ -107,6 +124,10 @@ class PartsReader(Reader):
         return nullcontext(
             Frames(self, list(map(Run.thinned, runs, counts.clip(0, most).tolist())))
         )
+
+    def load(self, source: Any, size: int) -> np.ndarray:
+        with self.open(source) as frames:
+            return frames.everything(size)
 
     def picture(self, source: Any, longest: int) -> np.ndarray:
         """Some of the parts, side by side."""
@@ -124,7 +145,7 @@ class PartsReader(Reader):
         return next(Frames(replace(self, margin=None), [run]).images()), run.region
 
     def views(self, source: Any, longest: int) -> list[View]:
-        """One for each image, volume or clip that can be read, since the rest may be enough."""
+        """Each image, volume or clip that can be read, which may be enough, and their regions."""
         stacks, views = stacks_of(source), []
         whole = replace(self, margin=None)
         for stack in stacks:
@@ -138,6 +159,12 @@ class PartsReader(Reader):
                     raise
         if not views:
             raise UnreadableImageError("case", "none of its parts can be read")
+        if self.margin is not None:
+            with suppress(UnreadableImageError):
+                for run in self._runs(stacks):
+                    region = Frames(self, [run.thinned(_MOST_SCROLLED)])
+                    next(region.images())
+                    views.append(View(len(region), region.images))
         return views
 
     def joined(self, names: Sequence[str], sources: Sequence[Any]) -> Gathered:

@@ -12,6 +12,7 @@ from dubito.readers.dicom.header import functional_group, number, sop_class
 from dubito.readers.dicom.lookup import entries, look_up
 from dubito.readers.dicom.shutters import behind_shutter
 from dubito.readers.formats import Refusal
+from dubito.readers.volumes.volume import UsualWindow
 
 Contrast = Callable[[np.ndarray], np.ndarray]  # from the modality's values to 0..1
 
@@ -36,7 +37,10 @@ def render_greyscale(frame: Frame, contrast: Contrast) -> np.ndarray:
 
 
 def choose_contrast(
-    headers: Sequence[tuple[Dataset, int]], visible: Iterable[np.ndarray], scale: intensity.Scale
+    headers: Sequence[tuple[Dataset, int]],
+    visible: Iterable[np.ndarray],
+    scale: intensity.Scale,
+    windowed: bool = True,
 ) -> Contrast:
     """One contrast for all frames. Their `visible` values are read only if `headers` state none."""
     header, middle = headers[len(headers) // 2]
@@ -46,9 +50,9 @@ def choose_contrast(
         return scale.windowed
     sources = [functional_group(each, "FrameVOILUTSequence", frame) for each, frame in headers]
     source = sources[len(sources) // 2]
-    if tables := source.get("VOILUTSequence"):
+    if windowed and (tables := source.get("VOILUTSequence")):
         return partial(_through_table, tables[0], header, _can_be_negative(header, transform))
-    if stated := _widest_window(sources):
+    if windowed and (stated := _widest_window(sources)):
         function = source.get("VOILUTFunction") or "LINEAR"
         # LINEAR is defined for whole numbers, and leaves nothing of a window on fractions.
         has_fractions = abs(_rescale(transform)[0]) < 1 or "BitsStored" not in header
@@ -61,6 +65,19 @@ def choose_contrast(
     if shallow and low >= 0 and high <= 255:
         low, high = 0, 255  # already made for display, and equal to its export as PNG
     return partial(intensity.stretch, low=low, high=high)
+
+
+def usual_window(header: Dataset, frame: int) -> UsualWindow:
+    """Only CT's values mean the same in every scan, so only its window holds for another."""
+    source = functional_group(header, "FrameVOILUTSequence", frame)
+    if header.get("BitsStored") == 8 or source.get("VOILUTSequence"):
+        return None
+    if not (stated := _widest_window([source])):
+        return "range"
+    is_linear = (source.get("VOILUTFunction") or "LINEAR") == "LINEAR" and stated[1] > 1
+    return (
+        (stated[0] - 0.5, stated[1] - 1) if is_linear and header.get("Modality") == "CT" else None
+    )
 
 
 def _window(centre: float, width: float, function: str, values: np.ndarray) -> np.ndarray:

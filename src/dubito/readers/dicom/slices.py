@@ -53,10 +53,12 @@ def read_header(file: BinaryIO) -> Dataset:
 
 def slices_of(header: Dataset, file: int) -> list[Slice]:
     formats.check_frames(count := frame_count(header))
-    slices = [_slice(header, file, frame) for frame in range(count)]
-    if count > 1 and "PerFrameFunctionalGroupsSequence" not in header:
-        return [each._replace(position=()) for each in slices]  # it is the first frame's alone
-    return list(_tiles(header, slices[0])) if mosaic.is_mosaic(header) else slices
+    if "PerFrameFunctionalGroupsSequence" in header:
+        return [_slice(header, file, frame) for frame in range(count)]
+    first = _slice(header, file, 0)
+    if count > 1:  # any position is the first frame's alone
+        return [first._replace(frame=frame, position=()) for frame in range(count)]
+    return list(_tiles(header, first)) if mosaic.is_mosaic(header) else [first]
 
 
 def _slice(header: Dataset, file: int, frame: int) -> Slice:

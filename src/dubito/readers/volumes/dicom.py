@@ -12,14 +12,20 @@ import numpy as np
 from dubito.readers import formats
 from dubito.readers.dicom import documents, mosaic
 from dubito.readers.dicom.file import DicomFile, Frame
-from dubito.readers.dicom.greyscale import Contrast, choose_contrast, is_grey, visible_values
+from dubito.readers.dicom.greyscale import (
+    Contrast,
+    choose_contrast,
+    is_grey,
+    usual_window,
+    visible_values,
+)
 from dubito.readers.dicom.rendering import render
 from dubito.readers.dicom.series import arrange, grid_of_slices
 from dubito.readers.dicom.slices import Slice, read_header, slices_of
 from dubito.readers.intensity import Scale
 from dubito.readers.sources import ImageSource, blaming, opened
 from dubito.readers.volumes.geometry import forwards, standard_orientation
-from dubito.readers.volumes.volume import Segmentation, Volume, evenly
+from dubito.readers.volumes.volume import Segmentation, UsualWindow, Volume, evenly
 
 Opener = Callable[[int], AbstractContextManager[DicomFile]]
 
@@ -85,6 +91,10 @@ class _Slices(Volume):
         if refusals[0] and all(refusals):
             raise refusals[0]
 
+    def usual_window(self) -> UsualWindow:
+        with self._open(self._slices[0].file) as dicom:
+            return usual_window(dicom.header, self._slices[0].frame) if self.grid else None
+
     def _contrast(self, scale: Scale) -> Contrast:
         planes = self.orientation.stored(sorted(self.probe()), self.shape)
         if self.orientation.axes[0]:
@@ -97,7 +107,9 @@ class _Slices(Volume):
         def visible(frame: Frame) -> np.ndarray:
             return visible_values(frame) if is_grey(frame) else np.full(self.shape[1:], np.nan)
 
-        return choose_contrast(headers, self._frames(visible, self.probe()), scale)
+        return choose_contrast(
+            headers, self._frames(visible, self.probe()), scale, self.is_windowed
+        )
 
     def _frames(
         self, convert: Callable[[Frame], np.ndarray], indices: Sequence[int]

@@ -2,12 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 
 from dubito.readers import formats, intensity
 from dubito.readers.intensity import Scale
 from dubito.readers.volumes.geometry import AS_STORED, Grid, Orientation
+
+# A centre and width for volumes that can state none, or "range" to disregard those that are stated.
+UsualWindow = tuple[float, float] | Literal["range"] | None
 
 _PROBED = 64
 
@@ -18,6 +22,7 @@ class Volume(ABC):
     orientation: Orientation = AS_STORED
     files: Sequence[int] = ()  # of DICOM: which of the source's files holds each stored plane
     may_be_text = False  # whether its pixels could prove it to be a page, and no case
+    is_windowed = True  # whether a window that its header states is used
 
     @property
     def count(self) -> int:
@@ -25,7 +30,14 @@ class Volume(ABC):
 
     @abstractmethod
     def frames(self, indices: Sequence[int], scale: Scale) -> Iterator[np.ndarray]:
-        """One at a time, as `decode` gives an image, and all on one scale. `indices` ascend."""
+        """One at a time, as `decode` gives an image, and all on one scale.
+
+        `indices` ascend, or descend if its frames are flipped.
+        """
+
+    def usual_window(self) -> UsualWindow:
+        """What would give the same pixels from this scan in another format, if anything."""
+        return None
 
     def probe(self) -> list[int]:
         """The frames that set the scale, which so does not depend on which are asked for."""
@@ -52,6 +64,10 @@ class PlainVolume(Volume):
                 yield intensity.stretch(values, *ends)
         if not (has_numbers or any(np.isfinite(x).any() for x in self._values(self.probe()))):
             raise formats.Refusal("all of its values are NaN or infinite")
+
+    def usual_window(self) -> UsualWindow:
+        """Values of 8 bits have been through some window already."""
+        return None if next(self.planes([0])).dtype == np.uint8 else "range"
 
     def _values(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         return self.orientation.frames(self.planes, self.shape, indices)
