@@ -73,6 +73,16 @@ def test_a_row_for_each_finding_may_hold_1_and_0(read, header, asked):
     assert dataset.finding_columns == ("a", "b")
 
 
+def test_a_stray_cell_does_not_turn_rows_of_findings_into_lists(read):
+    rows = ["1,a; small,0", "1,b,\uff11", "2,a; small,1.0E+00", "2,b.,0"]
+    known = findings(read("finding,label", *rows, findings="finding"))
+    assert known == {"1": {"a; small": False, "b": True}, "2": {"a; small": True, "b": False}}
+    with pytest.raises(DubitoError, match="'about 1' does not say whether"):
+        read("finding,label", *rows, "3,b,about 1", findings="finding")
+    with pytest.raises(DubitoError, match="holds 'maybe'"):
+        read("mass", "1,yes", "2,no", "3,yes", "4,maybe", findings="mass")
+
+
 def test_a_flag_beside_a_list_is_not_its_answer(read):
     dataset = read("finding,label", "1,a|b,1", "2,No Finding,0", "3,a,0", findings="finding")
     assert [known["a"] for known in findings(dataset).values()] == [True, False, True]

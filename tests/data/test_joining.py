@@ -111,6 +111,13 @@ def test_a_table_with_no_images_is_joined_by_an_id_that_both_have(join):
     assert [(x.group, x.attributes["age"]) for x in dataset.cases[:2]] == [("2", "60"), ("1", "50")]
 
 
+def test_the_finest_id_joins_though_a_coarser_one_names_folders(make_folder, write):
+    root = make_folder(["x/P/7.png", "x/P/8.png"]) / "x"
+    tables = "subject_id,study_id,label\nP,51,a\nP,52,b", "dicom_id,study_id\n7,51\n8,52"
+    cases = open_dataset(root, write(*tables)).cases
+    assert [(case.label, case.group) for case in cases] == [("a", "P"), ("b", "P")]
+
+
 def test_a_column_is_not_guessed_to_hold_labels_beside_another_tables(join):
     assert labels(join(FIRST, "image,smoker\n1,a\n2,a")) == {"1": "a", "2": "b", "3": "a"}
     tables = "image,pathology\n1,a\n2,b\n3,a", REVIEW + "ROOT/2.png,b,t,refer,Ann,,"

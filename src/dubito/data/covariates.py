@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
@@ -177,6 +178,7 @@ def _values(name: str, cases: Sequence[Cells]) -> list[str]:
 
 def _number(name: str, value: str) -> float:
     """NaN if it is none. An age with a unit, such as `006M` or `6 months`, is given in years."""
+    value = unicodedata.normalize("NFKC", value)
     if (age := _AGE.fullmatch(value)) and (_DICOM_AGE.fullmatch(value) or _is_age_in_years(name)):
         number = float(age[1].replace(",", ".")) / _IN_A_YEAR[age[2]]
     else:

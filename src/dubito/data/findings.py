@@ -1,11 +1,12 @@
 """Cases with several findings: which can be learned, and matching their names to a model's."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from dubito.data.cases import NO_FINDING, Case, Dataset, Problem, classes_of, composed, listing
+from dubito.data.cases import NO_FINDING, Case, Dataset, Problem, classes_of, listing
 from dubito.readers.files import natural_key
 from dubito.support.errors import DubitoError
 
@@ -19,7 +20,7 @@ def with_findings(case: Case, known: Mapping[str, bool]) -> Case:
 
 def spelling(name: str) -> str:
     """The same for `Pleural_Thickening` and `pleural thickening`, but not `HER2+` and `HER2-`."""
-    return re.sub(r"[\s_]+", "", composed(name).casefold())
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold()).rstrip(".")
 
 
 def learnable(dataset: Dataset) -> tuple[list[str], list[Problem]]:

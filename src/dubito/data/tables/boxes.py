@@ -1,6 +1,7 @@
 """Boxes as tables write them: in one column or in four, by sizes, corners or centres."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from dubito.data.names import plain, words
@@ -65,7 +66,7 @@ def regions_in(cell: str) -> list[str]:
 
 
 def numbers_of(region: str) -> tuple[float, ...] | None:
-    match = _BOX.fullmatch(region)
+    match = _BOX.fullmatch(unicodedata.normalize("NFKC", region))
     return tuple(map(float, match.groups())) if match else None
 
 

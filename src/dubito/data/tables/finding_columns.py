@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,9 +23,9 @@ Statements = tuple[
 
 _UNKNOWN = ("", "?", "na", "n/a", "nan", "null", "<na>", "uncertain", "unknown", "cannot tell")
 _ANSWERS: dict[str, bool | None] = {
-    **dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "y", "present", "positive"], True),
-    **dict.fromkeys(["0", "0.0", "0,0", "false", "no", "n", "absent", "negative"], False),
-    **dict.fromkeys(["-1", "-1.0", "-1,0", "u", *_UNKNOWN]),
+    **dict.fromkeys(["1", "true", "yes", "y", "present", "positive"], True),
+    **dict.fromkeys(["0", "false", "no", "n", "absent", "negative"], False),
+    **dict.fromkeys(["-1", "u", *_UNKNOWN]),
 }
 _NOTHING = {"nofinding", "nofindings", "none", "no", "normal", "healthy", "negative", ""}
 _NO_FINDING: Statements = (("", False),)
@@ -73,11 +74,14 @@ def find_finding_columns(
     positions = list(dict.fromkeys(column_named(names, name, "--findings") for name in asked))
     for column in positions:
         if other := sorted({r.cells[column] for r in rows if not _is_answer(r.cells[column])}):
-            if len(positions) == 1:
+            answers = [_fold(row.cells[column]) for row in rows]
+            # A few words among yes and no are typing errors, but numbers may be findings' codes.
+            are_flags = sum(x in ("1", "yes", "true") for x in answers) > len(other)
+            if len(positions) == 1 and not (are_flags and not any(x[0].isdigit() for x in other)):
                 return FindingColumns("lists", positions)
             raise DubitoError(
-                f"the column '{names[column]}' (--findings) holds {listing(other, 3)}. Each of "
-                "several columns must hold 1 or 0, yes or no; a blank or -1 means not known."
+                f"the column '{names[column]}' (--findings) holds {listing(other, 3)}. A column for "
+                "one finding must hold 1 or 0, yes or no; a blank or -1 means not known."
             )
     return FindingColumns("flags", positions)
 
@@ -92,7 +96,9 @@ def _long_form(
         return {row.cells[column] for row in rows} - {""}
 
     def holds_answers(column: int) -> bool:
-        return bool(cells(column)) and all(map(_is_answer, cells(column)))
+        """In most rows, so that a typing error or a total does not change the table's shape."""
+        given = [_is_answer(row.cells[column]) for row in rows if row.cells[column]]
+        return sum(given) > len(given) / 2
 
     place = {plain(name): index for index, name in enumerate(names)}
     chosen = [place[plain(name)] for name in asked if plain(name) in place]
@@ -110,11 +116,13 @@ def _long_form(
         return [name, answer]
     # Beside a column of lists, 1 and 0 may only say whether the image is abnormal.
     named = [row.cells for row in rows if plain(row.cells[name]) not in _NOTHING]
-    are_lists = any(len(found) > 1 for found in findings_by_cell(cells(name)).values())
-    if are_lists or all(_answer(row[answer]) for row in named):
-        return None if plain(names[name]) in map(plain, asked) else [name, answer]
     pairs = {(row[image], row[name]) for row in named}
-    if len({image for image, _ in pairs}) < len(pairs) or len({x for _, x in pairs}) == 1:
+    denies = any(_is_answer(row[answer]) and not _answer(row[answer]) for row in named)
+    if denies and len({image for image, _ in pairs}) < len(pairs):
+        return [name, answer]
+    if not denies or any(len(found) > 1 for found in findings_by_cell(cells(name)).values()):
+        return None if plain(names[name]) in map(plain, asked) else [name, answer]
+    if len({finding for _, finding in pairs}) == 1:
         return [name, answer]
     raise DubitoError(
         f"cannot tell whether '{names[answer]}' says if each row's '{names[name]}' is present. If "
@@ -228,8 +236,19 @@ def _gaps(findings: Sequence[str], by_image: dict[str, Known]) -> Iterator[Probl
 
 
 def _is_answer(cell: str) -> bool:
-    return cell.lower() in _ANSWERS
+    return _fold(cell) in _ANSWERS
 
 
 def _answer(cell: str) -> bool | None:
-    return _ANSWERS[cell.lower()]
+    if not _is_answer(cell):
+        raise DubitoError(
+            f"'{cell}' does not say whether a finding is present. Write 1 or 0, or leave it blank."
+        )
+    return _ANSWERS[_fold(cell)]
+
+
+@functools.lru_cache(256)
+def _fold(cell: str) -> str:
+    """With one spelling of each number: `1.0`, `1,0` and `1e+00` are 1."""
+    text = unicodedata.normalize("NFKC", cell).lower()
+    return re.sub(r"^(-?\d)([.,]0+)?(e[+-]?0+)?$", r"\1", text)

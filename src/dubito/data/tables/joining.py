@@ -157,9 +157,16 @@ def _name_images(sheets: Sequence[Sheet], index: FileIndex, masks: Collection[st
 def _links(
     sheet: Sheet, naming: Naming | None, found: dict[Sheet, Naming]
 ) -> Iterator[tuple[int, Naming]]:
-    """Each id that another table has beside its images, with the number of values they share."""
-    for column in [naming.column] if naming else range(len(sheet.names)):
-        name = sheet.names[column]
+    """Each id that another table has beside its images, with the number of values they share.
+
+    It must be the column that was taken to name files, or else be finer than that.
+    """
+    own = (
+        {row.cells[naming.column] for row in sheet.every_row if naming.files(row)}
+        if naming
+        else set()
+    )
+    for column, name in enumerate(sheet.names):
         if not (names_groups(name) or {"id", "uid"} & set(words(name))):
             continue
         files: dict[str, dict[str, None]] = defaultdict(dict)
@@ -170,7 +177,8 @@ def _links(
                     if len(meant := theirs.meanings(row.cells[theirs.column])) == 1:
                         files[row.cells[shared[0]]] |= dict.fromkeys(meant[0])
         meanings = defaultdict(list, {cell: [list(x)] for cell, x in files.items() if cell})
-        if count := len(meanings.keys() & {row.cells[column] for row in sheet.every_row}):
+        count = len(meanings.keys() & {row.cells[column] for row in sheet.every_row})
+        if count > (0 if naming and naming.column == column else len(own)):
             yield count, Naming(column, meanings.__getitem__)
 
 
