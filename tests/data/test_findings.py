@@ -197,6 +197,7 @@ def test_an_age_unlike_the_training_cases_is_a_fault_whatever_strays_those_had(s
     assert faulty(age, [*wrong, *range(15, 96), "", "NA", "063Y", ">89"]) == wrong
     assert age.mean == pytest.approx(np.mean(AGES), abs=0.1)
     assert not age.coded([{"x": "999"}, {"x": "-1"}]).any()
+    assert age.understands({"x": "999"}) and not age.understands({"x": "old"})
 
 
 def test_a_model_that_stored_no_span_still_finds_faults():

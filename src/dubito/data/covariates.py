@@ -78,9 +78,11 @@ class Covariate(Frozen):
         return np.nan_to_num(columns).astype(np.float32)
 
     def understands(self, case: Cells) -> bool:
-        """Whether the case's value is missing, or else one that can be coded."""
-        values = _values(self.name, [case])
-        return not (values[0] and np.isnan(self._columns(values)).any())
+        """Whether the case's value is missing, or else a number or a known category."""
+        (value,) = _values(self.name, [case])
+        if self.shares:
+            return not self.fault(value)
+        return not (value and math.isnan(_number(self.name, value)))
 
     def fault(self, value: str) -> str | None:
         """Why a value, as `_values` spells it, is unlike those of the training cases."""

@@ -80,8 +80,8 @@ def find_finding_columns(
             if len(positions) == 1 and not (are_flags and not any(x[0].isdigit() for x in other)):
                 return FindingColumns("lists", positions)
             raise DubitoError(
-                f"the column '{names[column]}' (--findings) holds {listing(other, 3)}. A column for "
-                "one finding must hold 1 or 0, yes or no; a blank or -1 means not known."
+                f"the column '{names[column]}' (--findings) holds {listing(other, 3)}. A column "
+                "for one finding must hold 1 or 0, yes or no; a blank or -1 means not known."
             )
     return FindingColumns("flags", positions)
 
