@@ -24,32 +24,34 @@ def marked_planes(mask: Volume) -> Iterator[np.ndarray]:
     if isinstance(mask, PlainVolume):
         return ((np.atleast_3d(plane) > _FAINT).max(-1) for plane in mask.planes(everything))
     if isinstance(mask, Picture):
-        opacity = _opacity(mask.source)
-        colours = _colours(decode(mask.source) if opacity is None else opacity)
-        return iter([_drawn(np.abs(colours - _background(colours)))])
+        return iter([_of_picture(mask.source)])
     mask.orientation = AS_STORED
-    return (_drawn(_colours(frame)) for frame in mask.frames(everything, PER_FILE))
+    is_video = not mask.files
+    return (_drawn(_colours(frame), is_video) for frame in mask.frames(everything, PER_FILE))
+
+
+def _of_picture(source: ImageSource) -> np.ndarray:
+    """If any of it is wholly transparent, its opacity is the mask."""
+    is_jpeg, opacity = False, None
+    if not isinstance(source, np.ndarray | Image.Image):
+        with opened(source) as (file, _):
+            is_jpeg, opacity = file.read(2) == b"\xff\xd8", raster.read_opacity(file)
+    colours = _colours(decode(source) if opacity is None or opacity.min() else opacity)
+    return _drawn(np.abs(colours - _background(colours)), is_jpeg)
 
 
 def _colours(pixels: np.ndarray) -> np.ndarray:
     return np.atleast_3d(as_float(pixels))
 
 
-def _opacity(source: ImageSource) -> np.ndarray | None:
-    """The alpha channel, if any of the picture is wholly transparent."""
-    if isinstance(source, np.ndarray | Image.Image):
-        return None
-    with opened(source) as (file, _):
-        opacity = raster.read_opacity(file)
-    return opacity if opacity is not None and not opacity.min() else None
-
-
-def _drawn(differences: np.ndarray) -> np.ndarray:
+def _drawn(differences: np.ndarray, is_lossy: bool) -> np.ndarray:
     """All that differs from the background. A faint pixel counts if it is a label, not noise."""
     strength = differences.max(-1)
     strong = strength > strength.max() * _FAINT
     faint = (strength > 0) & ~strong
-    return strong | faint if faint.any() and _are_labels(strength, faint) else strong
+    if is_lossy or not faint.any() or not _are_labels(strength, faint):
+        return strong
+    return strong | faint
 
 
 def _background(colours: np.ndarray) -> np.ndarray | int:
