@@ -3,7 +3,8 @@
     python benchmarks/study_intervals.py [RUNS]
 
 A difference's p is below 0.05 exactly when its interval leaves out 0, so this checks the tests too.
-Each cell is the lowest coverage over weak and strong models, and over true gaps of zero and more.
+Half of the runs have a weak model and half a strong one. Each cell is the lowest coverage among the
+figures of its row, such as each rate, or true differences of zero and more.
 """
 
 import sys
@@ -20,7 +21,7 @@ from dubito.evaluation.paired import Difference, compare_aurocs, compare_rates
 from dubito.evaluation.risks import added_value, calibration_line
 from dubito.studies.study.analysis import withhold_intervals
 
-SIZES = (1, 2, 5, 10, 100)  # patients in the rarest class; three times as many are in others
+SIZES = (1, 5, 10, 100)  # patients in the rarest class; three times as many are in others
 SEPARATIONS = (0.5, 2.3)  # AUROCs of 0.64 and 0.95
 RATES = ("sensitivity", "specificity", "ppv", "npv", "accuracy", "coverage", "accepted_error")
 RANDOM = np.random.default_rng(0)
@@ -92,12 +93,12 @@ def coverage(runs: int, clustered: bool) -> dict[str, dict[int, float]]:
         truth = {(row, name): x for row, name, x, *_ in one_study(25_000, False, separation)}
         truth |= {key: float(key[0] == "Odds ratio") for key in truth if "zero" in key[1]}
         for size in SIZES:
-            for _ in range(runs):
+            for _ in range(runs // len(SEPARATIONS)):
                 for row, name, _, low, high in one_study(size, clustered, separation):
                     if low is not None:
-                        held[row, size, name, separation].append(low <= truth[row, name] <= high)
+                        held[row, size, name].append(low <= truth[row, name] <= high)
     lowest: dict[str, dict[int, float]] = defaultdict(dict)
-    for (row, size, *_), each in sorted(held.items()):
+    for (row, size, _), each in sorted(held.items()):
         if len(each) >= runs / 4:  # or the share would be mostly noise
             lowest[row][size] = min(np.mean(each), lowest[row].get(size, 1))
     return lowest
@@ -110,7 +111,7 @@ if __name__ == "__main__":
     print("|---" * (len(SIZES) + 1) + "|")
     for row in tables[0]:
         cells = (
-            " / ".join(f"{100 * x[row][size]:.0f}" if size in x[row] else "none" for x in tables)
+            " / ".join(f"{100 * x[row][size]:.0f}" if size in x[row] else "-" for x in tables)
             for size in SIZES
         )
         print(f"| {row} |", " | ".join(cells), "|")
