@@ -16,6 +16,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from dubito.data.stratify import deal_folds
+from dubito.data.task import Output
 from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.policy import fit_policy
 from dubito.decision.targets import Targets
@@ -44,7 +45,8 @@ def simulate(patients, max_error, signal, random):
         blind[folds == fold] = head.predict_proba(x[folds == fold])[:, 1]
         deployed = deployed + head.predict_proba(new_x)[:, 1] / FOLDS
     cases, new = LabelledEvidence(evidence(blind), y, units), evidence(deployed)
-    policy = fit_policy("ab", cases.empty(2), cases, Targets(max_error=max_error), approximate=True)
+    output, targets = Output(classes=("a", "b")), Targets(max_error=max_error)
+    policy = fit_policy(output, cases.empty(2), cases, targets, approximate=True)
     return outcome(policy.accepts(new), new.predicted != new_y)
 
 
@@ -99,7 +101,7 @@ def resample(folder, sizes, rates, draws):
         )
         for target in rates:
             targets = Targets(max_error=target)
-            policy = fit_policy(output.classes, blind, blind, targets, 0, method.qualities, True)
+            policy = fit_policy(output, blind, blind, targets, 0, method.qualities, True)
             for band, name in enumerate(method.qualities):
                 part = new.in_band(band)
                 wrong = part.evidence.predicted != part.labels

@@ -10,6 +10,7 @@ import numpy as np
 from figures import header, rate, row
 
 import dubito
+from dubito.data.cases import Case
 from dubito.decision.reasons import Reason
 from dubito.encoders.cache import FeatureCache
 
@@ -27,7 +28,7 @@ if __name__ == "__main__":
     inputs["noisy blanks"] = list((np.array(inputs["blanks"]) + static).clip(0, 1))
     header("Input", "Images", "Referred", "As unfamiliar")
     for name, sources in inputs.items():
-        parts = model.score([name] * len(sources), sources, cache=FeatureCache())
+        parts = model.score([Case(name, source, "") for source in sources], cache=FeatureCache())
         result = dubito.Predictions.concatenate(list(parts))
         unfamiliar = result.referred_as(Reason.UNFAMILIAR)
         row(name, len(result), rate(~result.accepted), rate(unfamiliar))

@@ -104,8 +104,9 @@ def main() -> None:
     roles = model.memory.roster.roles(dataset.cases)
     unseen = [case for case, role in zip(dataset.cases, roles, strict=True) if role != "fit"]
     print(f"Left out {len(roles) - len(unseen)} copies of training images.")
-    cases, before, features = encode_site(model, method, unseen)
-    labels, units = model.record.task.output.indices(cases), unit_indices(cases)
+    scored, before, features = encode_site(model, 0, unseen)
+    cases, output = [unseen[row] for row in scored], model.record.task.output
+    labels, units = output.indices(cases), unit_indices(cases)
     before_adapting(policy, LabelledEvidence(before.evidence(), labels, units))
     reported = np.ones(len(cases), bool)
     if given.design_half:
@@ -126,7 +127,7 @@ def main() -> None:
                 method, before[seen], known, labels[taught], units[taught], seed
             )
             site = fit_policy(
-                model.classes, trial.kept, trial.kept, policy.targets, seed, policy.qualities, True
+                output, trial.kept, trial.kept, policy.targets, seed, policy.qualities, True
             )
             after = before[rest]
             if head:

@@ -10,6 +10,7 @@ import numpy as np
 from figures import figure, header, row
 
 import dubito
+from dubito.data.cases import Case
 from dubito.encoders.cache import FeatureCache
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
 from dubito.methods.registry import METHODS
@@ -47,7 +48,7 @@ if __name__ == "__main__":
         evaluation = dubito.evaluate(model, given.pets)
         clean, pets = evaluation.metrics["conditions"]["clean"], evaluation.to_pandas()
         foreign = dubito.Predictions.concatenate(
-            list(model.score(paths, paths, cache=FeatureCache()))
+            list(model.score([Case(str(path), path, "") for path in paths], cache=FeatureCache()))
         )
         information = np.concatenate(
             [pets["mutual_information"], foreign.to_pandas()["mutual_information"]]

@@ -91,7 +91,7 @@ def compare(models, resnet, test):
                     resnet(change(pixels_of(test[start : start + BATCH]), None)).argmax(1).tolist()
                 )
         for model in models.values():
-            evidence = condition.score(model, test, truth).evidence
+            evidence = condition.score(model, test, truth)[0].evidence
             cells += [evidence.predicted == truth, model.record.policy.accepts(evidence)]
         row(condition.name, *map(rate, cells), rate(answers == truth))
 

@@ -77,7 +77,7 @@ if __name__ == "__main__":
     for size in SIZES:
         fit = [cases[i] for i in stratified_sample(labels, size, 0)]
         model = train(dataset, fit)
-        parts = model.score([c.path for c in test], [c.source for c in test], cache=FeatureCache())
+        parts = model.score(test, cache=FeatureCache())
         found, truth = (
             dubito.Predictions.concatenate(list(parts)),
             model.record.task.output.indices(test),

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import expit, softmax
 
+from dubito.data.task import Output
 from dubito.evaluation import intervals
 from dubito.evaluation.agreement import agreement
 from dubito.evaluation.metrics import Outcomes, measure
@@ -55,7 +56,7 @@ def one_study(size: int, clustered: bool, separation: float) -> Found:
         )
         called = first.argmax(1)
         outcomes = Outcomes(labels, called, first, first.max(1) > 0.7, units < 0, units)
-        found = measure(outcomes, "012" if row else "ab", positive=None if row else "b", seed=seed)
+        found = measure(outcomes, Output(classes=tuple("012" if row else "01")), seed=seed)
         withhold_intervals(found, outcomes)
         rows = {"auroc": "AUROC", "brier": "Brier score", "kappa": "Kappa of grades"}
         rows |= dict.fromkeys(RATES, "Rates")

@@ -116,3 +116,15 @@ def test_a_case_with_no_known_finding_is_left_out_and_not_called_normal(write_vi
     labels = {case.path: case.label for case in inspection.dataset.cases}
     assert labels == {"v0": "cataract", "v2": "no finding"}
     assert inspection.problems_by_kind()["no-label"]
+
+
+def test_a_case_with_fewer_images_than_any_in_training_is_referred(
+    visit_model, write_visits, tmp_path
+):
+    rows = write_visits(tmp_path, 12, seed=5)
+    whole = visit_model.predict(tmp_path, metadata=rows).to_pandas().set_index("path")
+    assert whole["decision"]["v0"] == "accept"
+    found = visit_model.predict(tmp_path, metadata=rows[1:]).to_pandas().set_index("path")
+    assert found["reason"]["v0"].startswith("incomplete: every training case had at least 2")
+    assert found["reason"][str(tmp_path / "0-0.png")].startswith("incomplete: it has no row")
+    assert found["prediction"].notna().all()

@@ -81,7 +81,7 @@ def test_bad_usage_exits_2_and_names_its_cause(run, model_folder, images, tmp_pa
     for cause, arguments in {
         "no such folder": ["train", tmp_path / "absent", *out],
         "KEY=VALUE": ["train", images, *out, "--set", "dropout"],
-        "CLASS=RATE": ["train", images, *out, "--sensitivity", "0.9"],
+        "CLASS=RATE": ["train", images, *out, "--sensitivity", "high"],
         "is not a model": ["predict", images, images],
         "no images": ["predict", model_folder, tmp_path / "empty"],
         ".csv or .json": ["predict", model_folder, images, "--out", tmp_path / "out.xls"],

@@ -19,7 +19,7 @@ def test_the_files_and_the_table_agree(run, model_folder, images, tmp_path):
     assert done.code == 0
     assert list(metrics["conditions"]) == ["clean", "noise=0.50"]
     for line, (name, figures) in zip(
-        done.out.splitlines()[1:], metrics["conditions"].items(), strict=True
+        done.out.splitlines()[2:], metrics["conditions"].items(), strict=True
     ):
         mine = [row for row in rows if row["condition"] == name]
         accuracy = sum(row["prediction"] == row["label"] for row in mine) / len(mine)

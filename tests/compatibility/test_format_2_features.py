@@ -49,6 +49,27 @@ def read_rows(table):
         return list(csv.DictReader(file))
 
 
+def test_a_rule_that_misses_a_rare_class_says_so_and_is_renewed_without_images(
+    models, saved, run, tmp_path, caplog
+):
+    old = answers.load("rare", models)
+    assert "melanoma, 31 of 51" in caplog.text and "dubito calibrate" in old.guarantee
+    done = run("calibrate", models / "rare", "--out", tmp_path / "new")
+    assert done.out.startswith("Missed and accepted in calibration: melanoma, ")
+    caplog.clear()
+    new = answers.load("new", tmp_path)
+    assert not caplog.text and "at least 90% of each class" in new.guarantee
+    before, after = (x.predict(saved / "new" / "rare", on_drift="warn") for x in (old, new))
+    assert (before.probabilities == after.probabilities).all()
+    cleared = before.evidence.predicted == old.classes.index("other")
+    assert after.accepted[cleared].sum() < before.accepted[cleared].sum()
+
+
+def test_a_rule_that_several_sites_shared_is_not_renewed(saved):
+    old = answers.load("sites", saved / "models")
+    assert old.record.sites == [None, "A", "B"] and old.calibrate().record.sites == ["A", "B"]
+
+
 @each("models", "model", "site")
 def test_a_model_answers_as_it_did(released, models, saved):
     model = answers.load(released["model"], models)

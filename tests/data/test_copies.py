@@ -67,7 +67,7 @@ def test_a_saved_model_refuses_to_calibrate_on_its_training_images_as_jpeg(
 
     model.save_splits(tmp_path / "splits.csv")
     rows = [line.split(",") for line in (tmp_path / "splits.csv").read_text().splitlines()]
-    for name, label, _, _ in [row for row in rows if row[3] == "fit"][::8]:
+    for name, label, *_ in [row for row in rows if row[3] == "fit"][::8]:
         (tmp_path / label).mkdir(exist_ok=True)
         mirrored = Image.open(images / name).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         mirrored.save((tmp_path / name).with_suffix(".jpg"), quality=90)

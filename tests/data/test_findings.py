@@ -162,7 +162,7 @@ def test_splits_spread_each_finding_and_read_back(read, tmp_path, columns):
     write_splits(dataset, tmp_path / "splits.csv")
     again = open_dataset(dataset.root, tmp_path / "splits.csv", TableOptions(findings=columns))
     assert findings(again) == findings(dataset)
-    assert not any(case.attributes for case in again.cases)
+    assert all(case.attributes.keys() == {"sampling"} for case in again.cases)
 
 
 def test_inspect_counts_each_finding_and_names_a_rare_one(read, run, tmp_path):

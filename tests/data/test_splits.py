@@ -126,7 +126,7 @@ def test_saved_splits_come_back_the_same_and_hold_no_formula(make_folder, tmp_pa
     first = assign_roles(survey(open_dataset(root)), SplitOptions(), seed=1)
     first = replace(first, cases=(replace(first.cases[0], role=None), *first.cases[1:]))
     write_splits(first, tmp_path / "splits.csv")
-    assert "\n'=1+1/0.png,'=1+1,,excluded\n" in (tmp_path / "splits.csv").read_text()
+    assert "\n'=1+1/0.png,'=1+1,,excluded,random\n" in (tmp_path / "splits.csv").read_text()
     again = assign_roles(
         survey(open_dataset(root, tmp_path / "splits.csv")), SplitOptions(), seed=2
     )

@@ -12,9 +12,6 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 import dubito
-from dubito.data.cases import Case
-from dubito.data.review_bias import review_bias
-from dubito.data.sites import sites_by_unit
 from dubito.server.access import Access
 from dubito.server.app import create_app
 
@@ -124,7 +121,7 @@ def test_the_report_gives_each_sites_rule_and_can_hide_their_names(
     two = model.calibrate(away, labels=table(away)[::2], site="Lodz")
     labels = table(home, site=["original", "Lodz", "Oslo", "Oslo"] * 20)[:48]
     found = dubito.evaluate(two, home, labels=labels)
-    assert "no rule for the site 'Oslo'" in caplog.text
+    assert "No guarantee at this site" in caplog.text
     found.save(tmp_path / "open")
     page = (tmp_path / "open" / "report.html").read_text()
     assert all(x in page for x in ("The rule at Lodz", "The rule at original", "<b>drift</b>"))
@@ -139,8 +136,11 @@ def test_adapting_learns_a_site_and_leaves_the_first_as_it_was(
     assert accuracy(model, away) < 0.75
     adapted.save(tmp_path / "new")
     loaded = dubito.load(tmp_path / "new")
-    assert accuracy(loaded, away, site="b") > 0.9 and loaded.predict(away).accepted.mean() > 0.7
-    assert np.allclose(loaded.predict(away).probabilities, adapted.predict(away).probabilities)
+    assert (
+        accuracy(loaded, away, site="b") > 0.9
+        and loaded.predict(away, site="B").accepted.mean() > 0.7
+    )
+    assert np.allclose(*(each.predict(away, site="B").probabilities for each in (loaded, adapted)))
     before, after = model.predict(home), loaded.predict(home, site="original")
     assert np.allclose(before.probabilities, after.probabilities)
     assert before.reasons == after.reasons
@@ -151,7 +151,7 @@ def test_adapting_learns_a_site_and_leaves_the_first_as_it_was(
 
 def test_the_cases_that_taught_a_site_cannot_calibrate_it(adapted, away):
     with pytest.raises(dubito.DubitoError, match="needs new cases"):
-        adapted.calibrate(away, labels=table(away)[::2])
+        adapted.calibrate(away, labels=table(away)[::2], site="B")
 
 
 def test_each_site_keeps_the_targets_that_are_left_out(adapted):
@@ -161,8 +161,10 @@ def test_each_site_keeps_the_targets_that_are_left_out(adapted):
 
 
 def test_calibrating_gives_no_site_another_sites_head(adapted, home):
-    with pytest.raises(dubito.DubitoError, match="one at a time"):
-        adapted.calibrate(home, labels=table(home, site=["B", "original"] * 40))
+    again = adapted.calibrate(home, labels=table(home, site=["B", "original", "C", "C"] * 20))
+    for site, head in {"B": "B", "original": "original", "C": "original"}.items():
+        found, expected = again.predict(home, site=site), adapted.predict(home, site=head)
+        assert np.array_equal(found.probabilities, expected.probabilities)
 
 
 def test_no_two_rules_share_a_name(adapted, home):
@@ -176,8 +178,6 @@ def test_rows_with_no_site_do_not_certify_the_named_one(model, home, caplog):
     for fit in (model.calibrate, lambda *x, **options: dubito.adapt(model, *x, **options)):
         assert fit(home, labels=labels).record.policy.certificate.cases <= 20
     assert "60 cases have no site" in caplog.text
-    cases = [Case(str(n), None, "a", attributes={"site": x}) for n, x in enumerate(["", "B", ""])]
-    assert sites_by_unit(cases, ["B"]).tolist() == [-1, 0, -1]
 
 
 def test_the_old_heads_stay_where_adapting_does_not_help(model, make_images):
@@ -198,8 +198,6 @@ def test_biased_reviews_teach_but_certify_nothing(model, away, decision, caplog)
 def test_a_random_sample_certifies_though_drift_referred_it_all(model, away):
     reviews = table(away, model_decision="refer", random="yes")[::2]
     assert dubito.adapt(model, away, labels=reviews, max_error=0.15).record.policy.certified
-    later = [{"model_decision": "refer"}, {"model_decision": "accept", "random": "yes"}]
-    assert review_bias([Case("", None, "a", attributes=cells) for cells in later])
 
 
 def test_adapt_names_what_it_cannot_use(run, model, model_folder, images, away):
@@ -215,9 +213,9 @@ def test_adapt_names_what_it_cannot_use(run, model, model_folder, images, away):
     assert run("adapt", model_folder, away, "--out", model_folder, "--force").code == 2
 
 
-def test_training_and_calibrating_keep_sites_apart(make_images, tiny_vit, tmp_path, caplog):
+def test_training_and_calibrating_keep_sites_apart(make_images, tiny_vit, tmp_path):
     folder = make_images(150, overlap=0.02, seed=14)
-    rows = table(folder, site=(["large"] * 14 + ["small"]) * 20, model_decision="accept")
+    rows = table(folder, site=(["large"] * 14 + ["small"]) * 20)
     model = dubito.train(
         folder,
         labels=rows[rows.index % 150 < 120],
@@ -227,14 +225,14 @@ def test_training_and_calibrating_keep_sites_apart(make_images, tiny_vit, tmp_pa
         positive="benign",
         operating_point={"benign": 0.9},
     )
-    assert "biased sample" in caplog.text and "Sensitivity for benign" in model.guarantee
+    assert model.guarantee.startswith("Site: large. Missed and accepted in calibration: benign, ")
     new = rows[rows.index % 150 >= 120]
     files = [folder / name for name in new["image"]]
     for each in (model, model.calibrate(folder, labels=new)):
         each.save(tmp_path / "model", force=True)
         loaded = dubito.load(tmp_path / "model")
-        accepts = [loaded.predict(files, site=x).accepted.any() for x in (None, "large", "small")]
-        assert accepts == [False, True, False]
+        accepts = [loaded.predict(files, site=x).accepted.any() for x in ("large", "small")]
+        assert accepts == [True, False]
 
 
 def test_an_audit_from_the_draw_to_the_verdict(run, model, model_folder, home, tmp_path):
@@ -244,7 +242,7 @@ def test_an_audit_from_the_draw_to_the_verdict(run, model, model_folder, home, t
     rows = pd.read_csv(cases)
     drawn = rows[rows["audit"] == "yes"]
     assert 15 < len(drawn) < 60 and set(drawn["decision"]) == {"accept"}
-    assert list(rows.columns[-2:]) == ["model", "audit"]
+    assert list(rows.columns[-3:]) == ["model", "seen", "audit"]
 
     def audit(frame):
         frame.to_csv(labels, index=False)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
+from dubito.decision.audit import fewest_to_hold
 from dubito.model.audit_draw import AuditDraw
 
 
@@ -62,14 +63,49 @@ def test_the_words_say_what_blanks_do_to_each_limit(audit):
     assert "did not choose" in done.out
 
 
-def test_a_case_is_drawn_however_it_is_named(model, images, monkeypatch):
-    rows = model.predict(sorted(images.glob("benign/1[0-3]?.png")))
+def test_every_promise_is_audited_and_the_worst_gives_the_verdict(audit):
+    """Few answers are wrong, but they are all of the malignant cases."""
+    cases = day("monday", 400)
+    labels = labelled(cases, ["malignant"] * 12 + ["benign"] * 388)
+    done = audit([cases], [labels], "--json")
+    found = json.loads(done.out)
+    assert {x["name"]: (x["n"], x["wrong"], x["verdict"]) for x in found["promises"]} == {
+        "error": (400, 12, "holding"),
+        "benign": (388, 0, "holding"),
+        "malignant": (12, 12, "broken"),
+    }
+    assert (done.code, found["verdict"], found["n"], found["missed"]) == (3, "broken", 400, 12)
+    assert "malignant, 12 of 12; benign, 0 of 388" in audit([cases], [labels]).out.splitlines()[0]
+
+
+def test_a_model_that_promises_only_a_sensitivity_says_what_to_label(run, model, tmp_path):
+    model.calibrate(max_error="none", sensitivity={"malignant": 0.9}).save(tmp_path / "model")
+    cases = pd.concat([day("a", 10), day("b", 20, decision="refer", audit="")])
+    cases.to_csv(tmp_path / "cases.csv", index=False)
+    labelled(cases, ["benign"] * 10 + ["malignant"] * 20)[:15].to_csv(tmp_path / "labels.csv")
+    tables = "--cases", tmp_path / "cases.csv", "--labels", tmp_path / "labels.csv"
+    done = run("audit", tmp_path / "model", *tables)
+    assert done.code == 0 and "15 referred cases have no label" in done.out
+    assert f"{fewest_to_hold(0, 0.1) - 5} more labelled malignant cases" in done.out
+
+
+def test_the_images_of_a_patient_count_once(audit):
+    cases = day("monday", 100)
+    labels = labelled(cases, ["malignant"] * 20 + ["benign"] * 80)
+    assert counts(audit([cases], [labels], "--json")) == (100, 20, "broken")
+    labels["patient"] = [f"p{number // 10}" for number in range(100)]
+    assert counts(audit([cases], [labels], "--json")) == (10, 2, "undecided")
+
+
+def test_a_case_is_drawn_however_it_is_named(model, make_images, monkeypatch):
+    images = make_images(40, seed=21)
+    rows = model.predict([images / f"benign/{n}.png" for n in range(40)])
     monkeypatch.chdir(images)
 
     def drawn(paths):
-        return AuditDraw(0.5, "ab12")(replace(rows, paths=paths)).extra["audit"]
+        return AuditDraw(0.5)(replace(rows, paths=paths)).extra["audit"]
 
-    assert drawn(rows.paths) == drawn([f"benign/{n}.png" for n in range(100, 140)])
+    assert drawn(rows.paths) == drawn([f"benign/{n}.png" for n in range(40)])
     patients = [f"patient {n}" for n in range(40)]
     assert drawn(patients) == drawn(patients)
     assert 0 < drawn(["image 0"] * 40).count("yes") < rows.accepted.sum()  # one array in each call

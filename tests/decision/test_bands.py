@@ -11,7 +11,9 @@ from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.policy import fit_policy
 from dubito.decision.targets import Targets
 
-CLASSES, QUALITIES = ["benign", "malignant"], ["good", "noisy"]
+from .helpers import OUTPUT, summary
+
+QUALITIES = ["good", "noisy"]
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +44,8 @@ def test_the_error_holds_in_a_band_where_one_threshold_for_all_fails(draw):
         return LabelledEvidence(evidence, cases.labels, np.arange(len(cases)))
 
     tune, calibration, new = both(600, 0), both(2000, 2), overconfident(20_000, 4)
-    banded = fit_policy(CLASSES, tune, calibration, Targets(), qualities=QUALITIES)
-    pooled = fit_policy(CLASSES, ungraded(tune), ungraded(calibration), Targets())
+    banded = fit_policy(OUTPUT, tune, calibration, Targets(), qualities=QUALITIES)
+    pooled = fit_policy(OUTPUT, ungraded(tune), ungraded(calibration), Targets())
     assert error(banded, new) <= 0.05 < error(pooled, ungraded(new))
 
 
@@ -51,12 +53,12 @@ def test_many_copies_of_a_patient_count_once_and_never_certify_good_images(draw)
     copies = draw(20, accuracy=0.9999, band=1).take(np.repeat(np.arange(20), 50))
     passing_for_good = replace(draw(500, 1), simulated=np.ones(500, bool))
     cases = LabelledEvidence.concatenate([draw(400), copies, passing_for_good])
-    policy = fit_policy(CLASSES, draw(200, 2), cases, Targets(), qualities=QUALITIES)
+    policy = fit_policy(OUTPUT, draw(200, 2), cases, Targets(), qualities=QUALITIES)
     good, noisy = policy.rules
     assert (good.certificate.cases, noisy.certificate.units, noisy.max_doubt) == (400, 20, None)
     referral = policy.decide(replace(copies.evidence, atypicality=np.zeros(1000))).referrals[0]
     assert str(referral).startswith("uncertified: the image is noisy")
-    assert "noisy could not be certified" in policy.summary()
+    assert "noisy could not be certified" in summary(policy)
 
 
 def noisy_site(draw, n, seed, share):
@@ -71,34 +73,34 @@ def noisy_site(draw, n, seed, share):
 
 def test_simulated_copies_do_not_hide_the_errors_of_a_sites_own_noisy_images(draw):
     tune, cases = noisy_site(draw, 500, 0, 0.35), noisy_site(draw, 4000, 2, 0.35)
-    policy = fit_policy(CLASSES, tune, cases, Targets(max_error=0.06), qualities=QUALITIES)
+    policy = fit_policy(OUTPUT, tune, cases, Targets(max_error=0.06), qualities=QUALITIES)
     assert not policy.certified  # 7% of the real images are wrong, however sure the model is
 
 
 def test_a_site_with_only_noisy_images_is_certified_on_them(draw):
     tune, cases, new = (noisy_site(draw, 500, seed, 1) for seed in (0, 2, 4))
-    policy = fit_policy(CLASSES, tune, cases, Targets(), qualities=QUALITIES)
+    policy = fit_policy(OUTPUT, tune, cases, Targets(), qualities=QUALITIES)
     new = new.take(~new.simulated)
     assert policy.certificate.cases == 500 and policy.accepts(new.evidence).mean() > 0.9
-    assert "graded good or noisy" in policy.summary() and "simulated" not in policy.summary()
+    assert "graded good or noisy" in summary(policy) and "simulated" not in summary(policy)
 
 
 def test_each_suggested_target_can_be_certified_and_accepts_what_it_says(draw):
     tune, cases = draw(100, 1, 0.85), draw(150, 2, 0.85)
-    policy = fit_policy(CLASSES, tune, cases, Targets(max_error=0.01))
+    policy = fit_policy(OUTPUT, tune, cases, Targets(max_error=0.01))
     assert not policy.certified and policy.certificate.alternatives
     for other in policy.certificate.alternatives:
-        looser = fit_policy(CLASSES, tune, cases, Targets(max_error=other.max_error))
+        looser = fit_policy(OUTPUT, tune, cases, Targets(max_error=other.max_error))
         assert looser.accepts(cases.evidence).mean() == pytest.approx(other.accepts)
-        assert f"{other.max_error:g} would accept {other.accepts:.0%}" in policy.summary()
+        assert f"{other.max_error:g} would accept {other.accepts:.0%}" in summary(policy)
 
 
 def test_no_guarantee_accepts_every_familiar_case_and_promises_nothing(draw):
     cases = draw(30, accuracy=0.6)
-    policy = fit_policy(CLASSES, draw(0), cases, Targets(max_error="none"))
+    policy = fit_policy(OUTPUT, draw(0), cases, Targets(max_error="none"))
     new = replace(cases.evidence, atypicality=np.r_[9.0, np.zeros(29)])
     assert policy.accepts(new).tolist() == [False] + [True] * 29
-    assert not policy.certified and "confidence" not in policy.summary()
+    assert not policy.certified and "confidence" not in summary(policy)
 
 
 def test_the_approximate_certificate_seldom_fails():

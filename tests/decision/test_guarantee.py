@@ -8,17 +8,13 @@ from dubito.decision.learn_then_test import fewest_cases, last_certified, p_valu
 from dubito.decision.policy import fit_policy, split_site_cases
 from dubito.decision.targets import Targets
 
+from .helpers import OUTPUT, summary
 
-def test_p_values_are_the_worst_exact_binomial_tail():
-    # Rules 0, 1 and none; malignant and the rest; right and wrong.
-    tally = np.array([[[50, 0], [60, 1]], [[20, 3], [30, 1]], [[7, 9], [5, 5]]])
 
-    def tail(faults, cases, rate):
-        return stats.binomtest(faults, cases, rate, alternative="less").pvalue
-
-    found = p_values(tally, Targets(sensitivity={"malignant": 0.95}))
-    assert found == pytest.approx([tail(1, 111, 0.05), tail(3, 89, 0.05)])
-    assert found[0] > tail(0, 89, 0.05) and found[1] > tail(5, 165, 0.05)
+def test_p_values_are_exact_binomial_tails():
+    tally = np.array([[110, 1], [50, 4], [12, 14]])  # rules 0, 1 and none; right and wrong
+    tails = [stats.binomtest(*x, 0.05, alternative="less").pvalue for x in ((1, 111), (5, 165))]
+    assert p_values(tally, 0.05) == pytest.approx(tails)
 
 
 @pytest.mark.parametrize(
@@ -31,7 +27,7 @@ def test_p_values_are_the_worst_exact_binomial_tail():
     ],
 )
 def test_fallback_passes_on_only_what_it_has_not_lost(p, expected):
-    assert last_certified(np.array(p), np.array([0.5, 0, 0.5, 0])) == expected
+    assert last_certified(np.array(p), np.array([0.05, 0, 0.05, 0])) == expected
 
 
 def test_fewest_cases():
@@ -42,18 +38,8 @@ def test_fewest_cases():
 def test_rules_exactly_on_the_target_pass_at_most_one_time_in_ten(shares):
     chances = np.outer([0.4, 0.3, 0.2, 0.1], [0.95, 0.05])
     tallies = np.random.default_rng(0).multinomial(1000, chances.ravel(), 20_000)
-    passed = last_certified(p_values(tallies.reshape(-1, 4, 1, 2), Targets()), np.array(shares))
+    passed = last_certified(p_values(tallies.reshape(-1, 4, 2), 0.05), 0.1 * np.array(shares))
     assert 0.04 < np.mean(passed >= 0) <= 0.1
-
-
-def test_two_targets_share_one_chance_of_failure():
-    # Rule 0 is on the error target and safe on sensitivity. Rule 1 is the other way round.
-    malignant, rest = [[0.09, 0.001], [0.385, 0.024], [0, 0]], [[0.1, 0.009], [0.391, 0], [0, 0]]
-    chances = np.stack([malignant, rest], axis=1)
-    tallies = np.random.default_rng(0).multinomial(3000, chances.ravel(), 20_000)
-    p = p_values(tallies.reshape(-1, 3, 2, 2), Targets(sensitivity={"malignant": 0.95}))
-    assert np.mean((p < 0.1).any(axis=1)) > 0.13  # if each rule had the whole 10%
-    assert 0.04 < np.mean(last_certified(p, np.array([0.5, 0.5])) >= 0) <= 0.1
 
 
 @pytest.mark.parametrize(
@@ -62,14 +48,15 @@ def test_two_targets_share_one_chance_of_failure():
         {},
         {"most_images": 6},
         {"targets": Targets(sensitivity={"benign": 0.95, "malignant": 0.96})},
+        {"accuracy": 0.92, "prevalences": (0.85, 0.15)},
         {"accuracy": 0.9999, "label_noise": 0.054},  # every rule is just over the target
         {"accuracy": 0.9999, "label_noise": 0.054, "most_images": 6},
     ],
-    ids=["plain", "grouped", "sensitivity", "out of reach", "grouped and out of reach"],
+    ids=["plain", "grouped", "sensitivity", "uneven", "out of reach", "grouped and out of reach"],
 )
 @pytest.mark.parametrize(("tune", "draws"), [(0, 100), (20, 40)])
 def test_the_guarantee_fails_no_more_often_than_it_says(scenario, settings, tune, draws):
-    failed, coverage = scenario(tune, 400, **settings).run(draws, 30_000)
+    failed, _, coverage = scenario(tune, 400, **settings).run(draws, 30_000)
     assert stats.binomtest(int(failed.sum()), draws, 0.1, alternative="greater").pvalue > 0.05
     assert "label_noise" in settings or coverage.mean() > 0.4
 
@@ -78,27 +65,27 @@ def test_the_guarantee_holds_when_a_new_site_both_tunes_and_certifies(scenario):
     site = scenario(0, 0, accuracy=0.9999, label_noise=0.054, most_images=6)  # out of reach
     random, draws = np.random.default_rng(0), 60
     splits = (split_site_cases(site.draw(400, random)) for _ in range(draws))
-    failed = sum(fit_policy("ab", *split, Targets()).certified for split in splits)
+    failed = sum(fit_policy(OUTPUT, *split, Targets()).certified for split in splits)
     assert stats.binomtest(failed, draws, 0.1, alternative="greater").pvalue > 0.05
 
 
 def test_three_percent_error_accepts_most_cases(scenario):
-    _, coverage = scenario(800, 1500, Targets(max_error=0.03)).run(15, 20_000)
+    *_, coverage = scenario(800, 1500, Targets(max_error=0.03)).run(15, 20_000)
     assert coverage.min() > 0.7
 
 
 def test_a_good_model_is_certified_on_few_cases(scenario):
-    _, coverage = scenario(18, 72, accuracy=0.98).run(30, 5000)
-    assert coverage.mean() > 0.6
+    *_, coverage = scenario(18, 72, accuracy=0.98).run(30, 5000)
+    assert coverage.mean() > 0.5
 
 
 def test_the_number_of_cases_that_it_asks_for_is_enough(scenario):
     short, random = scenario(300, 60, Targets(max_error=0.03)), np.random.default_rng(0)
     needed = np.median([short.fit(random).certificate.likely_needed for _ in range(9)])
-    _, coverage = replace(short, calibration=int(needed)).run(20, 5000)
+    *_, coverage = replace(short, calibration=int(needed)).run(20, 5000)
     assert 76 < needed <= 500 and np.mean(coverage > 0) >= 0.7
 
 
 def test_no_number_of_cases_is_promised_for_a_target_out_of_reach(scenario):
     policy = scenario(300, 600, accuracy=0.9999, label_noise=0.2).fit(np.random.default_rng(0))
-    assert "unlikely to help" in policy.summary()
+    assert "however many cases" in summary(policy)

@@ -8,6 +8,7 @@ from mapie.classification import SplitConformalClassifier
 from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
+from dubito.data.task import Output
 from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.familiarity import unfamiliar_threshold
 from dubito.decision.planning import make_plan
@@ -16,7 +17,7 @@ from dubito.decision.rule import fit_rule
 from dubito.decision.targets import Targets
 from dubito.support.errors import DubitoError
 
-CLASSES = ["benign", "malignant"]
+from .helpers import OUTPUT, summary
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ def draw(scenario):
 
 @pytest.fixture(scope="module")
 def policy(draw):
-    return fit_policy(CLASSES, draw(500), draw(1000), Targets(max_error=0.03))
+    return fit_policy(OUTPUT, draw(500), draw(1000), Targets(max_error=0.03))
 
 
 def changed(cases, **fields):
@@ -50,7 +51,7 @@ def drift(policy, atypicality, doubt):
 def test_reasons_and_their_precedence(policy, draw):
     doubt, atypicality = [0, 0.5, np.nan, 0, 0.5, 0], [0, 0, 0, 9, 9, np.nan]
     assert reasons(policy, doubt, atypicality) == ["", "uncertain", "unproved", *["unfamiliar"] * 3]
-    unproven = fit_policy(CLASSES, draw(50), draw(20), Targets())
+    unproven = fit_policy(OUTPUT, draw(50), draw(20), Targets())
     assert reasons(unproven, doubt, atypicality) == [
         *["uncertified"] * 2,
         "unproved",
@@ -61,22 +62,23 @@ def test_reasons_and_their_precedence(policy, draw):
 def test_the_rule_that_decides_is_the_rule_that_was_certified(draw):
     cases = draw(1500)
     targets = Targets(sensitivity={"malignant": 0.99})
-    policy = fit_policy(CLASSES, draw(800), cases, targets)
+    policy = fit_policy(OUTPUT, draw(800), cases, targets)
     accepted = policy.decide(cases.evidence).accepted
     wrong = accepted & (cases.evidence.predicted != cases.labels)
     assert accepted.sum() == policy.certificate.accepted
     assert wrong.sum() == policy.certificate.accepted_wrong
-    assert policy.rules[0].max_doubt[1] > policy.rules[0].max_doubt[0]
-    assert "99% of true malignant cases" in policy.summary()
+    doubts = [cases.evidence.doubt[accepted & (cases.evidence.predicted == x)] for x in (0, 1)]
+    assert doubts[1].max() > 3 * doubts[0].max()
+    assert "99% of true malignant cases" in summary(policy)
 
 
 def test_policy_and_evidence_survive_saving(policy, draw):
-    lenient = fit_policy(CLASSES, draw(0), draw(300), Targets(max_error=0.3))
+    lenient = fit_policy(OUTPUT, draw(0), draw(300), Targets(max_error=0.3))
     assert lenient.rules[0].max_doubt == (np.inf, np.inf)
     for each in (policy, lenient):
         assert Policy.model_validate_json(each.model_dump_json()) == each
     tune, cases = (LabelledEvidence.from_arrays(draw(n).to_arrays()) for n in (500, 1000))
-    assert fit_policy(CLASSES, tune, cases, policy.targets) == policy
+    assert fit_policy(OUTPUT, tune, cases, policy.targets) == policy
 
 
 @pytest.mark.parametrize(("n", "certified"), [(75, False), (76, True)])
@@ -84,20 +86,20 @@ def test_three_percent_takes_76_flawless_cases(draw, n, certified):
     def flawless(n):
         return changed(draw(n, accuracy=1 - 1e-12), doubt=np.zeros(n), atypicality=np.zeros(n))
 
-    policy = fit_policy(CLASSES, flawless(60), flawless(n), Targets(max_error=0.03))
+    policy = fit_policy(OUTPUT, flawless(60), flawless(n), Targets(max_error=0.03))
     assert policy.certified == certified
-    assert ("at least 76 accepted cases" in policy.summary()) != certified
+    assert ("at least 76 accepted cases" in summary(policy)) != certified
 
 
 def test_copies_of_a_patient_certify_nothing_more(draw):
     cases = draw(20, accuracy=0.999).take(np.repeat(np.arange(20), 50))
-    policy = fit_policy(CLASSES, draw(100), cases, Targets())
+    policy = fit_policy(OUTPUT, draw(100), cases, Targets())
     assert not policy.certified
-    assert "on 20 independent calibration cases" in policy.summary()
+    assert "on 20 independent calibration cases" in summary(policy)
 
 
 def test_the_summary_says_that_unknown_patients_count_as_independent(policy):
-    assert "no known patient were taken to be independent" in policy.summary()
+    assert "no known patient were taken to be independent" in summary(policy)
 
 
 def test_calibration_cases_have_no_say_in_the_rules_that_they_test(draw, monkeypatch):
@@ -109,7 +111,7 @@ def test_calibration_cases_have_no_say_in_the_rules_that_they_test(draw, monkeyp
     targets = Targets(sensitivity={"malignant": 0.95})
     other = draw(400, accuracy=0.7, most_images=3)
     for cases in (draw(400), changed(other, atypicality=other.evidence.atypicality + 3)):
-        fit_rule(CLASSES, draw(100), cases, targets)
+        fit_rule(OUTPUT, draw(100), cases, targets)
     np.testing.assert_equal(*map(vars, plans))
 
 
@@ -119,9 +121,9 @@ def test_calibration_cases_have_no_say_in_the_rules_that_they_test(draw, monkeyp
 def test_sets_may_be_empty_or_lack_a_class(draw, tune, calibration):
     parts = [cases.take(cases.labels == 0) for cases in (draw(tune), draw(calibration))]
     targets = Targets(sensitivity={"malignant": 0.95}, sets_by_class=True)
-    policy = fit_policy(CLASSES, *parts, targets)
-    lacking = "All of them are benign" if len(parts[1]) else "45 malignant cases, if none is missed"
-    assert lacking in policy.summary()
+    policy = fit_policy(OUTPUT, *parts, targets)
+    lacking = "All of them are benign" if len(parts[1]) else "at least 45 accepted cases"
+    assert lacking in summary(policy)
     assert policy.decide(draw(30).evidence).sets[:, 1].all()
     assert policy.decide(draw(0).evidence).referrals == []
     assert reasons(policy, [0, 0], [0, 6]) == ["uncertified", "unfamiliar"]
@@ -137,7 +139,7 @@ def test_cases_without_scores_are_referred_in_calibration_too(draw):
         return changed(cases, probabilities=p + gap[:, None], **scores)
 
     cases = spoilt(draw(600))
-    policy = fit_policy(CLASSES, spoilt(draw(200)), cases, Targets())
+    policy = fit_policy(OUTPUT, spoilt(draw(200)), cases, Targets())
     accepted = policy.decide(cases.evidence).accepted
     assert accepted.sum() == policy.certificate.accepted > 400
     assert not accepted[::20].any() and not accepted[1::20].any()
@@ -147,7 +149,7 @@ def test_cases_without_scores_are_referred_in_calibration_too(draw):
 
 def test_an_unknown_class_is_named(draw):
     with pytest.raises(DubitoError, match=r"'cancer'.*'benign', 'malignant'"):
-        fit_policy(CLASSES, draw(0), draw(0), Targets(sensitivity={"cancer": 0.9}))
+        fit_policy(OUTPUT, draw(0), draw(0), Targets(sensitivity={"cancer": 0.9}))
 
 
 def test_about_two_percent_is_unfamiliar_and_a_stray_blank_does_not_blind_the_rule():
@@ -162,7 +164,7 @@ def test_a_new_site_sets_its_own_familiarity(policy, draw):
     cases = draw(300, most_images=2)
     cases = changed(cases, atypicality=cases.evidence.atypicality + 4)
     tune, calibration = split_site_cases(cases)
-    site = fit_policy(CLASSES, tune, calibration, Targets())
+    site = fit_policy(OUTPUT, tune, calibration, Targets())
     assert len(tune) + len(calibration) == len(cases)
     assert not set(tune.units) & set(calibration.units)
     assert site.decide(cases.evidence).accepted.mean() > 0.7
@@ -181,7 +183,9 @@ def test_sets_agree_with_mapie(n, coverage, by_class):
     evidence = Evidence(p, p.argmax(1), 1 - p.max(1), np.zeros(1500))
     cases = LabelledEvidence(evidence, y, np.arange(1500))
     targets = Targets(set_coverage=coverage, sets_by_class=by_class)
-    policy = fit_policy("abcd", cases.take(held[:0]), cases.take(held), targets)
+    policy = fit_policy(
+        Output(classes=tuple("abcd")), cases.take(held[:0]), cases.take(held), targets
+    )
     found = policy.decide(evidence.take(new)).sets
 
     for label in range(4):
@@ -202,7 +206,7 @@ def test_sets_by_class_cover_a_class_that_the_model_neglects(draw):
 
     def coverage(by_class):
         targets = Targets(max_error=0.9, sets_by_class=by_class)
-        policies = (fit_policy(CLASSES, draw(0), biased(200, seed), targets) for seed in range(60))
+        policies = (fit_policy(OUTPUT, draw(0), biased(200, seed), targets) for seed in range(60))
         return np.mean([policy.decide(malignant).sets[:, 1].mean() for policy in policies])
 
     assert coverage(False) < 0.85
@@ -218,7 +222,7 @@ def test_clean_batches_rarely_drift(draw, size, kind):
 
     alarms = 0
     for seed in range(40):
-        policy = fit_policy(CLASSES, draw(0), uneven(300, seed), Targets(max_error=0.5))
+        policy = fit_policy(OUTPUT, draw(0), uneven(300, seed), Targets(max_error=0.5))
         pool = uneven(3 * size, seed + 100)
         index = np.flatnonzero(pool.labels) if kind == "one class" else np.arange(size)
         batch = pool.evidence.take(np.repeat(index, 5 if "patient" in kind else 1)[:size])
@@ -247,7 +251,7 @@ import sys, numpy as np
 from dubito.decision.policy import Evidence, Policy
 policy, zeros = Policy.model_validate_json(sys.argv[1]), np.zeros(30)
 policy.decide(Evidence(np.full((30, 2), 0.5), zeros.astype(int), zeros, zeros))
-policy.watch().count(zeros, zeros, zeros).warning(), policy.summary()
+policy.watch().count(zeros, zeros, zeros).warning()
 sys.exit(str({"scipy", "sklearn", "pandas", "torch"} & set(sys.modules) or "") or 0)
 """
     assert subprocess.run([sys.executable, "-c", script, policy.model_dump_json()]).returncode == 0

@@ -8,6 +8,8 @@ from dubito.decision.gate import fit_gate
 from dubito.decision.rule import fit_rule
 from dubito.decision.targets import Targets
 
+from .helpers import OUTPUT
+
 LEVELS = np.array([0.005, 0.03, 0.12, 0.4])  # few, as when slides are scored by counting tiles
 
 
@@ -25,9 +27,10 @@ def tied_cases(random, count):
 def test_cases_with_equal_doubt_get_one_decision(seed):
     random = np.random.default_rng(seed)
     (tune, _), (calibration, _), (new, level) = (tied_cases(random, 600) for _ in range(3))
-    rule = fit_rule(("a", "b"), tune, calibration, Targets(max_error=0.05))
+    rule = fit_rule(OUTPUT, tune, calibration, Targets(max_error=0.05))
     accepted = rule.accepts(new.evidence)
-    assert {accepted[level == index].mean() for index in range(len(LEVELS))} == {0, 1}
+    ties = 2 * level + new.evidence.predicted
+    assert {accepted[ties == each].mean() for each in set(ties)} == {0, 1}
 
 
 def test_the_tiles_that_set_the_gate_pass_it_on_another_processor():

@@ -6,10 +6,15 @@ import numpy as np
 import pytest
 
 import dubito
-from dubito.decision.evidence import Evidence, HeldOut, LabelledEvidence
+from dubito.data.cases import Case
+from dubito.data.task import Output, Task
+from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.policy import fit_policy
-from dubito.decision.sites import certify_sites
 from dubito.decision.targets import Targets
+from dubito.model.certifying import HeldOutScores, certify
+from dubito.storage.settings import Settings
+
+from .helpers import OUTPUT, summary
 
 CLASSES = ["benign", "malignant"]
 
@@ -25,39 +30,26 @@ def cases(count, seed, separation=2.0, labels=None):
 
 @pytest.fixture(scope="module")
 def policy():
-    return fit_policy(CLASSES, cases(200, 1), cases(500, 2), Targets())
+    return fit_policy(OUTPUT, cases(200, 1), cases(500, 2), Targets())
 
 
 def test_a_small_site_cannot_shelter_under_a_large_one():
-    def both(seed):
-        parts = [cases(2000, seed), cases(40, seed + 1, separation=0.2)]
-        return replace(LabelledEvidence.concatenate(parts), sites=np.repeat([0, 1], [2000, 40]))
+    evidence = LabelledEvidence.concatenate([cases(2000, 1), cases(40, 2, separation=0.2)])
+    evidence, listed = replace(evidence, rows=np.arange(2040)), [Case("", None, "")] * 2040
 
-    held_out = HeldOut(both(1), both(3))
-    unplaced = (replace(part, sites=np.zeros(0)) for part in held_out)
-    assert fit_policy(CLASSES, *unplaced, Targets()).certified
-    found = certify_sites(CLASSES, held_out, Targets(), names=["large", "small"])
-    assert {p.site: p.certified for p, _ in found} == {None: False, "large": True, "small": False}
+    def certified(sites):
+        scores = HeldOutScores(listed, sites, [evidence])
+        found = certify(Task(outputs=(OUTPUT,)), Settings(), (), scores)
+        return {policy.site: policy.certified for policy, _ in found}
 
-
-@pytest.mark.parametrize("lacking", [0, 1])
-def test_nor_where_the_small_site_has_no_case(lacking):
-    def graded(seed):
-        found, bands = cases(2000, seed), np.arange(2000) % 2
-        sites = (np.arange(2000) < 900) & (bands < lacking)
-        evidence = replace(found.evidence, bands=bands)
-        return replace(found, evidence=evidence, simulated=bands > 0, sites=sites.astype(int))
-
-    held_out, names = HeldOut(graded(1), graded(2)), ["large", "small"]
-    found = certify_sites(CLASSES, held_out, Targets(), 0, ["good", "noisy"], names=names)
-    shared, large, small = ([x.max_doubt is not None for x in p.rules] for p, _ in found)
-    assert large == [True, True] and shared == small == [bool(lacking), False]
+    assert certified([None] * 2040) == {None: True}
+    assert certified(["large"] * 2000 + ["small"] * 40) == {"large": True, "small": False}
 
 
 def test_cases_of_one_class_certify_nothing():
     benign = [cases(300, seed, labels=np.zeros(300, int)) for seed in (1, 2)]
-    policy = fit_policy(CLASSES, *benign, Targets())
-    assert not policy.certified and "All of them are benign" in policy.summary()
+    policy = fit_policy(OUTPUT, *benign, Targets())
+    assert not policy.certified and "All of them are benign" in summary(policy)
 
 
 def test_a_class_that_calibration_lacks_is_never_accepted():
@@ -65,7 +57,9 @@ def test_a_class_that_calibration_lacks_is_never_accepted():
         table = np.pad(x.evidence.probabilities, ((0, 0), (0, 1)))
         return replace(x, evidence=replace(x.evidence, probabilities=table))
 
-    policy = fit_policy("abc", widened(cases(100, 1)), widened(cases(300, 2)), Targets())
+    policy = fit_policy(
+        Output(classes=tuple("abc")), widened(cases(100, 1)), widened(cases(300, 2)), Targets()
+    )
     sure = Evidence(np.eye(3), np.arange(3), np.zeros(3), np.zeros(3))
     assert policy.accepts(sure).tolist() == [True, True, False]
 
@@ -73,7 +67,7 @@ def test_a_class_that_calibration_lacks_is_never_accepted():
 def test_an_operating_point_reaches_its_sensitivity_and_is_what_is_certified():
     targets = Targets(max_error=0.1, operating_point={"malignant": 0.97})
     tune, calibration, new = (cases(n, seed, 1.0) for seed, n in enumerate([1500, 1500, 20_000]))
-    decided = fit_policy(CLASSES, tune, calibration, targets).decide(new.evidence)
+    decided = fit_policy(OUTPUT, tune, calibration, targets).decide(new.evidence)
     assert new.evidence.predicted[new.labels == 1].mean() < 0.86
     assert decided.predicted[new.labels == 1].mean() == pytest.approx(0.97, abs=0.015)
     assert 0.02 < (decided.predicted != new.labels)[decided.accepted].mean() < 0.1

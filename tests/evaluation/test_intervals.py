@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from dubito.data.task import Output
 from dubito.evaluation import intervals
 from dubito.evaluation.intervals import Bootstrap, interval
 from dubito.evaluation.metrics import Outcomes, measure
@@ -46,7 +47,9 @@ def test_intervals_cover_the_truth(monkeypatch, patients, images, classes, separ
         "ece": 0 if sharpness == 1 else ece(p.max(1), correct),
     }
     studies = (cohort(patients, images, classes, separation, random, sharpness) for _ in range(80))
-    found = [measure(study, "abcdef"[:classes])["intervals"] for study in studies]
+    found = [
+        measure(study, Output(classes=tuple("abcdef"[:classes])))["intervals"] for study in studies
+    ]
     covered = {
         key: np.mean([each[key][0] <= value <= each[key][1] for each in found])
         for key, value in truth.items()
@@ -66,4 +69,4 @@ def test_the_auroc_of_a_useless_model_covers_chance_with_five_positive_patients(
 
 def test_the_interval_of_ece_can_rule_out_calibration():
     overconfident = cohort(1000, 1, 2, 1, np.random.default_rng(0), sharpness=3)
-    assert measure(overconfident, "ab")["intervals"]["ece"][0] > 0.05
+    assert measure(overconfident, Output(classes=("a", "b")))["intervals"]["ece"][0] > 0.05

@@ -5,13 +5,17 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from dubito.data.task import ordered_scores, positive_class
+from dubito.data.task import Task, ordered_scores
 from dubito.evaluation.metrics import Outcomes, measure
 from dubito.support.errors import DubitoError
 from dubito.uncertainty.scores import ece
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 TWO, SCORES = ["benign", "malignant"], ["0", "1+", "2+", "3+"]
+
+
+def measured(outcomes, classes, prevalence=None, positive=None, order=None):
+    return measure(outcomes, Task.of_classes(classes, order, positive).output, prevalence)
 
 
 def calibrated(n, classes=2, seed=0):
@@ -41,18 +45,18 @@ def test_two_classes_agree_with_scikit_learn():
         "wrong_and_accepted": np.mean(accepted & (y != called)),
         "sensitivity_with_referral": metrics.recall_score(y, np.where(accepted, called, 1)),
     }
-    result = measure(outcomes, TWO)
+    result = measured(outcomes, TWO)
     assert {key: result[key] for key in expected} == pytest.approx(expected)
     assert result["confusion"] == metrics.confusion_matrix(y, called).tolist()
     assert result["intervals"].keys() == expected.keys()
     assert all(low < result[key] < high for key, (low, high) in result["intervals"].items())
-    assert result == measure(outcomes, TWO)
+    assert result == measured(outcomes, TWO)
 
 
 def test_ordered_classes_agree_with_scikit_learn():
     outcomes = calibrated(300, 4)
     y, called, p, *_ = vars(outcomes).values()
-    result = measure(outcomes, SCORES)
+    result = measured(outcomes, SCORES)
     recalls = metrics.recall_score(y, called, average=None)
     assert result["kappa"] == pytest.approx(
         metrics.cohen_kappa_score(y, called, weights="quadratic")
@@ -60,14 +64,14 @@ def test_ordered_classes_agree_with_scikit_learn():
     assert result["auroc"] == pytest.approx(metrics.roc_auc_score(y, p, multi_class="ovr"))
     assert result["ppv"] == pytest.approx(metrics.precision_score(y, called, average="macro"))
     assert [each["sensitivity"] for each in result["per_class"].values()] == pytest.approx(recalls)
-    assert measure(outcomes, SCORES, positive="2+")["sensitivity"] == pytest.approx(recalls[2])
+    assert measured(outcomes, SCORES, positive="2+")["sensitivity"] == pytest.approx(recalls[2])
 
 
 def test_unreadable_cases_stay_in_the_denominators_at_any_prevalence():
     outcomes = calibrated(200)
     outcomes.predicted[:20], outcomes.probabilities[:20], outcomes.accepted[:20] = -1, np.nan, False
     y, called, p, *_ = vars(outcomes).values()
-    result = measure(outcomes, TWO, prevalence=0.02)
+    result = measured(outcomes, TWO, prevalence=0.02)
     assert (result["n"], result["unreadable"], np.sum(result["confusion"])) == (200, 20, 180)
     assert result["accuracy"] == pytest.approx(np.mean(y == called))
     assert result["specificity"] == pytest.approx(np.mean(called[y == 0] == 0))
@@ -91,35 +95,19 @@ def test_degenerate_sets_give_none_and_never_nan(classes, prevalence):
         accepted=np.zeros(30, bool),
     )
     for outcomes in (some.take(np.arange(0)), some.take([0]), some.take(some.labels == 0)):
-        result = measure(outcomes, classes, prevalence)
+        result = measured(outcomes, classes, prevalence)
         assert json.loads(json.dumps(result, allow_nan=False))["auroc"] is None
-    result = json.loads(json.dumps(measure(unreadable, classes, prevalence), allow_nan=False))
+    result = json.loads(json.dumps(measured(unreadable, classes, prevalence), allow_nan=False))
     assert [result[key] for key in ("accuracy", "accepted_error", "ece", "ppv")] == [0] + [None] * 3
 
 
 def test_a_perfect_score_is_not_certain():
     some = calibrated(40, 4)
     perfect = replace(some, predicted=some.labels, probabilities=np.eye(4)[some.labels])
-    intervals = measure(perfect, SCORES, prevalence=0.1)["intervals"]
+    intervals = measured(perfect, SCORES, prevalence=0.1)["intervals"]
     for key in ("accuracy", "balanced_accuracy", "auroc", "ppv", "npv", "kappa"):
         assert intervals[key][0] < 0.995 and intervals[key][1] == 1
     assert intervals["accepted_error"][1] > 0.05
-
-
-@pytest.mark.parametrize(
-    ("classes", "expected"),
-    [
-        (["NORMAL", "PNEUMONIA"], "PNEUMONIA"),
-        (["abnormal", "normal"], "abnormal"),
-        (["cancer", "no_cancer"], "cancer"),
-        (["nodule", "normal"], "nodule"),
-        (["1", "0"], "1"),
-        (["cat", "dog"], "dog"),
-        (["a", "b", "normal"], None),
-    ],
-)
-def test_positive_class_is_guessed(classes, expected):
-    assert positive_class(classes) == expected
 
 
 def test_only_scores_are_ordered():
@@ -146,11 +134,11 @@ def test_kappa_follows_a_given_order():
     expected = metrics.cohen_kappa_score(
         outcomes.labels, outcomes.predicted, labels=[1, 2, 0], weights="quadratic"
     )
-    found = measure(outcomes, classes, order=("low", "middle", "high"))
+    found = measured(outcomes, classes, order=("low", "middle", "high"))
     assert found["kappa"] == pytest.approx(expected)
-    assert "kappa" not in measure(outcomes, classes)
+    assert "kappa" not in measured(outcomes, classes)
 
 
 def test_an_unknown_positive_class_is_named():
     with pytest.raises(DubitoError, match=r"'cancer'.*'benign', 'malignant'"):
-        measure(calibrated(10), TWO, positive="cancer")
+        measured(calibrated(10), TWO, positive="cancer")

@@ -86,7 +86,7 @@ def test_predict_gives_the_same_rows(run, source, exported, new_images, tmp_path
 
 @pytest.mark.parametrize("on_drift", ["refer", "warn"])
 def test_drift_has_the_same_effect(run, source, exported, make_images, on_drift):
-    inputs = (make_images(100, overlap=0.25), "--on-drift", on_drift)
+    inputs = (make_images(100, overlap=0.25, seed=7), "--on-drift", on_drift)
     ours, theirs = run("predict", exported, *inputs), run("predict", source, *inputs)
     assert "Possible drift" in ours.err
     assert ours.err == theirs.err

@@ -17,6 +17,7 @@ from dubito.decision.policy import fit_policy
 from dubito.decision.targets import Targets
 from dubito.encoders.features import Extractor
 from dubito.model.drift import Watcher
+from dubito.model.repeats import Identity, sketches_of
 from dubito.server.access import Access
 from dubito.server.app import create_app
 
@@ -41,11 +42,11 @@ def test_each_finding_has_its_own_row_and_is_learned(predicted, other_ward):
 
 
 def test_blank_cells_certify_nothing_and_sensitivity_is_the_default(findings_model):
-    blue, _, red = findings_model.record.site_policies
+    blue, _, red = findings_model.record.policies
     assert blue.certificate.cases == pytest.approx(0.8 * red.certificate.cases, rel=0.1)
     assert red.certified
-    assert red.targets.sensitivity == {"present": 0.9}
-    assert "90% per finding, not for all of them together" in findings_model.guarantee
+    assert {risk.name: risk.limit for risk in red.certificate.guaranteed}["present"] == 0.1
+    assert "90% per finding, not for all together" in findings_model.guarantee
 
 
 def test_a_finding_beats_present_and_no_guarantee_has_no_default(findings_model):
@@ -65,7 +66,7 @@ def test_the_encoder_runs_once_and_a_finding_alone_answers_the_same(
     image = other_ward.folder / "1.png"
     findings_model.predict(image, metadata=other_ward.table)
     assert len(calls) == 1
-    (alone,) = findings_model.by_output[1].predict(image, metadata=other_ward.table).rows()
+    (alone,) = findings_model.of_output(1).predict(image, metadata=other_ward.table).rows()
     assert alone["p_present"] == pytest.approx(predicted.p_present[4], abs=1e-4)
 
 
@@ -130,7 +131,7 @@ def test_calibrating_remembers_the_columns(findings_model, other_ward, tmp_path)
     findings_model.calibrate(other_ward.folder, labels=other_ward.table, sensitivity=looser).save(
         tmp_path / "model"
     )
-    blue, old, red = dubito.load(tmp_path / "model").record.site_policies
+    blue, old, red = dubito.load(tmp_path / "model").record.policies
     assert [x.targets.sensitivity["present"] for x in (blue, old, red)] == [0.7, 0.6, 0.7]
     assert blue.certificate.cases < red.certificate.cases == 96  # four fifths of the ward
     assert old.certified  # which only the age allows
@@ -150,12 +151,12 @@ def test_adapting_to_exported_reviews_treats_each_finding_alone(
     assert "blue: Too few cases to adapt" in adapted.guarantee
     adapted.save(tmp_path / "model")
     model = dubito.load(tmp_path / "model")
-    assert [(x.site, x.certified) for x in model.record.site_policies] == [
+    assert [(x.site, x.certified) for x in model.record.policies[:3]] == [
         ("B", False),
         ("B", True),
         ("B", True),
     ]
-    assert model.at_site("original").record.site_policies[0].certified
+    assert model.record.policies_at("original")[0].certified
 
 
 def test_the_service_takes_covariates_as_fields(findings_model, other_ward, predicted):
@@ -182,19 +183,21 @@ def test_another_method_learns_from_covariates_too(ward, other_ward, tiny_vit, t
     model = dubito.train(
         ward.folder, labels=ward.table, encoder=tiny_vit, method="softmax", config=config
     )
-    scores = model.by_output[-1].predict(other_ward.folder, metadata=other_ward.table)
+    scores = model.of_output(len(model.predictor.methods) - 1).predict(
+        other_ward.folder, metadata=other_ward.table
+    )
     assert roc_auc_score([row["old"] for row in other_ward.rows], scores.probabilities[:, 1]) > 0.9
 
 
-def test_the_summary_gives_each_findings_sensitivity(findings_model):
-    found = findings_model.record.site_policies[2].certificate
-    right, cases = found.right_by_class["present"], found.units_by_class["present"]
-    assert f"({right} of {cases})" in findings_model.guarantee.partition("red: ")[2]
+def test_the_summary_leads_with_each_findings_misses(findings_model):
+    found = findings_model.record.policies[2].certificate
+    missed, cases = found.missed_by_class["present"], found.units_by_class["present"]
+    assert f"red, {missed} of {cases}" in findings_model.guarantee.splitlines()[0]
 
 
 def test_an_audit_of_findings(findings_model, other_ward, run, tmp_path):
     model = findings_model.calibrate(sensitivity={"blue": 0.999})
-    assert [x.certified for x in model.record.site_policies] == [False, True, True]
+    assert [len(x.certificate.not_guaranteed) for x in model.record.policies] == [1, 0, 0]
     model.save(tmp_path / "model")
     rows = model.predict(other_ward.folder, metadata=other_ward.table, audit=1).to_pandas()
     rows.to_csv(tmp_path / "cases.csv", index=False)
@@ -206,19 +209,50 @@ def test_an_audit_of_findings(findings_model, other_ward, run, tmp_path):
 
     truth = pd.read_csv(other_ward.table)
     done = audit(truth)  # the model remembers its columns
-    assert "The guarantee is holding" in done.out and "sensitivity" in done.out
+    assert done.code == 0 and "red, 0 of 26" in done.out.splitlines()[0]
     assert audit(truth.assign(red=1)).code == 3
     lists = truth[["image"]].assign(seen=np.where(truth["old"], "OLD", "none"))
     found = json.loads(audit(lists, "--findings", "seen", "--json").out)
     reds = rows.query("finding == 'red' and audit == 'yes'")["prediction"]
+    (found,) = (each for each in found["promises"] if each["name"] == "red: error")
     assert (found["n"], found["wrong"]) == (len(reds), (reds == "present").sum())
 
 
 def test_a_finding_with_no_cases_at_a_site_cannot_veto_drift(findings_model):
     nothing = LabelledEvidence.empty(2)
-    unlabelled = fit_policy(("absent", "present"), nothing, nothing, Targets())
-    watcher = Watcher([unlabelled, *findings_model.record.site_policies[1:]], refers=True)
+    unlabelled = fit_policy(findings_model.record.task.outputs[0], nothing, nothing, Targets())
+    watcher = Watcher(
+        findings_model.record.with_policies([unlabelled, *findings_model.record.policies[1:]]),
+        refers=True,
+    )
     zeros = np.zeros(300)
     drifted = Evidence(np.zeros((300, 2)), zeros, zeros, zeros + 4.9)
-    watcher.count(SimpleNamespace(evidence=drifted))
+    new = [Identity(sketches_of([]), None, None, None)] * 300
+    rows = SimpleNamespace(evidence=drifted, sites=[None] * 300, identities=new)
+    rows.take = lambda _: rows
+    watcher.count(rows)
     assert watcher.warning()
+
+
+@pytest.mark.parametrize("age", ["999", "-1", "600"])
+def test_an_age_unlike_the_training_cases_is_referred(findings_model, other_ward, age):
+    rows = pd.DataFrame(other_ward.rows[1:4]).assign(age=[age, "50", ""])
+    files = [other_ward.folder / f"{number}.png" for number in range(1, 5)]
+    reasons = findings_model.predict(files, metadata=rows).reasons
+    assert all(x.startswith("unfamiliar") and "age" in x for x in reasons[:3])
+    assert "" in reasons[3:6] and "" in reasons[6:9]
+    assert set(reasons[9:]) == {"incomplete: it has no row in the table of metadata"}
+
+
+def test_an_audit_refuses_a_finding_that_is_spelled_another_way(
+    run, findings_folder, other_ward, tmp_path
+):
+    cases = tmp_path / "cases.csv"
+    predict = "predict", findings_folder, other_ward.folder, "--metadata", other_ward.table
+    run(*predict, "--audit", 1, "--out", cases)
+    lists = [("reddish" if row["red"] else "blue") for row in other_ward.rows]
+    labels = pd.DataFrame({"image": [row["image"] for row in other_ward.rows], "found": lists})
+    labels.to_csv(tmp_path / "labels.csv", index=False)
+    audit = "audit", findings_folder, "--cases", cases, "--labels", tmp_path / "labels.csv"
+    done = run(*audit, "--findings", "found")
+    assert done.code == 2 and "'reddish'" in done.err

@@ -39,7 +39,7 @@ DAMAGE = {
     "has changed since": lambda folder: edit(
         folder, lambda x: x["task"]["outputs"][0]["classes"].reverse()
     ),
-    "version 3, which is newer": lambda folder: edit(folder, lambda x: x.update(format_version=3)),
+    "version 4, which is newer": lambda folder: edit(folder, lambda x: x.update(format_version=4)),
     "has no model.json": lambda folder: (folder / "model.json").unlink(),
     "no such folder": shutil.rmtree,
 }

@@ -63,7 +63,7 @@ def test_calibrating_on_a_new_site_uses_its_cases_and_never_training_images(
     memory = model.calibrate(images).memory
     real = sum(np.sum(~part.simulated) for part in memory.held_out[None, 0])
     assert real == counts["calibration"] + counts["test"]
-    assert f"Left out {counts['fit'] + counts['tune']} images" in caplog.text
+    assert f"{counts['fit'] + counts['tune']} cases certify nothing" in caplog.text
 
 
 def test_calibrating_on_unknown_classes_is_refused(model, make_images):

@@ -1,4 +1,4 @@
-"""Format 1 opens through an upgrade, and format 2 holds what format 1 kept in code."""
+"""Earlier formats open through upgrades, which write out what they kept in code."""
 
 import json
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import dubito
-from dubito.storage import format_1, record
+from dubito.storage import format_1, format_2, record
 from dubito.storage.record import Record
 
 RELEASED = sorted((Path(__file__).parents[1] / "fixtures").glob("format-1*/**/model.json"))
@@ -17,7 +17,7 @@ RELEASED = sorted((Path(__file__).parents[1] / "fixtures").glob("format-1*/**/mo
 def test_no_default_of_today_reaches_an_old_model(manifest):
     """For a new field, give the upgrade the value that keeps old models as they were."""
     old = json.loads(manifest.read_text(), parse_constant=str)
-    upgraded = format_1.upgrade(old)
+    upgraded = format_2.upgrade(format_1.upgrade(old), {})
     assert json.loads(Record.model_validate(upgraded).model_dump_json()) == upgraded
 
 

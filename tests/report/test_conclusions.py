@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from dubito.data.task import Output
 from dubito.evaluation.metrics import Outcomes, measure
 from dubito.report.conclusions import conclusions
 
@@ -14,7 +15,7 @@ def figures(found=95, missed=0, referred=5, well=100, **changes):
     accepted = np.repeat([True, False, True], [found + missed, referred, well])
     units = np.arange(len(labels))
     outcomes = Outcomes(labels, predicted, np.eye(2)[predicted], accepted, ~accepted, units)
-    clean = measure(outcomes, ("normal", "ill")) | {"kind": "clean", "drift": None}
+    clean = measure(outcomes, Output(classes=("normal", "ill"))) | {"kind": "clean", "drift": None}
     return with_rates(clean, **{"set_coverage": (0.97, 0.94, 0.99)} | changes)
 
 
@@ -23,11 +24,22 @@ def with_rates(figures, **rates):
     return figures | {key: rate[0] for key, rate in rates.items()} | {"intervals": spans}
 
 
+def promise(kind, figures, key):
+    rate, n = figures[key], 0 if figures[key] is None else 100
+    counts = {"n": n, "wrong": round(n * (rate or 0)), "rate": rate}
+    about = {"name": "ill", "kind": kind, "limit": 0.1, "guaranteed": True}
+    return about | counts | {"intervals": {"rate": figures["intervals"].get(key)}}
+
+
 def verdicts(clean, others=None, warnings=(), certified=True, **targets):
     usual = {"max_error": 0.1, "sensitivity": {}, "set_coverage": 0.9, "sets_by_class": False}
+    promises = [promise("error", clean, "accepted_error")]
+    if "sensitivity" in targets:
+        promises.append(promise("sensitivity", clean["per_class"]["ill"], "miss_rate"))
+    model = {"certified": certified, "cases_without_rule": 0, "outdated": False}
     metrics = {
-        "conditions": {"clean": clean, **(others or {})},
-        "model": {"certified": certified, "targets": usual | targets},
+        "conditions": {"clean": clean | {"promises": promises}, **(others or {})},
+        "model": model | {"asks_guarantee": "max_error" not in targets, "targets": usual | targets},
         "cases": {"warnings": warnings, "checks": {"evaluated": {"label_conflicts": 0}}},
         "shortcut": None,
     }
@@ -60,12 +72,13 @@ def test_the_guarantee_is_judged_by_its_interval(error, title, tone):
 )
 def test_sensitivity_and_sets_are_judged_the_other_way_up(rate, verdict):
     clean = figures(set_coverage=rate)
-    classes = clean["per_class"]
-    classes["ill"] = with_rates(classes["ill"], sensitivity_with_referral=rate, set_coverage=rate)
+    classes, missed = clean["per_class"], (1 - rate[0], 1 - rate[2], 1 - rate[1])
+    classes["ill"] = with_rates(classes["ill"], miss_rate=missed, set_coverage=rate)
     classes["normal"] = with_rates(classes["normal"], set_coverage=(1, 0.99, 1))
     expected = {f"Sensitivity {verdict}", f"Prediction set {verdict}"}
     assert expected <= set(verdicts(clean, sensitivity={"ill": 0.9}))
-    assert "of ill cases" in verdicts(clean, sets_by_class=True)[f"Prediction set {verdict}"].text
+    text = verdicts(clean, sets_by_class=True)[f"Prediction set {verdict}"].text
+    assert ("of ill cases" in text) == ("broken" in verdict)
 
 
 @pytest.mark.parametrize(
@@ -73,8 +86,7 @@ def test_sensitivity_and_sets_are_judged_the_other_way_up(rate, verdict):
     [
         (0, 4, 0, "No ill case was found", "bad"),
         (0, 0, 4, "No ill case was found", "bad"),
-        (9, 51, 2, "51 of 62 missed", "bad"),
-        (59, 1, 2, "1 of 62 missed", "warn"),
+        (9, 51, 2, "Half or more of ill missed", "bad"),
         (0, 0, 0, "No ill case to test", "warn"),
     ],
 )

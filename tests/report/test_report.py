@@ -90,7 +90,7 @@ def test_text_stays_text(saved, evaluation):
 
 
 def test_an_anonymous_copy_has_the_figures_and_nothing_else(evaluation, saved, tmp_path):
-    shutil.copytree(saved, tmp_path, dirs_exist_ok=True)
+    evaluation.save(tmp_path)
     evaluation.save(tmp_path, anonymous=True)
     assert sorted(file.name for file in tmp_path.iterdir()) == FILES
     for name in FILES:
@@ -135,7 +135,13 @@ def test_only_the_main_process_writes(evaluation, tmp_path, monkeypatch):
 
 def test_the_page_says_what_it_covers(saved, evaluation):
     scope = text_of(saved, "dl", 'class="scope"')
-    expected = ("awkward", "labels.csv", ODD_SITE, evaluation.model.record.id, "Not known to be ex")
+    expected = (
+        "awkward",
+        "labels.csv",
+        ODD_SITE,
+        evaluation.model.record.policy.id,
+        "Not known to be ex",
+    )
     assert [name for name in (*expected, evaluation.metrics["date"]) if name not in scope] == []
 
 

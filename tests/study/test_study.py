@@ -45,7 +45,7 @@ def test_every_figure_follows_from_the_predictions(written):
     _, out, table = written
     rows, found = pd.read_csv(out / "predictions.csv"), json.loads((out / "study.json").read_text())
     assert len(rows) == 2 * 99 and set(rows.fold) == {"1", "2", "3", "external"}
-    rows = rows.join(table[["patient", "site", "sex", "birads"]], on="path")
+    rows = rows.join(table[["patient", "sex", "birads"]], on="path")
     assert (rows.groupby("patient").fold.nunique() == 1).all()
     assert ((rows.fold == "external") == (rows.site == "B")).all()
     areas = {}

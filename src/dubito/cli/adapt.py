@@ -45,7 +45,7 @@ def adapt(
         positive=positive,
     )
     adapted.save(out, force=force)
-    say(f"Saved the adapted model to {out}.")
     say(*adapted.guarantee.splitlines())
+    say(f"Saved the adapted model to {out}.")
     if adapted.skipped_unreadable:
         raise typer.Exit(1)

@@ -1,13 +1,13 @@
 """`dubito audit`."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dubito.cli import data_options, options
+from dubito.cli.opening import read_record
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
 
@@ -25,22 +25,23 @@ def audit(
     labels: Annotated[
         list[Path] | None,
         options.in_panel(
-            "Data", "TABLE", "The true labels of the drawn cases. Repeat it for more."
+            "Data",
+            "TABLE",
+            "The true labels of the drawn and the referred cases. Repeat it for more.",
         ),
     ] = None,
     *,
     table: data_options.Table,
 ) -> None:
-    """Check the guarantee on accepted cases that were drawn at random. Exit 3 if it is broken."""
+    """Check each promise on cases that were drawn at random. Exit 3 if one is broken."""
     if not labels:
         raise DubitoError("Give the true labels of the drawn cases with --labels TABLE.")
     from dubito.data.tables.options import TableOptions
     from dubito.evaluation.auditing import run_audit
-    from dubito.storage.saved_model import SavedModel
-    from dubito.support.locations import expanded
+    from dubito.report import audit as wording
 
-    record = SavedModel.read(expanded(model)).record
-    found, words = run_audit(record, cases, labels, TableOptions.parse(table))
-    say(*[json.dumps(asdict(found))] if as_json else words)
-    if found.verdict == "broken":
+    result = run_audit(read_record(model), cases, labels, TableOptions.parse(table))
+    figures = wording.as_json(result)
+    say(*[json.dumps(figures)] if as_json else wording.in_words(result))
+    if figures["verdict"] == "broken":
         raise typer.Exit(3)

@@ -78,7 +78,7 @@ def calibrate(
         sets_by_class=sets_by_class,
     )
     calibrated.save(out, force=force)
-    say(f"Saved the calibrated model to {out}.")
     say(*calibrated.guarantee.splitlines())
+    say(f"Saved the calibrated model to {out}.")
     if calibrated.skipped_unreadable:
         raise typer.Exit(1)

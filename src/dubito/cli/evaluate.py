@@ -25,7 +25,7 @@ _THREATS = (
     "adaptive (default) attacks the deployed model; transfer attacks only the encoder's own head. "
     "May be repeated."
 )
-_POSITIVE = "The class that sensitivity is for. By default, the one that the model remembers."
+_POSITIVE = "The disease. Repeat it for several classes. By default, what the model remembers."
 
 
 @data_options.with_table_options
@@ -51,7 +51,7 @@ def evaluate(
     shift: Annotated[list[str] | None, in_panel("Conditions", "NAME=LEVEL", _SHIFTS)] = None,
     attack: Annotated[list[str] | None, in_panel("Conditions", "NAME=EPSILON", _ATTACKS)] = None,
     threat: Annotated[list[str] | None, in_panel("Conditions", "NAME", _THREATS)] = None,
-    positive: Annotated[str | None, in_panel("Report", "CLASS", _POSITIVE)] = None,
+    positive: Annotated[list[str] | None, in_panel("Report", "CLASS", _POSITIVE)] = None,
     prevalence: Annotated[
         float | None, in_panel("Report", "RATE", "Give predictive values at this prevalence.")
     ] = None,
@@ -59,6 +59,7 @@ def evaluate(
         bool, in_panel("Report", "", "Leave out every image and identifier.", "--anonymous")
     ] = False,
     mpp: options.TrueMpp = None,
+    site: options.Site = None,
 ) -> None:
     """Judge a model on labelled images, and write a report."""
     if threat and not attack:
@@ -82,6 +83,7 @@ def evaluate(
         seed=seed,
         prevalence=prevalence,
         positive=positive,
+        site=site,
     )
     say(*conditions_table(evaluation.metrics).splitlines())
     evaluation.save(out, anonymous=anonymous, force=force)

@@ -9,6 +9,7 @@ from dubito.support.locations import expanded
 
 if TYPE_CHECKING:
     from dubito.model.model import Model
+    from dubito.storage.record import Record
 
 
 def files_read(folder: Path) -> list[Path]:
@@ -20,6 +21,17 @@ def files_read(folder: Path) -> list[Path]:
     from dubito.storage.folder import model_files
 
     return model_files(folder)
+
+
+def read_record(folder: Path) -> "Record":
+    """Its task and rules, without building a network."""
+    from dubito.export.manifest import Manifest, is_export
+
+    if is_export(folder):
+        return cast("Record", Manifest.read(expanded(folder)))
+    from dubito.storage.saved_model import SavedModel
+
+    return SavedModel.read(expanded(folder)).record
 
 
 def open_model(

@@ -1,18 +1,12 @@
 """The arguments and options that several commands share."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from dubito.support.errors import DubitoError
-
-if TYPE_CHECKING:
-    from dubito.model.model import Model
-
-logger = logging.getLogger(__name__)
 
 
 def in_panel(panel: str, metavar: str, help: str, *names: str, **limits: Any) -> Any:
@@ -57,9 +51,10 @@ Sensitivity = Annotated[
     list[str] | None,
     in_panel(
         "Referral",
-        "CLASS=RATE",
-        "Guarantee that this share of a class is found or referred, such as malignant=0.98. "
-        "It changes which cases are referred, and no prediction.",
+        "[CLASS=]RATE",
+        "Guarantee that this share of a class is called right or referred, such as malignant=0.98. "
+        "By default 0.9 for each class. A rate alone is for the --positive classes, or else for "
+        "each. `none` protects no class. May be repeated.",
     ),
 ]
 OperatingPoint = Annotated[
@@ -72,14 +67,16 @@ OperatingPoint = Annotated[
     ),
 ]
 Positive = Annotated[
-    str | None,
+    list[str] | None,
     in_panel(
-        "Referral", "CLASS", "The class that sensitivity is reported for. The model remembers it."
+        "Referral", "CLASS", "The disease. Repeat it for several classes. The model remembers it."
     ),
 ]
 Site = Annotated[
     str | None,
-    in_panel("Referral", "NAME", "Use this site's rule. By default, the one certified last."),
+    in_panel(
+        "Referral", "NAME", "The cases' site, if the model has several and no table names it."
+    ),
 ]
 NewSite = Annotated[
     str | None,
@@ -102,15 +99,6 @@ TrueMpp = Annotated[
 ]
 
 
-def deployed(model: "Model", site: str | None, on_drift: str | None) -> "Model":
-    """The model as --site and --on-drift ask for it."""
-    record = model.record
-    if site is None and (others := [name for name in record.sites if name != record.site]):
-        rule = f"the rule for '{record.site}'" if record.site else "one rule for all sites"
-        logger.warning(f"No --site was given, so {rule} is used. Others: {', '.join(others)}.")
-    return model.at_site(site).reacting(on_drift)
-
-
 def parse_max_error(text: str | None) -> float | Literal["none"] | None:
     if text is None or text.lower() == "none":
         return None if text is None else "none"
@@ -123,19 +111,34 @@ def parse_max_error(text: str | None) -> float | Literal["none"] | None:
 
 
 def parse_operating_point(target: str | None) -> dict[str, float] | None:
-    return None if target is None else parse_sensitivity([target], "--operating-point")
+    if target is None:
+        return None
+    name, _, rate = target.rpartition("=")
+    if not name or (number := _number(rate)) is None:
+        raise DubitoError(
+            f"--operating-point takes CLASS=RATE, such as malignant=0.98, not {target!r}."
+        )
+    return {name: number}
 
 
-def parse_sensitivity(
-    targets: Sequence[str] | None, flag: str = "--sensitivity"
-) -> dict[str, float] | None:
-    rates = {}
+def parse_sensitivity(targets: Sequence[str] | None) -> dict[str, float | Literal["none"]] | None:
+    from dubito.decision.targets import EVERY_CLASS
+
+    rates: dict[str, float | Literal["none"]] = {}
     for target in targets or []:
-        name, _, rate = target.rpartition("=")
-        try:
-            rates[name] = float(rate)
-        except ValueError:
-            name = ""
-        if not name:
-            raise DubitoError(f"{flag} takes CLASS=RATE, such as malignant=0.98, not {target!r}.")
+        name, equals, rate = target.rpartition("=")
+        number = _number(rate)
+        if (equals and not name) or (number is None and rate.lower() != "none"):
+            raise DubitoError(
+                "--sensitivity takes CLASS=RATE, such as malignant=0.98, or a rate alone, or none, "
+                f"not {target!r}."
+            )
+        rates[name or EVERY_CLASS] = "none" if number is None else number
     return rates or None
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None

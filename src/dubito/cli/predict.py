@@ -86,8 +86,8 @@ def predict(
             f"--mpp, --patches and --slides are for slides, and {model} does not cut tiles. "
             "Leave them out, or train with --tile PIXELS."
         )
-    loaded = options.deployed(loaded.at_resolution(mpp), site, on_drift)
-    draw = AuditDraw(audit, loaded.record.id)
+    loaded = loaded.at_resolution(mpp).at_site(site).reacting(on_drift)
+    draw = AuditDraw(audit)
     files = _gathered(inputs, patches, slides, loaded.settings.parts_column)
     cases = loaded.list_cases(files, metadata, table)
     batches: Iterable[Predictions]
@@ -101,9 +101,13 @@ def predict(
         batches = loaded.stream_showing(cases, None, batch_size)
     counts: Counter[str] = Counter()
     with row_writer(results) as writer:
-        if write_batch(_counted(batches, counts), writer, loaded.watcher(), draw):
-            counts["accepted"] = 0
-    total, accepted, unreadable = counts["total"], counts["accepted"], counts["unreadable"]
+        accepted = write_batch(_counted(batches, counts), writer, loaded.watcher(), draw)
+    total, unreadable = counts["total"], counts["unreadable"]
+    if seen := counts["seen"]:
+        logger.warning(
+            f"{seen:,} of these answers are for images that the model was trained on, so they "
+            "flatter it. The column `seen` marks them."
+        )
     of_which = f", of which {unreadable:,} unreadable" if unreadable else ""
     logger.info(f"{accepted:,} of {total:,} accepted; {total - accepted:,} referred{of_which}.")
     if unreadable:
@@ -114,7 +118,8 @@ def _counted(batches: Iterable["Predictions"], counts: Counter[str]) -> Iterator
     for batch in batches:
         yield batch
         unread = batch.unreadable.nonzero()[0]
-        counts.update(total=len(batch), accepted=int(batch.accepted.sum()), unreadable=len(unread))
+        seen = sum(case.role in ("fit", "tune") for case in batch.identities)
+        counts.update(total=len(batch), seen=seen, unreadable=len(unread))
         for row in unread:
             logger.warning("%s: %s", batch.paths[row], batch.reasons[row])
 

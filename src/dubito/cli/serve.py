@@ -96,7 +96,9 @@ def serve(
         from dubito.server.worklist import read_worklist
 
         loaded, reading = open_model(model, device, precision), None
-        loaded = options.deployed(loaded, site, on_drift)
+        loaded = loaded.at_site(site).reacting(on_drift)
+        if cases is None:
+            loaded.sites_of([])  # with several sites, uploads need one to be named
         if cases and database:
             described = described_cases(loaded, metadata, images)
             worklist = read_worklist(cases, loaded.classes, images, everything, described)

@@ -71,7 +71,7 @@ def train(
     )
     with saved_first(model, out, "train", force):
         model.save_splits(splits, force=force)
-    say(f"Saved the model to {out}, and its splits beside it as {splits.name}.")
     say(*model.guarantee.splitlines())
+    say(f"Saved the model to {out}, and its splits beside it as {splits.name}.")
     if model.skipped_unreadable:
         raise typer.Exit(1)

@@ -25,7 +25,7 @@ def is_placeholder(text: str) -> bool:
 
 def read_ids(written: Sequence[str], source: str) -> tuple[list[str | None], list[Problem]]:
     """Each id in its first spelling, and None for a blank or a placeholder such as `unknown`."""
-    keys = {text: _key(text) for text in dict.fromkeys(written) if text}
+    keys = {text: patient_key(text) for text in dict.fromkeys(written) if text}
     sizes = Counter(keys[text] for text in written if text and not is_placeholder(text))
     if len(sizes) == 1 and _FILLER.fullmatch(min(sizes)):
         sizes.clear()
@@ -108,7 +108,7 @@ def _patient_folder(case: Case) -> str:
     return next((name for name in folders if is_patient_folder(name)), "")
 
 
-def _key(text: str) -> str:
+def patient_key(text: str) -> str:
     """`P-01`, `p01` and `P 01` are one id. `1-11` and `11-1` are two, and so are `01` and `1`."""
     text = unicodedata.normalize("NFKC", text).casefold().lstrip("'")
     text = re.sub(r"^(-?\d+)[.,]0$", r"\1", text)

@@ -15,6 +15,7 @@ from dubito.data.folders import PATIENTS_AS_CLASSES
 from dubito.data.holdout import hold_out
 from dubito.data.names import plain
 from dubito.data.patient_hints import parted_patients
+from dubito.data.sampling import CHOSEN, RANDOM, SAMPLING, is_random
 from dubito.data.stratify import deal
 from dubito.data.units import unit_noun
 from dubito.support.errors import DubitoError
@@ -29,6 +30,7 @@ _FEWEST_TO_TEST = 40
 _FEWEST_UNITS_TO_TEST = 5
 _ENOUGH_TO_TUNE = 40  # for a temperature; a small set gives up to twice its share to reach it
 _ENOUGH_TO_CALIBRATE = 400  # patients; with fewer, a split would certify little
+_ENOUGH_OF_A_CLASS = 200  # with fewer, its limit would be much stricter than on all its cases
 _MOST_UNITS = {"tune": 1000, "calibration": 3000}
 _PRECEDENCE = (None, "train", "fit", "tune", "calibration", "val", "test")
 _SHOWN_OF_A_KIND = 3
@@ -71,7 +73,8 @@ def assign_roles(
     for members in units.values():
         place = max((starts[i] for i in members), key=_PRECEDENCE.index)
         kept.append([i for i in members if starts[i] == place])
-        places.append(place)
+        is_chosen = place in ("train", "val") and not any(is_random(cases[i]) for i in members)
+        places.append("fit" if is_chosen else place)
         message = f"kept out: it shares a group or a picture with a case in {place}"
         dropped = (i for i in members if starts[i] not in (place, None))
         problems += [Problem(cases[i].path, "excluded", message) for i in dropped]
@@ -97,8 +100,11 @@ def assign_roles(
 
 def too_few_to_calibrate(given: Dataset, assigned: Dataset) -> bool:
     """Whether cross-validation would serve better. Roles that the user gave are respected."""
-    units = {case.unit for case in assigned.in_role("calibration")}
-    return not given.in_role("calibration") and len(units) < _ENOUGH_TO_CALIBRATE
+    cases = assigned.in_role("calibration")
+    units = Counter(label for _, label in {(x.unit, label) for x in cases for label in x.labels})
+    rarest = min(units[name] for name in assigned.findings or assigned.classes)
+    is_small = len({case.unit for case in cases}) < _ENOUGH_TO_CALIBRATE
+    return not given.in_role("calibration") and (is_small or rarest < _ENOUGH_OF_A_CLASS)
 
 
 def write_splits(dataset: Dataset, path: Path) -> None:
@@ -112,9 +118,11 @@ def write_splits(dataset: Dataset, path: Path) -> None:
         | {"image": case.path, "label": case.label, "group": case.group}
         | {"split": case.role or NO_ROLE}
         | finding_cells(case, dataset)
+        | {SAMPLING: RANDOM if is_random(case) else CHOSEN}
         for case in dataset.cases
     )
     columns = ["image", "label", "group", "split", *dataset.finding_columns, *headers.values()]
+    columns.append(SAMPLING)
     with replacing(Path(path)) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         CsvWriter(file, list(dict.fromkeys(columns))).write(rows)
 

@@ -1,34 +1,67 @@
-"""What a model is asked: its outputs, each with its classes, their order and the positive one."""
+"""What a model is asked: its outputs, each with its classes, their order and the disease."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
 
 from dubito.data.cases import Case, listing
 from dubito.data.covariates import Cells, Covariate, code
+from dubito.data.disease import disease_among
+from dubito.data.findings import spelling
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 
 ABSENT, PRESENT = "absent", "present"
+
+Positive = str | Sequence[str] | None  # as a user gives it
 
 _ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "v": 5, "vi": 6}
 _SCORE = re.compile(
     r"(?:(?:\w+[ _-])?(?:grade|score|stage|level|grade[ _-]?group)|gg?|[a-z]+[ _-]?rads|isup|kl)?"
     rf"[ _-]?(?<!^-)(\d+|{'|'.join(_ROMAN)})(?:[.,]0+)?\+?"
 )
-_HEALTHY = re.compile(
-    r"(?<![a-z])(normal|benign|negative|neg|healthy|control|absent|none|not?|false)(?![a-z])"
-    r"|^non|^0$"
-)
 
 
 class Output(Frozen):
     classes: tuple[str, ...]
     order: tuple[str, ...] | None = None  # lowest first; None reads names such as 0, 1+, 2+
-    positive: str | None = None
+    named_positive: tuple[str, ...] = ()  # the classes that the user called the disease
     finding: str | None = None  # None for the output that a case's `label` answers
+
+    @property
+    def positive(self) -> tuple[str, ...]:
+        """The classes that together are the disease. Empty where that is not known."""
+        disease = disease_among(self.classes)
+        return self.named_positive or (() if disease is None else (disease,))
+
+    @property
+    def positive_name(self) -> str | None:
+        return " or ".join(self.positive) or None
+
+    def found_as(self, name: str) -> tuple[str, ...]:
+        """The answers that do not miss a case of this class."""
+        return self.positive if name in self.positive else (name,)
+
+    def numbers(self, names: Sequence[str]) -> tuple[int, ...]:
+        return tuple(map(self.classes.index, names))
+
+    def with_positive(self, names: Positive) -> Self:
+        """With these classes as the disease. None leaves it as it is."""
+        if not (chosen := [names] if isinstance(names, str) else list(names or ())):
+            return self
+        if self.finding and chosen != [PRESENT]:
+            raise DubitoError("The positive class of every finding is 'present'. Drop --positive.")
+        if unknown := [name for name in chosen if name not in self.classes]:
+            raise DubitoError(
+                f"The positive class {listing(unknown)} does not exist. "
+                f"Name one of: {listing(self.classes, 40)}."
+            )
+        if set(chosen) == set(self.classes):
+            raise DubitoError("--positive names every class. Leave out the healthy ones.")
+        named = tuple(name for name in self.classes if name in chosen)
+        return self.model_copy(update={"named_positive": named})
 
     def label_of(self, case: Case) -> str | None:
         if self.finding is None:
@@ -51,32 +84,43 @@ class Output(Frozen):
 class Task(Frozen):
     outputs: tuple[Output, ...]
     covariates: tuple[Covariate, ...] = ()
+    unlearned: tuple[str, ...] = ()  # findings that training knew, but had too few cases of
 
     @classmethod
     def of_classes(
         cls,
         classes: Sequence[str],
         order: Sequence[str | int] | None = None,
-        positive: str | None = None,
+        positive: Positive = None,
     ) -> Self:
         names = None if order is None else tuple(map(str, order))
         if names is not None and sorted(names) != sorted(classes):
             raise DubitoError(
                 f"tiling.order must name each class once, lowest first: {listing(classes)}."
             )
-        output = Output(
-            classes=tuple(classes), order=names, positive=positive_class(classes, positive)
-        )
-        return cls(outputs=(output,))
+        return cls(outputs=(Output(classes=tuple(classes), order=names),)).with_positive(positive)
 
     @classmethod
     def of_findings(cls, names: Sequence[str]) -> Self:
-        outputs = (Output(classes=(ABSENT, PRESENT), positive=PRESENT, finding=x) for x in names)
-        return cls(outputs=tuple(outputs))
+        output = Output(classes=(ABSENT, PRESENT), named_positive=(PRESENT,))
+        return cls(outputs=tuple(output.model_copy(update={"finding": name}) for name in names))
+
+    def with_positive(self, names: Positive) -> Self:
+        outputs = tuple(output.with_positive(names) for output in self.outputs)
+        return self.model_copy(update={"outputs": outputs})
 
     @property
     def findings(self) -> list[str]:
         return [output.finding for output in self.outputs if output.finding]
+
+    def check_findings(self, names: Iterable[str]) -> None:
+        """Refuse a name that may be another spelling of a finding, which would then seem absent."""
+        known = set(map(spelling, [*self.findings, *self.unlearned]))
+        if unknown := sorted(name for name in names if spelling(name) not in known):
+            raise DubitoError(
+                f"The labels have the findings {listing(unknown)}, which the model does not know. "
+                f"Spell each as the model does ({listing(self.findings, 40)}), or remove it."
+            )
 
     def indices(self, cases: Sequence[Case]) -> np.ndarray:
         """Each output's `indices`, side by side (N, outputs)."""
@@ -102,16 +146,3 @@ def ordered_scores(
     matches = (_SCORE.fullmatch(name.strip().lower()) for name in classes)
     scores = [int(_ROMAN.get(match[1], match[1])) for match in matches if match]
     return scores if len(set(scores)) == len(classes) > 2 else None
-
-
-def positive_class(classes: Sequence[str], chosen: str | None = None) -> str | None:
-    """The chosen class; else, of two, the one that does not sound healthy; else the last of two."""
-    if chosen is not None and chosen not in classes:
-        raise DubitoError(
-            f"The positive class {chosen!r} does not exist. "
-            f"Name one of: {', '.join(map(repr, classes))}."
-        )
-    if chosen is not None or len(classes) != 2:
-        return chosen
-    first_healthy, last_healthy = (bool(_HEALTHY.search(name.lower())) for name in classes)
-    return classes[0] if last_healthy and not first_healthy else classes[1]

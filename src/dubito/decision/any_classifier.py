@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dubito.data.cases import listing
+from dubito.data.task import Output, Positive, Task
 from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.policy import Policy, fit_policy, split_site_cases
-from dubito.decision.summary import promise_or_failure
-from dubito.decision.targets import Targets
+from dubito.decision.summary import main_lines
+from dubito.decision.targets import Sensitivity, Targets
 from dubito.support.errors import DubitoError
 
 _ROUNDING = 0.02  # how far from 1 a row's sum may be
@@ -21,6 +22,7 @@ class ReferralRule:
     """Made by `dubito.certify`."""
 
     _policy: Policy
+    _output: Output
 
     @property
     def certified(self) -> bool:
@@ -29,10 +31,10 @@ class ReferralRule:
     @property
     def guarantee(self) -> str:
         """In plain words, what is guaranteed of accepted cases, or why nothing is."""
-        return "\n".join(promise_or_failure(self._policy.rules[0], self._policy.targets))
+        return "\n".join(main_lines(self._policy, self._output))
 
     def __repr__(self) -> str:
-        return f"<ReferralRule: {self.guarantee.splitlines()[0]}>"
+        return f"<ReferralRule: {'certified' if self.certified else 'not certified'}>"
 
     def accepts(self, probabilities: ArrayLike) -> np.ndarray:
         """For each new case, whether its likeliest class may be accepted. NaN refers it."""
@@ -51,14 +53,19 @@ def certify(
     groups: ArrayLike | None = None,
     max_error: float = 0.05,
     seed: int = 0,
+    *,
+    sensitivity: Sensitivity = None,
+    positive: Positive = None,
 ) -> ReferralRule:
     """Find when a classifier may answer, with at most `max_error` of its answers wrong.
 
     The cases must be a random sample that the classifier never saw. `probabilities` is (N, C), or
     (N,) for the second of two classes. `labels` are column numbers, or names whose sorted order is
     that of the columns, as in scikit-learn. `groups` names each case's patient.
+    `sensitivity` and `positive` are as in `train`, so every class is protected by default.
     """
-    targets = Targets.parse({"max_error": max_error}, "max_error")
+    asked = {"max_error": max_error, "sensitivity": {} if sensitivity is None else sensitivity}
+    targets = Targets.parse(asked, "targets")
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise DubitoError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
     table = _as_table(probabilities)
@@ -70,7 +77,8 @@ def certify(
         names = _as_column(groups, "groups", len(table)).astype(str)
         units = np.unique(names, return_inverse=True)[1]
     cases = LabelledEvidence(_evidence(table), truth, units)
-    return ReferralRule(fit_policy(classes, *split_site_cases(cases, seed), targets, seed))
+    output = Task.of_classes(classes, positive=positive).output
+    return ReferralRule(fit_policy(output, *split_site_cases(cases, seed), targets, seed), output)
 
 
 def _as_table(probabilities: ArrayLike) -> np.ndarray:

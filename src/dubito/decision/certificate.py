@@ -2,15 +2,20 @@
 
 from pydantic import Field
 
+from dubito.decision.risks import ErrorRisk, MissRisk
 from dubito.decision.targets import FAILURE_CHANCE
 from dubito.support.frozen import Frozen
 
 
+class Promise(Frozen):
+    risk: ErrorRisk | MissRisk
+    is_guaranteed: bool
+
+
 class Alternative(Frozen):
-    """A target that could be certified, where the one that was asked for could not."""
+    """An error target that could be certified, where the one that was asked for could not."""
 
     max_error: float
-    sensitivity: dict[str, float]
     accepts: float  # the share of the calibration cases
 
 
@@ -21,9 +26,22 @@ class Certificate(Frozen):
     units: int
     units_by_class: dict[str, int]
     right_by_class: dict[str, int] = Field(default_factory=dict)  # accepted or not
-    missed_by_class: dict[str, int] = Field(default_factory=dict)  # accepted, and wrong
+    missed_by_class: dict[str, int] = Field(default_factory=dict)  # and accepted
     accepted: int = 0
     accepted_wrong: int = 0
+    promises: tuple[Promise, ...] = ()  # one for each target
     likely_needed: int | None = None  # an estimate of the units it would take, if none passed
     alternatives: tuple[Alternative, ...] = ()
     failure_chance: float = FAILURE_CHANCE
+
+    @property
+    def guaranteed(self) -> list[ErrorRisk | MissRisk]:
+        return [promise.risk for promise in self.promises if promise.is_guaranteed]
+
+    @property
+    def not_guaranteed(self) -> list[ErrorRisk | MissRisk]:
+        return [promise.risk for promise in self.promises if not promise.is_guaranteed]
+
+    def units_of(self, risk: MissRisk) -> int:
+        units = list(self.units_by_class.values())
+        return sum(units[index] for index in risk.classes)

@@ -11,7 +11,7 @@ from dubito.decision.evidence import LabelledEvidence
 from dubito.support.frozen import Frozen
 
 FEWEST_CASES = 10  # in a batch, or in a class of the reference
-_CASES_PER_UNIT = 3  # a batch's patients are unknown, so this many images count as one
+CASES_PER_UNIT = 3  # patients may be unknown, so this many images count as one
 _TOLERANCE = 0.02  # an excess that is not worth an alarm, however large the batch
 _ALARM = 6.0  # minus the log of each check's false alarm rate, by Chernoff's bound
 _BULK_ALARM = 3.0  # another scanner moves most images a little, so this check gets most of the 2%
@@ -39,7 +39,7 @@ class DriftCheck(Frozen):
     usual: float
     limit: float
     alarm: float = _ALARM
-    cases_per_unit: int = _CASES_PER_UNIT
+    cases_per_unit: int = CASES_PER_UNIT
     fewest_cases: int = FEWEST_CASES
 
     def rejects(self, past: int, seen: int) -> bool:
@@ -163,7 +163,7 @@ def _quantile(scores: np.ndarray, level: float) -> float:
 
 def _upper_bound(share: float, cases: LabelledEvidence, z: float = 2.0) -> float:
     """Wilson's upper bound on a share seen in `cases`."""
-    n = max(len(np.unique(cases.units)), len(cases) / _CASES_PER_UNIT)
+    n = max(len(np.unique(cases.units)), len(cases) / CASES_PER_UNIT)
     spread = z * math.sqrt(n * share * (1 - share) + z**2 / 4)
     return (n * share + z**2 / 2 + spread) / (n + z**2)
 

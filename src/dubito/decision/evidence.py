@@ -1,7 +1,7 @@
 """What a decision rests on: a few numbers per case, whichever method produced them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -37,13 +37,13 @@ class LabelledEvidence:
     labels: np.ndarray  # (N,) class indices
     units: np.ndarray  # (N,) integers; cases that are not independent, as one patient's, share one
     simulated: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # (N,) damaged copies
-    sites: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # (N,) -1 if unknown
+    rows: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # (N,) places of cases
 
     def __post_init__(self) -> None:
         if len(self.simulated) != len(self):
             object.__setattr__(self, "simulated", np.zeros(len(self), bool))
-        if len(self.sites) != len(self):
-            object.__setattr__(self, "sites", np.full(len(self), -1))
+        if len(self.rows) != len(self):
+            object.__setattr__(self, "rows", np.arange(len(self)))
 
     @classmethod
     def empty(cls, classes: int) -> Self:
@@ -58,13 +58,10 @@ class LabelledEvidence:
         evidence, *others = vars(self).values()
         return type(self)(evidence.take(index), *(values[index] for values in others))
 
-    def placed(self, sites_by_unit: np.ndarray) -> Self:
-        return replace(self, sites=sites_by_unit[self.units])
-
-    def by_site(self) -> list[Self]:
-        """The cases of each known site, or all of them together if none is known."""
-        known = np.unique(self.sites[self.sites >= 0])
-        return [self.take(self.sites == site) for site in known] or [self]
+    @property
+    def one_hot(self) -> np.ndarray:
+        """(N, C) whether each class is the true one."""
+        return self.labels[:, None] == np.arange(self.evidence.probabilities.shape[1])
 
     def in_band(self, band: int) -> Self:
         """The first band is certified on real images alone."""
@@ -90,7 +87,7 @@ class LabelledEvidence:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
-        """Format 1 has no `bands`, `simulated` or `sites`."""
+        """Format 1 has no `bands` or `simulated`, and only format 3 has `rows`."""
         evidence = Evidence(*(arrays[x.name] for x in fields(Evidence) if x.name in arrays))
         return cls(evidence, *(arrays[x.name] for x in fields(cls)[1:] if x.name in arrays))
 
@@ -100,6 +97,3 @@ class HeldOut(NamedTuple):
 
     tune: LabelledEvidence
     calibration: LabelledEvidence
-
-    def at_site(self, site: int) -> "HeldOut":
-        return HeldOut(*(cases.take(cases.sites == site) for cases in self))

@@ -4,138 +4,182 @@ A plan decides how many cases end up accepted, never whether the guarantee holds
 use heuristics: it rehearses the test on simulated calibration sets and keeps what did best.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from dubito.decision.evidence import PAST_ROUNDING, Evidence, LabelledEvidence
-from dubito.decision.familiarity import familiar
+from dubito.decision.evidence import PAST_ROUNDING, LabelledEvidence
 from dubito.decision.learn_then_test import RIGHT, WRONG, last_certified, p_values
-from dubito.decision.targets import Targets
+from dubito.decision.risks import ErrorRisk, MissRisk
+from dubito.decision.ruling_out import KEPT_FOR_ERROR, RuleOut, all_allow, suspicion, tails_within
+from dubito.decision.targets import FAILURE_CHANCE
 
 _RULES = 50
 _REHEARSALS = 200
 _PORTIONS = 5  # the failure chance is placed in this many equal portions
 _PRIOR_CASES = 100  # the model's own probabilities count for this many tuning cases
 _STRAY_ERRORS = 0.5  # errors that no score foresees, imagined among the tuning cases
+_PRIOR_ERRORS = 2  # an answer is distrusted only if it errs well beyond these
 _FEWEST_TUNING_CASES = 5
 _BLIND_THRESHOLDS = np.array([0.01, 0.03, 0.1, 0.3, np.inf])
-# Calling a case "malignant" cannot miss a malignant one, so such calls may carry more doubt.
-_LENIENCIES = (1, 3, 10, 30, 100, 1000)
+_CLASS_BUDGETS = FAILURE_CHANCE * np.array([0.4, 0.05, 0.8])  # the first wins a tie
 # A test at 10% passes four times in five if the expected counts give this: Phi(-1.28 - 0.84).
 _COMFORTABLE_P = 0.017
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Rule r accepts a familiar case whose doubt is at most `thresholds[r] * leniency[class]`."""
+    """Rule r accepts a case whose doubt is at most `thresholds[r] * trust[answer]`."""
 
+    risk: ErrorRisk
     thresholds: np.ndarray  # (R,) ascending
-    leniency: np.ndarray  # (C,) by predicted class
-    shares: np.ndarray  # (R,) of the failure chance
-    protected: Sequence[int]
-    unfamiliar_above: float
+    trust: np.ndarray  # (C,) by answer
+    shares: np.ndarray  # (R,) of the failure chance that the classes leave
+    class_budget: float
 
     def max_doubt(self, rule: int) -> np.ndarray:
-        return self.thresholds[rule] * self.leniency
+        return self.thresholds[rule] * self.trust
 
-    def tally(self, cases: LabelledEvidence) -> np.ndarray:
-        return self._soft_tally(cases.evidence, self._one_hot(cases)).astype(np.int64)
-
-    def belief(self, cases: LabelledEvidence, labelled: bool = True) -> np.ndarray:
-        """A Dirichlet over tallies: the observed one, smoothed by what the model expects."""
-        weights = _unit_weights(cases)
-        prior = min(1, _PRIOR_CASES / weights.sum()) * cases.evidence.probabilities
-        prior = prior + _STRAY_ERRORS / weights.sum() / (len(self.leniency) - 1)
-        seen = self._one_hot(cases) if labelled else cases.evidence.probabilities
-        return self._soft_tally(cases.evidence, weights[:, None] * (seen + prior))
-
-    def _one_hot(self, cases: LabelledEvidence) -> np.ndarray:
-        return cases.labels[:, None] == np.arange(len(self.leniency))
-
-    def _soft_tally(self, evidence: Evidence, truth: np.ndarray) -> np.ndarray:
-        predicted = evidence.predicted.astype(int)
-        limits = self.leniency[predicted, None] * self.thresholds
-        accepts = evidence.doubt[:, None] <= limits
-        accepts &= familiar(evidence, self.unfamiliar_above)[:, None]
-        first_rule = (~accepts).sum(axis=1)
-
-        classes = np.arange(len(self.leniency))
-        group = np.full(len(classes), len(self.protected))
-        group[list(self.protected)] = range(len(self.protected))
-        outcome = np.where(predicted[:, None] == classes, RIGHT, WRONG)
-        tally = np.zeros((len(self.thresholds) + 1, len(self.protected) + 1, 2))
-        np.add.at(tally, (first_rule[:, None], group, outcome), np.nan_to_num(truth))
+    def tally(self, cases: LabelledEvidence, truth: np.ndarray, eligible: np.ndarray) -> np.ndarray:
+        """`truth` (N, C) weighs each case's possible classes. No rule accepts the ineligible."""
+        predicted = cases.evidence.predicted.astype(int)
+        accepts = cases.evidence.doubt[:, None] <= self.trust[predicted, None] * self.thresholds
+        first_rule = (~(accepts & eligible[:, None])).sum(axis=1)
+        is_wrong = self.risk.event(np.arange(len(self.trust)), predicted[:, None])
+        tally = np.zeros((len(self.thresholds) + 1, 2))
+        np.add.at(tally, (first_rule[:, None], np.where(is_wrong, WRONG, RIGHT)), truth)
         return tally
 
 
+@dataclass(frozen=True)
+class Belief:
+    """What some cases suggest of the population: their labels, smoothed by the model's view."""
+
+    cases: LabelledEvidence
+    is_labelled: bool = True  # otherwise the model's own probabilities stand in for the labels
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Each unit weighs 1 in all, as it will in the test."""
+        _, unit, sizes = np.unique(self.cases.units, return_inverse=True, return_counts=True)
+        return 1 / sizes[unit]
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        """(N, C) the counts of a Dirichlet distribution."""
+        probabilities, total = self.cases.evidence.probabilities, self.weights.sum()
+        prior = min(1, _PRIOR_CASES / total) * probabilities
+        prior = prior + _STRAY_ERRORS / total / (probabilities.shape[1] - 1)
+        seen = self.cases.one_hot if self.is_labelled else probabilities
+        return np.nan_to_num(self.weights[:, None] * (seen + prior))
+
+    def misses(self, risk: MissRisk) -> tuple[np.ndarray, np.ndarray]:
+        """Rising limits on suspicion, and the share of the class that each would miss."""
+        evidence, of_class = self.cases.evidence, self.truth[:, list(risk.classes)].sum(1)
+        scores = suspicion(evidence, risk.classes)
+        rows = np.flatnonzero(~np.isin(evidence.predicted, risk.found_as) & ~np.isnan(scores))
+        rows = rows[scores[rows].argsort()]
+        return scores[rows], of_class[rows].cumsum() / of_class.sum()
+
+    def trust(self, risk: ErrorRisk) -> np.ndarray:
+        """For each answer, the errors that its doubt foretold over those that it made."""
+        evidence, classes = self.cases.evidence, self.truth.shape[1]
+        foretold, made = (
+            np.bincount(evidence.predicted, self.weights * errors, classes) + _PRIOR_ERRORS
+            for errors in (
+                np.nan_to_num(evidence.doubt),
+                risk.event(self.cases.labels, evidence.predicted),
+            )
+        )
+        return foretold / made
+
+
+def easiest_first(sizes: Mapping[MissRisk, int], belief: Belief) -> list[MissRisk]:
+    """The classes that are likeliest to need no limit come first, and pass their share on."""
+
+    def strain(risk: MissRisk) -> float:
+        missed = belief.misses(risk)[1].max(initial=0) if len(belief.cases) else 0
+        return (missed - risk.limit) * (sizes[risk] / risk.limit) ** 0.5
+
+    return sorted(sizes, key=strain)
+
+
 def make_plan(
-    classes: Sequence[str],
-    tune: LabelledEvidence,
-    unfamiliar_above: float,
+    risk: ErrorRisk,
+    sizes: Mapping[MissRisk, int],
+    belief: Belief,
+    is_familiar: np.ndarray,
     calibration_size: int,
-    targets: Targets,
     random: np.random.Generator,
-    labelled: bool = True,
 ) -> Plan:
-    """Unless `labelled`, the model's own probabilities stand in for the labels of `tune`."""
-    protected = targets.protected(classes)
+    """`sizes` are the protected classes' numbers of calibration cases."""
+    tune, equal = belief.cases, np.ones(belief.cases.evidence.probabilities.shape[1])
     even = np.full(len(_BLIND_THRESHOLDS), 1 / len(_BLIND_THRESHOLDS))
-    blind = Plan(_BLIND_THRESHOLDS, np.ones(len(classes)), even, protected, unfamiliar_above)
+    blind = Plan(risk, _BLIND_THRESHOLDS, equal, even, _CLASS_BUDGETS[0])
     if len(tune) < _FEWEST_TUNING_CASES:
         return blind
 
-    levels = np.arange(1, _RULES) / _RULES
-    rehearsed = []
-    for factor in _LENIENCIES if 0 < len(protected) < len(classes) else (1,):
-        leniency = np.ones(len(classes))
-        leniency[protected] = factor
-        scores = np.nan_to_num(tune.evidence.doubt / leniency[tune.evidence.predicted], nan=1)
-        steps = np.quantile(scores, levels, weights=_unit_weights(tune), method="inverted_cdf")
+    levels, rehearsed = np.arange(1, _RULES) / _RULES, []
+    for trust in [equal, belief.trust(risk)] if sizes and belief.is_labelled else [equal]:
+        scores = np.nan_to_num(tune.evidence.doubt / trust[tune.evidence.predicted], nan=1)
+        steps = np.quantile(scores, levels, weights=belief.weights, method="inverted_cdf")
         thresholds = np.append(np.unique(steps) * PAST_ROUNDING, np.inf)
-        plan = replace(blind, thresholds=thresholds, leniency=leniency)
-        shares, coverage = _best_shares(
-            plan.belief(tune, labelled), calibration_size, targets, random
-        )
-        rehearsed.append((coverage, replace(plan, shares=shares)))
+        for budget in _CLASS_BUDGETS if sizes else [0.0]:
+            plan = replace(blind, thresholds=thresholds, trust=trust, class_budget=budget)
+            rule_outs, spent = _expected_rule_outs(sizes, belief, budget)
+            eligible = is_familiar & all_allow(rule_outs, tune.evidence)
+            tally, chance = plan.tally(tune, belief.truth, eligible), FAILURE_CHANCE - spent
+            shares, coverage = _best_shares(tally, calibration_size, risk.limit, chance, random)
+            rehearsed.append((round(coverage, 3), replace(plan, shares=shares)))
     return max(rehearsed, key=lambda pair: pair[0])[1]
 
 
-def likely_cases_needed(belief: np.ndarray, tried: int, targets: Targets) -> int | None:
-    """A calibration size at which some rule passes about four times in five, under `belief`.
+def likely_cases_needed(tally: np.ndarray, tried: int, limit: float) -> int | None:
+    """A calibration size at which some rule passes about four times in five, given this `tally`.
 
     It is above the size already `tried`, and None where 100,000 cases would not do.
     """
     for size in (int(step * 10**power) for power in range(1, 5) for step in (1.5, 2, 3, 5, 7, 10)):
-        if size > tried and p_values(size * belief / belief.sum(), targets).min() < _COMFORTABLE_P:
+        if size > tried and p_values(size * tally / tally.sum(), limit).min() < _COMFORTABLE_P:
             return size
     return None
 
 
-def _unit_weights(cases: LabelledEvidence) -> np.ndarray:
-    """Each unit weighs 1 in all, as it will in the test."""
-    _, unit, sizes = np.unique(cases.units, return_inverse=True, return_counts=True)
-    return 1 / sizes[unit]
+def _expected_rule_outs(
+    sizes: Mapping[MissRisk, int], belief: Belief, budget: float
+) -> tuple[list[RuleOut], float]:
+    """What `protect` is likely to set, and how much of the failure chance it would spend."""
+    found, spent = [], 0.0
+    for turn, (risk, size) in enumerate(sizes.items()):
+        share = max(budget - spent, 0) / (len(sizes) - turn)
+        tails = tails_within(size, risk.limit, share, FAILURE_CHANCE - KEPT_FOR_ERROR - spent)
+        scores, missed = belief.misses(risk)
+        for below in scores[missed > max(len(tails), 1) / (size + 1)][:1] if size else ():
+            found.append(RuleOut(classes=risk.classes, found_as=risk.found_as, below=below))
+            spent += tails.max(initial=0)
+    return found, spent
 
 
 def _best_shares(
-    belief: np.ndarray, calibration_size: int, targets: Targets, random: np.random.Generator
+    tally: np.ndarray, size: int, limit: float, chance: float, random: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """Shares of the failure chance, found by coordinate ascent, and their expected coverage."""
-    populations = random.gamma(belief.ravel(), size=(_REHEARSALS, belief.size))
+    populations = random.gamma(tally.ravel(), size=(_REHEARSALS, tally.size))
     populations /= populations.sum(axis=1, keepdims=True)
-    draws = random.multinomial(calibration_size, populations).reshape(-1, *belief.shape)
-    p = p_values(draws, targets)
+    p = p_values(random.multinomial(size, populations).reshape(-1, *tally.shape), limit)
 
-    coverage = belief.sum(axis=(1, 2)).cumsum() / belief.sum()
+    coverage = tally.sum(axis=1).cumsum() / tally.sum()
     coverage[-1] = 0  # what rule -1, which is no rule, accepts
     everywhere = np.eye(p.shape[1])
 
     def expected_coverage(options: np.ndarray) -> np.ndarray:
-        return coverage[last_certified(p, options[:, None])].mean(axis=1)
+        return coverage[last_certified(p, chance * options[:, None])].mean(axis=1)
 
-    starts = np.full(_PORTIONS, expected_coverage(everywhere).argmax())
+    if not (alone := expected_coverage(everywhere)).any():  # the tuning cases may be unlucky
+        return everywhere[p.mean(axis=0).argmin()], 0.0
+    starts = np.full(_PORTIONS, alone.argmax())
     for portion in range(_PORTIONS):
         others = everywhere[np.delete(starts, portion)].sum(axis=0)
         options = (others + everywhere) / _PORTIONS

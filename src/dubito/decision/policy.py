@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dubito.data.task import Output
 from dubito.decision.certificate import Certificate
 from dubito.decision.drift import DriftWatch, fit_drift_checks
 from dubito.decision.evidence import Evidence, HeldOut, LabelledEvidence
@@ -12,7 +13,6 @@ from dubito.decision.familiarity import familiar
 from dubito.decision.reasons import Reason, Referral
 from dubito.decision.rule import Rule, fit_rule, other_targets
 from dubito.decision.sets import prediction_sets
-from dubito.decision.summary import summarise
 from dubito.decision.targets import Targets
 from dubito.support.frozen import Frozen
 
@@ -34,6 +34,9 @@ class Policy(Frozen):
     approximate: bool = False  # certified on out-of-fold scores, not on cases that were set aside
     site: str | None = None
     output: int = 0  # its place among the task's outputs
+    id: str = ""  # the model's at this site. Rows carry it, and an audit finds the rule by it
+    is_outdated: bool = False  # certified before every class was protected by default
+    is_shared: bool = False  # format 2's rule for several sites, which cannot be renewed
 
     @property
     def key(self) -> tuple[str | None, int]:
@@ -75,10 +78,6 @@ class Policy(Frozen):
     def watch(self) -> DriftWatch:
         return DriftWatch([rule.drift_checks for rule in self.rules])
 
-    def summary(self, positive: str | None = None) -> str:
-        """The guarantee, in a few lines."""
-        return "\n".join(summarise(self.rules, self.targets, self.approximate, positive))
-
     def _otherwise(self, band: int) -> Referral:
         rule = self.rules[band]
         if rule.max_doubt is not None:
@@ -90,7 +89,7 @@ class Policy(Frozen):
 
 
 def fit_policy(
-    classes: Sequence[str],
+    output: Output,
     tune: LabelledEvidence,
     calibration: LabelledEvidence,
     targets: Targets,
@@ -106,9 +105,9 @@ def fit_policy(
     names: Sequence[str | None] = qualities or [None]
     usual = _usual_bands(calibration if approximate else tune)
     real = None if approximate else tune.real_in(usual), calibration.real_in(usual)
-    good = fit_rule(classes, *real, targets, seed, names[0])
+    good = fit_rule(output, *real, targets, seed, names[0])
     if good.max_doubt is None:
-        others = other_targets(classes, *real, targets, seed)
+        others = other_targets(output, *real, targets, seed)
         certificate = good.certificate.model_copy(update={"alternatives": others})
         good = good.model_copy(update={"certificate": certificate})
 
@@ -118,12 +117,13 @@ def fit_policy(
             own = {"quality": name, "drift_checks": checks, "is_usual": band > 0}
             return good.model_copy(update=own)
         cases = None if approximate else tune.in_band(band), calibration.in_band(band)
-        rule = fit_rule(classes, *cases, targets, seed, name)
+        rule = fit_rule(output, *cases, targets, seed, name)
+        # Damage that passes where good images fail has been lucky.
+        keeps_promises = set(good.certificate.guaranteed) <= set(rule.certificate.guaranteed)
+        if good.max_doubt is None or not keeps_promises:
+            rule = rule.withdrawn()
         # A batch has one severity and a band has many, so only its far tail can show drift.
-        changes: dict[str, object] = {"drift_checks": rule.drift_checks[:1]}
-        if good.max_doubt is None:  # damage that passes where good images fail has been lucky
-            changes["max_doubt"] = None
-        return rule.model_copy(update=changes)
+        return rule.model_copy(update={"drift_checks": rule.drift_checks[:1]})
 
     rules = tuple(rule_for(band, name) for band, name in enumerate(names))
     return Policy(targets=targets, rules=rules, approximate=approximate)

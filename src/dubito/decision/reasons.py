@@ -10,6 +10,7 @@ class Reason(StrEnum):
     UNREADABLE = "unreadable"
     NO_TISSUE = "no tissue"
     NO_REGION = "no region"
+    INCOMPLETE = "incomplete"
     UNFAMILIAR = "unfamiliar"
     UNPROVED = "unproved"
     UNCERTIFIED = "uncertified"

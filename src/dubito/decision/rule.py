@@ -2,18 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from dubito.decision.certificate import Alternative, Certificate
+from dubito.data.task import Output
+from dubito.decision.certificate import Alternative, Certificate, Promise
 from dubito.decision.drift import DriftCheck, fit_drift_checks
 from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.familiarity import familiar, unfamiliar_threshold
 from dubito.decision.learn_then_test import last_certified, p_values
 from dubito.decision.operating_point import OperatingPoint, fit_operating_point
-from dubito.decision.planning import likely_cases_needed, make_plan
+from dubito.decision.planning import Belief, easiest_first, likely_cases_needed, make_plan
+from dubito.decision.risks import ErrorRisk, MissRisk, answers_of, are_missed
+from dubito.decision.ruling_out import KEPT_FOR_ERROR, Protection, RuleOut, all_allow, protect
 from dubito.decision.sets import fit_set_bars
-from dubito.decision.targets import Targets
+from dubito.decision.targets import FAILURE_CHANCE, Targets
 from dubito.support.frozen import Frozen
 
 _USUAL_ERRORS = (0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3)
@@ -25,6 +29,7 @@ class Rule(Frozen):
     quality: str | None = None
     unfamiliar_above: float
     max_doubt: tuple[float, ...] | None  # by predicted class; None if nothing was certified
+    rule_outs: tuple[RuleOut, ...] = ()
     set_bars: tuple[float, ...]
     drift_checks: tuple[DriftCheck, ...]
     certificate: Certificate
@@ -42,12 +47,48 @@ class Rule(Frozen):
         return self.operating_point.apply(evidence) if self.operating_point else evidence
 
     def accepts(self, evidence: Evidence) -> np.ndarray:
-        """Of evidence as it is `called`."""
-        return _accepts(evidence, self.max_doubt, self.unfamiliar_above)
+        """Of evidence as it is `called`: which cases are both familiar and sure enough."""
+        if self.max_doubt is None:
+            return np.zeros(len(evidence), dtype=bool)
+        sure = evidence.doubt <= np.array(self.max_doubt)[evidence.predicted]
+        is_familiar = familiar(evidence, self.unfamiliar_above)
+        return sure & is_familiar & all_allow(self.rule_outs, evidence)
+
+    def counted(self, output: Output, sample: LabelledEvidence) -> Self:
+        """With a count of what it does to these independent cases, as they are `called`."""
+        truth, predicted = sample.labels.astype(int), sample.evidence.predicted
+        accepted = self.accepts(sample.evidence)
+        answers = answers_of(predicted, accepted)
+
+        def by_class(among: np.ndarray) -> dict[str, int]:
+            counts = np.bincount(truth[among], minlength=len(output.classes))
+            return dict(zip(output.classes, counts.tolist(), strict=True))
+
+        counts = {
+            "units_by_class": by_class(np.ones(len(sample), bool)),
+            "right_by_class": by_class(predicted == truth),
+            "missed_by_class": by_class(are_missed(output, truth, answers)),
+            "accepted": int(accepted.sum()),
+            "accepted_wrong": int(np.sum(accepted & (predicted != truth))),
+        }
+        return self.model_copy(update={"certificate": self.certificate.model_copy(update=counts)})
+
+    def withdrawn(self) -> Self:
+        """The same, but it accepts nothing and guarantees nothing."""
+        old = self.certificate
+        nothing = {
+            "accepted": 0,
+            "accepted_wrong": 0,
+            "missed_by_class": dict.fromkeys(old.units_by_class, 0),
+            "promises": tuple(Promise(risk=x.risk, is_guaranteed=False) for x in old.promises),
+        }
+        certificate = old.model_copy(update=nothing)
+        changes = {"max_doubt": None, "rule_outs": (), "certificate": certificate}
+        return self.model_copy(update=changes)
 
 
 def fit_rule(
-    classes: Sequence[str],
+    output: Output,
     tune: LabelledEvidence | None,
     calibration: LabelledEvidence,
     targets: Targets,
@@ -55,91 +96,103 @@ def fit_rule(
     quality: str | None = None,
 ) -> Rule:
     """With no `tune`, the test is planned from the calibration cases' scores, less their labels."""
-    point = None
+    point, classes = None, output.classes
+    error, misses = targets.error_risk, targets.miss_risks(output)
     for name, rate in targets.operating_point.items():
         setting = (calibration if tune is None else tune).one_per_unit(seed)
         if point := fit_operating_point(setting, classes.index(name), rate):
             tune = tune and replace(tune, evidence=point.apply(tune.evidence))
             calibration = replace(calibration, evidence=point.apply(calibration.evidence))
-    random, sample = np.random.default_rng([seed, 1]), calibration.one_per_unit(seed)
+    sample = calibration.one_per_unit(seed)
     planning = calibration if tune is None else tune
     unfamiliar_above = unfamiliar_threshold(planning.evidence.atypicality)
-    max_doubt: tuple[float, ...] | None = (np.inf,) * len(classes)
-    needed = None
-    if targets.promises:
-        sites = sample.by_site()  # a rule must pass at each
-        fewest, labelled = min(map(len, sites)), tune is not None
-        plan = make_plan(classes, planning, unfamiliar_above, fewest, targets, random, labelled)
-        p = np.max([p_values(plan.tally(site), targets) for site in sites], axis=0)
-        rule = int(last_certified(p, plan.shares))
-        max_doubt = _for_classes_seen(plan.max_doubt(rule), sample) if rule >= 0 else None
-        if rule < 0 and (beliefs := [plan.belief(part) for part in (tune, calibration) if part]):
-            needed = likely_cases_needed(np.sum(beliefs, axis=0), len(sample), targets)
-
-    accepted = _accepts(sample.evidence, max_doubt, unfamiliar_above)
-    right = sample.evidence.predicted == sample.labels
-
-    def by_class(among: np.ndarray) -> dict[str, int]:
-        counts = np.bincount(sample.labels[among].astype(int), minlength=len(classes))
-        return dict(zip(classes, counts.tolist(), strict=True))
-
-    return Rule(
+    tested = _test(error, misses, tune, calibration, unfamiliar_above, seed)
+    max_doubt, protection = tested.max_doubt, tested.protection
+    promises = [Promise(risk=error, is_guaranteed=True)] if error else []
+    promises += [Promise(risk=x, is_guaranteed=x in protection.guaranteed) for x in misses]
+    has_failed = max_doubt is None
+    if promises and max_doubt is not None:
+        # Calls of a class with no case were never tested. One class alone shows no confusion.
+        seen = np.isin(np.arange(len(classes)), sample.labels)
+        max_doubt = np.where(seen, max_doubt, _NEVER)
+        has_failed = seen.sum() < 2 or not any(x.is_guaranteed for x in promises)
+    rule = Rule(
         quality=quality,
         unfamiliar_above=unfamiliar_above,
-        max_doubt=max_doubt,
-        set_bars=fit_set_bars(sample, len(classes), targets.set_coverage, targets.sets_by_class),
+        max_doubt=None if max_doubt is None else tuple(max_doubt.tolist()),
+        rule_outs=protection.rule_outs,
+        set_bars=fit_set_bars(
+            sample, len(classes), targets.set_coverage, targets.has_sets_by_class
+        ),
         drift_checks=fit_drift_checks(calibration, unfamiliar_above),
         certificate=Certificate(
             cases=len(calibration),
             units=len(sample),
-            units_by_class=by_class(np.ones(len(sample), bool)),
-            right_by_class=by_class(right),
-            missed_by_class=by_class(accepted & ~right),
-            accepted=int(accepted.sum()),
-            accepted_wrong=int(np.sum(accepted & ~right)),
-            likely_needed=needed,
+            units_by_class={},
+            promises=tuple(promises),
+            likely_needed=tested.likely_needed,
         ),
         operating_point=point,
-    )
+    ).counted(output, sample)
+    return rule.withdrawn() if has_failed else rule
+
+
+class _Tested(NamedTuple):
+    protection: Protection
+    max_doubt: np.ndarray | None  # None if no rule met the error target
+    likely_needed: int | None = None
+
+
+def _test(
+    error: ErrorRisk | None,
+    misses: Sequence[MissRisk],
+    tune: LabelledEvidence | None,
+    calibration: LabelledEvidence,
+    unfamiliar_above: float,
+    seed: int,
+) -> _Tested:
+    """First each class is protected. Then the error is tested on the cases that remain."""
+    sample = calibration.one_per_unit(seed)
+    belief = Belief(calibration, is_labelled=False) if tune is None else Belief(tune)
+    sizes = {risk: int(np.isin(sample.labels, risk.classes).sum()) for risk in misses}
+    sizes = {risk: sizes[risk] for risk in easiest_first(sizes, belief)}
+    if error is None:
+        protection = protect(list(sizes), sample, tune, FAILURE_CHANCE, reserved=0)
+        return _Tested(protection, np.full(sample.one_hot.shape[1], np.inf))
+
+    def is_familiar(cases: LabelledEvidence) -> np.ndarray:
+        return familiar(cases.evidence, unfamiliar_above)
+
+    def is_eligible(cases: LabelledEvidence) -> np.ndarray:
+        return is_familiar(cases) & all_allow(protection.rule_outs, cases.evidence)
+
+    random = np.random.default_rng([seed, 1])
+    plan = make_plan(error, sizes, belief, is_familiar(belief.cases), len(sample), random)
+    protection = protect(list(sizes), sample, tune, plan.class_budget, KEPT_FOR_ERROR)
+    eligible = is_eligible(sample)
+    eligible[protection.limiting] = True  # a limit stopped just short of an error, so that counts
+    p = p_values(plan.tally(sample, sample.one_hot, eligible), error.limit)
+    if (rule := int(last_certified(p, protection.chance_left * plan.shares))) >= 0:
+        return _Tested(protection, plan.max_doubt(rule))
+    tallies = [plan.tally(x, Belief(x).truth, is_eligible(x)) for x in (tune, calibration) if x]
+    needed = likely_cases_needed(np.sum(tallies, 0), len(sample), error.limit) if tallies else None
+    return _Tested(protection, None, needed)
 
 
 def other_targets(
-    classes: Sequence[str],
+    output: Output,
     tune: LabelledEvidence | None,
     calibration: LabelledEvidence,
     targets: Targets,
     seed: int,
 ) -> tuple[Alternative, ...]:
-    """The strictest of the usual looser targets that these same cases would certify."""
-    asked = targets.error_limit or 1.0
-    for sensitivity in [targets.sensitivity, {}] if targets.sensitivity else [{}]:
-        found: list[Alternative] = []
-        for rate in sorted({asked, *_USUAL_ERRORS} - {1.0}):
-            other = targets.model_copy(update={"max_error": rate, "sensitivity": sensitivity})
-            if rate < (targets.error_limit or 0) or other == targets:
-                continue
-            counts = fit_rule(classes, tune, calibration, other, seed).certificate
-            if counts.accepted:
-                share = counts.accepted / counts.units
-                found.append(Alternative(max_error=rate, sensitivity=sensitivity, accepts=share))
-                if len(found) == _MOST_ALTERNATIVES or share > 0.95:
-                    break
-        if found:
-            return tuple(found)
-    return ()
-
-
-def _for_classes_seen(max_doubt: np.ndarray, cases: LabelledEvidence) -> tuple[float, ...] | None:
-    """Calls of a class with no case were never tested. One class alone shows no confusion."""
-    seen = np.isin(np.arange(len(max_doubt)), cases.labels)
-    return tuple(np.where(seen, max_doubt, _NEVER).tolist()) if seen.sum() > 1 else None
-
-
-def _accepts(
-    evidence: Evidence, max_doubt: tuple[float, ...] | None, unfamiliar_above: float
-) -> np.ndarray:
-    """Which cases are both familiar and sure enough."""
-    if max_doubt is None:
-        return np.zeros(len(evidence), dtype=bool)
-    sure = evidence.doubt <= np.array(max_doubt)[evidence.predicted]
-    return sure & familiar(evidence, unfamiliar_above)
+    """The strictest of the usual looser error targets that these same cases would certify."""
+    found: list[Alternative] = []
+    for rate in (rate for rate in _USUAL_ERRORS if rate > (targets.error_limit or 0)):
+        other = targets.model_copy(update={"max_error": rate})
+        counts = fit_rule(output, tune, calibration, other, seed).certificate
+        if counts.accepted:
+            found.append(Alternative(max_error=rate, accepts=counts.accepted / counts.units))
+            if len(found) == _MOST_ALTERNATIVES or found[-1].accepts > 0.95:
+                break
+    return tuple(found)

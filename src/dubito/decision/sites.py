@@ -1,122 +1,97 @@
 """A policy for each site, so that a small hospital never shelters under a large one's results."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
-from dubito.data.cases import listing
-from dubito.data.sites import same_site
-from dubito.decision.evidence import HeldOut
-from dubito.decision.policy import Policy, fit_policy
-from dubito.decision.rule import Rule
-from dubito.decision.summary import sensitivity
-from dubito.decision.targets import Targets
+from dubito.data.cases import Case, listing
+from dubito.data.sites import same_site, site_of
+from dubito.data.task import Task
+from dubito.decision.findings_summary import summarise_findings
+from dubito.decision.policy import Policy
+from dubito.decision.summary import outdated, summarise
 from dubito.support.errors import DubitoError
 
-Certified = tuple[Policy, HeldOut]  # a policy, and the evidence that it rests on
+BLANK = ""  # the site of a case that names none, where the model has several
+ADD_A_SITE = "To add one, label some of that site's cases and run `dubito adapt` with --site."
 
 
 class BySite:
-    """For a frozen record of `policies`, in which those of the site in use come first."""
+    """For a frozen record of `policies`. A site of None is one that was given no name."""
 
     if TYPE_CHECKING:
-        policies: tuple[Policy, ...]
+        task: Task
+        policies: tuple[Policy, ...]  # for each site and output. The newest site comes first
 
     @property
     def policy(self) -> Policy:
         return self.policies[0]
 
     @property
-    def site(self) -> str | None:
-        return self.policy.site
+    def sites(self) -> list[str | None]:
+        return list(dict.fromkeys(policy.site for policy in self.policies))
 
     @property
-    def sites(self) -> list[str]:
-        return list(dict.fromkeys(policy.site for policy in self.policies if policy.site))
+    def site_names(self) -> list[str]:
+        return [site for site in self.sites if site is not None]
 
-    @property
-    def site_policies(self) -> tuple[Policy, ...]:
-        """Those of the site in use, one for each output."""
-        return tuple(policy for policy in self.policies if policy.site == self.site)
+    def policies_at(self, site: str | None) -> list[Policy]:
+        """One for each output, or none at a site that the model lacks."""
+        return [policy for policy in self.policies if policy.site == site]
 
     def site_named(self, name: str | None) -> str | None:
         """In the model's own spelling, if it has that site."""
-        return next((site for site in self.sites if same_site(site, name)), None)
+        return next((site for site in self.site_names if same_site(site, name)), None)
 
-    def at_site(self, site: str | None) -> Self:
-        """With that site in use. None leaves it as it is."""
-        if site is None:
-            return self
-        if not self.site_named(site):
-            known = f"Its sites are {listing(self.sites)}" if self.sites else "It names no site"
+    def require_site(self, name: str) -> str:
+        if site := self.site_named(name):
+            return site
+        names = self.site_names
+        known = f"Its sites are {listing(names)}" if names else "It names no site"
+        raise DubitoError(f"The model has no rule for the site '{name}'. {known}. {ADD_A_SITE}")
+
+    def sites_of(self, cases: Sequence[Case], chosen: str | None) -> list[str | None]:
+        """Each case's site: the `chosen` one, else the one that its row names, else the usual one.
+
+        A site that the model lacks keeps the row's spelling.
+        """
+        named = [site_of(case) if self.site_names else None for case in cases]
+        known = {name: self.site_named(name) for name in set(named)}
+        if chosen is not None:
+            if others := sorted({x for x in known.values() if x and x != chosen}):
+                raise DubitoError(
+                    f"--site is '{chosen}', but the table puts some cases at {listing(others)}. "
+                    f"Leave out --site to follow the table, or add --where site={chosen}."
+                )
+            return [chosen] * len(cases)
+        usual = self.usual_site
+        if usual == BLANK and not any(named):
             raise DubitoError(
-                f"The model has no rule for the site '{site}'. {known}. To add one, label some of "
-                "that site's cases and run `dubito adapt` with --site."
+                f"This model has a rule for each of the sites {listing(self.site_names)}. Say "
+                "where these cases come from: with --site NAME, or in a table's `site` column."
             )
-        policies = sorted(self.policies, key=lambda policy: not same_site(site, policy.site))
-        return self.model_copy(update={"policies": tuple(policies)})  # type: ignore[attr-defined]
+        return [known[name] or name or usual for name in named]
 
+    @property
+    def usual_site(self) -> str | None:
+        """For a case that names none: the site with no name, or the only one. Else `BLANK`."""
+        if None in self.sites:
+            return None
+        return self.sites[0] if len(self.sites) == 1 else BLANK
 
-def certify_sites(
-    classes: Sequence[str],
-    held_out: HeldOut,
-    targets: Targets,
-    seed: int = 0,
-    qualities: Sequence[str] = (),
-    approximate: bool = False,
-    names: Sequence[str] = (),
-    output: int = 0,
-) -> list[Certified]:
-    """One policy for each of the `names`, which the evidence's `sites` index.
+    def guarantee(self, chosen: str | None = None) -> str:
+        """In plain words, at the `chosen` site or else at every one."""
+        sites = [chosen] if chosen else self.sites
+        if self.task.findings:
+            lines = [x for s in sites for x in summarise_findings(self.policies_at(s), self.task)]
+        else:
+            lines = list(summarise([self.policies_at(s)[0] for s in sites], self.task.output))
+        return "\n".join(lines)
 
-    Unless there is exactly one site, a policy with no name comes first. It must pass at every site.
-    """
-    evidence: dict[str | None, HeldOut] = {} if len(names) == 1 else {None: held_out}
-    evidence |= {name: held_out.at_site(index) for index, name in enumerate(names)}
-    policies = []
-    for site, cases in evidence.items():
-        policy = fit_policy(classes, *cases, targets, seed, qualities, approximate)
-        policies.append(policy.model_copy(update={"site": site, "output": output}))
-    if len(names) > 1:
-        policies[0] = tested_at_all(policies[0], policies[1:])
-    return list(zip(policies, evidence.values(), strict=True))
-
-
-def tested_at_all(shared: Policy, sites: Sequence[Policy]) -> Policy:
-    """A rule of several sites is not certified in a band where one of them had no case."""
-
-    def checked(band: int, rule: Rule) -> Rule:
-        bands = [0] if rule.is_usual else [0, band]
-        if all(site.rules[each].certificate.cases for site in sites for each in bands):
-            return rule
-        missed = dict.fromkeys(rule.certificate.missed_by_class, 0)
-        nothing = {"accepted": 0, "accepted_wrong": 0, "missed_by_class": missed}
-        certificate = rule.certificate.model_copy(update=nothing | {"alternatives": ()})
-        return rule.model_copy(update={"max_doubt": None, "certificate": certificate})
-
-    rules = tuple(checked(band, rule) for band, rule in enumerate(shared.rules))
-    return shared.model_copy(update={"rules": rules}) if shared.targets.promises else shared
-
-
-def summarise_sites(policies: Sequence[Policy], positive: str | None) -> str:
-    """One output's guarantee at the first of these sites, and a line for each of the others."""
-    first, *others = policies
-    lines = [first.summary(positive)]
-    if first.site is not None:
-        lines.insert(0, f"Site: {first.site}.")
-    elif others:
-        if first.targets.promises and not first.certified:
-            lines.append("A rule for several sites must pass at each, so a small site can stop it.")
-        lines.append("That rule is used when no --site is given. Each site also has its own:")
-    for policy in others:
-        found = policy.certificate
-        state = f"nothing is certified on {found.units:,} cases, so all are referred"
-        if policy.rules[0].max_doubt is not None:
-            state = (
-                f"{found.accepted:,} of {found.units:,} accepted, {found.accepted_wrong:,} wrong"
-            )
-        if policy.certified and policy.targets.error_limit != first.targets.error_limit:
-            state += f", under --max-error {policy.targets.max_error}"
-        lines.append(
-            " ".join([f"With --site {policy.site}: {state}.", *sensitivity(found, positive)])
-        )
-    return "\n".join(lines)
+    def outdated_rules(self) -> list[str]:
+        """A warning for each rule of an earlier release that leaves a class unprotected."""
+        found = []
+        for policy in self.policies:
+            output = self.task.outputs[policy.output]
+            if warning := outdated(policy, output):
+                found.append(": ".join(filter(None, [policy.site, output.finding, warning])))
+        return found

@@ -1,131 +1,207 @@
-"""A guarantee in words: what is promised, what it rests on, and what it does not cover."""
+"""A guarantee in words: what was missed, what is promised, and what it does not cover."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from dubito.data.task import Output
 from dubito.decision.certificate import Certificate
 from dubito.decision.learn_then_test import fewest_cases
+from dubito.decision.policy import Policy
+from dubito.decision.risks import MissRisk, percent
 from dubito.decision.rule import Rule
-from dubito.decision.targets import Targets
+from dubito.decision.targets import FAILURE_CHANCE
+
+_SMALL_SHARE = FAILURE_CHANCE / 10  # about what one class among several can count on
 
 
-def summarise(
-    rules: Sequence[Rule], targets: Targets, approximate: bool, positive: str | None
-) -> Iterator[str]:
-    """One short line for each thing to know."""
-    found = rules[0].certificate
-    certified = targets.promises and rules[0].max_doubt is not None
-    if targets.promises:
-        yield from promise_or_failure(rules[0], targets, approximate)
-    else:
-        yield "No guarantee was asked for: every readable, familiar image is accepted."
-    if targets.promises and not certified:
-        yield from _other_targets(found, targets)
-    yield from _operating_point(rules[0], targets)
-    yield from sensitivity(found, positive)
-    for name in sorted({*targets.sensitivity, *targets.operating_point} - {positive}):
-        yield from sensitivity(found, name)
-    if certified:
-        yield from _damage(rules)
-        yield _independence(found)
-        scope = "within each class" if targets.sets_by_class else "over all classes"
-        often = percent(targets.set_coverage)
-        yield f"Prediction sets hold the true class at least {often} of the time, {scope}."
-        yield "Another hospital, scanner or mix of patients is not covered: see `dubito adapt`."
+def summarise(policies: Sequence[Policy], output: Output) -> Iterator[str]:
+    """One output's guarantee: the main lines of each site, then the first one's fine print."""
+    for policy in policies:
+        lines = list(main_lines(policy, output))
+        if policy.site is not None or len(policies) > 1:
+            lines[0] = f"Site: {policy.site or 'not named'}. {lines[0]}"
+        yield from lines
+    first = policies[0]
+    yield from _operating_point(first)
+    if not first.certified:
+        return
+    yield from _damage(first.rules)
+    yield _independence(first.certificate)
+    by_class = first.targets.has_sets_by_class
+    yield (
+        f"Prediction sets hold the true class at least {percent(first.targets.set_coverage)} of "
+        f"the time, {'within each class' if by_class else 'over all classes'}."
+    )
+    yield from scope(first)
 
 
-def promise_or_failure(rule: Rule, targets: Targets, approximate: bool = False) -> Iterator[str]:
-    found = rule.certificate
+def main_lines(policy: Policy, output: Output) -> Iterator[str]:
+    rule, found = policy.rules[0], policy.certificate
     if rule.max_doubt is None:
-        yield from _failure(found, targets)
+        yield from _failure(policy)
+        return
+    if found.units and found.missed_by_class:
+        counts = {x: (found.missed_by_class[x], n) for x, n in found.units_by_class.items()}
+        yield f"Missed and accepted in calibration: {missed_by_class(counts, output.positive)}."
+    if not policy.targets.promises:
+        yield "No guarantee was asked for: every readable, familiar image is accepted."
+        return
+    confidence = f"{percent(1 - found.failure_chance)} confidence"
+    promises = ", and ".join(promises_of(found))
+    if policy.approximate:
+        yield (
+            f"With about {confidence}, {promises}. This is approximate: it comes from "
+            "cross-validation."
+        )
     else:
-        yield _promise(found, targets, approximate)
+        yield f"With {confidence}, {promises}."
+    yield from not_guaranteed(found)
+    yield from filter(None, [outdated(policy, output)])
     if untested := rule.never_accepted:
         names = " or ".join(untested)
         yield f"No calibration case was {names}, so such predictions are always referred."
-    if found.accepted:
-        yield (
-            f"Of {found.units:,} independent calibration cases, {found.accepted:,} "
-            f"({found.accepted / found.units:.0%}) were accepted, and {found.accepted_wrong:,} of "
-            "those were wrong."
-        )
-
-
-def percent(rate: float) -> str:
-    return f"{100 * rate:.6g}%"
-
-
-def _promise(found: Certificate, targets: Targets, approximate: bool) -> str:
-    promises = [
-        f"at least {percent(rate)} of true {name} cases are either called {name} or referred"
-        for name, rate in targets.sensitivity.items()
-    ]
-    if targets.error_limit:
-        promises.insert(0, f"at most {percent(targets.error_limit)} of accepted cases are wrong")
-    promise = f"{percent(1 - found.failure_chance)} confidence, {', and '.join(promises)}."
-    if approximate:
-        return f"With about {promise} This is approximate: it comes from cross-validation."
-    return f"With {promise}"
-
-
-def _failure(found: Certificate, targets: Targets) -> Iterator[str]:
     yield (
-        f"The targets could not be certified on {found.units:,} independent calibration cases, "
-        "so every case is referred, with its prediction."
+        f"Of {found.units:,} independent calibration cases, {found.accepted:,} "
+        f"({found.accepted / found.units:.0%}) were accepted, and {found.accepted_wrong:,} of "
+        "those were wrong."
     )
-    if len(present := [name for name, units in found.units_by_class.items() if units]) == 1:
-        yield f"All of them are {present[0]}. Add cases of the other classes, in their usual mix."
-        return
-    fewest = fewest_cases(targets.error_limit) if targets.error_limit else 0
-    if targets.error_limit and found.units < 2 * fewest:
-        yield (
-            f"An error rate of {percent(targets.error_limit)} takes at least {fewest:,} accepted "
-            "cases, if none of them is wrong."
-        )
-    for name, rate in targets.sensitivity.items():
-        yield (
-            f"A sensitivity of {percent(rate)} takes at least {fewest_cases(1 - rate):,} {name} "
-            f"cases, if none is missed; there were {found.units_by_class[name]:,}."
-        )
-    if found.likely_needed:
-        yield f"This model would need about {found.likely_needed:,} calibration cases."
-    elif found.units >= fewest:
-        yield "More cases of the same kind are unlikely to help."
 
 
-def _other_targets(found: Certificate, targets: Targets) -> Iterator[str]:
-    if found.alternatives:
-        choices = (f"{x.max_error:g} would accept {x.accepts:.0%}" for x in found.alternatives)
-        dropped = targets.sensitivity and not found.alternatives[0].sensitivity
-        start = "Without the sensitivity target, " if dropped else "With these cases, "
-        yield f"{start}--max-error {'; '.join(choices)}."
-    yield "Choose another target with `dubito calibrate`. `--max-error none` gives no guarantee."
+def missed_by_class(counts: Mapping[str, tuple[int, int]], positive: Sequence[str] = ()) -> str:
+    """From each class's missed cases and all its cases. The disease leads, or else the worst."""
+    names = (name for name in worst_first(counts, positive) if counts[name][1])
+    return "; ".join(f"{name}, {counts[name][0]:,} of {counts[name][1]:,}" for name in names)
 
 
-def _operating_point(rule: Rule, targets: Targets) -> Iterator[str]:
-    for name, rate in targets.operating_point.items():
-        if rule.operating_point is None:
-            yield f"No {name} case could set the operating point, so the usual one is kept."
+def worst_first(counts: Mapping[str, tuple[int, int]], positive: Sequence[str] = ()) -> list[str]:
+    """Among classes that fare alike, the smaller is the less certain."""
+
+    def rank(name: str) -> tuple[bool, float, int]:
+        missed, cases = counts[name]
+        return name not in positive, -missed / max(cases, 1), cases
+
+    return sorted(counts, key=rank)
+
+
+def promises_of(found: Certificate) -> list[str]:
+    """What is guaranteed, as parts of a sentence. Classes with one target are named together."""
+    alike: dict[tuple[float, bool], list[MissRisk]] = {}
+    promises = [risk.promise for risk in found.guaranteed if not isinstance(risk, MissRisk)]
+    for risk in found.guaranteed:
+        if isinstance(risk, MissRisk):
+            alike.setdefault((risk.limit, len(risk.found_as) > 1), []).append(risk)
+    for first, *others in alike.values():
+        if not others:
+            promises.append(first.promise)
+        elif 1 + len(others) == len(found.units_by_class):
+            promises.append(first.promise_for("each class"))
         else:
+            names = ", ".join(risk.name for risk in (first, *others))
+            promises.append(first.promise_for(f"each of these classes ({names})"))
+    return promises
+
+
+def not_guaranteed(found: Certificate) -> Iterator[str]:
+    for risk in found.not_guaranteed:
+        if isinstance(risk, MissRisk):
+            cases = found.units_of(risk)
+            enough = max(fewest_cases(risk.limit, _SMALL_SHARE), cases + 1)
+            effort = "The rule misses none of them, but it" if cases else "The rule"
             yield (
-                f"A case is called {name} from a probability of "
-                f"{rule.operating_point.threshold:.3g}, which aims at {percent(rate)} sensitivity."
+                f"Not guaranteed for {risk.name}: {cases:,} calibration cases are too few to "
+                f"certify a sensitivity of {percent(1 - risk.limit)}. {effort} may miss new ones. "
+                f"About {enough:,} cases would be enough."
             )
 
 
-def sensitivity(found: Certificate, positive: str | None) -> Iterator[str]:
-    if positive in found.right_by_class and (cases := found.units_by_class[positive]):
-        right, missed = found.right_by_class[positive], found.missed_by_class[positive]
+def outdated(policy: Policy, output: Output) -> str | None:
+    """A warning, if an earlier release's rule misses more of a class than today's default would."""
+    found, renewed = policy.certificate, policy.targets.renewed()
+    if not policy.is_outdated or not found.missed_by_class:
+        return None
+    missed = list(found.missed_by_class.values())
+    counts = {
+        risk.name: (count, found.units_of(risk))
+        for risk in renewed.miss_risks(output)
+        if (count := sum(missed[index] for index in risk.classes))
+        > risk.limit * found.units_of(risk)
+    }
+    if not counts:
+        return None
+    return (
+        "This model's rule comes from an earlier release, and does not protect every class. Missed "
+        f"and accepted in its own calibration: {missed_by_class(counts)}. To renew the rule, "
+        "without images, run `dubito calibrate MODEL --out NEW`."
+    )
+
+
+def scope(policy: Policy) -> Iterator[str]:
+    kinds = {isinstance(risk, MissRisk) for risk in policy.certificate.guaranteed}
+    if kinds == {True, False}:
         yield (
-            f"Sensitivity for {positive} was {right / cases:.0%} ({right:,} of {cases:,}); "
-            f"{missed:,} of these cases {'was' if missed == 1 else 'were'} missed and accepted."
+            "Where a class is rarer or more common than here (another prevalence), the promise for "
+            "each class still holds. The promise on the error does not."
         )
+    elif kinds == {True}:
+        yield "This also holds where a class is rarer or more common (another prevalence)."
+    else:
+        yield "This does not hold where a class is rarer or more common (another prevalence)."
+    yield "Another hospital or scanner is not covered: see `dubito adapt`."
+
+
+def _failure(policy: Policy) -> Iterator[str]:
+    found = policy.certificate
+    yield (
+        f"The targets could not be certified on {found.units:,} independent calibration cases, "
+        "so every case is referred, with its prediction, and none is missed."
+    )
+    yield from why_uncertified(policy)
+    if found.alternatives:
+        choices = (f"{x.max_error:g} would accept {x.accepts:.0%}" for x in found.alternatives)
+        yield f"With these cases, --max-error {'; '.join(choices)}."
+    yield "Choose another target with `dubito calibrate`. `--max-error none` gives no guarantee."
+
+
+def why_uncertified(policy: Policy) -> Iterator[str]:
+    found, limit = policy.certificate, policy.targets.error_limit
+    if len(present := [name for name, units in found.units_by_class.items() if units]) == 1:
+        yield f"All of them are {present[0]}. Add cases of the other classes, in their usual mix."
+        return
+    if limit and found.units < 2 * fewest_cases(limit):
+        yield (
+            f"An error rate of {percent(limit)} takes at least {fewest_cases(limit):,} accepted "
+            "cases, if none of them is wrong."
+        )
+    for risk in found.not_guaranteed:
+        if isinstance(risk, MissRisk) and not limit:
+            yield (
+                f"A sensitivity of {percent(1 - risk.limit)} takes at least "
+                f"{fewest_cases(risk.limit):,} {risk.name} cases, if none is missed; there were "
+                f"{found.units_of(risk):,}."
+            )
+    if found.likely_needed:
+        yield f"This model would need about {found.likely_needed:,} calibration cases."
+    elif limit and found.units >= fewest_cases(limit):
+        yield "The model errs too often for this target, however many cases calibrate it."
+
+
+def _operating_point(policy: Policy) -> Iterator[str]:
+    point, found = policy.rules[0].operating_point, policy.certificate
+    for name, rate in policy.targets.operating_point.items():
+        if point is None:
+            yield f"No {name} case could set the operating point, so the usual one is kept."
+        else:
+            yield (
+                f"A case is called {name} from a probability of {point.threshold:.3g}, which aims "
+                f"at {percent(rate)} sensitivity. In calibration, that found "
+                f"{found.right_by_class[name]:,} of {found.units_by_class[name]:,}."
+            )
 
 
 def _damage(bands: Sequence[Rule]) -> Iterator[str]:
     if len(bands) == 1:
         return
     usual = [str(rule.quality) for rule in bands if rule is bands[0] or rule.is_usual]
-    together = ", taken together" * (len(usual) > 1)
+    together = ", taken together" if len(usual) > 1 else ""
     yield f"The guarantee is for images whose quality is graded {' or '.join(usual)}{together}."
     rules = [rule for rule in bands[1:] if not rule.is_usual]
     held = [

@@ -1,70 +1,140 @@
-"""An audit: the accepted cases that `predict --audit` drew, set against a reader's labels."""
+"""An audit: the cases that `predict --audit` drew or referred, set against a reader's labels."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+
+import numpy as np
 
 from dubito.data.cases import listing
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
 from dubito.data.task import Output
-from dubito.decision.audit import FALSE_ALARM_CHANCE, Audit, judge
-from dubito.decision.summary import percent
-from dubito.decision.targets import Targets
-from dubito.evaluation.audit_tables import REMEDY, Key, Row, is_drawn, read_labels, read_predictions
+from dubito.decision.audit import FALSE_ALARM_CHANCE, Audit, AuditedCases, judge
+from dubito.decision.policy import Policy
+from dubito.decision.risks import REFERRED, MissRisk, Risk, are_missed
+from dubito.evaluation.audit_tables import (
+    REMEDY,
+    SHARE,
+    Key,
+    Readings,
+    Row,
+    is_drawn,
+    read_labels,
+    read_predictions,
+)
 from dubito.storage.record import Record
 from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)
 
-_BEST_TO_WORST = ("holding", "undecided", "broken")
-
 Rows = Mapping[Key, Row]
-Labels = Mapping[Key, set[str]]
 
 
-class _Checked(NamedTuple):
-    output: Output
+@dataclass(frozen=True)
+class Checked:
+    """One promise, on the cases that one policy decided."""
+
+    name: str  # with its site and finding, where there are several
+    risk: Risk
     audit: Audit
-    unlabelled: int
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    promises: list[Checked]
+    missed: dict[str, tuple[int, int]]  # by class: missed and accepted, and labelled at all
+    positive: list[str]  # among those classes
+    unlabelled_drawn: int
+    unlabelled_referred: int
+    images_per_patient: float
 
 
 def run_audit(
     record: Record, tables: Sequence[Path], sources: Sequence[LabelTable], options: TableOptions
-) -> tuple[Audit, list[str]]:
-    """The result, and the same in words. Of several findings, the worst gives the result."""
+) -> AuditResult:
     rows = read_predictions(tables)
     drawn = _drawn(rows)
-    record = _as_it_answered(record, drawn)
-    policies = [x for x in record.site_policies if x.certified and x.targets.error_limit]
-    if not policies or (limit := policies[0].targets.error_limit) is None:
+    policies = [policy for policy in _policies_of(record, drawn) if policy.certified]
+    if not policies:
         raise DubitoError(
-            "This model promises no error rate, so there is nothing to audit. `dubito "
-            "evaluate` measures it, and `dubito calibrate --max-error` sets a target."
+            "This model promises nothing, so there is nothing to audit. `dubito evaluate` measures "
+            "its errors, and `dubito calibrate` sets targets."
         )
-    labels = read_labels(sources, {path for path, _ in rows}, record, options)
-    _check_drawn_at_random(rows, drawn, labels)
+    readings = read_labels(sources, {path for path, _ in rows}, record, options)
+    _check_drawn_at_random(rows, drawn, readings.labels)
     outputs = [record.task.outputs[policy.output] for policy in policies]
-    checked = [_check(output, drawn, labels, limit, len(outputs)) for output in outputs]
-    worst = max((x.audit for x in checked), key=lambda x: (_BEST_TO_WORST.index(x.verdict), x.low))
-    return worst, list(_in_words(worst, checked, limit, policies[0].targets))
+    each = [_cases(*pair, rows, readings) for pair in zip(policies, outputs, strict=True)]
+
+    # Any one promise can break the guarantee, so those of a kind share a false alarm's chance.
+    kinds = Counter(type(risk) for policy in policies for risk in policy.certificate.guaranteed)
+    has_sites, promises = len({policy.site for policy in policies}) > 1, []
+    for policy, output, cases in zip(policies, outputs, each, strict=True):
+        for risk in policy.certificate.guaranteed:
+            site = policy.site if has_sites else None
+            name = ": ".join(filter(None, [site, output.finding, risk.name]))
+            audit = judge(risk, cases, len(output.classes), FALSE_ALARM_CHANCE / kinds[type(risk)])
+            promises.append(Checked(name, risk, audit))
+    labelled = np.concatenate([cases.truth >= 0 for cases in each])
+    referred = np.concatenate([cases.answers == REFERRED for cases in each])
+    patients = sum(len(set(cases.units[cases.truth >= 0])) for cases in each)
+    needs_referred = any(isinstance(promise.risk, MissRisk) for promise in promises)
+    return AuditResult(
+        promises,
+        _missed(outputs, each),
+        [output.finding or name for output in outputs for name in output.positive],
+        int(np.sum(~labelled & ~referred)),
+        int(np.sum(~labelled & referred)) if needs_referred else 0,
+        labelled.sum() / max(patients, 1),
+    )
 
 
-def _check(output: Output, drawn: Rows, labels: Labels, limit: float, outputs: int) -> _Checked:
-    calls = {k: row.get("prediction") for k, row in drawn.items() if k[1] == (output.finding or "")}
-    known = [(labels[key], call) for key, call in calls.items() if key in labels]
-    if unknown := sorted({name for said, _ in known for name in said} - set(output.classes)):
+def _cases(policy: Policy, output: Output, rows: Rows, readings: Readings) -> AuditedCases:
+    """The drawn ones, and the referred ones of each table in which some were drawn."""
+    own = {
+        key: row
+        for key, row in rows.items()
+        if key[1] == (output.finding or "") and (row.get("model") or policy.id) == policy.id
+        if is_drawn(row) or (row.get("decision") == "refer" and row[SHARE])
+    }
+    said = [readings.labels.get(key, set()) for key in own]
+    calls = [str(row.get("prediction")) if is_drawn(row) else None for row in own.values()]
+    if unknown := sorted(set().union(*said, filter(None, calls)) - set(output.classes)):
         raise DubitoError(
-            f"The labels have the classes {listing(unknown)}, which the model does not know. "
+            f"The tables have the classes {listing(unknown)}, which the model does not know. "
             f"Its classes are {listing(output.classes)}."
         )
-    errors = [said for said, call in known if call not in said]
-    n = len(errors) + sum(said == {call} for said, call in known)
-    if disputed := len(known) - n:
+    labels = list(map(_settled, said, calls))
+    if disputed := sum(bool(x) and label is None for x, label in zip(said, labels, strict=True)):
         logger.warning(f"Readers disagree on {disputed:,} cases, which count as unlabelled.")
-    missed, unlabelled = sum(output.positive in said for said in errors), len(calls) - n
-    return _Checked(output, judge(n, len(errors), missed, unlabelled, limit, outputs), unlabelled)
+    index = {name: number for number, name in enumerate([None, *output.classes], -1)}
+    patients = [readings.patients.get(path, f"\0{path}") for path, _ in own]
+    return AuditedCases(
+        truth=np.array([index[label] for label in labels], int),
+        answers=np.array([REFERRED if call is None else index[call] for call in calls], int),
+        weights=np.array([1 if is_drawn(row) else row[SHARE] for row in own.values()], float),
+        units=np.unique(np.array(patients, object), return_inverse=True)[1],
+    )
+
+
+def _settled(said: set[str], call: str | None) -> str | None:
+    """The readers' label, unless they disagree on whether the model is right."""
+    is_plainly_wrong = call is not None and call not in said
+    return min(said) if len(said) == 1 or (said and is_plainly_wrong) else None
+
+
+def _missed(outputs: Sequence[Output], each: Sequence[AuditedCases]) -> dict[str, tuple[int, int]]:
+    """Among the drawn cases. A finding is named in place of its class `present`."""
+    missed, drawn = Counter[str](), Counter[str]()
+    for output, cases in zip(outputs, each, strict=True):
+        is_missed = are_missed(output, cases.truth, cases.answers)
+        for name in output.positive if output.finding else output.classes:
+            own = (cases.truth == output.classes.index(name)) & (cases.answers != REFERRED)
+            missed[output.finding or name] += int(is_missed[own].sum())
+            drawn[output.finding or name] += int(own.sum())
+    return {name: (missed[name], count) for name, count in drawn.items()}
 
 
 def _drawn(rows: Rows) -> Rows:
@@ -81,19 +151,24 @@ def _drawn(rows: Rows) -> Rows:
     return drawn
 
 
-def _as_it_answered(record: Record, drawn: Rows) -> Record:
+def _policies_of(record: Record, drawn: Rows) -> Iterator[Policy]:
     """Each site's rule has its own id."""
-    ids = sorted({str(row.get("model") or record.id) for row in drawn.values()})
-    for site in (None, *record.sites):
-        if [(at_site := record.at_site(site)).id] == ids:
-            return at_site
-    raise DubitoError(
-        f"The predictions come from the model {listing(ids)}, and this one is '{record.id}'. "
-        "Give the model that made them, and audit one model and site at a time."
-    )
+    known = list(dict.fromkeys(policy.id for policy in record.policies))
+    ids = {str(row.get("model") or "") for row in drawn.values()}
+    if "" in ids and len(known) > 1:
+        raise DubitoError(
+            "The predictions have no column `model`, which says whose rule decided each case. "
+            "Give the table as `dubito predict` wrote it."
+        )
+    if others := sorted(ids - {"", *known}):
+        raise DubitoError(
+            f"The predictions come from the model {listing(others)}, and this one is "
+            f"{listing(known)}. Give the model that made them."
+        )
+    return (policy for policy in record.policies if ids & {"", policy.id})
 
 
-def _check_drawn_at_random(rows: Rows, drawn: Rows, labels: Labels) -> None:
+def _check_drawn_at_random(rows: Rows, drawn: Rows, labels: Mapping[Key, set[str]]) -> None:
     labelled = drawn.keys() & labels.keys()
     others = [key for key in labels if key not in drawn and key in rows]
     picked = sum(rows[key].get("decision") == "accept" for key in others)
@@ -105,40 +180,3 @@ def _check_drawn_at_random(rows: Rows, drawn: Rows, labels: Labels) -> None:
         )
     if picked:
         logger.info(f"Left out {picked:,} labelled, accepted cases that were not drawn.")
-
-
-def _in_words(
-    worst: Audit, checked: Sequence[_Checked], limit: float, targets: Targets
-) -> Iterator[str]:
-    promise = f"at most {percent(limit)} of accepted cases are wrong"
-    promise += ", for each certified finding" * bool(checked[0].output.finding)
-    yield {
-        "holding": f"The guarantee is holding: {promise}.",
-        "broken": f"The guarantee is broken. It said that {promise}.",
-        "undecided": f"The audit is undecided on whether {promise}.",
-    }[worst.verdict]
-    yield from map(_figures, checked)
-    confidence = percent(1 - 2 * FALSE_ALARM_CHANCE)
-    yield f"The limits have {confidence} confidence, however often you check."
-    if any(each.unlabelled for each in checked):
-        yield (
-            "The upper limit counts cases with no label as wrong. The lower limit leaves them out, "
-            "so it holds only if you did not choose which cases to label."
-        )
-    if targets.sensitivity:
-        yield "An audit does not test the sensitivity target. `dubito evaluate` measures it."
-    if worst.verdict == "broken":
-        yield "Stop relying on accepted cases. Label a random sample and run `dubito adapt`."
-    elif worst.verdict == "undecided":
-        yield "Label more drawn cases, and run the audit again."
-
-
-def _figures(checked: _Checked) -> str:
-    output, audit, unlabelled = checked
-    text = f"{output.finding}: {audit.verdict}. " * bool(output.finding) + (
-        f"Of {audit.n:,} audited cases, {audit.wrong:,} were wrong, so the error is between "
-        f"{audit.low:.1%} and {audit.high:.1%}."
-    )
-    if output.positive:
-        text += f" Missed {'' if output.finding else f'{output.positive} '}cases: {audit.missed:,}."
-    return text + f" {unlabelled:,} drawn cases have no label." * bool(unlabelled)

@@ -18,25 +18,33 @@ from dubito.support.errors import DubitoError
 
 CLEAN = "clean"
 Texts = str | Sequence[str]
+Change = Callable[[Tensor, Tensor, Sequence[str | None]], Tensor]  # from pixels, labels and sites
 
 
 @dataclass(frozen=True)
 class Condition:
     name: str
     kind: Literal["clean", "shift", "attack"]
-    change: Callable[[Tensor, Tensor], Tensor] | None = None  # from pixels and their labels
+    change: Change | None = None
 
-    def score(self, model: Model, cases: Sequence[Case], labels: np.ndarray) -> Predictions:
-        change, truth = self.change, torch.from_numpy(labels)
+    def score(
+        self, model: Model, cases: Sequence[Case], labels: np.ndarray
+    ) -> tuple[Predictions, str | None]:
+        """The cases as `predict` would decide them in one batch, and any warning of drift."""
+        truth, sites = torch.from_numpy(labels), model.sites_of(cases)
+
+        def transform(pixels: Tensor, rows: Sequence[int]) -> Tensor:
+            assert self.change is not None
+            return self.change(pixels, truth[list(rows)], [sites[row] for row in rows])
+
         parts = model.score(
-            [case.path for case in cases],
-            [case.source for case in cases],
-            attributes=[case.attributes for case in cases],
-            transform=change and (lambda pixels, rows: change(pixels, truth[list(rows)])),
+            cases,
+            transform=transform if self.change else None,
             cache=None if self.kind == "attack" else FeatureCache(),  # attacks never recur
             description=f"Evaluating {self.name}",
         )
-        return Predictions.concatenate(list(parts))
+        watcher = model.watcher()
+        return watcher.judge(Predictions.concatenate(list(parts))), watcher.warning()
 
 
 def plan_conditions(
@@ -64,12 +72,16 @@ def plan_conditions(
 
 def _shifted(text: str, seed: int) -> Condition:
     shift = parse_shift(text)
-    return Condition(shift.text, "shift", lambda pixels, _: shift.apply(pixels, seed))
+    return Condition(shift.text, "shift", lambda pixels, *_: shift.apply(pixels, seed))
 
 
 def _attacked(model: Model, attack: Attack, seed: int) -> Condition:
-    def change(pixels: Tensor, labels: Tensor) -> Tensor:
-        return attack.apply(model.predictor, pixels, labels, seed)
+    def change(pixels: Tensor, labels: Tensor, sites: Sequence[str | None]) -> Tensor:
+        attacked = pixels.clone()
+        for site in dict.fromkeys(sites):
+            own, predictor = torch.tensor([x == site for x in sites]), model.predictor.at_site(site)
+            attacked[own] = attack.apply(predictor, pixels[own], labels[own], seed).to(pixels)
+        return attacked
 
     return Condition(attack.text, "attack", change)
 

@@ -1,6 +1,7 @@
 """What an evaluation covers: which cases, from where, and which model."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from dubito.data.phantoms import is_phantom
 from dubito.data.sites import site_names
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable, table_name
+from dubito.decision.summary import outdated
 from dubito.evaluation.data_checks import check_data
 from dubito.evaluation.selection import Selection
 from dubito.evaluation.validation import validation_of
@@ -40,15 +42,23 @@ def describe_cases(
     }
 
 
-def describe_model(model: Model) -> dict[str, Any]:
-    policy = model.record.policy
+def describe_model(model: Model, sites: Sequence[str | None]) -> dict[str, Any]:
+    """As it is at the cases' `sites`."""
+    record = model.record
+    in_use = [policy for policy in record.policies if policy.site in sites]
+    first = (in_use or record.policies)[0]
+    targets = first.targets.model_copy(update={"sets_by_class": first.targets.has_sets_by_class})
+    outputs = record.task.outputs
     return {
         "method": model.settings.method,
         "encoder": model.settings.encoder,
-        "certified": policy.certified,
-        "targets": policy.targets.model_dump(mode="json"),
+        "certified": any(policy.certified for policy in in_use),
+        "cases_without_rule": sum(site not in record.sites for site in sites),
+        "outdated": any(outdated(policy, outputs[policy.output]) for policy in in_use),
+        "targets": targets.model_dump(mode="json"),
+        "asks_guarantee": targets.promises,
         "guarantee": model.guarantee,
-        "versions": model.record.versions,
+        "versions": record.versions,
         "name": model.name,
-        "id": model.record.id,
+        "id": first.id,
     }

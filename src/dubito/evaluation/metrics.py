@@ -1,13 +1,15 @@
 """The figures of an evaluation, with intervals, ready for JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dubito.data.task import ordered_scores, positive_class
+from dubito.data.task import Output, ordered_scores
+from dubito.decision.risks import answers_of, are_missed
+from dubito.decision.summary import worst_first
 from dubito.evaluation.intervals import JEFFREYS, Bootstrap, estimate, interval
 from dubito.uncertainty.scores import ratio, squared_errors
 
@@ -29,71 +31,80 @@ class Outcomes:
 
 
 def measure(
-    outcomes: Outcomes,
-    classes: Sequence[str],
-    prevalence: float | None = None,
-    positive: str | None = None,
-    seed: int = 0,
-    order: Sequence[str | int] | None = None,
+    outcomes: Outcomes, output: Output, prevalence: float | None = None, seed: int = 0
 ) -> dict[str, Any]:
     """Every figure, None where undefined, and under `intervals` their 95% intervals.
 
     Referred cases count with their prediction, and unreadable ones as not correct. Only AUROC,
     Brier score, ECE and kappa, which need a prediction, leave unreadable cases out. Sensitivity
-    and its kin are those of `positive` against the rest or, without one, the mean over classes.
-    A case is `missed` if it is accepted under another label.
-    Kappa is for classes that have an `order`, or are named as scores.
+    and its kin are those of the positive classes against the rest or, with none, the mean over
+    classes. A case is `missed` if it is accepted under another label, unless both are positive.
+    Kappa is for classes that have an order, or are named as scores.
     """
-    positive = positive_class(classes, positive)
-    bootstrap = Bootstrap(outcomes.units, seed)
+    bootstrap, classes = Bootstrap(outcomes.units, seed), output.classes
     labels, predicted = outcomes.labels, outcomes.predicted
 
-    def of_class(index: int, prior: float = JEFFREYS) -> Statistics:
-        assumed = _prevalence_of(classes[index], classes, positive, prevalence)
-        return _against_rest(outcomes, index, assumed, bootstrap, prior)
+    def of_classes(names: Sequence[str], prior: float = JEFFREYS) -> Statistics:
+        assumed = _prevalence_of(tuple(names), output, prevalence)
+        return _against_rest(outcomes, output.numbers(names), assumed, bootstrap, prior)
 
-    by_class = {name: of_class(index) for index, name in enumerate(classes)}
-    if positive and len(classes) == 2:  # one curve, seen from either side
-        by_class = {
-            name: x | {"auroc": by_class[positive]["auroc"]} for name, x in by_class.items()
-        }
+    by_class = {name: of_classes([name]) for name in classes}
     # The classes of a mean share one prior. With one each, their pull towards 50% would add up
     # while their noise cancels, and the interval would miss. Absent classes are left out.
     present = np.unique(labels)
     shared = JEFFREYS / max(len(present), 1)
     recalls = [bootstrap.rate(predicted == index, labels == index, shared) for index in present]
     statistics = {**_overall(outcomes, bootstrap), "balanced_accuracy": mean_of(recalls)}
-    if positive is None:
-        parts = [of_class(index, shared) for index in present]
-        statistics |= {key: mean_of([each[key] for each in parts]) for key in by_class[classes[0]]}
+    if output.positive:
+        statistics |= of_classes(output.positive)
     else:
-        statistics |= by_class[positive]
-    if scores := ordered_scores(classes, order):
+        parts = [of_classes([classes[index]], shared) for index in present]
+        statistics |= {key: mean_of([each[key] for each in parts]) for key in by_class[classes[0]]}
+    if len(classes) == 2:  # one curve, seen from either side
+        statistics["auroc"] = by_class[(output.positive or classes)[-1]]["auroc"]
+        by_class = {name: x | {"auroc": statistics["auroc"]} for name, x in by_class.items()}
+    if scores := ordered_scores(classes, output.order):
         statistics["kappa"] = _quadratic_kappa(outcomes, np.array(scores), bootstrap)
-    confusion = np.zeros((len(classes), len(classes) + 1), dtype=int)
+    answers = answers_of(predicted, outcomes.accepted)
+    confusion, decisions = np.zeros((2, len(classes), len(classes) + 1), dtype=int)
     np.add.at(confusion, (labels, predicted), 1)  # the last column takes the unreadable
-    per_class = {
+    np.add.at(decisions, (labels, answers), 1)  # and here the referred
+    is_missed = are_missed(output, labels, answers)
+    per_class: dict[str, dict[str, Any]] = {
         name: {
             "n": int(confusion[index].sum()),
             "unreadable": int(confusion[index, -1]),
-            "found": int(confusion[index, index]),
-            "missed": int(np.sum(outcomes.accepted & (labels == index) & (predicted != index))),
-            **reported(by_class[name]),
+            "found": int(confusion[index, list(output.numbers(output.found_as(name)))].sum()),
+            "referred": int(decisions[index, -1]),
+            "missed": int(is_missed[labels == index].sum()),
+            **reported(by_class[name] | {"miss_rate": bootstrap.rate(is_missed, labels == index)}),
         }
         for index, name in enumerate(classes)
     }
+    ill = [per_class[name] for name in output.positive]
     return {
         "n": len(labels),
         "units": len(np.unique(outcomes.units)),
         "unreadable": int(np.sum(predicted < 0)),
-        "positive": positive,
-        "positives": None if positive is None else per_class[positive]["n"],
-        "missed": None if positive is None else per_class[positive]["missed"],
+        "positive": output.positive_name,
+        "positive_classes": list(output.positive),
+        "positives": sum(each["n"] for each in ill) if ill else None,
+        "missed": sum(each["missed"] for each in ill) if ill else None,
         "prevalence": prevalence,
         **reported(statistics),
         "confusion": confusion[:, :-1].tolist(),
+        "answers": decisions.tolist(),
         "per_class": per_class,
     }
+
+
+def misses_of(figures: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
+    """From what `measure` returns: each present class's missed cases and all its cases.
+
+    The positive classes come first, or else the class that fares worst.
+    """
+    counts = {name: (x["missed"], x["n"]) for name, x in figures["per_class"].items() if x["n"]}
+    return {name: counts[name] for name in worst_first(counts, figures["positive_classes"])}
 
 
 def _overall(outcomes: Outcomes, bootstrap: Bootstrap) -> Statistics:
@@ -116,11 +127,15 @@ def _overall(outcomes: Outcomes, bootstrap: Bootstrap) -> Statistics:
 
 
 def _against_rest(
-    outcomes: Outcomes, index: int, prevalence: float | None, bootstrap: Bootstrap, prior: float
+    outcomes: Outcomes,
+    among: Sequence[int],
+    prevalence: float | None,
+    bootstrap: Bootstrap,
+    prior: float,
 ) -> Statistics:
     rate = partial(bootstrap.rate, prior=prior)
-    scored, truly = outcomes.predicted >= 0, outcomes.labels == index
-    called = outcomes.predicted == index
+    scored, truly = outcomes.predicted >= 0, np.isin(outcomes.labels, among)
+    called = np.isin(outcomes.predicted, among)
     cleared = scored & ~called
     sensitivity, specificity = rate(called, truly), rate(cleared, ~truly)
     if prevalence is None:
@@ -137,17 +152,19 @@ def _against_rest(
         "specificity": specificity,
         "ppv": ppv,
         "npv": npv,
-        "auroc": bootstrap.auroc(outcomes.probabilities[:, index], truly, scored, prior),
+        "auroc": bootstrap.auroc(
+            outcomes.probabilities[:, list(among)].sum(1), truly, scored, prior
+        ),
         "sensitivity_with_referral": rate(called | ~outcomes.accepted, truly),
     }
 
 
 def _prevalence_of(
-    name: str, classes: Sequence[str], positive: str | None, prevalence: float | None
+    names: tuple[str, ...], output: Output, prevalence: float | None
 ) -> float | None:
-    if prevalence is None or positive in (None, name):
+    if prevalence is None or output.positive in ((), names):
         return prevalence
-    return 1 - prevalence if len(classes) == 2 else None
+    return 1 - prevalence if set(names) == set(output.classes) - set(output.positive) else None
 
 
 def _quadratic_kappa(outcomes: Outcomes, scores: np.ndarray, bootstrap: Bootstrap) -> np.ndarray:

@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from dubito.data.cases import unit_indices
+from dubito.data.cases import listing, unit_indices
 from dubito.data.dataset import Data, Labels
 from dubito.data.splits import warn_of
 from dubito.data.tables.columns import TableOptions
-from dubito.data.task import positive_class
+from dubito.data.task import Positive
 from dubito.decision.reasons import Reason
 from dubito.evaluation import diagnostics
-from dubito.evaluation.by_site import score_by_site, sites_in_use, warn_of_new_sites
 from dubito.evaluation.conditions import CLEAN, Texts, plan_conditions
 from dubito.evaluation.context import describe_cases, describe_model
 from dubito.evaluation.covariates import compare_covariates
 from dubito.evaluation.findings import describe_findings, figures_together
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
 from dubito.evaluation.metrics import Outcomes, measure
+from dubito.evaluation.promises import judge_promises
 from dubito.evaluation.selection import Selection, select_cases
 from dubito.evaluation.subgroups import find_subgroups, unsplit_columns
 from dubito.model.model import Model
@@ -57,46 +57,47 @@ def run_evaluation(
     limit: int | None = None,
     seed: int = 0,
     prevalence: float | None = None,
-    positive: str | None = None,
+    positive: Positive = None,
+    site: str | None = None,
 ) -> Results:
     _check(limit, seed, prevalence)
-    task = model.record.task
-    usual = task.outputs[0].positive
-    positive = positive_class(model.classes, usual if positive is None else positive)
-    if task.findings and positive != usual:
-        raise DubitoError("The positive class of every finding is 'present'. Drop --positive.")
+    task = model.record.task.with_positive(positive)
+    if prevalence is not None and len(model.classes) == 2 and not task.outputs[0].positive:
+        raise DubitoError(
+            f"--prevalence is that of the disease, and the names {listing(model.classes)} do not "
+            "say which that is. Name it with --positive."
+        )
+    model = replace(model, record=model.record.model_copy(update={"task": task})).at_site(site)
     conditions = plan_conditions(model, shifts, attacks, threat, seed)
     options = TableOptions.parse(table or {})
     dataset = model.open(data, labels, options)
     warn_of(dataset.problems)
     selection = select_cases(model, dataset, limit, seed)
     cases = selection.cases
-    warn_of_new_sites(model, cases)
-    if len(sites := sites_in_use(model, cases)) == 1:
-        model = model.at_site(*sites)
+    sites = model.sites_of(cases)
     truth = task.indices(cases)
     logger.info("Evaluating %s cases. %s", f"{len(cases):,}", selection.description)
-    if positive:
-        logger.info("Sensitivity and missed cases are those of the class '%s'.", positive)
+    if name := task.outputs[0].positive_name:
+        logger.info("Sensitivity is that for '%s'.", name)
     for warning in selection.warnings:
         logger.warning("%s", warning)
 
     predictions, notes = {}, {}
     for condition in conditions:
-        predictions[condition.name], drift = score_by_site(condition, model, cases, truth[:, 0])
+        predictions[condition.name], drift = condition.score(model, cases, truth[:, 0])
         notes[condition.name] = {"kind": condition.kind, "drift": drift}
     groups = find_subgroups(cases)
     context = {
         "unsplit_columns": unsplit_columns(cases, groups),
         "classes": list(model.classes),
         "cases": describe_cases(dataset, selection, labels, options),
-        "model": describe_model(model),
+        "model": describe_model(model, sites),
         "covariates": compare_covariates(model, cases, predictions[CLEAN], seed),
         "seed": seed,
         "date": date.today().isoformat(),
     }
     results = Results(model, selection, truth.ravel(), predictions, context)
-    judge = partial(_judged, notes, prevalence, positive)
+    judge = partial(_judged, notes, prevalence)
     results = _by_finding(results, groups, judge) if task.findings else judge(results, groups)
     if drift := results.metrics["conditions"][CLEAN]["drift"]:
         logger.warning("%s", drift)
@@ -106,19 +107,18 @@ def run_evaluation(
 def _judged(
     notes: Mapping[str, dict[str, Any]],
     prevalence: float | None,
-    positive: str | None,
     results: Results,
     groups: Subgroups,
 ) -> Results:
     """With the figures of a model that has one output."""
     model, seed = results.model, results.metrics["seed"]
-    units, order = unit_indices(results.selection.cases), model.record.task.output.order
+    units = unit_indices(results.selection.cases)
     outcomes = {
         name: _outcomes(x, results.labels, units) for name, x in results.predictions.items()
     }
 
     def measured(outcomes: Outcomes) -> dict[str, Any]:
-        return measure(outcomes, model.classes, prevalence, positive, seed, order)
+        return measure(outcomes, model.record.task.output, prevalence, seed)
 
     conditions = {
         name: notes[name] | _extended(measured(outcomes[name]), model, scored, outcomes[name], seed)
@@ -138,7 +138,11 @@ def _by_finding(
     """Each finding is judged as a model of its own. One with no labelled case is left out."""
     cases, names = results.selection.cases, results.model.record.task.findings
     truth, each = results.labels.reshape(len(cases), -1), {}
-    for index, (name, model) in enumerate(zip(names, results.model.by_output, strict=True)):
+    for index, name in enumerate(names):
+        model, sites = (
+            results.model.of_output(index),
+            results.predictions[CLEAN].sites[:: len(names)],
+        )
         if not len(known := np.flatnonzero(truth[:, index] >= 0)):
             continue
         own = Results(
@@ -146,7 +150,7 @@ def _by_finding(
             replace(results.selection, cases=[cases[row] for row in known]),
             truth[known, index],
             {key: x.take(known * len(names) + index) for key, x in results.predictions.items()},
-            results.metrics | {"model": describe_model(model)},
+            results.metrics | {"model": describe_model(model, sites)},
         )
         among = {
             column: {value: mask[known] for value, mask in masks.items() if mask[known].any()}
@@ -202,6 +206,7 @@ def _extended(
             name: with_sets(figures, outcomes.labels == index)
             for index, (name, figures) in enumerate(measured["per_class"].items())
         },
+        "promises": judge_promises(model.record.policies, scored.sites, outcomes, seed),
         "referrals": dict(Counter(str(each.reason) for each in scored.referrals if each)),
         "set_size": float(scored.sets.sum(1).mean()),
         "error_detection": diagnostics.error_detection(scores, outcomes, seed),

@@ -67,7 +67,8 @@ def select_cases(model: Model, dataset: Dataset, limit: int | None, seed: int) -
         rows = rows[stratified_sample([cases[row].label for row in rows], limit, seed)]
     rows = np.array(sorted(rows, key=lambda row: natural_key(cases[row].path)))
     seen = {role: int(np.sum(roles[rows] == role)) for role in _USES}
-    related = np.isin(units[rows], units[_shaped(roles)]) & ~np.isin(roles[rows], list(_USES))
+    is_known = model.memory.roster.has_seen(cases, [None] * len(cases), ("fit", "tune"))
+    related = is_known[rows] & ~np.isin(roles[rows], list(_USES))
     return Selection(
         cases=[cases[row] for row in rows],
         basis=basis,

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dubito.data.cases import Case
-from dubito.data.names import plain
-from dubito.data.patients import is_placeholder
+from dubito.data.sites import site_of
 from dubito.evaluation.selection import Selection
 
-_PLACES = ("site", "hospital", "centre", "center", "clinic", "institution")
 _ONLY_IF = "The validation is external only if they come from another hospital."
 _MAY_BE_WORSE = "At another hospital, the model may do much worse."
 
@@ -42,9 +40,4 @@ def validation_of(selection: Selection) -> Validation:
 
 def _sites(cases: Iterable[Case]) -> set[str | None]:
     """With None among them if any case's is not known."""
-
-    def cell_of(case: Case) -> str:
-        cells = {plain(column): cell for column, cell in case.attributes.items()}
-        return next((cells[name] for name in _PLACES if name in cells), "")
-
-    return {None if is_placeholder(cell) else cell.casefold() for cell in set(map(cell_of, cases))}
+    return {site and site.casefold() for site in map(site_of, cases)}

@@ -4,7 +4,6 @@ import re
 
 import jinja2
 
-from dubito.decision.sites import summarise_sites
 from dubito.export.manifest import Manifest
 from dubito.storage.record import Record
 from dubito.support.text import printable
@@ -20,7 +19,7 @@ def model_card(manifest: Manifest, record: Record) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    guarantee = summarise_sites(manifest.policies, manifest.task.output.positive)
+    guarantee = manifest.guarantee()
     return environment.get_template("card.md.jinja").render(
         export=manifest,
         commit=record.encoders[0].commit,

@@ -1,5 +1,6 @@
 """An exported folder, answering `predict` and `serve` as a `Model` does, without PyTorch."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,15 +10,17 @@ import numpy as np
 
 from dubito.data.cases import Case
 from dubito.decision.reasons import TOO_LARGE, Reason, Referral
-from dubito.decision.sites import summarise_sites
 from dubito.export.manifest import GRAPH, ExportSettings, Manifest
 from dubito.export.session import GraphScores, Session
-from dubito.model.deployed import Deployed
+from dubito.model.deployed import Batch, Deployed
 from dubito.model.predictions import Predictions
+from dubito.model.repeats import Identity, sketches_of
 from dubito.readers.parts import Reader
 from dubito.support.errors import UnreadableImageError
 from dubito.support.prefetch import prefetched
 from dubito.support.progress import progress
+
+logger = logging.getLogger(__name__)
 
 _BATCH_SIZE = 4
 
@@ -27,11 +30,14 @@ class ExportedModel(Deployed):
     record: Manifest
     reader: Reader
     session: Session
+    _site: str | None = None
     _on_drift: str | None = None
 
     @classmethod
     def open(cls, folder: Path, quick_start: bool = False) -> Self:
         manifest = Manifest.read(folder)
+        for warning in manifest.outdated_rules():
+            logger.warning("%s Then export it again.", warning)
         reader = Reader(scale=manifest.settings.intensity)
         return cls(manifest, reader, Session(folder / GRAPH, quick_start))
 
@@ -45,26 +51,28 @@ class ExportedModel(Deployed):
 
     @property
     def guarantee(self) -> str:
-        return summarise_sites(self.record.policies, self.record.task.output.positive)
+        return self.record.guarantee(self._site)
 
     def stream_showing(
         self, cases: Sequence[Case], show: None, batch_size: int | None = None
     ) -> Iterator[Predictions]:
         """Each case as it is decided by itself."""
         size = batch_size or _BATCH_SIZE
-        batches = [cases[start : start + size] for start in range(0, len(cases), size)]
+        batches = [slice(start, start + size) for start in range(0, len(cases), size)]
+        sites, loaded = self.sites_of(cases), prefetched(self._load, (cases[x] for x in batches), 1)
         with progress("Predicting", len(cases)) as bar:
-            for batch, (pixels, failures) in zip(
-                batches, prefetched(self._load, batches, 1), strict=True
-            ):
+            for own, (pixels, failures) in zip(batches, loaded, strict=True):
                 scores = GraphScores(self.session(pixels=pixels))
                 for row in np.flatnonzero(~np.isfinite(scores.outputs["probabilities"]).all(1)):
                     failures[row] = failures[row] or TOO_LARGE
-                names = [case.path for case in batch]
-                rows = self._decide(self.record.policy, names, scores, failures)
-                rows.extra["model"] = [self.record.id] * len(rows)
-                bar.update(len(rows))
-                yield rows
+                identities = [
+                    Identity.of(case, sketches_of([image.transpose(1, 2, 0)]))
+                    for image, case in zip(pixels, cases[own], strict=True)
+                ]
+                bar.update(len(pixels))
+                yield self._decide(
+                    Batch(cases[own], sites[own], failures, identities, {}), [scores]
+                )
 
     def _load(self, cases: Sequence[Case]) -> tuple[np.ndarray, list[Referral | None]]:
         """An unreadable image is left black."""

@@ -60,7 +60,7 @@ def export_model(source: Path, out: Path, force: bool = False) -> Manifest:
         drafts.write_text(out / MANIFEST, manifest.to_json())
         drafts.write_text(out / CARD, model_card(manifest, model.record))
         shutil.copyfile(example.__file__, drafts[out / EXAMPLE])
-    if left_out := [site for site in model.record.sites if site not in manifest.sites]:
+    if left_out := [site for site in model.record.site_names if site not in manifest.sites]:
         logger.warning(f"These sites are not in the export: {listing(left_out)}. {ONE_HEAD}")
     return manifest
 
@@ -83,6 +83,7 @@ def obstacle_in(record: Record, size: int) -> str | None:
 
 def _convert(model: Model) -> tuple[bytes, Manifest]:
     record, predictor = model.record, graph.in_float32(model.predictor)
+    predictor = predictor.at_site(record.policy.site)
     encoder = record.encoders[0].name
     held_out = LabelledEvidence.concatenate(model.memory.held_out[record.policy.key]).evidence
     try:
@@ -98,10 +99,9 @@ def _convert(model: Model) -> tuple[bytes, Manifest]:
         ) from error
     heads, data = predictor.method.site_heads, whole.SerializeToString()
     # The graph holds one site's head, and another site's rule is right only if it shares that.
-    policies = tuple(x for x in record.policies if heads.of(x.site) is heads.of(record.site))
+    policies = tuple(x for x in record.policies if heads.of(x.site) is heads.of(predictor.site))
     return data, Manifest(
-        id=record.id,
-        site_ids={x.site: record.at_site(x.site).id for x in policies if x.site},
+        id=record.policy.id,
         classes=record.classes,
         qualities=record.policy.qualities,
         image_size=predictor.size,

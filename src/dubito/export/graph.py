@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.decision.rule import Rule
+from dubito.decision.ruling_out import TINY
 from dubito.encoders.features import Extractor
 from dubito.export.session import PIXELS, onnxruntime, quiet_options
 from dubito.model.predictor import Predictor
@@ -161,10 +162,20 @@ def _decide(
         doubt = doubt.where(predicted == likeliest, 1 - of_class(probabilities, predicted))
     limits = for_each_case([rule.max_doubt or (-1.0,) * len(classes) for rule in rules])
     familiar = atypicality <= for_each_case([rule.unfamiliar_above for rule in rules])
+    sure = doubt <= of_class(limits, predicted)
+    others = (probabilities + TINY) * (predicted[:, None] != classes)
+    for band, rule in enumerate(rules):
+        for rule_out in rule.rule_outs:
+            own, found = (
+                torch.tensor([index in some for index in range(len(classes))])
+                for some in (rule_out.classes, rule_out.found_as)
+            )
+            suspicion = doubt * (others * own).sum(1) / others.sum(1)
+            sure = sure & ((quality != band) | found[predicted] | (suspicion < rule_out.below))
     likely = probabilities >= for_each_case([rule.set_bars for rule in rules])
     return {
         "prediction": predicted + 0,  # an output needs a node of its own
-        "accepted": familiar & (doubt <= of_class(limits, predicted)),
+        "accepted": familiar & sure,
         "unfamiliar": ~familiar,
         "prediction_set": likely | (predicted[:, None] == classes),
     }

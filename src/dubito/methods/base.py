@@ -89,7 +89,6 @@ class Method(nn.Module, ABC):
         self.site_heads = SiteHeads(
             {t.name: blueprint.width(t) for t in described}, blueprint.classes
         )
-        self.site: str | None = None  # whose head is in use, if that site has one
         self.register_buffer("temperature", torch.full((), self.usual_temperature))
         self.pooling: Pooling | None = None
         if blueprint.pooling:
@@ -172,18 +171,15 @@ class Method(nn.Module, ABC):
         """On the CPU, how far each image can change and still be given the `predicted` class."""
         return None
 
-    def forward(self, features: Features) -> Samples:
+    def forward(self, features: Features, site: str | None = None) -> Samples:
         samples = self.temper(self.sample(features), self.temperature)
-        head = self.site_heads.of(self.site)
+        head = self.site_heads.of(site)
         return samples if head is None else head(samples, features)
 
-    def at_site(
-        self, site: str | None, heads: Mapping[str | None, nn.Module | None] | None = None
-    ) -> Self:
-        """A copy that shares the weights, with that site in use and any changed `heads`."""
+    def with_heads(self, heads: Mapping[str | None, nn.Module | None]) -> Self:
+        """A copy that shares the weights, with these sites' corrections and no others."""
         other = copy.copy(self)
-        other._modules = self._modules | {"site_heads": self.site_heads.changed(heads or {})}
-        other.site = site
+        other._modules = self._modules | {"site_heads": self.site_heads.holding(heads)}
         return other
 
     def fit(self, lesson: Lesson) -> OutOfFold | None:

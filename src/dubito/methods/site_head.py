@@ -58,12 +58,11 @@ class SiteHeads(nn.ModuleDict):
     def of(self, site: str | None) -> nn.Module | None:
         return self._modules.get(_key(site))
 
-    def changed(self, heads: Mapping[str | None, nn.Module | None]) -> "SiteHeads":
-        """A copy with these sites' heads replaced, or removed where they are None."""
-        copy = SiteHeads(self.widths, self.classes)
-        merged = self._modules | {_key(site): head for site, head in heads.items()}
-        copy.update({key: head for key, head in merged.items() if head is not None})
-        return copy
+    def holding(self, heads: Mapping[str | None, nn.Module | None]) -> "SiteHeads":
+        """Others of the same sizes. A site whose head is None has none."""
+        others = SiteHeads(self.widths, self.classes)
+        others.update({_key(site): head for site, head in heads.items() if head is not None})
+        return others
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
         for name in sorted({key[len(prefix) :].split(".")[0] for key in state}):

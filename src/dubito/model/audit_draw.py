@@ -1,34 +1,44 @@
 """Drawing accepted cases at random, for a reader to check."""
 
 import hashlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dubito.model.predictions import Predictions
 from dubito.support.errors import DubitoError
 
 
+@dataclass(frozen=True)
 class AuditDraw:
-    """A model always draws the same cases, so that predicting again wastes no reader's labels."""
+    """A model always draws the same cases, so that predicting again wastes no reader's labels.
 
-    def __init__(self, share: float | None, model_id: str) -> None:
-        if share is not None and not 0 < share <= 1:
+    Its own training images would flatter it, and are never drawn.
+    """
+
+    share: float | None
+
+    def __post_init__(self) -> None:
+        if self.share is not None and not 0 < self.share <= 1:
             raise DubitoError(
-                f"--audit takes the share of accepted cases to review, such as 0.1, not {share:g}."
+                "--audit takes the share of accepted cases to review, such as 0.1, not "
+                f"{self.share:g}."
             )
-        self._share, self._model_id = share, model_id
 
     def __call__(self, rows: Predictions) -> Predictions:
-        if self._share is None:
+        if self.share is None:
             return rows
-        lots = map(self._lot, rows.paths, rows.evidence.atypicality)
-        drawn = (ok and lot < self._share for ok, lot in zip(rows.accepted, lots, strict=True))
-        return replace(rows, extra=rows.extra | {"audit": ["yes" if x else None for x in drawn]})
+        lots = map(_lot, rows.extra["model"], rows.paths, rows.evidence.atypicality)
+        marks = [
+            "yes" if is_accepted and lot < self.share and case.role not in ("fit", "tune") else None
+            for is_accepted, lot, case in zip(rows.accepted, lots, rows.identities, strict=True)
+        ]
+        return replace(rows, extra=rows.extra | {"audit": marks})
 
-    def _lot(self, name: str, atypicality: float) -> float:
-        try:
-            case = f"{Path(name).resolve()} {Path(name).stat().st_size}"
-        except (OSError, ValueError):  # no file. Its name may repeat in every call, as arrays' do
-            case = f"{name} {atypicality:.3f}"
-        digest = hashlib.sha256(f"{self._model_id} {case!a}".encode()).digest()
-        return int.from_bytes(digest[:6]) / 2**48
+
+def _lot(model_id: str, name: str, atypicality: float) -> float:
+    try:
+        case = f"{Path(name).resolve()} {Path(name).stat().st_size}"
+    except (OSError, ValueError):  # no file. Its name may repeat in every call, as arrays' do
+        case = f"{name} {atypicality:.3f}"
+    digest = hashlib.sha256(f"{model_id} {case!a}".encode()).digest()
+    return int.from_bytes(digest[:6]) / 2**48

@@ -24,6 +24,7 @@ from dubito.methods.pooling import SIZES
 from dubito.model.inputs import in_groups, load_case
 from dubito.model.parts import Examination, examine, no_vote, vote
 from dubito.model.predictor import Assessment, Predictor
+from dubito.model.repeats import sketches_of
 from dubito.readers.parts import Reader
 from dubito.readers.regions import NoRegionError
 from dubito.support.devices import turn_on
@@ -47,6 +48,7 @@ class Scored:
     failures: list[Referral | None]  # why a case has no score
     examination: Examination | None = None  # of the one case, if its parts voted
     sizes: list[int] | None = None  # each case's parts, if they were pooled
+    sketches: Sequence[np.ndarray] = ()  # of each case's parts
     features: Features | None = None  # on the CPU, pooled for the first output, if they are kept
 
     def of_output(self, index: int) -> "Scored":
@@ -75,16 +77,17 @@ class Scorer:
         sources: Sequence[Any],
         *,
         attributes: Sequence[Cells] = (),
+        sites: Sequence[str | None] = (),
         transform: Transform | None = None,
         cache: FeatureCache | None = None,
         batch_size: int | None = None,
         description: str = "Predicting",
     ) -> Iterator[Scored]:
-        """`attributes` hold each case's covariates, where the model has any."""
+        """`attributes` hold each case's covariates, and `sites` its site, where they matter."""
         if batch_size is not None and batch_size < 1:
             raise DubitoError(f"The batch size must be at least 1, not {batch_size}.")
         size = batch_size or usual_batch_size(self.predictor.device)
-        score = self._by_batch if self.voting is None else self._by_vote
+        score = partial(self._by_batch, sites) if self.voting is None else self._by_vote
         with progress(description, len(sources), self.reader.noun) as bar:
             for scored in score(sources, transform, cache, size, bar):
                 yield self._with_covariates(scored, attributes) if self.covariates else scored
@@ -105,22 +108,22 @@ class Scorer:
         return () if self.voting else self.predictor.method.qualities
 
     def evidence(
-        self, cases: Sequence[Case], output: Output, seed: int = 0, copied: int | None = None
-    ) -> tuple[LabelledEvidence, bool]:
-        """Of the cases that get a score, and whether any was unreadable.
+        self,
+        cases: Sequence[Case],
+        outputs: Sequence[Output],
+        seed: int = 0,
+        copied: int | None = None,
+        sites: Sequence[str | None] = (),
+        among: np.ndarray | None = None,
+    ) -> tuple[list[LabelledEvidence], bool]:
+        """For each output, of its labelled cases that get a score; and whether any was unreadable.
 
         The others are referred whatever the rule. At most `copied` cases also get a simulated copy
-        for each band of damage.
+        for each band of damage. `among` is a mask of the cases to score.
         """
-        (evidence,), unreadable = self.evidence_by_output(cases, [output], seed, copied)
-        return evidence, unreadable
-
-    def evidence_by_output(
-        self, cases: Sequence[Case], outputs: Sequence[Output], seed: int, copied: int | None = None
-    ) -> tuple[list[LabelledEvidence], bool]:
-        """`evidence` for each output, from one pass, on the cases that are labelled for it."""
         labels, units = [output.indices(cases) for output in outputs], unit_indices(cases)
-        if not cases:
+        chosen = np.arange(len(cases)) if among is None else np.flatnonzero(among)
+        if not len(chosen):
             return [LabelledEvidence.empty(len(output.classes)) for output in outputs], False
 
         def scored(rows: np.ndarray, kind: str | None) -> tuple[list[LabelledEvidence], list[Any]]:
@@ -128,6 +131,7 @@ class Scorer:
                 self.score(
                     [cases[row].source for row in rows],
                     attributes=[cases[row].attributes for row in rows],
+                    sites=[sites[row] for row in rows] if sites else (),
                     transform=partial(_damaged, kind, seed) if kind else None,
                     cache=FeatureCache(),
                     description=f"Calibrating on {kind} copies" if kind else "Calibrating",
@@ -139,16 +143,16 @@ class Scorer:
             for index, truth in enumerate(labels):
                 evidence = assessment[index :: len(outputs)].evidence()
                 own = LabelledEvidence(
-                    evidence, truth[rows], units[rows], np.full(len(rows), bool(kind))
+                    evidence, truth[rows], units[rows], np.full(len(rows), bool(kind)), rows
                 )
                 found.append(own.take(has_score & (truth[rows] >= 0)))
             return found, failures
 
-        real, failures = scored(np.arange(len(cases)), None)
-        for case, failure in zip(cases, failures, strict=True):
+        real, failures = scored(chosen, None)
+        for row, failure in zip(chosen.tolist(), failures, strict=True):
             if failure:
-                logger.warning("Calibrating without %s: %s.", case.path, failure)
-        some = np.sort(np.random.default_rng(seed).permutation(len(cases))[:copied])
+                logger.warning("Calibrating without %s: %s.", cases[row].path, failure)
+        some = np.sort(np.random.default_rng(seed).permutation(chosen)[:copied])
         copies = [scored(some, kind)[0] for kind in self.qualities[1:] if len(some)]
         unreadable = any(each and each.reason is Reason.UNREADABLE for each in failures)
         joined = map(LabelledEvidence.concatenate, zip(real, *copies, strict=True))
@@ -156,10 +160,13 @@ class Scorer:
 
     def _with_covariates(self, scored: Scored, attributes: Sequence[Cells]) -> Scored:
         coded = torch.from_numpy(code(self.covariates, [attributes[row] for row in scored.rows]))
-        return replace(scored, assessment=self.predictor.with_covariates(scored.assessment, coded))
+        with turn_on(self.predictor.device):
+            assessment = self.predictor.with_covariates(scored.assessment, coded)
+        return replace(scored, assessment=assessment)
 
     def _by_batch(
         self,
+        sites: Sequence[str | None],
         sources: Sequence[Any],
         transform: Transform | None,
         cache: FeatureCache | None,
@@ -171,6 +178,7 @@ class Scorer:
         def assess(rows: range) -> Scored:
             failures: list[Referral | None] = []
             sizes: list[int] = []
+            sketches: list[np.ndarray] = []
 
             def load(source: Any) -> Tensor:
                 try:
@@ -180,6 +188,7 @@ class Scorer:
                     failure = why_unread(error)
                 failures.append(failure)
                 sizes.append(len(parts))
+                sketches.append(self._sketches(source, None if failure else parts))
                 return parts
 
             encoded = []
@@ -190,20 +199,30 @@ class Scorer:
                     pixels = transform(torch.cat(group), owners) if transform else torch.cat(group)
                     with torch.no_grad():
                         encoded += [predictor.features(x, cache) for x in pixels.split(batch_size)]
-            features = {name: torch.cat([x[name] for x in encoded]) for name in encoded[0]}
-            if self.reader.has_parts:
-                features[SIZES] = torch.tensor(sizes, device=predictor.device)
             with turn_on(predictor.device):
-                found = predictor.assess_features(features)
+                features = {name: torch.cat([x[name] for x in encoded]) for name in encoded[0]}
+                if self.reader.has_parts:
+                    features[SIZES] = torch.tensor(sizes, device=predictor.device)
+                found = predictor.assess_features(features, sites[rows.start : rows.stop])
+                kept = self._kept(features)
             is_finite = found.samples.mixture.reshape(len(rows), -1).isfinite().all(1)
             for row in (~is_finite).nonzero()[:, 0].tolist():
                 failures[row] = failures[row] or TOO_LARGE
             counts = sizes if self.reader.has_parts else None
-            return Scored(rows, found, failures, sizes=counts, features=self._kept(features))
+            return Scored(rows, found, failures, None, counts, sketches, kept)
 
         for scored in spread(assess, batches(len(sources), batch_size)):
             bar.update(len(scored.rows))
             yield scored
+
+    def _sketches(self, source: Any, parts: Tensor | None = None) -> np.ndarray:
+        """As a survey draws them: of whole images, and not of regions or tiles."""
+        if parts is not None and self.reader.margin is None:
+            return sketches_of(parts.permute(0, 2, 3, 1).numpy())
+        try:
+            return sketches_of([self.reader.sample(source, False)])
+        except UnreadableImageError:
+            return sketches_of([])
 
     @torch.no_grad()
     def _kept(self, features: Features) -> Features | None:
@@ -243,7 +262,8 @@ class Scorer:
                 found = Examination(source, failure=Referral(Reason.UNREADABLE, error.cause))
             bag = self.predictor.method.bag
             assessment = self._no_vote if found.failure else vote(found, self.voting, bag)
-            yield Scored(rows, assessment, [found.failure], found)
+            sketches = sketches_of([]) if found.failure else self._sketches(source)
+            yield Scored(rows, assessment, [found.failure], found, None, [sketches])
             advance(rows.stop - bar.n)
 
     @cached_property

@@ -63,6 +63,8 @@ def load(
             )
     extractor = Extractor(encoders, _precision(settings.precision, asked), record.blueprint.taps)
     predictor = Predictor(extractor, *methods).eval().requires_grad_(False).to(where)
+    for warning in record.outdated_rules():
+        logger.warning("%s", warning)
     return Model(
         predictor, record, saved.memory, record.settings.reader(), _folder=folder.resolve()
     )

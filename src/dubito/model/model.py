@@ -6,24 +6,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
+import numpy as np
 from torch import Tensor
 
 from dubito.data.cases import Case, Dataset
-from dubito.data.covariates import Cells, warn_of_covariates
 from dubito.data.dataset import Data, Labels, open_dataset
-from dubito.data.findings import named_as
+from dubito.data.findings import named_as, spelling
 from dubito.data.gathering import ungather
 from dubito.data.splits import write_splits
 from dubito.data.tables.columns import TableOptions
 from dubito.data.tables.sheets import LabelTable
-from dubito.decision.findings_summary import summarise_findings
-from dubito.decision.sites import summarise_sites
+from dubito.data.task import Positive
+from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.cache import FeatureCache
 from dubito.model.audit_draw import AuditDraw
-from dubito.model.deployed import Deployed
-from dubito.model.drift import drifted
+from dubito.model.deployed import Batch, Deployed
 from dubito.model.inference import Scorer, Transform
 from dubito.model.inputs import load_batch
 from dubito.model.labelled_cases import survey_cases
@@ -32,8 +31,8 @@ from dubito.model.parts import Examination
 from dubito.model.predictions import Predictions
 from dubito.model.predictor import Predictor
 from dubito.model.recalibration import calibrate_sites, recertify, with_targets
+from dubito.model.repeats import Identity
 from dubito.readers.parts import Reader
-from dubito.storage.by_output import by_output, joined
 from dubito.storage.memory import Memory
 from dubito.storage.record import Record
 from dubito.storage.saved_model import SavedModel
@@ -63,14 +62,9 @@ class Model(Deployed):
     _skipped: bool = False  # whether it met unreadable cases that `_dataset` does not list
     _is_recalibrated: bool = False
     _folder: Path | None = None  # that it was loaded from
+    _site: str | None = None
     _on_drift: str | None = None  # in place of the settings' own
     _adaptation: str = ""  # what `adapt` found
-
-    def __post_init__(self) -> None:
-        methods, site = self.predictor.methods, self.record.site
-        if any(method.site_heads and method.site != site for method in methods):
-            moved = Predictor(self.predictor.extractor, *(x.at_site(site) for x in methods))
-            object.__setattr__(self, "predictor", moved.eval())
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -83,13 +77,7 @@ class Model(Deployed):
     @property
     def guarantee(self) -> str:
         """In plain words, what is guaranteed of accepted cases, or why nothing is."""
-        record, task = self.record, self.record.task
-        if task.findings:
-            policies = dict(zip(task.findings, record.site_policies, strict=True))
-            summary = "\n".join(summarise_findings(policies, record.sites))
-        else:
-            summary = summarise_sites(record.policies, task.output.positive)
-        return f"{self._adaptation}\n{summary}".lstrip()
+        return f"{self.record.guarantee(self._site)}\n{self._adaptation}".rstrip()
 
     def __repr__(self) -> str:
         names = self.record.task.findings or list(self.classes)
@@ -122,16 +110,16 @@ class Model(Deployed):
 
         `metadata` has a row for each image, with the columns that the model was trained with. A
         model of slides or several images also takes each case's name mapped to its parts. `mpp` is
-        slides' true microns per pixel, whatever their files state. `site` chooses a site's rule.
-        `on_drift` is `refer` or `warn`. `audit` is the share of accepted cases to draw for review.
+        slides' true microns per pixel, whatever their files state. `site` names the cases' site,
+        where `metadata` does not. `on_drift` is `refer` or `warn`. `audit` is the share of
+        accepted cases to draw for review.
         """
         model = self.at_resolution(mpp).at_site(site).reacting(on_drift)
-        draw, watcher = AuditDraw(audit, model.record.id), model.watcher()
-        rows = Predictions.concatenate(
-            list(model.stream_showing(model.list_cases(inputs, metadata), None, batch_size))
-        )
-        watcher.count(rows)
-        return draw(drifted(rows) if watcher.refers_batch() else rows)
+        draw, watcher = AuditDraw(audit), model.watcher()
+        parts = model.stream_showing(model.list_cases(inputs, metadata), None, batch_size)
+        rows = watcher.judge(Predictions.concatenate(list(parts)))
+        watcher.log_warning()
+        return draw(rows)
 
     def stream(
         self,
@@ -152,7 +140,7 @@ class Model(Deployed):
         parts = model.watcher().following(
             model.stream_showing(model.list_cases(inputs, metadata), None, batch_size)
         )
-        return map(AuditDraw(audit, model.record.id), parts)
+        return map(AuditDraw(audit), parts)
 
     def calibrate(
         self,
@@ -161,12 +149,12 @@ class Model(Deployed):
         labels: str | os.PathLike | None = None,
         table: Mapping[str, str | None] | None = None,
         mpp: float | None = None,
-        max_error: float | Literal["none"] | None = None,
-        sensitivity: Mapping[str, float] | None = None,
+        max_error: MaxError = None,
+        sensitivity: Sensitivity = None,
         set_coverage: float | None = None,
         sets_by_class: bool | None = None,
         operating_point: Mapping[str, float] | None = None,
-        positive: str | None = None,
+        positive: Positive = None,
         site: str | None = None,
     ) -> Self:
         """A copy that is certified for new targets, on a new site's labelled `data`, or both.
@@ -235,25 +223,13 @@ class Model(Deployed):
         record = self.record
         return Scorer(self.predictor, self.reader, record.voting, covariates=record.task.covariates)
 
-    @property
-    def by_output(self) -> list[Self]:
-        """A model for each finding alone, on the same encoder. Any other model is its own list."""
-        extractor, stored = self.predictor.extractor, by_output(self.record, self.memory)
-        return [
-            replace(self, predictor=Predictor(extractor, method).eval(), record=x[0], memory=x[1])
-            for method, x in zip(self.predictor.methods, stored, strict=True)
-        ]
-
-    def joined(self, outputs: Sequence["Model"], used: Sequence[Case]) -> Self:
-        """This model, from those of `by_output` after they have been certified on `used` cases."""
-        record, memory = joined(self.record, [(each.record, each.memory) for each in outputs])
-        predictor = Predictor(self.predictor.extractor, *(x.predictor.method for x in outputs))
-        roster = memory.roster.including([replace(case, role="calibration") for case in used])
-        reports = zip(record.task.findings, outputs, strict=True)
-        report = "\n".join(f"{name}: {each._adaptation}" for name, each in reports)
-        skipped = any(each._skipped for each in outputs)
-        memory = replace(memory, roster=roster)
-        return self.recertified(predictor.eval(), record, memory, skipped, report)
+    def of_output(self, index: int) -> Self:
+        """A model of one of its findings alone."""
+        record = self.record
+        task = record.task.model_copy(update={"outputs": record.task.outputs[index : index + 1]})
+        own = (x.model_copy(update={"output": 0}) for x in record.policies if x.output == index)
+        record = record.model_copy(update={"task": task, "policies": tuple(own)})
+        return replace(self, predictor=self.predictor.of_output(index), record=record)
 
     @property
     def sees_whole_cases(self) -> bool:
@@ -270,6 +246,7 @@ class Model(Deployed):
             memory=memory,
             _skipped=skipped,
             _is_recalibrated=True,
+            _site=None,
             _adaptation=report,
         )
 
@@ -278,8 +255,10 @@ class Model(Deployed):
         table = table.remembering(self.settings.table)
         dataset, record = open_dataset(data, labels, table), self.record
         if record.task.findings:
+            named = set(map(spelling, dataset.findings))
+            if dataset.lists_findings and not named >= set(map(spelling, record.task.findings)):
+                record.task.check_findings(dataset.findings)
             dataset = named_as(dataset, record.task.findings)
-        warn_of_covariates(record.task.covariates, [case.attributes for case in dataset.cases])
         aggregation = record.voting.aggregation if record.voting else None
         return survey_cases(
             dataset, self.reader, record.task.outputs[0], aggregation, self.settings, table
@@ -297,44 +276,40 @@ class Model(Deployed):
         self, cases: Sequence[Case], show: Show | None, batch_size: int | None = None
     ) -> Iterator[Predictions]:
         """Each case as it is decided by itself, and `show` is given the parts behind each row."""
-        names, sources = [case.path for case in cases], [case.source for case in cases]
-        cells = [case.attributes for case in cases]
-        return self.score(names, sources, attributes=cells, batch_size=batch_size, show=show)
+        return self.score(cases, batch_size=batch_size, show=show)
 
     def score(
         self,
-        names: Sequence[str],
-        sources: Sequence[Any],
+        cases: Sequence[Case],
         *,
-        attributes: Sequence[Cells] = (),
         transform: Transform | None = None,
         cache: FeatureCache | None = None,
         batch_size: int | None = None,
         description: str = "Predicting",
         show: Show | None = None,
     ) -> Iterator[Predictions]:
-        require_agreement(names, "inputs")
-        model_id = self.record.id
+        require_agreement([case.path for case in cases], "inputs")
+        sites, outputs = self.sites_of(cases), range(len(self.record.task.outputs))
         for scored in self.scorer.score(
-            sources,
-            attributes=attributes,
+            [case.source for case in cases],
+            attributes=[case.attributes for case in cases],
+            sites=sites,
             transform=transform,
             cache=cache,
             batch_size=batch_size,
             description=description,
         ):
-            own, policies = names[scored.rows.start : scored.rows.stop], self.record.site_policies
-            outputs = [(each, scored.of_output(each.output).assessment) for each in policies]
-            predictions = Predictions.interleave(
-                [
-                    self._decide(each, own, x, scored.failures, scored.counts())
-                    for each, x in outputs
-                ]
-            )
-            predictions.extra["model"] = [model_id] * len(predictions)
+            rows = slice(scored.rows.start, scored.rows.stop)
+            identities = list(map(self._identity, cases[rows], scored.sketches))
+            batch = Batch(cases[rows], sites[rows], scored.failures, identities, scored.counts())
+            predictions = self._decide(batch, [scored.of_output(x).assessment for x in outputs])
             if show and scored.examination:
                 show(predictions, scored.examination)
             yield predictions
+
+    def _identity(self, case: Case, sketches: np.ndarray) -> Identity:
+        roles = self.memory.roster.roles_of_copies(sketches)
+        return Identity.of(case, sketches, next(filter(None, roles), None))
 
 
 def _check_guarantee_survives(new: Record, folder: Path) -> None:
@@ -345,5 +320,6 @@ def _check_guarantee_survives(new: Record, folder: Path) -> None:
         if any(policy.certified for policy in SavedModel.read(folder).record.policies):
             raise DubitoError(
                 f"This calibration certifies nothing, so the certified model in {folder} is kept. "
-                f"To save it anyway, choose a new folder with --out. {new.policy.summary()}"
+                "To save it anyway, choose a new folder with --out. "
+                + new.guarantee(new.policy.site)
             )

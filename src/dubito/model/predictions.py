@@ -11,6 +11,7 @@ import numpy as np
 
 from dubito.decision.evidence import Evidence
 from dubito.decision.reasons import Reason, Referral
+from dubito.model.repeats import Identity
 from dubito.support.display import as_html
 
 if TYPE_CHECKING:
@@ -63,6 +64,8 @@ class Predictions:
     accepted: np.ndarray  # (N,) bool
     referrals: list[Referral | None]  # None where accepted
     sets: np.ndarray  # (N, C) bool
+    sites: list[str | None]  # whose rule decided each
+    identities: list[Identity]
     extra: dict[str, list[Any]] = field(default_factory=dict)  # further columns, such as `tiles`
 
     @classmethod
@@ -74,6 +77,8 @@ class Predictions:
             np.concatenate([part.accepted for part in parts]),
             list(chain.from_iterable(part.referrals for part in parts)),
             np.concatenate([part.sets for part in parts]),
+            list(chain.from_iterable(part.sites for part in parts)),
+            list(chain.from_iterable(part.identities for part in parts)),
             {name: [x for part in parts for x in part.extra[name]] for name in parts[0].extra},
         )
 
@@ -92,6 +97,8 @@ class Predictions:
             self.accepted[rows],
             [self.referrals[row] for row in rows],
             self.sets[rows],
+            [self.sites[row] for row in rows],
+            [self.identities[row] for row in rows],
             {name: [column[row] for row in rows] for name, column in self.extra.items()},
         )
 

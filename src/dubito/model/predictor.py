@@ -1,6 +1,6 @@
 """The network as deployed: pixels to features, and features to `Samples`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -103,9 +103,32 @@ class Predictor(nn.Module):
     A model of findings has a method for each. Its assessments hold a row for each case and finding.
     """
 
-    def __init__(self, extractor: Extractor, method: Method, *others: Method) -> None:
+    def __init__(
+        self, extractor: Extractor, method: Method, *others: Method, site: str | None = None
+    ) -> None:
         super().__init__()
         self.extractor, self.method, self.others = extractor, method, Members[Method](others)
+        self.site = site  # whose corrections apply, if `adapt` made any
+
+    def at_site(self, site: str | None) -> "Predictor":
+        return self if site == self.site else self._of(self.methods, site)
+
+    def of_output(self, index: int) -> "Predictor":
+        return self._of([self.methods[index]], self.site)
+
+    def heads_at(self, site: str | None) -> list[nn.Module | None]:
+        return [method.site_heads.of(site) for method in self.methods]
+
+    def with_heads(self, heads: Mapping[str | None, Sequence[nn.Module | None]]) -> "Predictor":
+        """With these sites' corrections, one for each output, and no others."""
+        methods = [
+            method.with_heads({site: own[index] for site, own in heads.items()})
+            for index, method in enumerate(self.methods)
+        ]
+        return self._of(methods, self.site)
+
+    def _of(self, methods: Sequence[Method], site: str | None) -> "Predictor":
+        return Predictor(self.extractor, *methods, site=site)
 
     @property
     def methods(self) -> list[Method]:
@@ -141,7 +164,7 @@ class Predictor(nn.Module):
         return self.extractor.cached(pixels.cpu(), taps, cache)
 
     def forward(self, pixels: Tensor) -> Samples:
-        return self.method(self.features(pixels))
+        return self.method(self.features(pixels), self.site)
 
     def backbone_logits(self, pixels: Tensor) -> Tensor:
         """The encoder's own linear head (N, C), which the transfer threat attacks."""
@@ -153,8 +176,17 @@ class Predictor(nn.Module):
         return self.assess_features(self.features(pixels, cache))
 
     @torch.no_grad()
-    def assess_features(self, features: Features) -> Assessment:
-        return Assessment.interleave([_assess(method, features) for method in self.methods])
+    def assess_features(self, features: Features, sites: Sequence[str | None] = ()) -> Assessment:
+        """`sites` gives each case its own, in place of the predictor's."""
+        distinct = list(dict.fromkeys(sites)) or [self.site]
+        found = [
+            Assessment.interleave([_assess(method, features, site) for method in self.methods])
+            for site in distinct
+        ]
+        if len(found) == 1:
+            return found[0]
+        whose = np.repeat(list(map(distinct.index, sites)), len(self.methods))
+        return Assessment.concatenate(found)[whose * len(whose) + np.arange(len(whose))]
 
     @torch.no_grad()
     def with_covariates(self, assessment: Assessment, coded: Tensor) -> Assessment:
@@ -163,9 +195,9 @@ class Predictor(nn.Module):
         return assessment.shifted(torch.stack(shifts, 1).flatten(0, 1)) if shifts else assessment
 
 
-def _assess(method: Method, features: Features) -> Assessment:
+def _assess(method: Method, features: Features, site: str | None) -> Assessment:
     features = method.pool(features)
-    samples = method(features).map(Tensor.cpu)
+    samples = method(features, site).map(Tensor.cpu)
     predicted, bands = method.label(samples), method.band(features)
     bands = torch.zeros_like(predicted) if bands is None else bands.cpu()
     atypicality = method.atypicality(features).cpu()

@@ -23,7 +23,7 @@ def saved_first(model: Model, folder: Path, command: str, force: bool) -> Iterat
     place = destination(folder)
     earlier = _unfinished_ids(place, command)
     if is_main_process():
-        keep_receipt(place, command, model.record.id, *earlier)
+        keep_receipt(place, command, model.record.policy.id, *earlier)
     model.save(folder, force=force or bool(earlier))
     yield
     if is_main_process():
@@ -35,7 +35,7 @@ def _unfinished_ids(place: Path, command: str) -> list[str]:
     if writer != command:
         return []
     try:
-        found = SavedModel.read(place).record.id
+        found = SavedModel.read(place).record.policy.id
     except ModelFileError:
         return []
     return [found] if found in ids else []

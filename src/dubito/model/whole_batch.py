@@ -1,47 +1,40 @@
 """Writing a batch's rows in flat memory, though its last case may yet show that it has drifted."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable
 from tempfile import TemporaryFile
-from typing import IO
 
 from dubito.model.audit_draw import AuditDraw
-from dubito.model.drift import Watcher, drifted
-from dubito.model.prediction_files import Rows, RowWriter
+from dubito.model.drift import Watcher, drifted, sources
+from dubito.model.prediction_files import RowWriter
 from dubito.model.predictions import Predictions
 
 
 def write_batch(
     parts: Iterable[Predictions], writer: RowWriter, watcher: Watcher, draw: AuditDraw
-) -> bool:
-    """Returns whether drift referred the batch. A run that is stopped is judged as it stands.
+) -> int:
+    """Returns how many rows were accepted. A run that is stopped is judged as it stands.
 
     A file is written at once, and again if the alarm is raised. Standard output has to wait.
     """
-    waits = watcher.refers and not writer.can_restart
-    with _spool() as as_decided, _spool() as as_drifted:
+    waits, accepted = watcher.refers and not writer.can_restart, Counter[str]()
+    with TemporaryFile("w+", encoding="ascii") as spool:
         try:
             for part in parts:
                 rows = draw(part).rows()
                 watcher.count(part)
+                accepted.update(x for x, ok in zip(sources(part), part.accepted, strict=True) if ok)
                 if watcher.refers:
-                    print(json.dumps(draw(drifted(part)).rows()), file=as_drifted)
-                if waits:
-                    print(json.dumps(rows), file=as_decided)
-                else:
+                    print(json.dumps([sources(part), rows, draw(drifted(part)).rows()]), file=spool)
+                if not waits:
                     writer(rows)
         finally:
-            if is_referred := watcher.refers_batch():
+            watcher.log_warning()
+            if (referred := watcher.referred_sites()) or waits:
                 writer.restart()
-            for rows_again in _read(as_drifted if is_referred else as_decided):
-                writer(rows_again)
-    return is_referred
-
-
-def _spool() -> IO[str]:
-    return TemporaryFile("w+", encoding="ascii")
-
-
-def _read(spool: IO[str]) -> Iterator[Rows]:
-    spool.seek(0)
-    return map(json.loads, spool)
+                spool.seek(0)
+                for line in spool:
+                    both = zip(*json.loads(line), strict=True)
+                    writer([drift if site in referred else row for site, row, drift in both])
+    return sum(count for site, count in accepted.items() if site not in referred)

@@ -16,7 +16,7 @@ def anonymised(results: Results, numbers: Mapping[str, int] | None = None) -> Re
         for column, groups in results.metrics["subgroups"].items()
     }
     places = dict.fromkeys(["data", "labels", "where", "sites", "training_sites"])
-    guarantee = replace(results.model, record=with_sites_numbered(results.model.record)).guarantee
+    guarantee = with_sites_numbered(results.model.record).guarantee()
     metrics = results.metrics | {
         "subgroups": subgroups,
         "cases": results.metrics["cases"] | places,
@@ -31,7 +31,7 @@ def anonymised(results: Results, numbers: Mapping[str, int] | None = None) -> Re
 
 
 def with_sites_numbered(record: Record) -> Record:
-    names = {site: f"site {number}" for number, site in enumerate(record.sites, 1)}
+    names = {site: f"site {number}" for number, site in enumerate(record.site_names, 1)}
     policies = (x.model_copy(update={"site": names.get(x.site or "")}) for x in record.policies)
     return record.model_copy(update={"policies": tuple(policies)})
 
@@ -42,4 +42,5 @@ def _numbered(predictions: Predictions, numbers: Mapping[str, int]) -> Predictio
         paths=[f"case {numbers[path]}" for path in predictions.paths],
         # Details quote files.
         referrals=[each and replace(each, detail="") for each in predictions.referrals],
+        extra={name: column for name, column in predictions.extra.items() if name != "site"},
     )

@@ -21,6 +21,7 @@ _WHY = {
     Reason.UNREADABLE: "the file cannot be read",
     Reason.UNPROVED: "a small change to the image might alter the answer",
     Reason.NO_TISSUE: "too little tissue",
+    Reason.INCOMPLETE: "the case is not complete",
     Reason.NO_REGION: "its mask or box is missing or cannot be used",
 }
 
@@ -82,9 +83,10 @@ def _listed(
 
 
 def _orders(results: Results) -> dict[str, list[int]]:
-    predictions, clean = results.predictions[CLEAN], results.metrics["conditions"][CLEAN]
+    predictions, output = results.predictions[CLEAN], results.model.record.task.output
     accepted, wrong = predictions.accepted, predictions.evidence.predicted != results.labels
-    missed = wrong & (np.array(results.model.classes)[results.labels] == clean["positive"])
+    positive = output.numbers(output.positive)
+    missed = np.isin(results.labels, positive) & ~np.isin(predictions.evidence.predicted, positive)
     order = np.lexsort((predictions.evidence.doubt, ~wrong, ~missed))
     masks = {
         "missed": accepted & missed,

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from dubito.decision.summary import percent as exact_percent
+from dubito.decision.risks import percent as exact_percent
 from dubito.evaluation.conditions import CLEAN
+from dubito.evaluation.metrics import misses_of
 from dubito.evaluation.results import Results
 from dubito.evaluation.shortcut import SIDE
 from dubito.report.wording import counted, percent
@@ -42,29 +43,27 @@ def alarms(results: Results) -> list[Conclusion]:
 
 
 def watched_class(clean: Figures) -> str | None:
-    """The positive class. With none, the class of which the largest share was missed."""
-    present = {name: each for name, each in clean["per_class"].items() if each["n"]}
-    if clean["positive"]:
-        return clean["positive"] if clean["positive"] in present else None
-    return max(present, key=lambda name: present[name]["missed"] / present[name]["n"])
+    """The positive class that fares worst. With none, the worst of all the classes."""
+    worst = next(iter(misses_of(clean)))
+    return worst if worst in (clean["positive_classes"] or [worst]) else None
 
 
 def _misses(metrics: Figures) -> Iterator[Conclusion]:
+    """The summary's table has the counts. These are the classes that must not be overlooked."""
     clean = metrics["conditions"][CLEAN]
-    if (name := watched_class(clean)) is None:
+    if watched_class(clean) is None:
         text = "So this evaluation cannot say how many the model would miss."
         yield Conclusion("warn", f"No {clean['positive']} case to test", text)
-        return
-    figures = clean["per_class"][name]
-    n, missed, found = figures["n"], figures["missed"], figures["found"]
-    text = (
-        f"Of {counted(n, f'{name} case')}, {found:,} got that label, {n - missed - found:,} did "
-        f"not but were referred, and {missed:,} got neither. No expert would see a missed case."
-    )
-    if not found:
-        yield Conclusion("bad", f"No {name} case was found", text)
-    elif missed:
-        yield Conclusion("bad" if _fails(figures) else "warn", f"{missed:,} of {n:,} missed", text)
+    for name in misses_of(clean):
+        figures = clean["per_class"][name]
+        n, missed, referred = figures["n"], figures["missed"], figures["referred"]
+        text = f"Of {counted(n, 'case')} of {name}, it referred {referred:,} and missed {missed:,}."
+        if missed:
+            text += " No expert would see a missed case."
+        if not figures["found"]:
+            yield Conclusion("bad", f"No {name} case was found", text)
+        elif _fails(figures):
+            yield Conclusion("bad", f"Half or more of {name} missed", text)
 
 
 def _fails(of_class: Figures) -> bool:
@@ -78,16 +77,30 @@ def _independence(metrics: Figures) -> Iterator[Conclusion]:
 
 def _guarantees(metrics: Figures) -> Iterator[Conclusion]:
     clean, model = metrics["conditions"][CLEAN], metrics["model"]
-    targets, verdicts = model["targets"], []
+    if lacking := model["cases_without_rule"]:
+        text = (
+            f"The model has no rule for the site of {counted(lacking, 'case')}, so it referred "
+            "them. Do not use it there before it has been adapted and certified there."
+        )
+        yield Conclusion("bad", "No guarantee at this site", text)
+        if lacking == clean["n"]:
+            return
+    if model["outdated"]:
+        text = (
+            "The rule comes from an earlier release, and misses too many cases of a class. "
+            "Calibrate the model again before you use it."
+        )
+        yield Conclusion("bad", "Not every class is protected", text)
     if model["certified"]:
-        verdicts += [*_error_verdict(clean, targets), *_sensitivity_verdicts(clean, targets)]
-    elif targets["max_error"] == "none" and not targets["sensitivity"]:
-        text = "None was asked for, so nothing limits the errors."
-        yield Conclusion("warn", "No guarantee", text)
-    else:
+        verdicts = [*_sensitivity_verdicts(clean), *_error_verdicts(clean)]
+    elif model["asks_guarantee"]:
         text = "Calibration could not certify the targets, so the model refers every case."
-        yield Conclusion("warn", "No guarantee", text)
-    verdicts += _set_verdicts(clean, targets)
+        verdicts = [Conclusion("warn", "No guarantee", text)]
+    else:
+        text = "None was asked for, so nothing limits the errors."
+        verdicts = [Conclusion("warn", "No guarantee", text)]
+    if not lacking:
+        verdicts.append(_set_verdict(clean, model["targets"]))
 
     name, objection = watched_class(clean), ""
     if metrics["cases"]["warnings"]:
@@ -104,34 +117,62 @@ def _guarantees(metrics: Figures) -> Iterator[Conclusion]:
         yield Conclusion("note", "Repeated patients", text)
 
 
-def _error_verdict(clean: Figures, targets: Figures) -> Iterator[Conclusion]:
+def _error_verdicts(clean: Figures) -> Iterator[Conclusion]:
     if clean["accepted_error"] is None:
         yield Conclusion("warn", "Nothing was accepted", "Here every case was referred.")
-    elif (limit := targets["max_error"]) != "none":
-        promise = f"At most {exact_percent(limit)} of accepted cases should be wrong."
-        yield _verdict("Error", promise, clean, "accepted_error", lambda x: x <= limit)
+    for each in clean["promises"]:
+        if each["kind"] == "error" and each["n"]:
+            promise = f"At most {exact_percent(each['limit'])} of accepted cases should be wrong."
+            rate, span = each["rate"], each["intervals"]["rate"]
+            yield _verdict("Error", promise, rate, span, _at_most(each["limit"]))
 
 
-def _sensitivity_verdicts(clean: Figures, targets: Figures) -> Iterator[Conclusion]:
-    for name, least in targets["sensitivity"].items():
-        if (figures := clean["per_class"][name])["n"]:
-            promise = (
-                f"At least {exact_percent(least)} of {name} cases should be found or referred."
-            )
-            key = "sensitivity_with_referral"
-            yield _verdict("Sensitivity", promise, figures, key, _at_least(least))
-
-
-def _set_verdicts(clean: Figures, targets: Figures) -> Iterator[Conclusion]:
-    least, scopes = targets["set_coverage"], {"cases": clean}
-    if targets["sets_by_class"]:
-        scopes = {f"{name} cases": each for name, each in clean["per_class"].items() if each["n"]}
-    for scope, figures in scopes.items():
-        promise = (
-            "The prediction set (the classes that the model cannot rule out) should hold the true "
-            f"class in {exact_percent(least)} of {scope}."
+def _sensitivity_verdicts(clean: Figures) -> Iterator[Conclusion]:
+    """One for each class that is in doubt or worse, and else one for the class that fares worst."""
+    promises = [each for each in clean["promises"] if each["kind"] == "sensitivity"]
+    if names := [each["name"] for each in promises if not each["guaranteed"]]:
+        text = (
+            f"Calibration had too few cases of {' and '.join(names)}. The rule missed none of "
+            "those, but how many new ones it misses is not guaranteed."
         )
-        yield _verdict("Prediction set", promise, figures, "set_coverage", _at_least(least))
+        yield Conclusion("warn", f"No guarantee for {', '.join(names)}", text)
+    tested = [each for each in promises if each["guaranteed"] and each["n"]]
+    tested.sort(key=lambda each: each["limit"] - each["intervals"]["rate"][1])
+    verdicts = list(map(_sensitivity_verdict, tested))
+    if failing := [each for each in verdicts if each.tone in ("bad", "warn")]:
+        yield from failing
+    elif verdicts:
+        others = " No other class is more in doubt." if len(verdicts) > 1 else ""
+        yield replace(verdicts[0], text=verdicts[0].text + others)
+
+
+def _sensitivity_verdict(promise: Figures) -> Conclusion:
+    least, (low, high) = round(1 - promise["limit"], 12), promise["intervals"]["rate"]
+    text = (
+        f"At least {exact_percent(least)} of {promise['name']} cases should be found or referred."
+    )
+    found = (promise["n"] - promise["wrong"]) / promise["n"]
+    return _verdict("Sensitivity", text, found, [1 - high, 1 - low], _at_least(least))
+
+
+def _set_verdict(clean: Figures, targets: Figures) -> Conclusion:
+    """Over all cases, unless the sets clearly fail a class that they should hold."""
+    least, scope, figures = targets["set_coverage"], "cases", clean
+    present = {name: each for name, each in clean["per_class"].items() if each["n"]}
+    if targets["sets_by_class"]:
+        most, worst = min((x["intervals"]["set_coverage"][1], name) for name, x in present.items())
+        if most < least:
+            scope, figures = f"{worst} cases", present[worst]
+    promise = (
+        "The prediction set (the classes that the model cannot rule out) should hold the true "
+        f"class in {exact_percent(least)} of {scope}."
+    )
+    rate, span = figures["set_coverage"], figures["intervals"]["set_coverage"]
+    return _verdict("Prediction set", promise, rate, span, _at_least(least))
+
+
+def _at_most(most: float) -> Callable[[float], bool]:
+    return lambda rate: rate <= most
 
 
 def _at_least(least: float) -> Callable[[float], bool]:
@@ -139,9 +180,8 @@ def _at_least(least: float) -> Callable[[float], bool]:
 
 
 def _verdict(
-    subject: str, promise: str, figures: Figures, key: str, meets: Callable[[float], bool]
+    subject: str, promise: str, rate: float, span: list[float], meets: Callable[[float], bool]
 ) -> Conclusion:
-    rate, span = figures[key], figures["intervals"][key]
     text = f"{promise} Here it was {percent(rate)} ({percent(span[0])} to {percent(span[1])})"
     if all(map(meets, span)):
         return Conclusion("good", f"{subject} target met", f"{text}.")

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from dubito.data.dataset import Data, Labels
 from dubito.data.in_memory import Values, with_groups
+from dubito.data.task import Positive
 from dubito.evaluation.results import Results, run_evaluation
 from dubito.evaluation.shortcut import check_thumbnails
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.report.anonymity import anonymised
 from dubito.report.conclusions import Conclusion, alarms, conclusions
-from dubito.report.wording import condition_rows
+from dubito.report.wording import condition_rows, missed_line
 from dubito.support.display import as_html
 from dubito.support.launch import is_main_process
 from dubito.support.outputs import Input, Outputs, as_inputs, writing
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # They are newer than `label` and `condition`, whose places users' scripts may count on.
-_LATER_COLUMNS = ("finding", "parts", "quality", "audit", "model")
+_LATER_COLUMNS = ("finding", "parts", "quality", "audit", "model", "seen", "site")
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ class Evaluation(Results):
 
     def _repr_html_(self) -> str:
         notes = (f"{each.title}. {each.text}" for each in _conclusions(self))
-        return as_html("Evaluation", condition_rows(self.metrics), notes)
+        return as_html(missed_line(self.metrics), condition_rows(self.metrics), notes)
 
     def to_pandas(self) -> "pd.DataFrame":
         """A row for each case under each condition."""
@@ -105,14 +106,15 @@ def evaluate(
     limit: int | None = None,
     seed: int = 0,
     prevalence: float | None = None,
-    positive: str | None = None,
+    positive: Positive = None,
+    site: str | None = None,
 ) -> Evaluation:
     """Judge a model on labelled images: clean, and under each shift and attack.
 
     The cases are the data's test split, else those that training set aside, else all. `limit`
-    draws a stratified sample of them. Sensitivity and its kin are those of the `positive` class,
-    and predictive values assume `prevalence`, if it is given. `mpp` is as in `Model.predict`, and
-    `data`, `labels` and `groups` are as in `train`.
+    draws a stratified sample of them. Sensitivity and its kin are those of the `positive` classes,
+    and predictive values assume `prevalence`, if it is given. `mpp` and `site` are as in
+    `Model.predict`, and `data`, `labels` and `groups` are as in `train`.
     """
     loaded = model if isinstance(model, Model) else load(model)
     results = run_evaluation(
@@ -127,6 +129,7 @@ def evaluate(
         seed=seed,
         prevalence=prevalence,
         positive=positive,
+        site=site,
     )
     _check_shortcuts(results)
     for each in _conclusions(results):

@@ -59,7 +59,9 @@ def build_galleries(results: Results) -> dict[str, Gallery]:
         if picture is not None and index in mapped:
             predicted = int(predictions.evidence.predicted[index])
             with turn_on(model.predictor.device):
-                shares = explain(model.predictor, picture, predicted)
+                shares = explain(
+                    model.predictor.at_site(predictions.sites[index]), picture, predicted
+                )
             mapped_picture = picture_address(overlay(picture, shares))
         label, probabilities = results.labels[index], predictions.probabilities[index]
         likeliest = np.argsort(-probabilities)[:_CLASSES_ON_A_CARD]

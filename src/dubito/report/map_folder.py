@@ -50,13 +50,14 @@ class MapFolder:
         if self._model.record.voting or not is_main_process():
             return batch
         whole, rows = self._model.predictor, batch.rows()
-        outputs = [Predictor(whole.extractor, method) for method in whole.methods]
+        outputs = [whole.of_output(index) for index in range(len(whole.methods))]
         for start in range(0, len(rows), len(outputs)):
             own = rows[start : start + len(outputs)]
             files = self._files(own[0]["path"], self._taken)
             if own[0]["prediction"] is not None:
                 with turn_on(self._model.predictor.device):
-                    self._draw(files, list(zip(outputs, own, strict=True)))
+                    at_site = [each.at_site(batch.sites[start]) for each in outputs]
+                    self._draw(files, list(zip(at_site, own, strict=True)))
         return batch
 
     def _draw(self, files: list[Path], rows: list[tuple[Predictor, dict[str, Any]]]) -> None:

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from dubito.evaluation import shortcut
 from dubito.evaluation.conditions import CLEAN
+from dubito.evaluation.metrics import misses_of
 from dubito.evaluation.results import Results
 from dubito.report import charts, explanation, wording
 from dubito.report.case_lists import MOST_LISTED, build_case_lists, list_missed
@@ -92,9 +93,10 @@ def _charts(results: Results) -> dict[str, charts.Chart | None]:
     scored = np.flatnonzero(clean.evidence.predicted >= 0)
     evidence, classes = clean.evidence.take(scored), dict(enumerate(record.classes))
     if len(classes) == 2:  # the other curve would be its mirror image
-        positive = results.metrics["conditions"][CLEAN]["positive"]
-        classes = {record.classes.index(positive): positive}
-    max_error = record.policy.targets.error_limit
+        name = watched_class(results.metrics["conditions"][CLEAN]) or record.task.output.positive[0]
+        classes = {record.classes.index(name): name}
+    limit = results.metrics["model"]["targets"]["max_error"]
+    max_error = None if limit == "none" else limit
     return {
         "roc": charts.roc_chart(evidence, labels[scored], classes),
         "reliability": charts.reliability_chart(evidence, labels[scored]),
@@ -117,6 +119,7 @@ def _template(name: str) -> jinja2.Template:
         "points": wording.points,
         "confidence": wording.confidence,
         "decimal": wording.decimal,
+        "misses": misses_of,
         "counted": wording.counted,
         "number": "{:,}".format,
     }

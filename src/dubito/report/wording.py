@@ -4,6 +4,11 @@ from collections.abc import Iterator, Mapping
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
+from dubito.decision.summary import missed_by_class
+from dubito.evaluation.conditions import CLEAN
+from dubito.evaluation.metrics import misses_of
+from dubito.support.text import printable
+
 MISSING = "\N{EN DASH}"
 
 
@@ -31,13 +36,20 @@ def counted(count: int, noun: str) -> str:
 
 
 def conditions_table(metrics: Mapping[str, Any]) -> str:
-    """A line for each condition, in plain ASCII."""
+    """What was missed, and then a line for each condition, in plain ASCII."""
     rows = condition_rows(metrics)
     lines = [list(rows[0]), *([cell.replace(MISSING, "-") for cell in r.values()] for r in rows)]
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in lines
-    )
+    table = ("  ".join([name.ljust(first), *map(str.rjust, x, widths)]) for name, *x in lines)
+    return "\n".join([printable(missed_line(metrics)), *table])
+
+
+def missed_line(metrics: Mapping[str, Any]) -> str:
+    clean = metrics["conditions"][CLEAN]
+    if "findings" in clean:
+        counts = {name: (x["missed"], x["positives"]) for name, x in clean["findings"].items()}
+        return f"Missed and accepted: {missed_by_class(counts) or 'no finding was present'}."
+    return f"Missed and accepted: {missed_by_class(misses_of(clean), clean['positive_classes'])}."
 
 
 def condition_rows(metrics: Mapping[str, Any]) -> list[dict[str, str]]:
@@ -73,7 +85,8 @@ def _console_row(name: str, figures: Mapping[str, Any]) -> dict[str, str]:
         "error in accepted": percent(figures["accepted_error"]),
     }
     if figures["positive"] is None:
-        return row | {"mean sensitivity": percent(figures["sensitivity"])}
+        worst, (count, cases) = next(iter(misses_of(figures).items()))
+        return row | {"most missed and accepted": f"{worst}, {count:,} of {cases:,}"}
     missed = f"{figures['missed']:,} of {figures['positives']:,}"
     return row | {"sensitivity": percent(figures["sensitivity"]), "missed and accepted": missed}
 

@@ -34,6 +34,7 @@ class Prediction(BaseModel):
     prediction_set: str | None = Field(description="Class names, joined by |")
     quality: str | None = Field(None, description="The band of image quality, if it is graded")
     model: str | None = Field(None, description="A short id of the model that answered")
+    seen: str | None = Field(None, description="The image's role in making the model, if any")
 
 
 class Findings(BaseModel):

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from dubito.data.cases import listing
-from dubito.data.review_bias import HIDDEN
+from dubito.data.sampling import HIDDEN
 from dubito.server.reviews import Review, ReviewDatabase, standing
 from dubito.support.errors import DubitoError
 from dubito.support.outputs import Input, Outputs, writing

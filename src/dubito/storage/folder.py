@@ -30,9 +30,9 @@ from dubito.support.files import (
 from dubito.support.locations import destination, expanded
 from dubito.support.locks import locked
 from dubito.support.manifests import manifest_text, read_manifest
-from dubito.support.outputs import Outputs
+from dubito.support.outputs import Input, Outputs
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "model.json"
 
 _SHARD_BYTES = 2**30
@@ -41,9 +41,7 @@ _SHARD_NAME = re.compile(r"tensors-[0-9a-f]{16}\.safetensors")
 Value = TypeVar("Value")
 
 
-def check_destination(
-    folder: Path, force: bool, inputs: Sequence[str | os.PathLike | None] = ()
-) -> None:
+def check_destination(folder: Path, force: bool, inputs: Sequence[Input] = ()) -> None:
     """Refuse a place where saving would lose something, or could not work."""
     place = destination(folder)
     if (place / MANIFEST).exists():

@@ -1,6 +1,8 @@
-"""Format 2: the part of a model that is saved as JSON."""
+"""Format 3: the part of a model that is saved as JSON."""
 
 import hashlib
+from collections.abc import Sequence
+from typing import Self
 
 from dubito.data.task import Task
 from dubito.decision.policy import Policy
@@ -31,16 +33,26 @@ class Record(Frozen, BySite):
     encoders: tuple[EncoderSpec, ...]
     blueprint: Blueprint
     voting: Voting | None  # None where the head sees a whole case
-    policies: tuple[Policy, ...]  # one for each output at each site; the site in use comes first
+    policies: tuple[Policy, ...]
+    fewest_parts: int  # that any training case had
     counts: dict[str, dict[str, int]]  # cases by role and class
     curves: tuple[Curve, ...]
     algorithms: dict[str, int]
     versions: dict[str, str]  # of libraries
 
-    @property
-    def id(self) -> str:
-        """Short, kept by saving and loading, and changed by training or calibrating again."""
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]
+    def with_policies(self, policies: Sequence[Policy]) -> Self:
+        """A site keeps its id, unless one of its policies is new."""
+
+        def id_at(site: str | None) -> str:
+            own = tuple(policy for policy in policies if policy.site == site)
+            if all(policy.id for policy in own):
+                return own[0].id
+            text = self.model_copy(update={"policies": own}).model_dump_json()
+            return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+        ids = {site: id_at(site) for site in {policy.site for policy in policies}}
+        named = tuple(policy.model_copy(update={"id": ids[policy.site]}) for policy in policies)
+        return self.model_copy(update={"policies": named})
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -8,13 +8,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from dubito.storage import format_1
+from dubito.storage import format_1, format_2
 from dubito.storage.folder import read_bundle, under, write_bundle
 from dubito.storage.memory import Memory
 from dubito.storage.record import ALGORITHMS, Record
 from dubito.support.errors import ModelFileError
-
-_UPGRADES = {1: format_1.upgrade}  # each to the next version
 
 
 @dataclass(frozen=True)
@@ -34,14 +32,25 @@ class SavedModel:
         """Of any released format."""
         manifest, tensors = read_bundle(folder)
         version = manifest.pop("format_version")
-        while version in _UPGRADES:
-            manifest, version = _UPGRADES[version](manifest), version + 1
+        arrays = {key: x.numpy().copy() for key, x in under("memory.", tensors).items()}
+        if version < 2:
+            manifest = format_1.upgrade(manifest)
+        if version < 3:
+            manifest = format_2.upgrade(manifest, arrays)
         for name, needed in manifest["algorithms"].items():
             if needed > ALGORITHMS.get(name, 0):
                 raise ModelFileError(
                     f"The model {folder} needs version {needed} of the {name} algorithm, which is "
                     "newer than this Dubito has. Upgrade Dubito."
                 )
-        arrays = {key: x.numpy().copy() for key, x in under("memory.", tensors).items()}
         record = Record.model_validate(manifest)
-        return cls(record, Memory.from_arrays(arrays, record.policies), tensors)
+        memory = Memory.from_arrays(arrays, record.policies)
+        return cls(_with_misses(record, memory) if version < 2 else record, memory, tensors)
+
+
+def _with_misses(record: Record, memory: Memory) -> Record:
+    """Format 1 did not count them by class, but it kept the scores."""
+    policy = record.policy
+    sample = memory.held_out[policy.key].calibration.one_per_unit(record.settings.seed)
+    rules = (policy.rules[0].counted(record.task.output, sample),)
+    return record.model_copy(update={"policies": (policy.model_copy(update={"rules": rules}),)})

@@ -12,7 +12,7 @@ from dubito.data.cases import Dataset
 from dubito.data.gathering import has_parts
 from dubito.data.splits import SplitOptions
 from dubito.data.tables.columns import TableOptions
-from dubito.data.task import Task, positive_class
+from dubito.data.task import Task
 from dubito.decision.targets import Targets
 from dubito.encoders.base import Channels, PositiveChannels
 from dubito.encoders.precision import Precision
@@ -26,6 +26,7 @@ from dubito.storage.tiling import Tiling
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 from dubito.support.locations import expanded
+from dubito.support.nesting import parse_shallow
 
 Config = str | os.PathLike | Mapping[str, Any]
 
@@ -97,7 +98,7 @@ class Settings(Frozen):
     damaged_copies: PositiveInt | None = None  # of cases, in all. None suits it to their number
     seed: int = Field(0, ge=0, lt=2**32)
     targets: Targets = Targets()
-    positive: str | None = None  # the class that sensitivity is about. None guesses it
+    positive: str | tuple[str, ...] | None = None  # the classes that together are the disease
     on_drift: Literal["refer", "warn"] = "refer"
     certificate: Literal["auto", "exact", "approximate"] = "auto"
     splits: SplitOptions = SplitOptions()
@@ -137,8 +138,7 @@ class Settings(Frozen):
         return bool(method_named(self.method).copies) and not (self.finetune or self.tiling)
 
     def check_targets(self, task: Task) -> None:
-        self.targets.check(task)
-        positive_class(task.outputs[0].classes, self.positive)
+        self.targets.check(task.with_positive(self.positive))
         if self.targets.operating_point and method_named(self.method).proves:
             raise DubitoError(
                 f"{self.method} proves the answer that has the highest probability, so its "
@@ -206,7 +206,7 @@ def read_config(config: Config | None) -> dict[str, Any]:
     if config is None or isinstance(config, Mapping):
         return dict(config or {})
     try:
-        return tomllib.loads(expanded(config).read_text(encoding="utf-8-sig"))
+        return parse_shallow(tomllib.loads, expanded(config).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise DubitoError(f"Cannot read {config} as TOML: {cause}.") from None
@@ -218,7 +218,7 @@ def parse_assignment(text: str) -> dict[str, Any]:
     if not (key and equals):
         raise DubitoError(f"--set takes KEY=VALUE, such as options.dropout=0.3, not {text!r}.")
     try:
-        parsed = tomllib.loads(f"value = {value}")["value"]
+        parsed = parse_shallow(tomllib.loads, f"value = {value}")["value"]
     except ValueError:
         parsed = value
     return reduce(lambda inner, name: {name.strip(): inner}, reversed(key.split(".")), parsed)

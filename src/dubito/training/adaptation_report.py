@@ -44,7 +44,7 @@ def describe(trial: Trial, output: Output, policy: Policy, is_biased: bool) -> I
     if not trial.helps:
         yield "Adapting did not help, so the old heads are kept, and only the site's rule is new."
     yield _for_accuracy(trial, units)
-    if is_biased:
+    if is_biased and not policy.certified:
         yield "The reviews are a biased sample. A guarantee needs cases that are drawn at random."
     elif policy.targets.promises and not policy.certified:
         yield _for_guarantee(policy)
@@ -56,10 +56,12 @@ def _figures(cases: LabelledEvidence, output: Output, units: int) -> str:
     right = cases.evidence.predicted == cases.labels
     low, high = binomtest(round(right.mean() * units), units).proportion_ci(method="wilson")
     text = f"accuracy {right.mean():.0%} (95% interval {low:.0%} to {high:.0%})"
-    found = right[np.array(output.classes)[cases.labels] == output.positive]
-    if len(found):
-        text += f"; {found.sum():,} of {len(found):,} {output.positive} cases found"
-    return f"{text}."
+    found = [
+        f"{right[cases.labels == index].sum():,} of {np.sum(cases.labels == index):,} {name} cases"
+        for index, name in enumerate(output.classes)
+        if name in (output.positive or output.classes) and index in cases.labels
+    ]
+    return f"{text}; {', '.join(found)} found." if found else f"{text}."
 
 
 def _for_accuracy(trial: Trial, units: int) -> str:

@@ -5,28 +5,28 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 import torch
 
 from dubito.data.cases import Case, Dataset, listing, unit_indices
 from dubito.data.patient_hints import parted_patients
-from dubito.data.review_bias import is_review, review_bias
+from dubito.data.sampling import is_random
 from dubito.data.sites import cases_of_site
 from dubito.data.splits import TooFewCasesError, warn_of
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
-from dubito.data.task import Output
-from dubito.decision.evidence import HeldOut, LabelledEvidence
-from dubito.decision.sites import certify_sites
+from dubito.data.task import Output, Positive
+from dubito.decision.evidence import LabelledEvidence
+from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Features
 from dubito.methods.base import Method
 from dubito.methods.site_head import SiteHead, old_logits
+from dubito.model.certifying import HeldOutScores, certify
 from dubito.model.loading import load
 from dubito.model.model import Model
-from dubito.model.predictor import Assessment, Predictor
+from dubito.model.predictor import Assessment
 from dubito.model.recalibration import with_sites, with_targets
 from dubito.support.errors import DubitoError
 from dubito.training.adaptation_report import Trial, describe
@@ -44,15 +44,15 @@ def adapt(
     labels: "LabelTable | None" = None,
     table: Mapping[str, str | None] | None = None,
     site: str | None = None,
-    max_error: float | Literal["none"] | None = None,
-    sensitivity: Mapping[str, float] | None = None,
+    max_error: MaxError = None,
+    sensitivity: Sensitivity = None,
     operating_point: Mapping[str, float] | None = None,
-    positive: str | None = None,
+    positive: Positive = None,
 ) -> Model:
     """A copy of `model` that has learned the site of `data`, and holds a rule for it.
 
-    It needs no training image. The copy's `guarantee` starts with what was found, before and
-    after. `model` itself is not changed.
+    It needs no training image. The copy's `guarantee` also says what was found, before and after.
+    `model` itself is not changed.
     """
     source = model if isinstance(model, Model) else load(model)
     changes = {
@@ -69,16 +69,14 @@ def adapt(
         )
     dataset = source.open(data, labels, TableOptions.parse(table or {}))
     warn_of([*dataset.problems, *parted_patients(dataset.cases)])
-    cases, names = _new_cases(source, dataset, site)
-    if bias := review_bias(cases):
-        logger.warning("%s The model learns from them, but they certify nothing.", bias)
-    adapt_one = _adapt_findings if source.record.task.findings else _adapt
-    return adapt_one(source, cases, names, bool(dataset.unreadable))
+    return _adapt(source, *_new_cases(source, dataset, site), bool(dataset.unreadable))
 
 
-def _new_cases(model: Model, dataset: Dataset, site: str | None) -> tuple[list[Case], list[str]]:
-    cases, names = cases_of_site(dataset.cases, site)
-    if len(names) > 1:
+def _new_cases(
+    model: Model, dataset: Dataset, site: str | None
+) -> tuple[list[Case], list[str | None]]:
+    cases, sites = cases_of_site(dataset.cases, site)
+    if len(names := sorted(set(filter(None, sites)))) > 1:
         raise DubitoError(
             f"The table has the sites {listing(names)}, and each needs its own rule. Adapt to one "
             f"at a time, for example with --where site={names[-1]}."
@@ -90,7 +88,67 @@ def _new_cases(model: Model, dataset: Dataset, site: str | None) -> tuple[list[C
             f"{listing(seen, 5)}. They would flatter the result. Remove them and their patients' "
             "other images, or choose the new site's rows with --where."
         )
-    return cases, names
+    return cases, [model.record.site_named(name) or name for name in sites]
+
+
+def _adapt(model: Model, cases: list[Case], sites: list[str | None], skipped: bool) -> Model:
+    """An output with too few labelled cases is referred at this site."""
+    record, outputs, site = model.record, model.record.task.outputs, max(sites, key=bool)
+    heads: list[SiteHead | None] = []
+    trials: list[Trial | TooFewCasesError] = []
+    for index, output in enumerate(outputs):
+        rows = [row for row, label in enumerate(output.indices(cases)) if label >= 0]
+        rows = [row for row in rows if sites[row] == site]
+        try:
+            head, trial = _learn_output(model, index, cases, rows)
+        except TooFewCasesError as error:
+            heads.append(None)
+            trials.append(error)
+        else:
+            heads.append(head)
+            trials.append(trial)
+            skipped |= len(trial.before) < len(rows)
+    if not any(isinstance(trial, Trial) for trial in trials):
+        raise TooFewCasesError(_named(outputs[0], str(trials[0])))
+
+    evidence = [
+        trial.kept if isinstance(trial, Trial) else LabelledEvidence.empty(len(output.classes))
+        for output, trial in zip(outputs, trials, strict=True)
+    ]
+    seen = model.memory.roster.has_seen(cases, sites, ("fit", "tune"))
+    scores = HeldOutScores(cases, sites, evidence, seen)
+    certified = certify(
+        record.task, record.settings, model.scorer.qualities, scores, approximate=True
+    )
+    is_biased, report = not all(map(is_random, cases)), []
+    for output, found, (policy, _) in zip(outputs, trials, certified, strict=True):
+        lines = describe(found, output, policy, is_biased) if isinstance(found, Trial) else [found]
+        report.append(_named(output, "\n".join(map(str, lines))))
+    record, memory, predictor = with_sites(
+        model.predictor, record, model.memory, certified, scores, {site: heads}
+    )
+    return model.recertified(predictor, record, memory, skipped, "\n".join(report))
+
+
+def _named(output: Output, text: str) -> str:
+    return f"{output.finding}: {text}" if output.finding else text
+
+
+def _learn_output(
+    model: Model, index: int, cases: Sequence[Case], rows: Sequence[int]
+) -> tuple[SiteHead | None, Trial]:
+    """From the cases in these rows, and the trained heads, whatever an earlier `adapt` added."""
+    task, output = model.record.task, model.record.task.outputs[index]
+    own = [cases[row] for row in rows]
+    _check_enough(own, output)
+    scored, images, features = encode_site(model, index, own)
+    own, places = [own[row] for row in scored], np.array(rows)[scored]
+    _check_enough(own, output)
+    coded = torch.from_numpy(task.coded([case.attributes for case in own]))
+    labels, units, method = output.indices(own), unit_indices(own), model.predictor.methods[index]
+    head, trial = learn_site(method, images, features, labels, units, model.settings.seed, coded)
+    trial = Trial(*(replace(each, rows=places) for each in vars(trial).values()))
+    return head and head.to(model.predictor.device), trial
 
 
 def _check_enough(cases: Sequence[Case], output: Output) -> None:
@@ -104,60 +162,6 @@ def _check_enough(cases: Sequence[Case], output: Output) -> None:
             f"least {_FEWEST_UNITS}, with {_FEWEST_OF_A_CLASS} each of two classes. About 40 is a "
             "good start."
         )
-
-
-def _adapt(model: Model, cases: list[Case], names: list[str], skipped: bool) -> Model:
-    """It starts from the trained heads, whatever an earlier `adapt` added to them."""
-    record, output, seed = model.record, model.record.task.output, model.settings.seed
-    _check_enough(cases, output)
-    method = model.predictor.method.at_site(None, {None: None})
-    scored, images, features = encode_site(model, method, cases)
-    labels, units = output.indices(scored), unit_indices(scored)
-    _check_enough(scored, output)
-    coded = torch.from_numpy(record.task.coded([case.attributes for case in scored]))
-    head, trial = learn_site(method, images, features, labels, units, seed, coded)
-
-    blind = replace(trial.kept, sites=np.full(len(scored), 0 if names else -1))
-    if bias := review_bias(scored):
-        blind = blind.take(np.array([not is_review(case) for case in scored]))
-    held_out = HeldOut(LabelledEvidence.empty(len(output.classes)), blind)
-    targets = record.settings.targets.for_output(output)
-    certified = certify_sites(
-        output.classes, held_out, targets, seed, method.qualities, approximate=True, names=names
-    )
-    head = head.to(model.predictor.device) if head else None
-    record, memory, predictor = with_sites(
-        model.predictor, record, model.memory, certified, scored, head
-    )
-    report = "\n".join(describe(trial, output, record.policy, is_biased=bool(bias)))
-    return model.recertified(predictor, record, memory, skipped or len(scored) < len(cases), report)
-
-
-def _adapt_findings(model: Model, cases: list[Case], names: list[str], skipped: bool) -> Model:
-    """Each on the cases that are labelled for it. One with too few is referred at this site."""
-    outputs, lacking = [], []
-    for name, own in zip(model.record.task.findings, model.by_output, strict=True):
-        try:
-            adapted = _adapt(own, [x for x in cases if name in x.findings], names, skipped)
-        except TooFewCasesError as error:
-            lacking.append(f"{name}: {error}")
-            adapted = _uncertified(own, names, str(error))
-        outputs.append(adapted)
-    if len(lacking) == len(outputs):
-        raise TooFewCasesError(lacking[0])
-    return model.joined(outputs, cases)
-
-
-def _uncertified(model: Model, names: list[str], report: str) -> Model:
-    nothing = LabelledEvidence.empty(len(model.classes))
-    targets, qualities = model.settings.targets, model.scorer.qualities
-    certified = certify_sites(
-        model.classes, HeldOut(nothing, nothing), targets, 0, qualities, True, names
-    )
-    record, memory, predictor = with_sites(
-        model.predictor, model.record, model.memory, certified, [], None
-    )
-    return model.recertified(predictor, record, memory, False, report)
 
 
 def learn_site(
@@ -190,20 +194,19 @@ def learn_site(
 
 
 def encode_site(
-    model: Model, method: Method, cases: Sequence[Case]
-) -> tuple[list[Case], Assessment, Features]:
-    """The cases that get a score, with their images' score and features."""
-    predictor = Predictor(model.predictor.extractor, method).eval()
+    model: Model, output: int, cases: Sequence[Case]
+) -> tuple[list[int], Assessment, Features]:
+    """The places of the cases that get a score, with their images' score and features."""
+    predictor = model.predictor.of_output(output).with_heads({})
     scorer = replace(model.scorer, predictor=predictor, keeps_features=True, covariates=())
     sources = [case.source for case in cases]
     parts = list(scorer.score(sources, cache=FeatureCache(), description="Encoding"))
     rows = list(_scored_rows(cases, [failure for part in parts for failure in part.failures]))
     features = {
         name: torch.cat([(part.features or {})[name] for part in parts])[rows]
-        for name in method.site_heads.widths
+        for name in predictor.method.site_heads.widths
     }
-    assessment = Assessment.concatenate([part.assessment for part in parts])
-    return [cases[row] for row in rows], assessment[rows], features
+    return rows, Assessment.concatenate([part.assessment for part in parts])[rows], features
 
 
 def _scored_rows(cases: Sequence[Case], failures: Sequence[object]) -> Iterator[int]:

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from torch import nn
 
+from dubito.data.task import Positive
+from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.precision import check_precision
 
 
@@ -14,10 +16,10 @@ def as_overrides(
     finetune: int | None,
     seed: int | None,
     precision: str | None,
-    max_error: float | Literal["none"] | None,
-    sensitivity: Mapping[str, float] | None,
+    max_error: MaxError,
+    sensitivity: Sensitivity,
     operating_point: Mapping[str, float] | None,
-    positive: str | None,
+    positive: Positive,
 ) -> dict[str, Any]:
     """None stands for an argument that was not given, and for the user's own module."""
     name = None if encoder is None or isinstance(encoder, nn.Module) else os.fspath(encoder)
@@ -28,7 +30,7 @@ def as_overrides(
         "precision": precision and check_precision(precision),
         "targets": {
             "max_error": max_error,
-            "sensitivity": sensitivity or None,
+            "sensitivity": sensitivity if sensitivity != {} else None,
             "operating_point": operating_point or None,
         },
         "positive": positive,

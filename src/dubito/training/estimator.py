@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,7 +11,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 from torch import nn
 
+from dubito.data.cases import Case
 from dubito.data.in_memory import Images, Values, label_names, named_images
+from dubito.data.task import Positive
+from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.cache import FeatureCache
 from dubito.model.predictions import Predictions
 from dubito.storage.settings import Config, merge, read_config
@@ -35,10 +38,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         preset: str | None = None,
         config: Config | None = None,
         seed: int | None = None,
-        max_error: float | Literal["none"] | None = None,
-        sensitivity: Mapping[str, float] | None = None,
+        max_error: MaxError = None,
+        sensitivity: Sensitivity = None,
         operating_point: Mapping[str, float] | None = None,
-        positive: str | None = None,
+        positive: Positive = None,
         device: str | torch.device | None = None,
         precision: str | None = None,
     ) -> None:
@@ -88,7 +91,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _predictions(self, X: Images) -> Predictions:
         check_is_fitted(self)
         # With the cache, a search or a cross-validation encodes each image once.
-        parts = self.model_.score(*named_images(X), cache=FeatureCache())
+        cases = [Case(name, image, "") for name, image in zip(*named_images(X), strict=True)]
+        parts = self.model_.score(cases, cache=FeatureCache())
         predictions = Predictions.concatenate(list(parts))
         for row in np.flatnonzero(predictions.evidence.predicted < 0):
             raise DubitoError(f"{predictions.paths[row]}: {predictions.reasons[row]}.")

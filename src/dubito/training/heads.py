@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from dubito.decision.evidence import LabelledEvidence
@@ -108,7 +109,8 @@ def out_of_fold_evidence(blind: OutOfFold, examples: Examples, bands: int) -> La
     samples, kinds = blind.samples.map(torch.Tensor.cpu), examples.kinds.numpy()
     assessed = Assessment(samples, samples.mixture.argmax(-1), blind.atypicality, blind.bands.cpu())
     labels, units = examples.labels.numpy(), examples.units.numpy()
-    return LabelledEvidence(assessed.evidence(), labels, units, kinds > 0).take(kinds < bands)
+    rows = np.arange(len(examples)) if examples.copy_of is None else examples.copy_of.numpy()
+    return LabelledEvidence(assessed.evidence(), labels, units, kinds > 0, rows).take(kinds < bands)
 
 
 @contextmanager

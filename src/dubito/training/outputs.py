@@ -27,25 +27,29 @@ def check_task(dataset: Dataset, settings: Settings) -> None:
             "Findings cannot be learned with --finetune or --tile. Drop that option, or train a "
             "model for one finding with --label-column."
         )
-    if dataset.findings and settings.positive:
-        raise DubitoError("The positive class of every finding is 'present'. Drop --positive.")
     names = dataset.findings
     settings.check_targets(Task.of_findings(names) if names else Task.of_classes(dataset.classes))
     if settings.table.covariates and settings.tiling:
         raise DubitoError("Covariates cannot be used with --tile. Drop one of the two.")
 
 
-def plan_task(dataset: Dataset, settings: Settings) -> Task:
+def plan_outputs(dataset: Dataset, settings: Settings) -> Task:
     """For a data set whose cases have their roles."""
     if dataset.findings:
         task = Task.of_findings(learnable(dataset)[0])
     else:
         task = Task.of_classes(dataset.classes, settings.class_order, settings.positive)
     settings.check_targets(task)
+    return task
+
+
+def plan_task(dataset: Dataset, settings: Settings) -> Task:
+    task = plan_outputs(dataset, settings)
     cases = dataset.in_role("fit", "tune")
     covariates = tuple(Covariate.fit(name, cases) for name in settings.table.covariates)
     warn_of_covariates(covariates, [case.attributes for case in cases])
-    return task.model_copy(update={"covariates": covariates})
+    unlearned = tuple(name for name in dataset.findings if name not in task.findings)
+    return task.model_copy(update={"covariates": covariates, "unlearned": unlearned})
 
 
 def with_covariates(

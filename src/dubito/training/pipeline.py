@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import torch
 from torch import nn
@@ -15,28 +14,30 @@ from dubito.data.cases import SPLIT_OF_ROLE, Dataset
 from dubito.data.dataset import Data, Labels, open_dataset
 from dubito.data.in_memory import Values, with_groups
 from dubito.data.patches import assign_case_roles
-from dubito.data.review_bias import review_bias
-from dubito.data.sites import site_names, sites_by_unit, with_a_site
+from dubito.data.sampling import with_sampling
+from dubito.data.sites import sites_of
 from dubito.data.splits import too_few_to_calibrate, warn_of
-from dubito.data.task import Task
-from dubito.decision.evidence import HeldOut, LabelledEvidence
-from dubito.decision.sites import Certified, certify_sites
+from dubito.data.task import Positive, Task
+from dubito.decision.evidence import LabelledEvidence
+from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Extractor, fingerprint
 from dubito.encoders.loading import open_encoder
 from dubito.encoders.taps import FINAL
 from dubito.methods.covariates import COVARIATES
 from dubito.methods.optimisation import Curve
+from dubito.model.certifying import HeldOutScores, certify
 from dubito.model.inference import Scorer
 from dubito.model.labelled_cases import survey_cases
 from dubito.model.model import Model
 from dubito.model.predictor import Predictor
-from dubito.storage.memory import Memory, Roster
+from dubito.storage.memory import Certified, Memory, Roster
 from dubito.storage.settings import Config, Settings, resolve_settings
 from dubito.support.devices import pick_device
 from dubito.support.parallel import require_agreement, share
 from dubito.training import workspace
 from dubito.training.arguments import as_overrides
+from dubito.training.feasibility import check_feasible
 from dubito.training.features import (
     Encode,
     choose_taps,
@@ -46,7 +47,13 @@ from dubito.training.features import (
 )
 from dubito.training.finetuning import Finetuning
 from dubito.training.heads import plan_blueprint, plan_taps, seeded
-from dubito.training.outputs import check_task, fit_outputs, plan_task, with_covariates
+from dubito.training.outputs import (
+    check_task,
+    fit_outputs,
+    plan_outputs,
+    plan_task,
+    with_covariates,
+)
 from dubito.training.provenance import make_record
 from dubito.training.voting import Taught, aggregation_for, fit_scorer, taught_images
 
@@ -68,14 +75,14 @@ def train(
     preset: str | None = None,
     config: Config | None = None,
     seed: int | None = None,
-    max_error: float | Literal["none"] | None = None,
-    sensitivity: Mapping[str, float] | None = None,
+    max_error: MaxError = None,
+    sensitivity: Sensitivity = None,
     tile: int | None = None,
     mpp: float | None = None,
     device: str | torch.device | None = None,
     precision: str | None = None,
     operating_point: Mapping[str, float] | None = None,
-    positive: str | None = None,
+    positive: Positive = None,
 ) -> Model:
     """Train on class folders, or on a folder with a table of `labels`, or on images in memory.
 
@@ -91,15 +98,15 @@ def train(
     dataset = open_training_data(with_groups(data, groups), labels, settings)
     settings = settings.suited_to(dataset)
     network = open_network(settings, encoder if isinstance(encoder, nn.Module) else None)
-    return train_on(split_cases(survey_data(dataset, settings), settings), network, settings, where)
+    dataset = split_cases(survey_data(dataset, settings), settings)
+    check_feasible(dataset, plan_outputs(dataset, settings), settings.targets)
+    return train_on(dataset, network, settings, where)
 
 
 def open_training_data(data: Data, labels: Labels, settings: Settings) -> Dataset:
     dataset = open_dataset(data, labels, settings.table)
     check_task(dataset, settings)
-    if bias := review_bias(dataset.cases):
-        logger.warning("%s", bias)
-    return dataset
+    return with_sampling(dataset)
 
 
 def open_network(settings: Settings, module: nn.Module | None) -> Encoder:
@@ -153,15 +160,16 @@ def train_on(
     with taught_images(dataset, output, encoder, settings, device) as taught:
         folder = _workspace_for(encoder, settings, taught)
         with workspace.occupying(folder):
-            predictor, curves, blind = _fit_predictor(
+            predictor, curves, blind, fewest_parts = _fit_predictor(
                 encoder, taught, task, settings, folder, device, encode
             )
         scorer = fit_scorer(predictor, taught, dataset.in_role("tune"), output, settings)
     scorer = replace(scorer, covariates=task.covariates)
     certified, unread = _certify(scorer, dataset, task, settings, blind)
+    policies = [policy for policy, _ in certified]
     return Model(
         predictor,
-        make_record(task, settings, dataset, scorer, [policy for policy, _ in certified], curves),
+        make_record(task, settings, dataset, scorer, policies, curves, fewest_parts),
         Memory.of(Roster.of(dataset.cases), certified),
         scorer.reader,
         dataset,
@@ -178,23 +186,28 @@ def _certify(
     blind: Sequence[LabelledEvidence | None],
 ) -> tuple[list[Certified], bool]:
     """A policy for each output at each site, and whether a held-out case was unreadable."""
+    site_by_path = dict(zip((x.path for x in dataset.cases), sites_of(dataset.cases), strict=True))
+
+    def scores(role: str, evidence: Sequence[LabelledEvidence]) -> HeldOutScores:
+        cases = dataset.in_role(role)
+        return HeldOutScores(cases, [site_by_path[case.path] for case in cases], evidence)
+
     seed, (tuning, calibrating) = settings.seed, map(dataset.in_role, _HELD_OUT)
-    tune, tune_unread = scorer.evidence_by_output(tuning, task.outputs, seed, _TUNING_CASES_COPIED)
-    calibration, calibration_unread = scorer.evidence_by_output(calibrating, task.outputs, seed)
+    tune, tune_unread = scorer.evidence(tuning, task.outputs, seed, _TUNING_CASES_COPIED)
+    calibration, calibration_unread = scorer.evidence(calibrating, task.outputs, seed)
     is_exact = settings.certificate == "exact" or any([*tune, *calibration])
     approximate = settings.can_cross_fit and not is_exact
-    if approximate:
-        calibration, calibrating = [x for x in blind if x is not None], dataset.in_role("fit")
-    sites, certified = site_names(with_a_site(dataset.in_role("fit", *_HELD_OUT))), []
-    for index, output in enumerate(task.outputs):
-        held_out = HeldOut(
-            tune[index].placed(sites_by_unit(tuning, sites)),
-            calibration[index].placed(sites_by_unit(calibrating, sites)),
-        )
-        targets = settings.targets.for_output(output)
-        certified += certify_sites(
-            output.classes, held_out, targets, seed, scorer.qualities, approximate, sites, index
-        )
+    certified = certify(
+        task,
+        settings,
+        scorer.qualities,
+        scores("fit", [x for x in blind if x is not None])
+        if approximate
+        else scores("calibration", calibration),
+        scores("tune", tune),
+        approximate=approximate,
+        sites=[site_by_path[case.path] for case in dataset.in_role("fit", "tune")],
+    )
     return certified, tune_unread or calibration_unread
 
 
@@ -206,7 +219,8 @@ def _fit_predictor(
     folder: Path,
     device: torch.device,
     encode: Encode,
-) -> tuple[Predictor, Sequence[Curve], Sequence[LabelledEvidence | None]]:
+) -> tuple[Predictor, Sequence[Curve], Sequence[LabelledEvidence | None], int]:
+    """With its curves, its out-of-fold scores, and the fewest parts that a case had."""
     taps, encoders, output = plan_taps(encoder, settings), [encoder], task.outputs[0]
     curves: list[Curve] = []
     if settings.finetune:
@@ -227,7 +241,11 @@ def _fit_predictor(
         widths[COVARIATES] = lesson.fit.width(COVARIATES)
     blueprint = plan_blueprint(settings, len(output.classes), taps, widths)
     methods, blind = zip(*fit_outputs(task, blueprint, settings, lesson, for_backbone), strict=True)
-    return Predictor(extractor, *methods).eval().requires_grad_(False), share(curves), blind
+    fewest_parts = min(
+        int(x.parts.sizes.min()) if x.parts else 1 for x in (lesson.fit, lesson.tune)
+    )
+    predictor = Predictor(extractor, *methods).eval().requires_grad_(False)
+    return predictor, share(curves), blind, fewest_parts
 
 
 def _workspace_for(encoder: Encoder, settings: Settings, taught: Taught) -> Path:

@@ -24,6 +24,7 @@ def make_record(
     scorer: Scorer,
     policies: Sequence[Policy],
     curves: Sequence[Curve],
+    fewest_parts: int,
 ) -> Record:
     encoders = tuple(encoder.spec for encoder in scorer.predictor.extractor.encoders)
     counts = Counter((case.role, label) for case in dataset.cases for label in case.labels)
@@ -38,12 +39,13 @@ def make_record(
         encoders=encoders,
         blueprint=scorer.predictor.method.blueprint,
         voting=scorer.voting,
-        policies=tuple(policies),
+        policies=(),
+        fewest_parts=fewest_parts,
         counts={role: {name: counts[role, name] for name in names} for role in SPLIT_OF_ROLE},
         curves=tuple(curves),
         algorithms=ALGORITHMS,
         versions=_library_versions(),
-    )
+    ).with_policies(policies)
 
 
 def _library_versions() -> dict[str, str]:

@@ -124,7 +124,7 @@ def _bags(slides: Sequence[Case], tiles: Sequence[Case]) -> list[Case]:
 def _with_gate(
     predictor: Predictor, taught: Taught, output: Output, tiling: Tiling, aggregation: Aggregation
 ) -> Voting:
-    tiles, _ = Scorer(predictor, Reader()).evidence(taught.tune, output, copied=0)
+    (tiles,), _ = Scorer(predictor, Reader()).evidence(taught.tune, [output], copied=0)
     some = taught.fit[:: len(taught.fit) // _MOST_FOR_BLUR + 1]
     pixels = (load_checked(tile, predictor.size, Reader()) for tile in some)
     sharp = np.concatenate(list(map(sharpness, pixels))) if tiling.drop_blurred else None

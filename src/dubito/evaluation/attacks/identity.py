@@ -20,7 +20,7 @@ def identify(predictor: Predictor, threat: str) -> str:
         if threat == "transfer":
             parts = [encoders[0], _weights(method.backbone)]
         else:
-            design = (type(method).__name__, method.blueprint, method.options)
+            design = (type(method).__name__, method.blueprint, method.options, predictor.site)
             parts = [*encoders, _weights(method), repr(design)]
         digests[threat] = " ".join([threat, *parts])
     return digests[threat]

@@ -84,7 +84,8 @@ def drift(model: Model, sample: Sample, trials: Sequence[Trial], seed: int) -> l
         pixels = torch.stack([load_checked(x, predictor.size, model.reader)[0] for x in cases])
         with turn_on(predictor.device):
             clean, truth = tokens(pixels), labels[list(rows)]
-            moves = (tokens(change(pixels, truth)) - clean for change in changes if change)
+            sites = model.sites_of([sample.cases[row] for row in rows])
+            moves = (tokens(change(pixels, truth, sites)) - clean for change in changes if change)
             return torch.stack([clean.norm(dim=2), *(move.norm(dim=2) for move in moves)]).cpu()
 
     jobs = batches(len(labels), usual_batch_size(predictor.device))

@@ -47,18 +47,16 @@ def analyse(design: Design, answers: Answers) -> dict[str, Metrics | None]:
 
 def _measure(design: Design, outcomes: Outcomes) -> Metrics:
     """What `evaluate` measures, with the calibration line and decision curve of watched classes."""
-    output = design.output
-    metrics = measure(
-        outcomes, output.classes, positive=output.positive, seed=design.seed, order=output.order
-    )
+    metrics = measure(outcomes, design.output, seed=design.seed)
     withhold_intervals(metrics, outcomes)
     metrics |= {"calibration_slope": None, "calibration_intercept": None}
     metrics["decision_curve"] = {"thresholds": THRESHOLDS.tolist(), "classes": {}}
-    for index in design.watched:
-        name, truly = output.classes[index], outcomes.labels == index
-        risks = outcomes.probabilities[:, index]
+    each = design.risks(outcomes.probabilities).T, design.are_watched(outcomes.labels).T
+    for name, risks, truly in zip(design.watched, *each, strict=True):
+        places = [metrics] if design.output.positive else []
+        places += [metrics["per_class"][name]] if name in metrics["per_class"] else []
         for key, fitted in calibration_line(risks, truly, outcomes.units).items():
-            for figures in [metrics["per_class"][name], *[metrics] * (name == output.positive)]:
+            for figures in places:
                 figures[key] = fitted and fitted.value
                 if fitted and fitted.low is not None:
                     figures["intervals"][key] = [fitted.low, fitted.high]
@@ -71,12 +69,12 @@ def _measure(design: Design, outcomes: Outcomes) -> Metrics:
 
 def withhold_intervals(metrics: Metrics, outcomes: Outcomes) -> None:
     """Remove from the result of `measure` those that would miss too often, with so few units."""
-    positive, units, unsure = metrics["positive"], outcomes.units, []
+    positive, units, unsure = metrics["positive_classes"], outcomes.units, []
     for index, (name, figures) in enumerate(metrics["per_class"].items()):
         if figures["n"] and not rarest_units(outcomes.labels[:, None] == index, units):
             figures["intervals"].pop("auroc", None)
             unsure += ["balanced_accuracy", "kappa"]
-            if positive in (None, name):
+            if name in (positive or [name]):
                 unsure += ["auroc"] if positive else ["auroc", *_OF_A_CLASS]
         if not positive and not rarest_units(outcomes.predicted[:, None] == index, units):
             unsure += ["ppv", "npv"]
@@ -85,5 +83,5 @@ def withhold_intervals(metrics: Metrics, outcomes: Outcomes) -> None:
 
 
 def _auroc(design: Design, outcomes: Outcomes) -> float:
-    each = [auroc(outcomes.probabilities[:, i], outcomes.labels == i) for i in design.watched]
-    return float(np.mean(each))
+    risks, truly = design.risks(outcomes.probabilities), design.are_watched(outcomes.labels)
+    return float(np.mean(list(map(auroc, risks.T, truly.T))))

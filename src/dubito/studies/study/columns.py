@@ -8,7 +8,7 @@ import numpy as np
 
 from dubito.data.cases import Case, listing
 from dubito.data.names import plain
-from dubito.data.sites import site_names, site_of
+from dubito.data.sites import is_site_column, site_names, site_of
 from dubito.data.task import Output
 from dubito.evaluation.subgroups import find_subgroups
 from dubito.readers.files import natural_key
@@ -59,7 +59,7 @@ def subgroups_of(cases: Sequence[Case], by: Sequence[str]) -> dict[str, Masks]:
         found[SITE] = {name: sites == name.casefold() for name in names}
     for name in by:
         column = column_called(cases, name, "--by")
-        if plain(column) == SITE and found.get(SITE):
+        if is_site_column(column) and found.get(SITE):
             continue
         cells = cells_of(cases, column).tolist()
         alone = [replace(c, attributes={column: x}) for c, x in zip(cases, cells, strict=True)]
@@ -85,19 +85,21 @@ def read_clinician(cases: Sequence[Case], name: str, output: Output) -> Clinicia
     calls = {label.casefold(): index for index, label in enumerate(output.classes)}
     cells = cells_of(cases, column, calls)
     distinct = sorted(set(cells.tolist()) - {""}, key=natural_key)
-    if len(output.classes) == 2:
-        positive = output.classes.index(str(output.positive))
+    if len(output.classes) == 2 and output.positive:
+        (positive,) = output.numbers(output.positive)
         calls = {word: positive if said else 1 - positive for word, said in _CALLS.items()} | calls
     if distinct and all(cell.casefold() in calls for cell in distinct):
         return Clinician(column, np.array([calls.get(x.casefold(), np.nan) for x in cells]), None)
-    if not (score_of := _scale(distinct)):
+    is_yes_or_no = len(output.classes) == 2 and all(x.casefold() in _CALLS for x in distinct)
+    if not (score_of := _scale(distinct)) and not (distinct and is_yes_or_no):
         raise DubitoError(
             f"--compare {name}: it holds {listing(distinct, 8) or 'no values'}. Give the calls as "
             f"class names ({listing(output.classes)}), or scores such as 0.8 or 4a."
         )
-    if output.positive is None:
+    if not output.positive:
         raise DubitoError(
-            f"--compare {name}: a score is about one class. Name that class with --positive."
+            f"--compare {name}: a rating speaks for the disease, and the names "
+            f"{listing(output.classes)} do not say which that is. Name it with --positive."
         )
     levels = {score_of[cell]: cell for cell in sorted(distinct, key=score_of.__getitem__)}
     values = np.array([score_of.get(cell, np.nan) for cell in cells])

@@ -27,7 +27,7 @@ class Rater(NamedTuple):
 
 def compare_all(design: Design, answers: Mapping[str, Answers]) -> list[dict[str, Any]]:
     methods = [
-        Rater(name, each.probabilities[:, design.watched], each.predicted)
+        Rater(name, design.risks(each.probabilities), each.predicted)
         for name, each in answers.items()
     ]
     pairs = [(c.name, c.rows, *pair) for c in design.cohorts for pair in combinations(methods, 2)]
@@ -51,11 +51,11 @@ def beside_clinician(design: Design, answers: Mapping[str, Answers]) -> dict[str
     found["levels"] = clinician.levels and list(clinician.levels)
     for cohort, rows in rated_cases(design):
         scores, units = as_rater(design, clinician).scores[rows], design.units[rows]
-        truly, bootstrap = design.labels[rows, None] == design.watched, Bootstrap(units, seed)
+        truly, bootstrap = design.are_watched(design.labels[rows]), Bootstrap(units, seed)
         area, span = auroc_and_interval(scores, truly, units, seed)
         figures = {"n": len(rows), "auroc": area, "intervals": {"auroc": span} if span else {}}
-        if design.output.positive is not None:
-            risks = {name: x.probabilities[rows, design.watched[0]] for name, x in answers.items()}
+        if design.output.positive:
+            risks = {name: design.risks(x.probabilities)[rows, 0] for name, x in answers.items()}
             figures |= _for_one_class(clinician, scores[:, 0], risks, truly[:, 0], bootstrap)
             figures["added_value"] = {
                 name: asdict(added_value(each, scores[:, 0], truly[:, 0], units))
@@ -76,22 +76,24 @@ def as_rater(design: Design, clinician: Clinician) -> Rater:
     values = clinician.values
     if clinician.levels is not None:
         return Rater(clinician.column, values[:, None], None)
-    return Rater(clinician.column, (values[:, None] == design.watched).astype(float), values)
+    return Rater(clinician.column, design.are_watched(values).astype(float), values)
 
 
 def _differences(
     design: Design, rows: np.ndarray, one: Rater, other: Rater
 ) -> Iterator[tuple[str, Difference]]:
     labels, units = design.labels[rows], design.units[rows]
-    truly = labels[:, None] == design.watched
-    yield "auroc", compare_aurocs(one.scores[rows], other.scores[rows], truly, units)
+    truly = design.are_watched(labels)
+    curves = slice(1) if len(design.output.classes) == 2 else slice(None)  # two would be mirrors
+    ours, theirs = one.scores[rows, curves], other.scores[rows, curves]
+    yield "auroc", compare_aurocs(ours, theirs, truly[:, curves], units)
     if one.calls is None or other.calls is None:
         return
     first, second = one.calls[rows], other.calls[rows]
     yield "accuracy", compare_rates(first == labels, second == labels, units)
-    if design.output.positive is not None:
+    if design.output.positive:
         ill = truly[:, 0]
-        first, second = first == design.watched[0], second == design.watched[0]
+        first, second = design.are_watched(first)[:, 0], design.are_watched(second)[:, 0]
         yield "sensitivity", compare_rates(first[ill], second[ill], units[ill])
         yield "specificity", compare_rates(~first[~ill], ~second[~ill], units[~ill])
 

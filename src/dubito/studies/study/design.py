@@ -60,10 +60,20 @@ class Design:
         return int(self.folds.max()) + 1
 
     @property
-    def watched(self) -> list[int]:
-        """The classes that are each set against the rest: the positive one, else all."""
-        classes, positive = self.output.classes, self.output.positive
-        return [index for index, name in enumerate(classes) if positive in (None, name)]
+    def watched(self) -> dict[str, list[int]]:
+        """What is set against the rest, by name: the positive classes together, else each class."""
+        output = self.output
+        if output.positive_name:
+            return {output.positive_name: list(output.numbers(output.positive))}
+        return {name: [index] for index, name in enumerate(output.classes)}
+
+    def risks(self, probabilities: np.ndarray) -> np.ndarray:
+        """From (N, classes) to (N, watched)."""
+        return np.column_stack([probabilities[:, x].sum(1) for x in self.watched.values()])
+
+    def are_watched(self, labels: np.ndarray) -> np.ndarray:
+        """From class indices (N,) to (N, watched)."""
+        return np.column_stack([np.isin(labels, x) for x in self.watched.values()])
 
     @property
     def cohorts(self) -> list[Cohort]:
@@ -118,7 +128,7 @@ def has_enough_to_compare(design: Design, rows: np.ndarray) -> bool:
     """Whether the clinician rated at least two cases of each watched class, and two others."""
     assert design.clinician is not None
     labels = design.labels[rows[np.isfinite(design.clinician.values[rows])]]
-    return all(2 <= (labels == index).sum() <= len(labels) - 2 for index in design.watched)
+    return all(2 <= count <= len(labels) - 2 for count in design.are_watched(labels).sum(0))
 
 
 def _check_clinician(design: Design) -> None:

@@ -198,9 +198,9 @@ def _series(results: Results, rows: np.ndarray) -> Iterator[tuple[str, np.ndarra
     """Risks and truths: of each method or, with no positive class, of the first's each class."""
     design = results.design
     for method, answers in results.answers.items():
-        for index in design.watched:
-            name = method if design.output.positive else design.output.classes[index]
-            yield name, answers.probabilities[rows, index], design.labels[rows] == index
+        names = [method] if design.output.positive else list(design.watched)
+        risks, truly = design.risks(answers.probabilities[rows]), design.are_watched(design.labels)
+        yield from zip(names, risks.T, truly[rows].T, strict=True)
         if not design.output.positive:
             return
 
@@ -209,7 +209,7 @@ def _benefits(
     results: Results, by_method: Mapping[str, Any]
 ) -> tuple[dict[str, Sequence[float]], Sequence[float] | None]:
     curves = {method: each["decision_curve"]["classes"] for method, each in by_method.items()}
-    if (positive := results.design.output.positive) is None:
+    if (positive := results.design.output.positive_name) is None:
         return {name: each["model"] for name, each in curves[results.first].items()}, None
     lines = {method: each[positive]["model"] for method, each in curves.items()}
     return lines, curves[results.first][positive]["treat_all"]

@@ -46,8 +46,8 @@ def smaller_trainings(design: Design) -> Iterator[tuple[Split, Split]]:
 def learning_curve(design: Design, by_size: Mapping[int, np.ndarray]) -> dict[str, Any]:
     """From the development cases' probabilities after training on so many cases, fewest first."""
     count = len(design.folds)
-    units, truly = design.units[:count], design.labels[:count, None] == design.watched
-    scores = {size: each[:, design.watched] for size, each in by_size.items()}
+    units, truly = design.units[:count], design.are_watched(design.labels[:count])
+    scores = {size: design.risks(each) for size, each in by_size.items()}
     points = []
     for size, each in scores.items():
         area, span = auroc_and_interval(each, truly, units, design.seed)

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from dubito.decision.summary import missed_by_class
 from dubito.evaluation.intervals import FEWEST_UNITS
+from dubito.evaluation.metrics import misses_of
 from dubito.methods.registry import method_named
 from dubito.report.wording import counted
 from dubito.studies.study.cells import Number
@@ -20,7 +22,7 @@ _MORE_CASES = {
 
 def main_findings(results: Results) -> list[tuple[str, str]]:
     """Questions that a reviewer would ask, and their answers. Intervals are 95%."""
-    found = []
+    found = [("Missed and accepted", _misses(results))]
     for cohort in results.design.cohorts:
         each = (
             f"{method}: AUROC {Number.among(figures[cohort.name], 'auroc')}."
@@ -45,6 +47,22 @@ def main_findings(results: Results) -> list[tuple[str, str]]:
 def methods_paragraph(results: Results) -> str:
     parts = (_cases, _models, _validation, _statistics, _software)
     return " ".join(sentence for part in parts for sentence in part(results))
+
+
+def _misses(results: Results) -> str:
+    sentences = []
+    limits = {
+        risk.name: risk.limit
+        for risk in results.settings[results.first].targets.miss_risks(results.design.output)
+    }
+    for cohort in results.design.cohorts:
+        figures = results.metrics["methods"][results.first][cohort.name]
+        missed = missed_by_class(misses_of(figures), figures["positive_classes"])
+        sentences.append(f"{cohort.title}: {missed}.")
+        for name, own in figures["per_class"].items():
+            if own["n"] and own["intervals"]["miss_rate"][0] > limits.get(name, 1):
+                sentences.append(f"For {name}, that breaks the limit of {100 * limits[name]:g}%.")
+    return " ".join(sentences)
 
 
 def _referral(results: Results) -> str:

@@ -12,7 +12,6 @@ import numpy as np
 from dubito.data.cases import Case, Dataset
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import fingerprint
-from dubito.evaluation.by_site import score_by_site
 from dubito.evaluation.conditions import CLEAN, Condition
 from dubito.model.model import Model
 from dubito.readers.parts import Gathered
@@ -164,9 +163,7 @@ class MethodRun:
 
     def _score(self, model: Model, rows: np.ndarray) -> list[Row]:
         cases = [self._design.cases[row] for row in rows]
-        scored, _ = score_by_site(
-            Condition(CLEAN, "clean"), model, cases, self._design.labels[rows]
-        )
+        scored, _ = Condition(CLEAN, "clean").score(model, cases, self._design.labels[rows])
         found = scored.rows()
         for row, referral in zip(found, scored.referrals, strict=True):
             path, row[REFERRAL] = row.pop("path"), str(referral.reason) if referral else ""

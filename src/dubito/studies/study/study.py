@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -14,7 +14,8 @@ from dubito.data.cases import Dataset
 from dubito.data.dataset import Data, Labels
 from dubito.data.holdout import hold_out
 from dubito.data.in_memory import Values, with_groups
-from dubito.data.task import Task
+from dubito.data.task import Positive, Task
+from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.base import Encoder
 from dubito.model.model import Model
 from dubito.storage.settings import Config, Settings
@@ -38,6 +39,7 @@ from dubito.support.display import as_html
 from dubito.support.errors import DubitoError
 from dubito.training import workspace
 from dubito.training.arguments import as_overrides
+from dubito.training.feasibility import check_feasible
 from dubito.training.pipeline import open_network, open_training_data, split_cases, survey_data
 
 if TYPE_CHECKING:
@@ -91,7 +93,7 @@ class Study:
         return as_html(
             title,
             performance(self._results).rows,
-            self.summary[len(self._results.design.cohorts) :],
+            [self.summary[0], *self.summary[1 + len(self._results.design.cohorts) :]],
         )
 
 
@@ -110,10 +112,10 @@ def study(
     preset: str | None = None,
     config: Config | None = None,
     seed: int | None = None,
-    max_error: float | Literal["none"] | None = None,
-    sensitivity: Mapping[str, float] | None = None,
+    max_error: MaxError = None,
+    sensitivity: Sensitivity = None,
     operating_point: Mapping[str, float] | None = None,
-    positive: str | None = None,
+    positive: Positive = None,
     device: str | torch.device | None = None,
     precision: str | None = None,
 ) -> Study:
@@ -139,6 +141,7 @@ def study(
     surveyed = survey_data(dataset, first)
     dataset = split_cases(surveyed, first)
     output = Task.of_classes(dataset.classes, None, first.positive).output
+    check_feasible(dataset, Task(outputs=(output,)), first.targets)
     design = design_study(
         dataset, output, folds, first.splits.holdout, _listed(by), compare, first.seed
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 from dubito.decision.reasons import Reason
 from dubito.evaluation.intervals import FEWEST_UNITS
+from dubito.evaluation.metrics import misses_of
 from dubito.studies.study.cells import Form, Number, Table
 from dubito.studies.study.checklists import checklists
 from dubito.studies.study.cohort_tables import cohort, data_quality, flow, problems
@@ -39,7 +40,7 @@ def performance(results: Results) -> Table:
         {"Validation": each.title, "Method": method, "Cases": figures["n"]} | _measured(figures)
         for each, method, figures in results.each_result()
     ]
-    positive = results.design.output.positive
+    positive = results.design.output.positive_name
     note = (
         f"The positive class is {positive}. A well calibrated model has a slope of 1 and an "
         "intercept of 0. A slope below 1 means that its probabilities are too extreme, and an "
@@ -69,13 +70,25 @@ def referral(results: Results) -> Table:
     return Table("Accuracy and referral", rows, note)
 
 
+def misses(results: Results) -> Table:
+    rows = [
+        {"Validation": each.title, "Method": method, "Class": name, "Cases": cases}
+        | {"Missed and accepted": missed}
+        | {"Share missed": Number.among(figures["per_class"][name], "miss_rate", "rate")}
+        | {"Referred": figures["per_class"][name]["referred"]}
+        for each, method, figures in results.each_result()
+        for name, (missed, cases) in misses_of(figures).items()
+    ]
+    return Table("Cases missed, by class", rows, "No expert would see a missed case.")
+
+
 def classes(results: Results) -> Table:
     rows = [
         {"Validation": each.title, "Method": method, "Class": name, "Cases": of_class["n"]}
         | _measured(of_class)
         for each, method, figures in results.each_result()
         for name, of_class in figures["per_class"].items()
-        if len(figures["per_class"]) > 2
+        if len(figures["per_class"]) > 2 or not figures["positive"]
     ]
     return Table("Each class against the rest", rows)
 
@@ -207,7 +220,16 @@ TABLES: dict[str, Callable[[Results], Table]] = {
     build.__name__.replace("_", "-"): build
     for build in (
         *(flow, cohort, data_quality, problems, readers),
-        *(performance, referral, classes, folds, subgroups, decision_curves, learning_curve),
+        *(
+            misses,
+            performance,
+            referral,
+            classes,
+            folds,
+            subgroups,
+            decision_curves,
+            learning_curve,
+        ),
         *(comparisons, clinician, added_value, checklists),
     )
 }

@@ -1,0 +1,68 @@
+"""The upgrade from format 2, which held no id, and whose rules protected no class by default.
+
+It writes out every field of format 3, so that no default of today's reaches an old model. A test
+holds it to that. Exports of format 1 hold the same task and policies.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import to_json
+
+Json = dict[str, Any]
+
+
+def upgrade(old: Json, arrays: Mapping[str, Any]) -> Json:
+    """`arrays` are the model's memory, which shows whether a rule was shared by several sites."""
+    ids = {policy["site"]: id_at(old, policy["site"]) for policy in old["policies"]}
+    policies = []
+    for number, policy in enumerate(old["policies"]):
+        sites = arrays.get(f"policy.{number}.calibration.sites" if number else "calibration.sites")
+        is_shared = policy["site"] is None and sites is not None and bool((sites >= 0).any())
+        policies.append(upgrade_policy(policy, ids[policy["site"]], is_shared))
+    task = upgrade_task(old["task"], old["settings"]["positive"])
+    return old | {"task": task, "policies": policies, "fewest_parts": 1}
+
+
+def id_at(record: Json, site: str | None) -> str:
+    """As format 2 computed it: from its own JSON, in order, with that site's policies first."""
+    policies = record["policies"]
+    if site is not None:
+        policies = sorted(policies, key=lambda policy: policy["site"] != site)
+    text = to_json(record | {"policies": policies}, inf_nan_mode="strings")
+    return hashlib.sha256(text).hexdigest()[:8]
+
+
+def upgrade_task(old: Json, named_positive: str | None) -> Json:
+    """Format 2 stored a guess as the positive class, unless the user had named one."""
+
+    def output(each: Json) -> Json:
+        named = each["positive"] if each["finding"] else named_positive
+        kept = {key: value for key, value in each.items() if key != "positive"}
+        return kept | {"named_positive": [] if named is None else [named]}
+
+    return old | {"outputs": list(map(output, old["outputs"])), "unlearned": []}
+
+
+def upgrade_policy(old: Json, model_id: str, is_shared: bool = False) -> Json:
+    rules = [_rule(rule, old["targets"]) for rule in old["rules"]]
+    return old | {"rules": rules, "id": model_id, "is_outdated": True, "is_shared": is_shared}
+
+
+def _rule(old: Json, targets: Json) -> Json:
+    found, limit = old["certificate"], targets["max_error"]
+    risks: list[Json] = [] if limit == "none" else [{"name": "error", "limit": limit}]
+    for name, rate in targets["sensitivity"].items():
+        place = [list(found["units_by_class"]).index(name)]
+        limit = round(1 - rate, 12)
+        risks.append({"name": name, "limit": limit, "classes": place, "found_as": place})
+    changes = {
+        "promises": [{"risk": x, "is_guaranteed": old["max_doubt"] is not None} for x in risks],
+        "alternatives": [
+            {"max_error": each["max_error"], "accepts": each["accepts"]}
+            for each in found["alternatives"]
+            if each["sensitivity"] == targets["sensitivity"]
+        ],
+    }
+    return old | {"rule_outs": [], "certificate": found | changes}
