@@ -22,9 +22,10 @@ import pydicom
 from PIL import Image
 
 from dubito.readers.files import content_kind, natural_key
-from dubito.readers.formats import MAX_FRAMES
 from dubito.readers.images import read_image
-from dubito.readers.volumes.frames import is_volume, read_frames
+from dubito.readers.intensity import PER_FILE
+from dubito.readers.volumes.frames import is_volume, open_volumes
+from dubito.readers.volumes.geometry import AS_STORED
 from dubito.support.errors import UnreadableImageError
 
 TOLERANCE = 2.01  # in grey levels out of 255: DCMTK truncates to 8 bits, twice for YBR colour
@@ -108,9 +109,16 @@ def gdcm_palette(path: Path, header: pydicom.Dataset) -> np.ndarray:
     return np.frombuffer(content, np.uint16).reshape(1, header.Rows, header.Columns, 3) / 257
 
 
+def stored_frames(path: Path) -> list[np.ndarray]:
+    """The references do not turn a volume to the standard orientation."""
+    with open_volumes(path) as (volume,):
+        volume.orientation = AS_STORED
+        return list(volume.frames(range(volume.count), PER_FILE))
+
+
 def verdict(path: Path) -> tuple[str, str]:
     try:
-        ours = read_frames(path, MAX_FRAMES).pixels if is_volume(path) else [read_image(path)]
+        ours = stored_frames(path) if is_volume(path) else [read_image(path)]
     except UnreadableImageError as error:
         return f"refused: {re.split(r' [(]|[:,;]', error.cause)[0]}", error.cause
     source, theirs = reference(path)

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import dubito
-from dubito.readers.images import as_input
+from dubito.readers.images import NotACaseError, as_input
 from dubito.readers.parts import Gathered, Reader
 from dubito.readers.regions import Box, Marked, NoRegionError
 from dubito.readers.several import PartsReader
@@ -199,6 +199,8 @@ def test_a_dicom_segmentation_is_a_mask(write, tmp_path, kind):
     seg.save_as(path := tmp_path / "seg.dcm")
     for scans in (files, write(scan, "nrrd")):
         assert_allclose(frames(scans, [path]), shown(scan, lesion), atol=1e-6)
+    with pytest.raises(NotACaseError, match="segmentation"):
+        PartsReader().sample(path, training=True)
     with pytest.raises(NoRegionError, match="another scan"):
         frames(write(scan, "series", FrameOfReferenceUID="1.5"), [path])
 

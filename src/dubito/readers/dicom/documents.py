@@ -65,8 +65,6 @@ def may_be_text(header: Dataset) -> bool:
 def not_a_case(header: Dataset, pixels: np.ndarray) -> str | None:
     """What the object is instead, if it should not be classified."""
     kind, image_type = sop_class(header) or "", text(header, "ImageType")
-    if is_segmentation(header):
-        return "a segmentation mask"
     if kind == uid.VLWholeSlideMicroscopyImageStorage and re.search("LABEL|OVERVIEW", image_type):
         return "a photograph of a slide's label"
     scanned = header.get("ConversionType") == "SD" and _is_paper(pixels)

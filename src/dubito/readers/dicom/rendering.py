@@ -7,7 +7,7 @@ import numpy as np
 
 from dubito.readers import formats
 from dubito.readers.dicom.colour import render_colour
-from dubito.readers.dicom.documents import not_a_case
+from dubito.readers.dicom.documents import is_segmentation, not_a_case
 from dubito.readers.dicom.file import DicomFile, Frame
 from dubito.readers.dicom.greyscale import (
     Contrast,
@@ -22,6 +22,8 @@ from dubito.readers.intensity import Scale
 
 def read_dicom(file: BinaryIO, scale: Scale, cases_only: bool) -> np.ndarray:
     dicom = DicomFile(file)
+    if is_segmentation(dicom.header) and (cases_only or dicom.count > 1):
+        raise formats.NotACaseRefusal("a segmentation mask, not an image to classify")
     if dicom.count > 1:
         raise formats.multi_frame(dicom.count)
     if cases_only and dicom.has_frames:
