@@ -28,7 +28,6 @@ from dubito.readers.formats import MAX_FRAMES
 from dubito.readers.parts import Gathered
 from dubito.readers.regions import Marked
 from dubito.readers.several import PartsReader
-from dubito.readers.volumes.frames import read_frames
 from dubito.readers.volumes.geometry import simple_itk
 from dubito.support.errors import UnreadableImageError
 
@@ -153,7 +152,7 @@ def measure(source: Path | Gathered | Marked) -> str:
 def time_refusal(source: Path) -> str:
     start = time.process_time()
     try:
-        read_frames(source)
+        PartsReader().load(source, 224)
     except UnreadableImageError as error:
         return f"{time.process_time() - start:.3f} s, {error.cause}"
     return "NOT REFUSED"

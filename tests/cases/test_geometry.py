@@ -17,7 +17,7 @@ from dubito.readers.images import NotACaseError, as_input
 from dubito.readers.parts import Gathered, Reader
 from dubito.readers.regions import Box, Marked, NoRegionError
 from dubito.readers.several import PartsReader
-from dubito.readers.volumes.windows import usual_window
+from dubito.readers.volumes.windows import shared_window
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -110,7 +110,7 @@ def phantom(seed, spacing=(1, 1, 3), tilt=0):
     return nibabel.Nifti1Image(values, affine), nibabel.Nifti1Image(labels, affine), lesion
 
 
-def frames(files, masks=(), boxes=None, window=None):
+def frames(files, masks=(), boxes=None, window="stated"):
     """`boxes` has those of each file."""
     marked = [Marked(x, boxes[i] if boxes else (), tuple(masks)) for i, x in enumerate(files)]
     reader = PartsReader(window=window, margin=0 if masks or boxes else None)
@@ -167,16 +167,25 @@ def test_a_model_trained_on_one_format_gives_the_others_the_same_probabilities(
     assert max(np.ptp(first), np.ptp(second)) < 1e-5 < abs(first[0] - second[0])
 
 
-def test_every_format_is_read_with_the_window_of_the_training_files(write):
-    scan, window = phantom(7)[0], {"WindowCenter": 400, "WindowWidth": 300}
-    scans = [write(scan, form, Modality="CT", **window) for form in FORMATS]
-    for training in (scans[0], *scans[-2:]):
-        usual, expected = usual_window(training), frames(training)
+@pytest.mark.parametrize("modality", ["CT", "MR"])
+def test_every_format_is_read_with_one_window_whichever_was_trained_on(write, modality):
+    scan = phantom(7)[0]
+    values = np.asarray(scan.dataobj)
+    values[0] = -2000
+
+    def written(form, centre, width):
+        stated = {"WindowCenter": centre, "WindowWidth": width, "Modality": modality}
+        return write(scan, form, **stated, PixelPaddingValue=-2000)
+
+    scans = [written(form, 400.5, 301) for form in FORMATS] + [written("series", 700.5, 201)]
+    ends = (250, 550), (250, 800), (-2000, values.max())
+    trainings = scans[4], scans[4] + scans[6], scans[0] + scans[5]
+    for training, (low, high) in zip(trainings, ends, strict=True):
+        low, high = (low, high) if modality == "CT" else ends[-1]
+        expected, window = ((values.T - low) / (high - low)).clip(0, 1), shared_window(training)
         for new in scans:
-            assert_allclose(frames(new, window=usual), expected, atol=1e-6)
-    assert np.abs(frames(scans[0]) - frames(scans[-1])).max() > 0.2
-    assert usual_window(write(scan, "series", Modality="MR", **window)) is None
-    assert usual_window(scans[0] + scans[-1]) is None
+            assert_allclose(frames(new, window=window), expected, atol=1e-6)
+    assert_allclose(frames(scans[4]), ((values.T - 250) / 300).clip(0, 1), atol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
@@ -222,6 +231,15 @@ def test_a_lesion_between_the_centres_of_two_slices_is_not_lost(write):
     speck.dataobj[12:18, 12:18, 17] = 1  # the top third of the sixth slice
     found = frames(write(scan, "nii.gz"), write(speck, "nii.gz"))
     assert_allclose(found, shown(scan, np.s_[1:9, 1:9, 5:6]), atol=1e-6)
+
+
+def test_a_mask_may_be_one_hot_or_a_series_of_files(write):
+    scan, mask, lesion = phantom(8, tilt=12)
+    labels = np.asarray(mask.dataobj)
+    channels = np.stack([labels == label for label in (0, 1, 10, 200)], -1).astype(np.uint8)
+    one_hot = [nibabel.Nifti1Image(x, mask.affine) for x in (channels, channels[..., 1:])]
+    for masks in (*(write(x, "nii.gz") for x in one_hot), write(mask, "series")):
+        assert_allclose(frames(write(scan, "nrrd"), masks), shown(scan, lesion), atol=1e-6)
 
 
 def test_a_mask_with_no_position_goes_voxel_with_voxel(write):

@@ -119,11 +119,19 @@ def test_what_is_no_slice_is_listed_and_never_costs_the_study(write, tmp_path):
     write("titled", other, SeriesInstanceUID="1.4", SeriesDescription="AAHead_Scout")
     page = {"SOPClassUID": uid.SecondaryCaptureImageStorage, "SeriesDescription": "Dose Report"}
     write("page", other, SeriesInstanceUID="1.5", **page)
-    report = pydicom.dcmread(path := write("report", other, SeriesInstanceUID="1.6"))
-    del report.PixelData, report.Rows, report.Columns
-    report.SOPClassUID, report.Modality = uid.XRayRadiationDoseSRStorage, "SR"
-    report.save_as(path)
-    spare = {"copy", "again", "stray", "smaller", "scout", "titled", "page", "report"}
+    classes = {
+        "report": uid.XRayRadiationDoseSRStorage,
+        "private": "1.3.46.670589.11.0.0.12.2",
+        "spectrum": uid.MRSpectroscopyStorage,
+    }
+    for name, kind in classes.items():
+        dataset = pydicom.dcmread(path := write(name, other, SeriesInstanceUID="1.6"))
+        del dataset.PixelData
+        if name != "spectrum":
+            del dataset.Rows, dataset.Columns
+        dataset.SOPClassUID = kind
+        dataset.save_as(path)
+    spare = {"copy", "again", "stray", "smaller", "scout", "titled", "page", *classes}
 
     for column in ("StudyInstanceUID", "SeriesInstanceUID"):
         dataset = inspect_data(tmp_path, table=TableOptions(case_column=column)).dataset
@@ -136,6 +144,25 @@ def test_what_is_no_slice_is_listed_and_never_costs_the_study(write, tmp_path):
     assert_allclose(images(study.source), STRETCHED[0], atol=1e-6)
     with pytest.raises(NotACaseError, match="scout"):
         images(case_of([tmp_path / "a/scout.dcm"]))
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (5, 8, 8)])
+def test_a_whole_file_that_was_sent_twice_is_read_once(write, shape):
+    one, other = RANDOM.integers(0, 256, (2, *shape), np.uint8)
+    same = {"SOPInstanceUID": "1.9", "ImagePositionPatient": None}
+    files = [write(name, pixels, **same) for name, pixels in enumerate([one, one, other])]
+    assert_allclose(images(case_of(files)) * 255, np.reshape([one, other], (-1, 8, 8)), atol=1e-3)
+
+
+def test_a_series_with_no_region_does_not_cost_the_one_that_has_one(write):
+    files = [
+        Marked(
+            write(f"{depth}-{n}", ECHOES[n, depth], depth, SeriesInstanceUID=f"1.{n}"),
+            (Box(0, 0, 8, 8),) if (depth, n) == (3, 1) else (),
+        )
+        for depth, n in np.ndindex(5, 2)
+    ]
+    assert_allclose(images(case_of(files), margin=0), [STRETCHED[1][3]], atol=1e-6)
 
 
 def test_files_that_are_no_stack_are_each_a_part(write):

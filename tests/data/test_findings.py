@@ -90,9 +90,22 @@ def test_a_flag_beside_a_list_is_not_its_answer(read):
         read("finding,label", "1,nodule,1", "2,mass,0", findings="finding")
 
 
-def test_readers_who_disagree_leave_a_finding_unknown(read):
+def test_a_row_for_every_finding_has_its_answer_under_any_name(read):
+    rows = ["1,Mass,1,1", "1,Edema,0,1", "2,Mass,0,0", "2,Edema,0,0"]
+    assert findings(read("dx,seen,portable", *rows, findings="dx")) == {
+        "1": {"Mass": True, "Edema": False},
+        "2": {"Mass": False, "Edema": False},
+    }
+    with pytest.raises(DubitoError, match="which of 'seen', 'portable'"):
+        read("dx,seen,portable", *rows[:3], "2,Edema,0,1", findings="dx")
+    listed = read("dx,seen,portable", *rows[:3], findings="dx")
+    assert findings(listed)["2"] == {"Mass": True, "Edema": False}
+
+
+@pytest.mark.parametrize("reader", ["rad_id", "Doctor", "labelled by"])
+def test_readers_who_disagree_leave_a_finding_unknown(read, reader):
     rows = ["1,Mass,R1", "1,No finding,R2", "2,Mass,R1", "2,Edema,R1", "2,Mass,R2", "3,Mass,R1"]
-    dataset = read("dx,rad_id", *rows, findings="dx")
+    dataset = read(f"dx,{reader}", *rows, findings="dx")
     assert findings(dataset) == {
         "1": {"Edema": False},
         "2": {"Mass": True},

@@ -32,6 +32,8 @@ def reported(dataset):
         ("case_00007/imaging.nii.gz", "case_00007/segmentation.nii.gz"),
         ("a/volume-7.nii", "a/segmentation-7.nii"),
         ("HGG/BraTS_007/BraTS_007_t1ce.nii.gz", "HGG/BraTS_007/BraTS_007_seg.nii.gz"),
+        ("a/7_flair.mha", "a/7_seg.mha"),
+        ("a/p7/T2.nrrd", "a/p7/Segmentation.seg.nrrd"),
         ("a/p7/T2.nii.gz", "a/p7/mask.nii.gz"),
         ("Task1-2_Input/ISIC_01.jpg", "Task1_GroundTruth/ISIC_01_segmentation.png"),
     ],

@@ -8,6 +8,7 @@ from dubito import DubitoError
 from dubito.data.dataset import TableOptions, open_dataset
 from dubito.model.listing import list_inputs
 from dubito.model.metadata import describe_inputs
+from dubito.readers.parts import Gathered
 
 ONE, TWO = ["scans/x/0.dcm", "scans/x/1.dcm"], ["scans/y/0.dcm", "scans/y/1.dcm"]
 
@@ -63,6 +64,24 @@ def test_a_mask_in_use_is_no_problem_and_goes_to_every_slice(root):
     assert not train(root, text, **options).problems
     for case, folder in zip(predict(root, text, **options), "xy", strict=True):
         assert [x.masks for x in case.source.sources] == [(root / f"scans/{folder}/drawn.png",)] * 2
+
+
+def test_a_mask_may_be_named_by_its_folder(root):
+    for folder in "xy":
+        (root / f"scans/{folder}/outline").mkdir()
+        (root / f"scans/{folder}/drawn.png").rename(root / f"scans/{folder}/outline/1.png")
+    text = "series,label,mask\nx,a,scans/x/outline\ny,b,ROOT/scans/y/outline/"
+    assert [x.path for x in train(root, text, case_column="series").cases] == ONE + TWO
+    cases = predict(root, text, case_column="series", region_column="mask")
+    for case, folder in zip(cases, "xy", strict=True):
+        mask = root / f"scans/{folder}/outline/1.png"
+        assert [x.masks for x in case.source.sources] == [(mask,)] * 2
+
+
+def test_a_case_that_python_joined_has_the_covariates_of_its_header(root):
+    case = Gathered(tuple(ONE), tuple(root / path for path in ONE))
+    (described,) = describe_inputs(["x"], [case], None, TableOptions(covariates="age,sex"))
+    assert described.attributes == {"age": "006M", "sex": "M"}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from pydicom.encaps import encapsulate
 
 from dubito.readers import formats
 from dubito.readers.images import read_image
-from dubito.readers.volumes.frames import is_volume, read_frames
+from dubito.readers.volumes.frames import is_volume
 from dubito.support.errors import UnreadableImageError
 
 FRAMES = 40
@@ -49,7 +49,9 @@ def with_frames_out_of_order(video):
         ("a.avi", "ffv1", "bgr0"),
     ],
 )
-def test_frames_are_sampled_evenly_in_the_order_shown(tmp_path, name, codec, pixel_format):
+def test_frames_are_sampled_evenly_in_the_order_shown(
+    read_frames, tmp_path, name, codec, pixel_format
+):
     prepare = with_frames_out_of_order if codec == "mpeg4" else None
     path = write_clip(tmp_path / name, codec, pixel_format, prepare=prepare)
     for source in (path, path.read_bytes()):
@@ -74,7 +76,7 @@ def test_frames_are_sampled_evenly_in_the_order_shown(tmp_path, name, codec, pix
         ([0, 1, 0, 1, 0], lambda x: x.swapaxes(0, 1)),
     ],
 )
-def test_a_clip_is_turned_and_mirrored_by_its_display_matrix(tmp_path, matrix, shown):
+def test_a_clip_is_turned_and_mirrored_by_its_display_matrix(read_frames, tmp_path, matrix, shown):
     def noise(index):
         return np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
 
@@ -94,7 +96,7 @@ def test_a_clip_is_turned_and_mirrored_by_its_display_matrix(tmp_path, matrix, s
         ("a.mpg", "mpeg2video", uid.MPEG2MPML),
     ],
 )
-def test_video_inside_dicom_is_a_clip(tmp_path, make_dicom, name, codec, syntax):
+def test_video_inside_dicom_is_a_clip(read_frames, tmp_path, make_dicom, name, codec, syntax):
     stream = write_clip(tmp_path / name, codec).read_bytes()
     dataset = pydicom.dcmread(path := make_dicom(picture(0), "RGB", NumberOfFrames=FRAMES))
     dataset.PixelData = encapsulate([stream], fragments_per_frame=2, has_bot=False)
@@ -110,7 +112,7 @@ def test_video_inside_dicom_is_a_clip(tmp_path, make_dicom, name, codec, syntax)
     ("name", "options"),
     [("a.mp4", {}), ("a.mp4", {"movflags": "faststart"}), ("a.avi", {})],
 )
-def test_a_truncated_clip_is_refused(tmp_path, name, options):
+def test_a_truncated_clip_is_refused(read_frames, tmp_path, name, options):
     def noise(index):
         return np.random.default_rng(index).integers(0, 256, (48, 64, 3), np.uint8)
 
@@ -120,14 +122,14 @@ def test_a_truncated_clip_is_refused(tmp_path, name, options):
 
 
 @pytest.mark.parametrize("options", [{}, {"movflags": "empty_moov"}], ids=["stated", "counted"])
-def test_a_clip_past_the_limit_is_refused(tmp_path, monkeypatch, options):
+def test_a_clip_past_the_limit_is_refused(read_frames, tmp_path, monkeypatch, options):
     monkeypatch.setattr(formats, "MAX_FRAMES", FRAMES - 1)
     with pytest.raises(UnreadableImageError, match="limit of 39 frames"):
         read_frames(write_clip(tmp_path / "a.mp4", "mpeg4", **options), 1)
 
 
 @pytest.mark.parametrize(("name", "options"), [("a.mp4", {"movflags": "faststart"}), ("a.avi", {})])
-def test_a_clip_that_is_cut_between_two_frames_is_refused(tmp_path, name, options):
+def test_a_clip_that_is_cut_between_two_frames_is_refused(read_frames, tmp_path, name, options):
     path = write_clip(tmp_path / name, "mpeg4", **options)
     with av.open(path) as clip:
         ends = [packet.pos + packet.size for packet in clip.demux() if packet.size]
@@ -136,7 +138,9 @@ def test_a_clip_that_is_cut_between_two_frames_is_refused(tmp_path, name, option
 
 
 @pytest.mark.parametrize(("name", "first", "count"), [("a.avi", 0, 20), ("a.mp4", -10, 15)])
-def test_dropped_frames_and_a_trimmed_start_are_no_damage(tmp_path, name, first, count):
+def test_dropped_frames_and_a_trimmed_start_are_no_damage(
+    read_frames, tmp_path, name, first, count
+):
     with av.open(tmp_path / name, "w") as clip:
         video = clip.add_stream("mpeg4", 25, width=64, height=48)
         for index in range(0, FRAMES, 2):
@@ -147,7 +151,7 @@ def test_dropped_frames_and_a_trimmed_start_are_no_damage(tmp_path, name, first,
     assert len(read_frames(tmp_path / name).pixels) == count
 
 
-def test_a_missing_library_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+def test_a_missing_library_is_not_blamed_on_the_file(read_frames, tmp_path, monkeypatch):
     path = write_clip(tmp_path / "a.mp4", "mpeg4")
     monkeypatch.delitem(sys.modules, import_module("dubito.readers.volumes.clips").__name__)
     monkeypatch.setitem(sys.modules, "av", None)
@@ -155,7 +159,7 @@ def test_a_missing_library_is_not_blamed_on_the_file(tmp_path, monkeypatch):
         read_frames(path)
 
 
-def test_a_real_clip(shared_data):
+def test_a_real_clip(read_frames, shared_data):
     path = shared_data / "formats" / "patient_25_R1.mp4"
     with av.open(path) as clip:
         everything = [np.asarray(frame.to_image()) for frame in clip.decode(video=0)]

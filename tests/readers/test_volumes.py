@@ -14,7 +14,7 @@ from dubito.readers.files import list_images
 from dubito.readers.images import dicom_tag, load_pixels, read_image
 from dubito.readers.intensity import Scale
 from dubito.readers.volumes import geometry
-from dubito.readers.volumes.frames import is_volume, read_frames
+from dubito.readers.volumes.frames import is_volume
 from dubito.support.errors import DubitoError, UnreadableImageError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -58,7 +58,9 @@ def make_series(make_dicom):
     return make
 
 
-def test_every_container_gives_the_same_frames_on_one_scale(tmp_path, make_dicom, make_series):
+def test_every_container_gives_the_same_frames_on_one_scale(
+    read_frames, tmp_path, make_dicom, make_series
+):
     nibabel.Nifti1Image(SCAN.T, LPS).to_filename(tmp_path / "a.nii.gz")
     whole, deflated, packed = (make_dicom(SCAN, name=name) for name in "abc")
     dataset = pydicom.dcmread(deflated)
@@ -77,24 +79,24 @@ def test_every_container_gives_the_same_frames_on_one_scale(tmp_path, make_dicom
         assert_allclose(frames.pixels, STRETCHED[[1, 4]], atol=1e-6)
         windowed = read_frames(source, scale=Scale(window=(40, 400))).pixels
         assert_allclose(windowed, ((SCAN + 160) / 400).clip(0, 1), atol=1e-6)
-        assert_array_equal(read_frames(source, only=[4]).pixels[0], frames.pixels[1])
+        assert_array_equal(read_frames(source).pixels[4], frames.pixels[1])
 
 
-def test_eight_bit_frames_are_kept_and_sized_like_any_image():
+def test_eight_bit_frames_are_kept_and_sized_like_any_image(read_frames):
     volume = np.random.default_rng(0).integers(9, 99, (28, 28, 28), np.uint8)
     frames = read_frames(volume, 4, size=14)
     assert frames.indices == [3, 10, 17, 24]
     assert_array_equal(frames.pixels, [load_pixels(volume[index], 14) for index in frames.indices])
 
 
-def test_a_picture_is_a_volume_of_one_frame(make_dicom):
+def test_a_picture_is_a_volume_of_one_frame(read_frames, make_dicom):
     for picture in (make_dicom(SCAN[0]), np.zeros((8, 8, 3), np.uint8)):
         assert not is_volume(picture)
         assert_array_equal(read_frames(picture, size=4).pixels, [load_pixels(picture, 4)])
     assert not any(map(is_volume, ["no/such/file", b"", b"\x02\x00\x00\x00UL", None]))
 
 
-def test_each_frame_has_its_own_rescale(make_dicom, make_series):
+def test_each_frame_has_its_own_rescale(read_frames, make_dicom, make_series):
     import highdicom
 
     intercepts = [0, -100, -200, -300, -400, -500]
@@ -116,7 +118,7 @@ def test_each_frame_has_its_own_rescale(make_dicom, make_series):
         assert_allclose(read_frames(source).pixels, expected, atol=1e-6)
 
 
-def test_slices_with_their_own_windows_share_the_one_that_spans_them(make_series):
+def test_slices_with_their_own_windows_share_the_one_that_spans_them(read_frames, make_series):
     centres = [-150, -50, 50, 150, 250, 350]
     exact = ["LINEAR_EXACT"] * 6
     files = make_series(WindowCenter=centres, WindowWidth=[100] * 6, VOILUTFunction=exact)
@@ -124,13 +126,13 @@ def test_slices_with_their_own_windows_share_the_one_that_spans_them(make_series
 
 
 @pytest.mark.parametrize("orientation", [(0, 1, 0, 0, 0, -1), (0.8, 0.6, 0, 0, 0, -1)])
-def test_a_series_is_ordered_along_its_own_axis(make_series, orientation):
+def test_a_series_is_ordered_along_its_own_axis(read_frames, make_series, orientation):
     files = make_series(orientation)
     for given in (sorted(files), files[::-1]):
         assert_allclose(read_frames(given).pixels, STRETCHED, atol=1e-6)
 
 
-def test_a_faulty_series_names_the_cause_and_the_file(make_series, make_dicom):
+def test_a_faulty_series_names_the_cause_and_the_file(read_frames, make_series, make_dicom):
     files = make_series()
     with pytest.raises(UnreadableImageError, match="2 DICOM series"):
         read_frames([*files, make_dicom(SCAN[0], SeriesInstanceUID="1.3")])
@@ -141,7 +143,7 @@ def test_a_faulty_series_names_the_cause_and_the_file(make_series, make_dicom):
 
 @pytest.mark.parametrize("axes", ["RAS", "LAS", "PIL", "SRP", "ILA"])
 @pytest.mark.parametrize("plane", ["axial", "coronal", "sagittal"])
-def test_nifti_is_shown_the_same_however_its_axes_are_stored(axes, plane):
+def test_nifti_is_shown_the_same_however_its_axes_are_stored(read_frames, axes, plane):
     shown, spacing = {
         "axial": (STRETCHED, [1, 1, 1, 1]),
         "coronal": (STRETCHED.transpose(1, 0, 2)[:, ::-1], [1, 4, 1, 1]),
@@ -154,14 +156,14 @@ def test_nifti_is_shown_the_same_however_its_axes_are_stored(axes, plane):
     assert_allclose(read_frames(image.as_reoriented(turn).to_bytes()).pixels, shown, atol=1e-6)
 
 
-def test_nifti_has_a_rescale_and_may_be_a_clip():
+def test_nifti_has_a_rescale_and_may_be_a_clip(read_frames):
     image = nibabel.Nifti1Image((SCAN.T[:, :, None] + 200) * 2, LPS)
     image.header.set_slope_inter(0.5, -200)
     frames = read_frames(image.to_bytes(), scale=Scale(window=(100, 600)))
     assert_allclose(frames.pixels, (SCAN + 200) / 600, atol=1e-6)
 
 
-def test_faulty_volumes_are_refused_whichever_frames_are_sampled(make_dicom):
+def test_faulty_volumes_are_refused_whichever_frames_are_sampled(read_frames, make_dicom):
     dataset = pydicom.dcmread(make_dicom(SCAN))
     dataset.compress(uid.RLELossless)
     dataset.save_as(packed := io.BytesIO())
@@ -177,11 +179,9 @@ def test_faulty_volumes_are_refused_whichever_frames_are_sampled(make_dicom):
     ]:
         with pytest.raises(UnreadableImageError, match=cause):
             read_frames(source, 1)
-    with pytest.raises(DubitoError, match="from 0 to 5"):
-        read_frames(SCAN, only=[6])
 
 
-def test_the_limits_are_read_from_the_header(make_dicom):
+def test_the_limits_are_read_from_the_header(read_frames, make_dicom):
     header = nibabel.Nifti1Header()
     header.set_data_shape((2000, 2000, 2000))
     for source in (
@@ -207,13 +207,13 @@ def test_a_tag_is_read_as_text(make_dicom):
 
 
 @pytest.mark.parametrize("shape", [(10, 8), (10, 8, 1, 6)])
-def test_a_single_slice_and_a_cine_are_turned_as_a_volume_is(shape):
+def test_a_single_slice_and_a_cine_are_turned_as_a_volume_is(read_frames, shape):
     upwards = SCAN[: np.prod(shape) // 80, ::-1].T.reshape(shape)
     frames = read_frames(nifti(upwards, np.diag([-1.0, 1, -1, 1])), scale=Scale(window=(0, 800)))
     assert_allclose(frames.pixels, SCAN[: frames.count] / 800 + 0.5, atol=1e-6)
 
 
-def test_nan_outside_an_organ_is_zero(make_dicom):
+def test_nan_outside_an_organ_is_zero(read_frames, make_dicom):
     zeroed = np.float32(SCAN + 900)
     zeroed[:, :2] = 0
     masked = np.where(zeroed, zeroed, np.nan)
@@ -233,7 +233,7 @@ def test_a_window_on_fractions_is_shown_as_stated(make_dicom, centre, width):
 
 
 @pytest.mark.parametrize("name", ["a.hdr", "a.hdr.gz", "a.mhd", "a.nhdr"])
-def test_a_header_stands_for_the_pixels_beside_it(tmp_path, name):
+def test_a_header_stands_for_the_pixels_beside_it(read_frames, tmp_path, name):
     if "hdr" in name.split("."):
         nibabel.Nifti1Pair(SCAN.T, LPS).to_filename(tmp_path / name)
     else:
@@ -248,7 +248,7 @@ def test_a_header_stands_for_the_pixels_beside_it(tmp_path, name):
 
 
 @pytest.mark.parametrize("suffix", [".mhd", ".nhdr"])
-def test_a_header_cannot_read_a_file_in_another_folder(tmp_path, suffix):
+def test_a_header_cannot_read_a_file_in_another_folder(read_frames, tmp_path, suffix):
     sitk.WriteImage(sitk.GetImageFromArray(SCAN), header := tmp_path / f"a{suffix}")
     (moved := tmp_path / "upload" / header.name).parent.mkdir()
     for elsewhere in ("../a.raw", str(tmp_path / "a.raw")):
@@ -258,7 +258,9 @@ def test_a_header_cannot_read_a_file_in_another_folder(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", [".mha", ".nrrd"])
-def test_nrrd_and_metaimage_are_read_from_bytes_unless_cut_or_too_large(tmp_path, suffix):
+def test_nrrd_and_metaimage_are_read_from_bytes_unless_cut_or_too_large(
+    read_frames, tmp_path, suffix
+):
     sitk.WriteImage(sitk.GetImageFromArray(SCAN), path := tmp_path / f"a{suffix}")
     content = path.read_bytes()
     assert_allclose(read_frames(content).pixels, STRETCHED, atol=1e-6)
@@ -269,7 +271,7 @@ def test_nrrd_and_metaimage_are_read_from_bytes_unless_cut_or_too_large(tmp_path
 
 
 @pytest.mark.parametrize("spacing", [(1, 1, -4, 1), (4, 1, 1, 1)])
-def test_a_large_volume_is_held_a_few_frames_at_a_time(monkeypatch, spacing):
+def test_a_large_volume_is_held_a_few_frames_at_a_time(read_frames, monkeypatch, spacing):
     values = np.random.default_rng(0).integers(0, 256, (96, 96, 96), np.uint8)
     content = nifti(values, LPS * spacing)
     expected = read_frames(content, 96, size=4).pixels

@@ -83,7 +83,7 @@ def case_name(case: Case, column: str) -> str | None:
 
 def _stacks(members: Sequence[Case]) -> tuple[list[list[Case]], list[Problem]]:
     """A case's files by series, and those that are left out."""
-    stacks, left_out = by_series([files_of(case.source)[0] for case in members])
+    stacks, left_out = by_series([_files(case)[0].source for case in members])
     problems = [
         Problem(members[place].path, NOT_A_CASE, f"left out: {why}")
         for place, why in sorted(left_out.items())

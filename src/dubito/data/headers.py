@@ -8,6 +8,7 @@ from typing import Any
 from dubito.data.cases import Case
 from dubito.data.names import plain
 from dubito.readers.images import dicom_tag, is_dicom_keyword
+from dubito.readers.parts import files_of
 from dubito.support.errors import DubitoError
 
 _KEYWORDS = {
@@ -21,7 +22,7 @@ def with_header_covariates(cases: Sequence[Case], names: Sequence[str], remedy: 
     """Each of `names` is age, sex, weight or a DICOM keyword, and some file must have it."""
     for name in names:
         keyword = name if is_dicom_keyword(name) else _KEYWORDS.get(plain(name))
-        values = [keyword and _value(case.source, keyword) for case in cases]
+        values = [keyword and _value(files_of(case.source)[0], keyword) for case in cases]
         if not any(values):
             nor = ", and no DICOM header has it" if keyword else ""
             raise DubitoError(f"no columns are called '{name}' (--covariates){nor}. {remedy}")

@@ -25,6 +25,7 @@ from dubito.data.tables.sheets import LabelTable
 from dubito.readers.parts import Reader
 from dubito.readers.regions import USUAL_MARGIN
 from dubito.readers.several import PartsReader
+from dubito.readers.volumes.windows import shared_window
 from dubito.support.errors import DubitoError
 from dubito.support.locations import destination, expanded
 from dubito.support.outputs import Outputs, writing
@@ -107,8 +108,10 @@ def inspect_data(
     """Take training's own steps, but report data that is too small where training would stop."""
     table = table or TableOptions()
     dataset = open_dataset(data, labels, table)
-    kind = PartsReader if has_parts(dataset, table) else Reader
-    reader = kind(margin=USUAL_MARGIN if table.region_column else None)
+    reader = Reader(margin=USUAL_MARGIN if table.region_column else None)
+    if has_parts(dataset, table):
+        window = shared_window([case.source for case in dataset.cases])
+        reader = PartsReader(window=window, margin=reader.margin)
     dataset = given = survey_gathered(dataset, reader, table)
     try:
         dataset = assign_roles(dataset, SplitOptions(holdout=holdout), seed)

@@ -43,13 +43,13 @@ def masks_by_name(paths: Collection[str]) -> dict[str, str]:
         name = names[path]
         by_path[name.folders, name.stem] = by_stem[name.stem] = path
         # One mask serves all of a scan's sequences: `7_seg.nii` beside `7_t1.nii`, `7_flair.nii`.
-        if name.is_nifti and not name.mentions:
+        if name.is_volume and not name.mentions:
             for end in range(len(name.stem)):
                 by_start[name.folders, name.stem[:end]] = path
     masks = {}
     for path, name in names.items():
         image = by_path[name.folders, name.stem]
-        if name.is_nifti and names[image].mentions == name.mentions > 0:
+        if name.is_volume and names[image].mentions == name.mentions > 0:
             image = by_start.get((name.folders, name.stem), image)
         if name.is_certain and names[image].mentions == name.mentions:
             image = by_stem[name.stem]
@@ -70,7 +70,7 @@ class _Name:
 
     def __init__(self, path: str) -> None:
         file = PurePosixPath(path.removesuffix(".gz"))
-        self.is_nifti = file.suffix.lower() == ".nii"
+        self.is_volume = file.suffix.lower() in (".nii", ".nrrd", ".nhdr", ".mha", ".mhd", ".hdr")
         folders = [_words(folder) for folder in file.parent.parts]
         stem = _words(file.stem)
         found = [word for name in (*folders, stem) for word in name if word in _ANY_MASK_WORD]

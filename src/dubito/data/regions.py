@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,15 @@ def with_regions(
         beside = [x for x in found if image.is_relative_to((root / x).absolute().parent)]
         return own or beside or found
 
+    @cache
+    def files_under(cell: str) -> list[Path]:
+        return [(root / path).absolute() for path in index.files_under(cell)]
+
+    def mask_series(cell: str, source: Any) -> list[Path]:
+        """A folder that holds the image itself is no mask."""
+        image = path.absolute() if (path := path_of(source)) else None
+        return [] if image in files_under(cell) else files_under(cell)
+
     def marked(source: Any, cells: list[str]) -> Marked:
         drawn, masks = [], []
         for cell in cells:
@@ -59,6 +69,8 @@ def with_regions(
                 masks.append(root / found[0])
             elif found:
                 return Marked(source, fault=f"its region '{cell}' could be {listing(found, 3)}")
+            elif series := mask_series(cell, source):
+                masks += series
             else:
                 fault = f"its region '{cell}' is neither a file nor four numbers"
                 return Marked(source, fault=fault)

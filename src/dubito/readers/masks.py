@@ -1,6 +1,6 @@
 """Which pixels of a mask are marked, whatever its labels, colours and background."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from PIL import Image
@@ -16,6 +16,15 @@ from dubito.readers.volumes.volume import PlainVolume, Volume
 _FAINT = 1 / 8  # of full strength: JPEG's ringing, a blurred edge or a low probability
 _LEAST_BLACK_EDGE = 0.1
 _FEW_LABELS = 8
+
+
+def foreground(masks: Sequence[Volume]) -> Sequence[Volume]:
+    """Without the first of one-hot channels, where that marks whatever the others do not."""
+    if len(masks) == 1:
+        return masks
+    first, *others = (next(marked_planes(mask)) for mask in masks)
+    is_background = first.any() and np.array_equal(first, ~np.any(others, axis=0))
+    return masks[1:] if is_background else masks
 
 
 def marked_planes(mask: Volume) -> Iterator[np.ndarray]:

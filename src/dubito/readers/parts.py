@@ -50,6 +50,11 @@ class Parts(ABC):
     def read(self, index: int, size: int) -> np.ndarray | None:
         """A part's pixels (size, size, 3), or None if it proves to be empty."""
 
+    def everything(self, size: int) -> np.ndarray:
+        """Every part that is not empty, as (parts, size, size, 3)."""
+        read = (self.read(index, size) for index in range(len(self)))
+        return np.stack([pixels for pixels in read if pixels is not None])
+
     @property
     def available(self) -> int:
         """How many there would be, if no frame were skipped."""
@@ -89,10 +94,8 @@ class Reader:
         return nullcontext(OneImage(self._image(source)))
 
     def load(self, source: Any, size: int) -> np.ndarray:
-        """Every part that is not empty, as (parts, size, size, 3)."""
         with self.open(source) as parts:
-            read = (parts.read(index, size) for index in range(len(parts)))
-            return np.stack([pixels for pixels in read if pixels is not None])
+            return parts.everything(size)
 
     def picture(self, source: Any, longest: int) -> np.ndarray:
         """The whole case, as `decode` gives pixels. One too large to hold is cut to `longest`."""

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dubito.readers.images import ImageSource
-from dubito.readers.masks import marked_planes
-from dubito.readers.sources import path_of
+from dubito.readers.masks import foreground, marked_planes
+from dubito.readers.sources import NotACaseError, path_of
 from dubito.readers.volumes.frames import open_volumes
 from dubito.readers.volumes.geometry import AS_STORED, Orientation, standard_orientation
 from dubito.readers.volumes.placing import MisplacedError, Shadows, place
@@ -102,6 +102,11 @@ def unmarked(source: ImageSource | Marked) -> ImageSource:
     return source.source if isinstance(source, Marked) else source
 
 
+def has_region(source: ImageSource | Marked) -> bool:
+    """Whether one was given for it, even if that cannot be used."""
+    return isinstance(source, Marked) and bool(source.boxes or source.masks or source.fault)
+
+
 def region_of(scan: Volume, sources: Sequence[tuple[int | None, ImageSource | Marked]]) -> Region:
     """`sources` are the scan's files, each with its stored plane, or None if it holds them all."""
     flat: dict[Outline, set[int | None]] = {}
@@ -147,11 +152,14 @@ def _read_mask(source: ImageSource, scan: Volume) -> list[Outline | Shadows]:
     try:
         with open_volumes(source) as masks:
             try:
-                return [found for mask in masks for found in _on_scan(mask, scan)]
+                return [found for mask in foreground(masks) for found in _on_scan(mask, scan)]
             except MisplacedError as error:
                 raise NoRegionError("image", str(error)) from None
     except NoRegionError:
         raise
+    except NotACaseError as error:  # such as an RT structure set
+        cause = "its mask is a kind of DICOM that is not read; save it as NIfTI or DICOM SEG"
+        raise NoRegionError(error.name, cause) from None
     except UnreadableImageError as error:
         raise NoRegionError(error.name, f"its mask cannot be read: {error.cause}") from None
 

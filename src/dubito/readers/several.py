@@ -14,8 +14,8 @@ from dubito.readers.parts import Gathered, Parts, Reader, View
 from dubito.readers.regions import Region, region_of, unmarked
 from dubito.readers.stacks import Stack, has_frames, stacks_of
 from dubito.readers.volumes.frames import open_volumes
-from dubito.readers.volumes.volume import UsualWindow, Volume, evenly
-from dubito.readers.volumes.windows import scale_for
+from dubito.readers.volumes.volume import Volume, evenly
+from dubito.readers.volumes.windows import Window, scale_for
 from dubito.support.errors import UnreadableImageError
 
 MOST_PARTS = 512  # of a case, since all are held in memory
@@ -57,7 +57,6 @@ class Frames(Parts):
         return self.everything(size)[index]
 
     def everything(self, size: int) -> np.ndarray:
-        """As (parts, size, size, 3)."""
         if size not in self._read:
             parts = np.empty((len(self), size, size, 3), np.float32)
             for index, pixels in self._numbered(as_stored=True):
@@ -110,7 +109,7 @@ class PartsReader(Reader):
     has_parts: ClassVar[bool] = True
 
     limit: int = 32  # frames of each volume or clip, unless its region marks some
-    window: UsualWindow = None  # that of the training volumes
+    window: Window = "stated"
 
     def open(self, source: Any) -> AbstractContextManager[Frames]:
         """Where there would be too many parts, the longest volumes give up frames first."""
@@ -124,10 +123,6 @@ class PartsReader(Reader):
         return nullcontext(
             Frames(self, list(map(Run.thinned, runs, counts.clip(0, most).tolist())))
         )
-
-    def load(self, source: Any, size: int) -> np.ndarray:
-        with self.open(source) as frames:
-            return frames.everything(size)
 
     def picture(self, source: Any, longest: int) -> np.ndarray:
         """Some of the parts, side by side."""

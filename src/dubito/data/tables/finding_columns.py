@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -31,7 +31,8 @@ _NOTHING = {"nofinding", "nofindings", "none", "no", "normal", "healthy", "negat
 _NO_FINDING: Statements = (("", False),)
 _ANSWER_COLUMNS = "label labels present presence value target answer status result groundtruth gt"
 _READER = re.compile(
-    r"(rad|radiologist|reader|rater|annotator|observer|label+er|grader|reviewer)(id|name|no)?"
+    r"(rad|radiologist|reader|rater|annotator|observer|label+er|grader|reviewer|doctor|physician"
+    r"|clinician|pathologist|expert|user|(annotated|label+ed|read|graded)by)(id|name|no|number)?"
 )
 MOST_FINDINGS = 500
 _FEW_FINDINGS = 50  # so many are never too many, however short the table
@@ -111,7 +112,9 @@ def _long_form(
     usual = [place[word] for word in _ANSWER_COLUMNS.split() if word in place]
     answer = next(filter(holds_answers, chosen[1:] or usual), None)
     if answer is None:
-        return None
+        others = (i for i in place.values() if i not in (image, name))
+        flags = (i for i in others if not _READER.fullmatch(plain(names[i])) and holds_answers(i))
+        return _answers_in_a_grid(names, rows, image, name, flags) if len(chosen) == 1 else None
     if len(chosen) == 2 or {x.lower() for x in cells(answer)} <= {"present", "absent"}:
         return [name, answer]
     # Beside a column of lists, 1 and 0 may only say whether the image is abnormal.
@@ -128,6 +131,25 @@ def _long_form(
         f"cannot tell whether '{names[answer]}' says if each row's '{names[name]}' is present. If "
         f"so, pass --findings '{names[name]},{names[answer]}'. If not, rename '{names[answer]}'."
     )
+
+
+def _answers_in_a_grid(
+    names: list[str], rows: Sequence[Row], image: int, name: int, flags: Iterable[int]
+) -> list[int] | None:
+    """Where nearly every image has a row for every finding, the rows cannot all mean "present"."""
+    named = [row.cells for row in rows if plain(row.cells[name]) not in _NOTHING]
+    images, findings = {row.cells[image] for row in rows}, {row[name] for row in named}
+    pairs = {(row[image], row[name]) for row in named}
+    if len(findings) < 2 or len(pairs) < 0.9 * len(images) * len(findings):
+        return None
+    varying = [i for i in flags if len({(row[image], row[i]) for row in named}) > len(images)]
+    if len(varying) > 1:
+        raise DubitoError(
+            f"cannot tell which of {listing(names[i] for i in varying)} says if each row's "
+            f"'{names[name]}' is present. Name both, as in "
+            f"--findings '{names[name]},{names[varying[0]]}'."
+        )
+    return [name, *varying] if varying else None
 
 
 def read_findings(

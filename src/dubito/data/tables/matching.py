@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from dubito.data.cases import composed
+from dubito.readers.files import list_images
 from dubito.readers.formats import IMAGE_SUFFIXES
 from dubito.readers.images import dicom_tag
 from dubito.support.text import encodable
@@ -47,6 +48,13 @@ class FileIndex:
                 outer = (x for x in found if not x.startswith(f"{found[0]}/"))
                 return [self._by_folder[folder] for folder in outer]
         return []
+
+    def files_under(self, cell: str) -> list[str]:
+        """The images and masks in the folder whose path `cell` is, as a mask's series has one."""
+        folder = (self._root / cell.replace("\\", "/")).absolute()
+        if not (cell.strip("./\\") and os.path.isdir(folder)):  # noqa: PTH112 (as in _on_disk)
+            return []
+        return [path for name in list_images(folder)[0] for path in self._on_disk(folder / name)]
 
     def tagged(self, keyword: str) -> dict[str, list[str]]:
         """The DICOM images, by their value of this attribute."""

@@ -102,10 +102,15 @@ def masks_named(
     for column, name in enumerate(names):
         is_used = plain(name) in used
         if (is_used or names_masks(name)) and name != options.image_column:
+            others = {x for row in rows for i, x in enumerate(row.cells) if i != column}
             for cell in {x for row in rows for x in regions_in(row.cells[column])}:
                 found = index.find_any(cell) if is_used or not cell.isdigit() else []
-                if len(found) == 1 or "." in cell:  # such as a `mask.nii` in every folder
-                    masks |= {path: is_used or masks.get(path, False) for path in found}
+                if len(found) > 1 and "." not in cell:  # unlike a `mask.nii` in every folder
+                    continue
+                is_path = is_used or re.search(r"[/\\]", cell)  # and no word such as `yes`
+                if not found and is_path and cell not in others:
+                    found = index.files_under(cell)
+                masks |= {path: is_used or masks.get(path, False) for path in found}
     return masks
 
 

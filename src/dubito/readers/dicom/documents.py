@@ -34,10 +34,14 @@ def no_image(header: Dataset) -> str | None:
         return "a segmentation mask"
     if sop_class(header) == uid.RTDoseStorage:
         return "a radiotherapy dose map"
+    if sop_class(header) == uid.MRSpectroscopyStorage:
+        return "an MR spectrum"
     name = getattr(sop_class(header), "name", "")
     pictured = re.search("Image|Volume|Map|Tomography", name)
+    # Scanners add private objects, such as protocols, under the modality of the scan.
+    is_private = "Modality" in header and getattr(sop_class(header), "is_private", False)
     of_no_image = header.get("Modality") in _NO_IMAGES or ("Storage" in name and not pictured)
-    if of_no_image and not header.get("Rows"):
+    if (of_no_image or is_private) and not header.get("Rows"):
         return f"DICOM with no pixel data ({name or header.Modality})"
     return None
 

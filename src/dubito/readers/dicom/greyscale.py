@@ -12,7 +12,6 @@ from dubito.readers.dicom.header import functional_group, number, sop_class
 from dubito.readers.dicom.lookup import entries, look_up
 from dubito.readers.dicom.shutters import behind_shutter
 from dubito.readers.formats import Refusal
-from dubito.readers.volumes.volume import UsualWindow
 
 Contrast = Callable[[np.ndarray], np.ndarray]  # from the modality's values to 0..1
 
@@ -29,7 +28,7 @@ def is_grey(frame: Frame) -> bool:
 
 
 def render_greyscale(frame: Frame, contrast: Contrast) -> np.ndarray:
-    shown = contrast(_modality_values(frame))
+    shown = contrast(modality_values(frame))
     # The INVERSE shape restates MONOCHROME1. It does not undo it.
     if frame.colour_space == "MONOCHROME1" or frame.header.get("PresentationLUTShape") == "INVERSE":
         shown = 1 - shown
@@ -67,17 +66,10 @@ def choose_contrast(
     return partial(intensity.stretch, low=low, high=high)
 
 
-def usual_window(header: Dataset, frame: int) -> UsualWindow:
-    """Only CT's values mean the same in every scan, so only its window holds for another."""
-    source = functional_group(header, "FrameVOILUTSequence", frame)
-    if header.get("BitsStored") == 8 or source.get("VOILUTSequence"):
-        return None
-    if not (stated := _widest_window([source])):
-        return "range"
-    is_linear = (source.get("VOILUTFunction") or "LINEAR") == "LINEAR" and stated[1] > 1
-    return (
-        (stated[0] - 0.5, stated[1] - 1) if is_linear and header.get("Modality") == "CT" else None
-    )
+def stated_window(header: Dataset, frame: int) -> tuple[float, float] | None:
+    """The centre and width with which `Scale` gives what the LINEAR function does."""
+    stated = _widest_window([functional_group(header, "FrameVOILUTSequence", frame)])
+    return (stated[0] - 0.5, stated[1] - 1) if stated and stated[1] > 1 else None
 
 
 def _window(centre: float, width: float, function: str, values: np.ndarray) -> np.ndarray:
@@ -123,10 +115,10 @@ def _can_be_negative(header: Dataset, transform: Dataset) -> bool:
 def visible_values(frame: Frame) -> np.ndarray:
     """The modality's values, with NaN for padding and behind a shutter."""
     hidden = _padding(frame) | behind_shutter(frame.header, frame.number)
-    return np.where(hidden, np.nan, _modality_values(frame))
+    return np.where(hidden, np.nan, modality_values(frame))
 
 
-def _modality_values(frame: Frame) -> np.ndarray:
+def modality_values(frame: Frame) -> np.ndarray:
     stored, _, header, index = frame
     stored = intensity.finite(stored)
     transform = _modality_transform(header, index)

@@ -1,7 +1,7 @@
 """Which DICOM files belong together: the slices of a volume, and the levels of a slide."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import BinaryIO
 
 import numpy as np
@@ -36,6 +36,20 @@ def arrange(slices: Sequence[Slice]) -> tuple[list[list[Slice]], LeftOut]:
             volumes += phases
             left_out |= dict.fromkeys(repeated, "a second slice at one position")
     return volumes, left_out
+
+
+def without_unmarked(
+    volumes: Sequence[list[Slice]], marked: Collection[int]
+) -> tuple[list[list[Slice]], LeftOut]:
+    """`marked` are the files that have a region. It holds for other echoes at their positions."""
+    places = {x.place for volume in volumes for x in volume if x.file in marked}
+    kept, left_out = [], LeftOut()
+    for volume in volumes:
+        if len(volume) == 1 or any(each.place in places for each in volume):
+            kept.append(volume)
+        else:
+            left_out |= dict.fromkeys(volume, "a slice of a series that has no region")
+    return kept, left_out
 
 
 def grid_of_slices(slices: Sequence[Slice]) -> Grid | None:

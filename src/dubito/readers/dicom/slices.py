@@ -41,6 +41,10 @@ class Slice(NamedTuple):
         return len(self.orientation) == 6 and len(self.position) == 3 and bool(self.normal.any())
 
     @property
+    def place(self) -> tuple:
+        return self.size, *np.round([*self.orientation, *self.position], 1)
+
+    @property
     def normal(self) -> np.ndarray:
         a, b, c, d, e, f = self.orientation  # np.cross takes longer than reading the header's value
         return np.array([b * f - c * e, c * d - a * f, a * e - b * d])

@@ -16,7 +16,8 @@ from dubito.readers.dicom.greyscale import (
     Contrast,
     choose_contrast,
     is_grey,
-    usual_window,
+    modality_values,
+    stated_window,
     visible_values,
 )
 from dubito.readers.dicom.rendering import render
@@ -25,7 +26,7 @@ from dubito.readers.dicom.slices import Slice, read_header, slices_of
 from dubito.readers.intensity import Scale
 from dubito.readers.sources import ImageSource, blaming, opened
 from dubito.readers.volumes.geometry import forwards, standard_orientation
-from dubito.readers.volumes.volume import Segmentation, UsualWindow, Volume, evenly
+from dubito.readers.volumes.volume import Segmentation, Volume, evenly
 
 Opener = Callable[[int], AbstractContextManager[DicomFile]]
 
@@ -91,9 +92,15 @@ class _Slices(Volume):
         if refusals[0] and all(refusals):
             raise refusals[0]
 
-    def usual_window(self) -> UsualWindow:
+    @property
+    def may_be_ct(self) -> bool:
         with self._open(self._slices[0].file) as dicom:
-            return usual_window(dicom.header, self._slices[0].frame) if self.grid else None
+            return dicom.header.get("Modality") in ("CT", "", None)
+
+    def ct_window(self) -> tuple[float, float] | None:
+        with self._open(self._slices[0].file) as dicom:
+            is_ct = dicom.header.get("Modality") == "CT"
+            return stated_window(dicom.header, self._slices[0].frame) if is_ct else None
 
     def _contrast(self, scale: Scale) -> Contrast:
         planes = self.orientation.stored(sorted(self.probe()), self.shape)
@@ -105,7 +112,10 @@ class _Slices(Volume):
                 headers.append((dicom.header, each.frame))
 
         def visible(frame: Frame) -> np.ndarray:
-            return visible_values(frame) if is_grey(frame) else np.full(self.shape[1:], np.nan)
+            if not is_grey(frame):
+                return np.full(self.shape[1:], np.nan)
+            # Other formats cannot mark padding, so a range that they share includes it.
+            return visible_values(frame) if self.is_windowed else modality_values(frame)
 
         return choose_contrast(
             headers, self._frames(visible, self.probe()), scale, self.is_windowed

@@ -1,48 +1,18 @@
-"""The one reader of volumes and clips."""
+"""Opening a source as its volumes or clips, whatever its format."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from dubito.readers import formats
-from dubito.readers.images import as_input
-from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.sources import ImageSource, blaming, opened, path_of
 from dubito.readers.volumes.arrays import ArrayVolume, Picture, has_frames
-from dubito.readers.volumes.volume import Volume, evenly
-from dubito.support.errors import DubitoError, UnreadableImageError
+from dubito.readers.volumes.volume import Volume
+from dubito.support.errors import UnreadableImageError
 
 VolumeSource = ImageSource | list[ImageSource] | tuple[ImageSource, ...]  # or a series' files
-
-
-class Frames(NamedTuple):
-    count: int  # type: ignore[assignment]  # in the whole volume
-    indices: list[int]
-    pixels: list[np.ndarray]
-
-
-def read_frames(
-    source: VolumeSource,
-    limit: int = 32,
-    *,
-    size: int | None = None,
-    scale: Scale = PER_FILE,
-    only: Iterable[int] | None = None,
-) -> Frames:
-    """Up to `limit` evenly spaced frames of the first volume, or `only` those named.
-
-    Each is as `decode` gives an image or, with a `size`, as `load_pixels` does.
-    """
-    with open_volumes(source) as (volume, *_):
-        indices = evenly(volume.count, limit) if only is None else sorted(set(only))
-        if not indices or indices[0] < 0 or indices[-1] >= volume.count:
-            raise DubitoError(f"Ask for at least one frame, from 0 to {volume.count - 1}.")
-        frames = volume.frames(indices, scale)
-        pixels = [as_input(frame, size) if size else frame for frame in frames]
-    return Frames(volume.count, indices, pixels)
 
 
 def is_volume(source: ImageSource) -> bool:

@@ -2,16 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 import numpy as np
 
 from dubito.readers import formats, intensity
 from dubito.readers.intensity import Scale
 from dubito.readers.volumes.geometry import AS_STORED, Grid, Orientation
-
-# A centre and width for volumes that can state none, or "range" to disregard those that are stated.
-UsualWindow = tuple[float, float] | Literal["range"] | None
 
 _PROBED = 64
 
@@ -35,8 +31,12 @@ class Volume(ABC):
         `indices` ascend, or descend if its frames are flipped.
         """
 
-    def usual_window(self) -> UsualWindow:
-        """What would give the same pixels from this scan in another format, if anything."""
+    @property
+    def may_be_ct(self) -> bool:
+        return True
+
+    def ct_window(self) -> tuple[float, float] | None:
+        """The centre and width that its header states, if it says that it is CT."""
         return None
 
     def probe(self) -> list[int]:
@@ -64,10 +64,6 @@ class PlainVolume(Volume):
                 yield intensity.stretch(values, *ends)
         if not (has_numbers or any(np.isfinite(x).any() for x in self._values(self.probe()))):
             raise formats.Refusal("all of its values are NaN or infinite")
-
-    def usual_window(self) -> UsualWindow:
-        """Values of 8 bits have been through some window already."""
-        return None if next(self.planes([0])).dtype == np.uint8 else "range"
 
     def _values(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         return self.orientation.frames(self.planes, self.shape, indices)

@@ -3,35 +3,51 @@
 DICOM states a window and NIfTI has none, so one scan would otherwise give two sets of pixels.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, FiniteFloat
 
 from dubito.readers.intensity import Scale
 from dubito.readers.sources import ImageSource
 from dubito.readers.volumes.frames import open_volumes
-from dubito.readers.volumes.volume import PlainVolume, UsualWindow, Volume, evenly
+from dubito.readers.volumes.volume import Volume, evenly
 from dubito.support.errors import UnreadableImageError
 
+# A centre and width for CT, or each volume's range, or whatever window each file states.
+Window = tuple[FiniteFloat, Annotated[FiniteFloat, Field(gt=0)]] | Literal["range", "stated"]
+
 _EXAMINED = 16
-_USUAL_SHARE = 0.75
+_MOST = 0.75
 
 
-def usual_window(files: Sequence[ImageSource]) -> UsualWindow:
-    """How most of these training files are read, judged by a few. None if they differ."""
-    found: Counter[UsualWindow] = Counter()
+def shared_window(files: Sequence[ImageSource]) -> Window:
+    """The window that spans those of most training files, if most are CT. A few are examined.
+
+    Only CT's values mean the same in every scan, so only its window holds for another.
+    """
+    found = []
     for index in evenly(len(files), _EXAMINED):
         with suppress(UnreadableImageError), open_volumes(files[index]) as (volume, *_):
-            found[volume.usual_window()] += 1
-    return next((x for x, count in found.items() if count >= _USUAL_SHARE * found.total()), None)
+            if volume.grid or volume.count > 1:
+                found.append(volume.ct_window())
+    windows = [window for window in found if window]
+    if not windows or len(windows) < _MOST * len(found):
+        return "range"
+    centres, widths = np.transpose(windows)
+    low = np.quantile(centres - widths / 2, 1 - _MOST, method="lower")
+    high = np.quantile(centres + widths / 2, _MOST, method="higher")
+    return float(low + high) / 2, float(high - low)
 
 
-def scale_for(volume: Volume, scale: Scale, usual: UsualWindow) -> Scale:
-    """It leaves a model's own window, single images and clips without a position as they are."""
-    if not usual or scale.window or volume.count == 1:
+def scale_for(volume: Volume, scale: Scale, window: Window) -> Scale:
+    """A user's own window comes first. Single images and clips without a position keep theirs."""
+    is_picture = volume.count == 1 or (volume.files and not volume.grid)
+    if window == "stated" or scale.window or is_picture:
         return scale
-    if usual == "range":
-        volume.is_windowed = volume.grid is None
-    elif isinstance(volume, PlainVolume):
-        return scale.model_copy(update={"window": usual})
-    return scale
+    volume.is_windowed = False
+    if window == "range" or not volume.may_be_ct:
+        return scale
+    return scale.model_copy(update={"window": window})
