@@ -144,22 +144,26 @@ def test_a_scan_and_its_mask_give_the_same_crops_however_they_are_stored(write, 
         assert_allclose(frames(files, masks), shown(scan, lesion, view), atol=1e-6)
 
 
+@pytest.mark.parametrize(("trained_on", "modality"), [("nrrd", "MR"), ("enhanced", "CT")])
 def test_a_model_trained_on_one_format_gives_the_others_the_same_probabilities(
-    write, tiny_vit, tmp_path
+    write, tiny_vit, tmp_path, trained_on, modality
 ):
     def rows(seed, form, axes):
         scan, mask, _ = phantom(seed, PLANES[seed % 4][0], tilt=12)
         (outline,) = write(stored_as(mask, AXES[seed]), "nii.gz")
-        files = write(stored_as(scan, axes), form)
+        window = {"WindowCenter": 400 + seed, "WindowWidth": 500, "Modality": modality}
+        files = write(stored_as(scan, axes), form, **window)
         return [(str(x), str(files[0]), "ab"[seed % 2], outline.name) for x in files]
 
     def table(scans):
         return pd.DataFrame(itertools.chain(*scans), columns=["image", "scan", "label", "outline"])
 
     config = {"table": {"case_column": "scan", "region_column": "outline"}}
-    labels = table(rows(seed, "nrrd", "LPS") for seed in range(24))
+    labels = table(rows(seed, trained_on, "LPS") for seed in range(24))
     model = dubito.train(tmp_path, labels=labels, encoder=tiny_vit, method="softmax", config=config)
-    random = np.random.default_rng(0)
+    model.save(tmp_path / "model")
+    model, random = dubito.load(tmp_path / "model"), np.random.default_rng(0)
+    assert (model.settings.parts.window == "range") == (modality == "MR")
     new = table(rows(seed, form, random.choice(AXES)) for seed in (40, 43) for form in FORMATS)
     new.to_csv(tmp_path / "new.csv", index=False)
     answers = model.predict([tmp_path / x for x in new.image], metadata=tmp_path / "new.csv").rows()

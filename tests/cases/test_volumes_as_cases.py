@@ -46,7 +46,7 @@ def test_volumes_of_any_depth_are_cases_without_being_told(volume_model, make_di
     dim, deep = (random.integers(0, 120, (depth, 16, 16), np.uint8) for depth in (6, 90))
     deep[30:60] += 120
     rows = volume_model.predict([dim, deep, make_dicom(deep)]).rows()
-    assert [row["parts"] for row in rows] == [6, 32, 32]
+    assert [(row["parts"], row["parts_total"]) for row in rows] == [(6, 6), (32, 90), (32, 90)]
     assert [row["prediction"] for row in rows[:2]] == ["benign", "malignant"]
 
 

@@ -7,10 +7,9 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from dubito.data.cases import Case, Problem, composed, unit_indices
 from dubito.data.names import plain, words
@@ -68,11 +67,6 @@ class Covariate(Frozen):
             )
         shares = {key: common[key] / sum(common.values()) for key in sorted(common)}
         return cls(name=name, shares=shares, missing=missing)
-
-    @model_serializer(mode="wrap")
-    def _without_unknown_span(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A model's id is a hash of its record, and an old model's must stay as it was."""
-        return {key: value for key, value in dump(self).items() if key != "span" or value}
 
     @property
     def width(self) -> int:

@@ -21,7 +21,7 @@ from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Features
 from dubito.methods.damage import damaged_parts
 from dubito.methods.pooling import SIZES
-from dubito.model.inputs import in_groups, load_case
+from dubito.model.inputs import as_tensor, in_groups
 from dubito.model.parts import Examination, examine, no_vote, vote
 from dubito.model.predictor import Assessment, Predictor
 from dubito.model.repeats import sketches_of
@@ -47,7 +47,7 @@ class Scored:
     assessment: Assessment  # a row for each case and output
     failures: list[Referral | None]  # why a case has no score
     examination: Examination | None = None  # of the one case, if its parts voted
-    sizes: list[int] | None = None  # each case's parts, if they were pooled
+    sizes: list[tuple[int, int]] | None = None  # each case's pooled parts, and of how many
     sketches: Sequence[np.ndarray] = ()  # of each case's parts
     features: Features | None = None  # on the CPU, pooled for the first output, if they are kept
 
@@ -59,7 +59,8 @@ class Scored:
         """The columns that the rows gain."""
         if self.sizes is None:
             return self.examination.counts() if self.examination else {}
-        return {"parts": [None if x else n for n, x in zip(self.sizes, self.failures, strict=True)]}
+        sizes = [(None, None) if x else n for n, x in zip(self.sizes, self.failures, strict=True)]
+        return {"parts": [n for n, _ in sizes], "parts_total": [n for _, n in sizes]}
 
 
 @dataclass(frozen=True)
@@ -178,16 +179,20 @@ class Scorer:
         def assess(rows: range) -> Scored:
             failures: list[Referral | None] = []
             sizes: list[int] = []
+            totals: list[int] = []
             sketches: list[np.ndarray] = []
 
             def load(source: Any) -> Tensor:
                 try:
-                    parts, failure = load_case(source, predictor.size, self.reader), None
+                    with self.reader.open(source) as opened:
+                        parts = as_tensor(opened.everything(predictor.size))
+                    total, failure = opened.available, None
                 except UnreadableImageError as error:
-                    parts = torch.zeros(1, 3, predictor.size, predictor.size)
+                    parts, total = torch.zeros(1, 3, predictor.size, predictor.size), 1
                     failure = why_unread(error)
                 failures.append(failure)
                 sizes.append(len(parts))
+                totals.append(total)
                 sketches.append(self._sketches(source, None if failure else parts))
                 return parts
 
@@ -208,7 +213,7 @@ class Scorer:
             is_finite = found.samples.mixture.reshape(len(rows), -1).isfinite().all(1)
             for row in (~is_finite).nonzero()[:, 0].tolist():
                 failures[row] = failures[row] or TOO_LARGE
-            counts = sizes if self.reader.has_parts else None
+            counts = list(zip(sizes, totals, strict=True)) if self.reader.has_parts else None
             return Scored(rows, found, failures, None, counts, sketches, kept)
 
         for scored in spread(assess, batches(len(sources), batch_size)):

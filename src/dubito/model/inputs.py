@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,7 +30,11 @@ def load_batch(
 
 def load_case(source: Any, size: int, reader: Reader) -> Tensor:
     """The pixels of its parts (parts, 3, size, size)."""
-    return torch.from_numpy(reader.load(source, size)).permute(0, 3, 1, 2).contiguous()
+    return as_tensor(reader.load(source, size))
+
+
+def as_tensor(parts: np.ndarray) -> Tensor:
+    return torch.from_numpy(parts).permute(0, 3, 1, 2).contiguous()
 
 
 def load_checked(case: Case, size: int, reader: Reader) -> Tensor:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # They are newer than `label` and `condition`, whose places users' scripts may count on.
-_LATER_COLUMNS = ("finding", "parts", "quality", "audit", "model", "seen", "site")
+_LATER_COLUMNS = ("finding", "parts", "parts_total", "quality", "audit", "model", "seen", "site")
 
 logger = logging.getLogger(__name__)
 

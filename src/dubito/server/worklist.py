@@ -27,7 +27,7 @@ _WORDS = (
 )
 _NUMBERS = (
     *("confidence", "entropy", "mutual_information", "variation_ratio", "aleatoric"),
-    *("piw", "pv", "logit_variance", "tiles", "tiles_used", "parts"),
+    *("piw", "pv", "logit_variance", "tiles", "tiles_used", "parts", "parts_total"),
 )
 _SUSPECT_COLUMNS = {"path", "label", "suggested", "score"}
 _REMEDY = (

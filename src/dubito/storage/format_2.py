@@ -22,7 +22,9 @@ def upgrade(old: Json, arrays: Mapping[str, Any]) -> Json:
         is_shared = policy["site"] is None and sites is not None and bool((sites >= 0).any())
         policies.append(upgrade_policy(policy, ids[policy["site"]], is_shared))
     task = upgrade_task(old["task"], old["settings"]["positive"])
-    return old | {"task": task, "policies": policies, "fewest_parts": 1}
+    parts = old["settings"]["parts"]
+    settings = old["settings"] | {"parts": parts and parts | {"window": "stated"}}
+    return old | {"task": task, "policies": policies, "settings": settings, "fewest_parts": 1}
 
 
 def id_at(record: Json, site: str | None) -> str:
@@ -42,7 +44,9 @@ def upgrade_task(old: Json, named_positive: str | None) -> Json:
         kept = {key: value for key, value in each.items() if key != "positive"}
         return kept | {"named_positive": [] if named is None else [named]}
 
-    return old | {"outputs": list(map(output, old["outputs"])), "unlearned": []}
+    outputs = list(map(output, old["outputs"]))
+    covariates = [each | {"span": None} for each in old["covariates"]]
+    return old | {"outputs": outputs, "covariates": covariates, "unlearned": []}
 
 
 def upgrade_policy(old: Json, model_id: str, is_shared: bool = False) -> Json:

@@ -22,6 +22,7 @@ from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.parts import Reader
 from dubito.readers.regions import USUAL_MARGIN
 from dubito.readers.several import MOST_PARTS, PartsReader
+from dubito.readers.volumes.windows import Window, shared_window
 from dubito.storage.tiling import Tiling
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
@@ -78,6 +79,7 @@ class FinetuneOptions(Frozen):
 
 class PartOptions(Frozen):
     limit: int = Field(32, ge=1, le=MOST_PARTS)  # frames that are read of a volume or clip
+    window: Window | None = None  # training fills it in, from its files
     pooling: PoolingOptions = PoolingOptions()
 
 
@@ -110,7 +112,8 @@ class Settings(Frozen):
     def reader(self) -> Reader:
         margin = self.region_margin if self.table.region_column else None
         if self.parts:
-            return PartsReader(self.parts.limit, scale=self.intensity, margin=margin)
+            window = self.parts.window or "stated"
+            return PartsReader(self.parts.limit, window, scale=self.intensity, margin=margin)
         if (tiling := self.tiling) is None:
             return Reader(scale=self.intensity, margin=margin)
         from dubito.readers.slides.reader import SlideReader
@@ -119,9 +122,11 @@ class Settings(Frozen):
 
     def suited_to(self, dataset: Dataset) -> Self:
         """With `parts`, if its cases are several images."""
-        if self.parts or self.tiling or not has_parts(dataset, self.table):
+        if self.tiling or not (self.parts or has_parts(dataset, self.table)):
             return self
-        return self.model_copy(update={"parts": PartOptions()})
+        parts = self.parts or PartOptions()
+        window = parts.window or shared_window([case.source for case in dataset.cases])
+        return self.model_copy(update={"parts": parts.model_copy(update={"window": window})})
 
     @property
     def class_order(self) -> tuple[str | int, ...] | None:

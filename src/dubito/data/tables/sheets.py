@@ -44,7 +44,7 @@ _ENCODINGS = (
 _END = "\uffff"  # a last line that only an unclosed quote can swallow
 # What a spreadsheet shows for a formula that failed, in English and in the other large languages.
 _ERROR = re.compile(r"#(N/[ADB]|NV|Н/Д|DIV/0!|[¡¿]?[^\W\d_]{3,}[!?]|#{2,})")  # noqa: RUF001
-_INVISIBLE = "\ufeff\u200b\x1a"
+_INVISIBLE = "\ufeff\u200b\x1a\x00"
 
 
 class Row(NamedTuple):

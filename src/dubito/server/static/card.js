@@ -6,7 +6,8 @@ const MEASURES = {
   entropy: "Total uncertainty (entropy)",
   mutual_information: "From the model (epistemic)",
   aleatoric: "From the image (aleatoric)",
-  parts: "Parts",
+  parts: "Parts read",
+  parts_total: "Parts in all",
   tiles: "Tiles",
   tiles_used: "Tiles used",
 };
