@@ -117,6 +117,7 @@ def test_readers_who_disagree_leave_a_finding_unknown(read, reader):
 
 
 def test_a_findings_name_has_no_space_around_it(read):
+    assert read("dx", "1,a\0", "2, a", findings="dx").findings == ["a"]
     assert read("dx", "1,\"['a', ' b ']\"", "2,none", findings="dx").findings == ["a", "b"]
 
 

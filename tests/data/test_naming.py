@@ -6,9 +6,9 @@ from PIL import Image
 
 from dubito import DubitoError
 from dubito.data.dataset import TableOptions, open_dataset
-from dubito.model.listing import list_inputs
+from dubito.model.listing import list_cases, list_inputs
 from dubito.model.metadata import describe_inputs
-from dubito.readers.parts import Gathered
+from dubito.readers.several import PartsReader
 
 ONE, TWO = ["scans/x/0.dcm", "scans/x/1.dcm"], ["scans/y/0.dcm", "scans/y/1.dcm"]
 
@@ -79,8 +79,8 @@ def test_a_mask_may_be_named_by_its_folder(root):
 
 
 def test_a_case_that_python_joined_has_the_covariates_of_its_header(root):
-    case = Gathered(tuple(ONE), tuple(root / path for path in ONE))
-    (described,) = describe_inputs(["x"], [case], None, TableOptions(covariates="age,sex"))
+    inputs = {"x": [root / path for path in ONE]}
+    (described,) = list_cases(inputs, PartsReader(), TableOptions(covariates="age,sex"))
     assert described.attributes == {"age": "006M", "sex": "M"}
 
 

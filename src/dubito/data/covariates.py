@@ -11,8 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from dubito.data.cases import Case, Problem, composed, unit_indices
-from dubito.data.names import plain, words
+from dubito.data.cases import Case, Problem, unit_indices
+from dubito.data.names import folded, plain, words
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 
@@ -174,8 +174,7 @@ def _values(name: str, cases: Sequence[Cells]) -> list[str]:
     columns = {column for case in cases for column in case}
     same = [name, *(column for column in columns if plain(column) == plain(name))]
     cells = (next((case[column] for column in same if column in case), "") for case in cases)
-    folded = (composed(cell).strip().casefold().removesuffix(".0") for cell in cells)
-    return ["" if value in _MISSING else _SAME_AS.get(value, value) for value in folded]
+    return ["" if value in _MISSING else _SAME_AS.get(value, value) for value in map(folded, cells)]
 
 
 def _number(name: str, value: str) -> float:

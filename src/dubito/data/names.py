@@ -21,6 +21,11 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", composed(name).casefold())
 
 
+def folded(value: str) -> str:
+    """People type `Poland` and `poland` in one column, and pandas writes 1 as 1.0."""
+    return composed(value).strip().casefold().removesuffix(".0")
+
+
 def is_patient_folder(name: str) -> bool:
     return bool(PATIENT_FOLDER.fullmatch(plain(name))) and not is_stage(name)
 

@@ -40,8 +40,7 @@ def with_regions(
         )
     index, images = FileIndex(root, files), masks_by_name(files)
 
-    def masks_named(cell: str, source: Any) -> list[str]:
-        image = path.absolute() if (path := path_of(source)) else None
+    def masks_named(cell: str, image: Path | None) -> list[str]:
         found = [x for x in index.find_any(cell) if (root / x).absolute() != image]
         if len(found) < 2 or image is None:
             return found
@@ -53,23 +52,19 @@ def with_regions(
     def files_under(cell: str) -> list[Path]:
         return [(root / path).absolute() for path in index.files_under(cell)]
 
-    def mask_series(cell: str, source: Any) -> list[Path]:
-        """A folder that holds the image itself is no mask."""
-        image = path.absolute() if (path := path_of(source)) else None
-        return [] if image in files_under(cell) else files_under(cell)
-
     def marked(source: Any, cells: list[str]) -> Marked:
+        image = path.absolute() if (path := path_of(source)) else None
         drawn, masks = [], []
         for cell in cells:
             if numbers := boxes.numbers_of(cell):
                 drawn.append(box := boxes.as_box(numbers, form or "xywh"))
                 if box.right <= box.left or box.bottom <= box.top:
                     return Marked(source, fault=f"its box '{cell}' has no area")
-            elif len(found := masks_named(cell, source)) == 1:
+            elif len(found := masks_named(cell, image)) == 1:
                 masks.append(root / found[0])
             elif found:
                 return Marked(source, fault=f"its region '{cell}' could be {listing(found, 3)}")
-            elif series := mask_series(cell, source):
+            elif (series := files_under(cell)) and image not in series:
                 masks += series
             else:
                 fault = f"its region '{cell}' is neither a file nor four numbers"

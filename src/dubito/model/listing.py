@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dubito.data.cases import Case
+from dubito.data.headers import with_header_covariates
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
 from dubito.model.metadata import describe_inputs
@@ -28,9 +29,11 @@ def list_cases(
         return describe_inputs(*list_inputs(inputs), metadata, options)
     if not inputs:
         raise DubitoError("There are no patches among the inputs. Give their files or folders.")
-    if metadata is not None or options.covariates:
+    if metadata is not None:
         raise DubitoError("Metadata describes files. Give a list of them, not a mapping.")
-    return [Case(str(name), reader.joined(*list_inputs(x)), "") for name, x in inputs.items()]
+    cases = [Case(str(name), reader.joined(*list_inputs(x)), "") for name, x in inputs.items()]
+    remedy = "Give a list of files, not a mapping, and a table as `metadata`."
+    return with_header_covariates(cases, options.covariates, remedy)
 
 
 def list_inputs(inputs: Inputs) -> tuple[list[str], list[Any]]:

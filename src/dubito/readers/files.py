@@ -15,7 +15,6 @@ from dubito.support.files import is_heat_map
 from dubito.support.locations import expanded
 
 _JUNK = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"}
-_NEVER_DICOM = (".jpg", ".jpeg", ".png")  # which spares most sets a look into every file
 _WHOLE_SLIDE_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"
 _natural = natsort_keygen(alg=ns.IGNORECASE)
 
@@ -43,7 +42,7 @@ def other_levels(sources: Sequence[object]) -> dict[int, int]:
     it, and this gives, for the place of each other file in `sources`, the place of that one."""
     slides = defaultdict(list)
     for index, source in enumerate(sources):
-        if (path := path_of(source)) is None or path.suffix.lower() in _NEVER_DICOM:
+        if (path := path_of(source)) is None or path.suffix.lower() in formats.PLAIN_SUFFIXES:
             continue
         with suppress(UnreadableImageError), blaming(source), opened(source) as (file, kind):
             if kind == "dicom" and _WHOLE_SLIDE_CLASS in file.read(formats.HEAD_BYTES):

@@ -19,6 +19,8 @@ IMAGE_SUFFIXES = (
     *SLIDE_SUFFIXES,
 )
 
+PLAIN_SUFFIXES = (".jpg", ".jpeg", ".png")  # taken on trust, which spares a look into every file
+
 _SIGNATURES = {
     # DICOM comes first because its preamble may hold a TIFF header. With no preamble, a file opens
     # with an element of group 2 or 8: a tag, then a value representation or a short length.

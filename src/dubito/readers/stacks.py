@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from dubito.readers.formats import PLAIN_SUFFIXES
 from dubito.readers.images import pixel_digest
 from dubito.readers.intensity import PER_FILE
 from dubito.readers.parts import Gathered
@@ -17,8 +18,6 @@ from dubito.support.errors import UnreadableImageError
 
 if TYPE_CHECKING:
     from dubito.readers.dicom.slices import Slice
-
-_NEVER_VOLUMES = (".jpg", ".jpeg", ".png")  # which spares most sets a look into every file
 
 
 @dataclass(frozen=True)
@@ -130,4 +129,4 @@ def _sent_again(sources: Sequence[Any], instances: Mapping[int, str]) -> Iterato
 
 
 def _may_have_frames(source: Any) -> bool:
-    return (path := path_of(source)) is None or path.suffix.lower() not in _NEVER_VOLUMES
+    return (path := path_of(source)) is None or path.suffix.lower() not in PLAIN_SUFFIXES

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from dubito.data.names import plain
+from dubito.data.names import folded, plain
 from dubito.data.tables.boxes import APART, region_columns
 from dubito.data.tables.options import TableOptions
 
@@ -20,7 +20,7 @@ def joined_cells(
         name
         for row in rows
         for name, value in row.items()
-        if _fold(cells.setdefault(name, value)) != _fold(value)
+        if folded(cells.setdefault(name, value)) != folded(value)
     ]
     wanted = set(map(plain, region_columns(options.region_column, cells)))
     sides = [name for name in cells if plain(name) in wanted]
@@ -30,7 +30,3 @@ def joined_cells(
     if any(row.get(_DECISION) == "refer" for row in rows):
         cells[_DECISION] = "refer"  # one referred finding sends the whole case to review
     return cells, [name for name in dict.fromkeys(differing) if name not in sides]
-
-
-def _fold(value: str) -> str:
-    return value.casefold().removesuffix(".0")

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from dubito.data.cases import composed, listing
+from dubito.data.cases import listing
+from dubito.data.names import folded
 from dubito.data.tables.column_names import column_named
 from dubito.data.tables.options import parse_condition
 from dubito.data.tables.sheets import Row
@@ -17,7 +18,7 @@ def rows_where(names: list[str], rows: list[Row], conditions: Sequence[str]) -> 
         name, value = parse_condition(text, "--where")
         column = column_named(names, name, "--where")
         present = {row.cells[column] for row in rows}
-        matching = {cell for cell in present if _fold(cell) == _fold(value)}
+        matching = {cell for cell in present if folded(cell) == folded(value)}
         if not matching:
             known = listing(sorted(present - {""})) or "all blank"
             raise DubitoError(f"no row has {name}={value} (--where). Its values are {known}.")
@@ -26,8 +27,3 @@ def rows_where(names: list[str], rows: list[Row], conditions: Sequence[str]) -> 
     if not kept:
         raise DubitoError(f"no row meets all of {listing(conditions)} (--where). Drop one of them.")
     return kept
-
-
-def _fold(value: str) -> str:
-    """People type `Poland` and `poland` in one column, and pandas writes 1 as 1.0."""
-    return composed(value).casefold().removesuffix(".0")

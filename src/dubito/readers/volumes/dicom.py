@@ -92,7 +92,6 @@ class _Slices(Volume):
         if refusals[0] and all(refusals):
             raise refusals[0]
 
-    @property
     def may_be_ct(self) -> bool:
         with self._open(self._slices[0].file) as dicom:
             return dicom.header.get("Modality") in ("CT", "", None)

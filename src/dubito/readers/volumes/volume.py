@@ -31,8 +31,8 @@ class Volume(ABC):
         `indices` ascend, or descend if its frames are flipped.
         """
 
-    @property
     def may_be_ct(self) -> bool:
+        """False only if its header names another modality."""
         return True
 
     def ct_window(self) -> tuple[float, float] | None:

@@ -48,6 +48,6 @@ def scale_for(volume: Volume, scale: Scale, window: Window) -> Scale:
     if window == "stated" or scale.window or is_picture:
         return scale
     volume.is_windowed = False
-    if window == "range" or not volume.may_be_ct:
+    if window == "range" or not volume.may_be_ct():
         return scale
     return scale.model_copy(update={"window": window})
