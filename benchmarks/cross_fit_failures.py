@@ -65,8 +65,8 @@ def resample(folder, sizes, rates, draws):
     from dubito.encoders.features import Extractor
     from dubito.encoders.loading import open_encoder
     from dubito.encoders.taps import FINAL
-    from dubito.methods.optimisation import Lesson
-    from dubito.methods.robust import Robust
+    from dubito.heads.optimisation import TrainingData
+    from dubito.heads.robust import Robust
     from dubito.model.predictor import Assessment, Predictor
     from dubito.storage.settings import resolve_settings
     from dubito.training.features import encode_cases, measure_widths
@@ -92,7 +92,7 @@ def resample(folder, sizes, rates, draws):
         fit, rest = pool.subset(drawn), pool.subset(~drawn & (pool.kinds < len(Robust.qualities)))
         with seeded(0, fit.device):
             method = Robust(blueprint, settings.method_options())
-            blind = method.fit(Lesson(fit, fit, Path(tempfile.gettempdir())))
+            blind = method.fit(TrainingData(fit, fit, Path(tempfile.gettempdir())))
         blind = out_of_fold_evidence(blind, fit, len(method.qualities))
         predictor = Predictor(extractor, method)
         new = Assessment.concatenate([predictor.assess_features(x) for x in rest.batches(512)])

@@ -22,9 +22,9 @@ from dubito.encoders.features import Features
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
 from dubito.evaluation.selection import select_cases
 from dubito.evaluation.shifts import parse_shift
-from dubito.methods.ladine import Ladine
-from dubito.methods.optimisation import Lesson
-from dubito.methods.sampler import Sampler, SamplerOptions
+from dubito.heads.optimisation import TrainingData
+from dubito.heads.papers.ladine import Ladine
+from dubito.heads.papers.sampler import Sampler, SamplerOptions
 from dubito.support.devices import turn_on
 from dubito.training.features import encode_cases
 from dubito.uncertainty import measures
@@ -45,11 +45,11 @@ class Fixed(nn.Module):
     def forward(self, features: Features) -> Tensor:
         return self.logits(features)
 
-    def fit(self, lesson: Lesson) -> Tensor:
+    def fit(self, lesson: TrainingData) -> Tensor:
         return lesson.fit.map(self)
 
 
-def mappings_alone(method: Ladine, lesson: Lesson) -> Head:
+def mappings_alone(method: Ladine, lesson: TrainingData) -> Head:
     held_out = lesson.tune.map(method.mapping_logits)
     temperature = fit_temperature(
         lambda t: Samples.from_logits(held_out / t).mixture, lesson.tune.truth(), 1.0
@@ -57,25 +57,25 @@ def mappings_alone(method: Ladine, lesson: Lesson) -> Head:
     return lambda features: Samples.from_logits(method.mapping_logits(features) / temperature)
 
 
-def diffusion_alone(method: Ladine, lesson: Lesson) -> Head:
+def diffusion_alone(method: Ladine, lesson: TrainingData) -> Head:
     """z says nothing, so the denoisers have only the image code."""
     code, classes = method.blueprint.taps[-1].name, method.blueprint.classes
     blank = Fixed(lambda features: features[code].new_zeros(len(features[code]), classes))
     return with_new_denoisers(method, lesson, [blank] * len(method.mappings))
 
 
-def as_published(method: Ladine, lesson: Lesson) -> Head:
+def as_published(method: Ladine, lesson: TrainingData) -> Head:
     """The denoisers learn from z as it is on the mappings' own training images."""
     return with_new_denoisers(method, lesson, [Fixed(mapping) for mapping in method.mappings])
 
 
-def every_step(method: Ladine, lesson: Lesson) -> Head:
+def every_step(method: Ladine, lesson: TrainingData) -> Head:
     slow, options = copy.deepcopy(method), SamplerOptions(steps=1000, ancestral=True)
     slow.sampler = Sampler(len(method.mappings), method.blueprint.classes, options)
     return slow.to(lesson.fit.device)
 
 
-def with_new_denoisers(method: Ladine, lesson: Lesson, mappings: list[Fixed]) -> Head:
+def with_new_denoisers(method: Ladine, lesson: TrainingData, mappings: list[Fixed]) -> Head:
     appendix = method.options.appendix and method.options.appendix.model_copy(update={"z_noise": 0})
     new = Ladine(method.blueprint, method.options.model_copy(update={"appendix": appendix}))
     new.mappings = nn.ModuleList(mappings)
@@ -168,11 +168,11 @@ def main() -> None:
     parser.add_argument("--by-depth", action="store_true", help="also the first K members alone")
     given = parser.parse_args()
     model = dubito.load(given.model)
-    method, output = model.predictor.method, model.record.task.output
+    method, output = model.predictor.outputs[0].head, model.record.task.output
     dataset = model.open(given.data, given.labels, TableOptions())
     heads: dict[str, Head] = {BOTH: method}
     if given.rivals:
-        roles = model.memory.roster.roles(dataset.cases)
+        roles = model.seen_cases.index.roles(dataset.cases)
         fit, tune = (
             encode_cases(
                 model.predictor.extractor,
@@ -186,7 +186,7 @@ def main() -> None:
         )
         for name in given.rivals:
             torch.manual_seed(0)
-            heads[name] = RIVALS[name](method, Lesson(fit, tune, Path()))
+            heads[name] = RIVALS[name](method, TrainingData(fit, tune, Path()))
 
     test = select_cases(model, dataset, given.limit, 0).cases
     labels, bootstrap = output.indices(test), Bootstrap(unit_indices(test))

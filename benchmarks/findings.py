@@ -17,10 +17,10 @@ from dubito.encoders.features import Extractor
 from dubito.encoders.loading import open_encoder
 from dubito.encoders.taps import FINAL
 from dubito.evaluation.intervals import Bootstrap, interval
-from dubito.methods.base import Blueprint, Graded
-from dubito.methods.covariates import CovariateTerm
-from dubito.methods.optimisation import Examples, Lesson
-from dubito.methods.robust import Robust
+from dubito.heads.base import Graded, HeadSpec
+from dubito.heads.covariates import CovariateTerm
+from dubito.heads.optimisation import Examples, TrainingData
+from dubito.heads.robust import Robust
 from dubito.model.inputs import load_batch
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -61,7 +61,7 @@ cases = [Case(row["image"], "", "", row["patient"], attributes=row) for row in r
 coded = torch.from_numpy(code([Covariate.fit(name, cases) for name in ("age", "sex")], rows))
 
 widths = {name: x.shape[1] for name, x in features.items()} | {FINAL.name: 1}
-blueprint, zeros = Blueprint(classes=2, taps=tuple(taps), widths=widths), torch.zeros_like(units)
+blueprint, zeros = HeadSpec(classes=2, taps=tuple(taps), widths=widths), torch.zeros_like(units)
 shared, cpu = Robust(blueprint, options), torch.device("cpu")
 for projection in [*shared.projections, *shared.sharp_projections]:
     projection.fit(Examples(features, zeros, units, cpu), torch.arange(len(rows)))
@@ -80,7 +80,7 @@ for name in arguments.findings.split(","):
     labels, method = torch.tensor(present).long(), Robust(blueprint, options)
     method.borrow_label_free(shared)
     examples = Examples(features, labels, units, cpu)
-    blind = method.fit_labelled(Lesson(examples, examples, Path()), Graded(zeros, zeros))
+    blind = method.fit_labelled(TrainingData(examples, examples, Path()), Graded(zeros, zeros))
     images, term = blind.samples.smooth_log_mixture, CovariateTerm(coded.shape[1], 2)
     alone = term.fit(coded, torch.zeros_like(images), labels, units)
     both = images + term.fit(coded, images, labels, units)

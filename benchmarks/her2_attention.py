@@ -17,10 +17,10 @@ from dubito.encoders.features import Extractor
 from dubito.encoders.loading import open_encoder
 from dubito.encoders.stain import describe_stain
 from dubito.encoders.taps import FINAL
-from dubito.methods.bag_head import BagHead, BagOptions
-from dubito.methods.fold_heads import FOLDS
-from dubito.methods.optimisation import Bags, Examples
-from dubito.methods.pooling import PoolingOptions
+from dubito.heads.bag_head import BagHead, BagOptions
+from dubito.heads.fold_heads import FOLDS
+from dubito.heads.optimisation import Bags, Examples
+from dubito.heads.pooling import PoolingOptions
 from dubito.readers.slides.reader import SlideReader
 
 TILE, SIZE, SCORES = 224, 112, ("0", "1+", "2+", "3+")

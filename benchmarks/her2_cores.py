@@ -55,7 +55,7 @@ def describe_tiles(model, core, found):
         corners = [at(x, y) for x in (0, slide.size[0] - TILE) for y in (0, slide.size[1] - TILE)]
     glass = [tile for tile in corners if tissue_share(tile) < 0.05]
     pixels = np.stack([np.asarray(tile.resize((112, 112), 2)) for tile in glass])
-    scored = model.predictor.assess(
+    scored = model.predictor.of_output(0).assess(
         torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255, FeatureCache()
     )
     bare = pd.DataFrame(
@@ -64,7 +64,7 @@ def describe_tiles(model, core, found):
             "entropy": predictive_entropy(scored.samples),
             "mutual_information": mutual_information(scored.samples),
             "atypicality": scored.atypicality,
-            "verdict": model.record.voting.gate.verdicts(scored.evidence()),
+            "verdict": model.record.voting[0].gate.verdicts(scored.evidence()),
         }
     )
     return pd.concat([tiles, bare]).assign(core=core.name)
@@ -75,7 +75,7 @@ def cross_validate(cores, correct_labels):
     for fold in range(FOLDS):
         held = cores[fold::FOLDS]
         model = train([core for core in cores if core not in held], correct_labels)
-        examined = model.scorer.examine(held, FeatureCache(), "Testing")
+        examined = model.scorer.score_parts(held, FeatureCache(), "Testing")
         for core, row, found in zip(held, model.predict(held).rows(), examined, strict=True):
             slides.append(row | {"label": core.parent.name})
             tiles.append(describe_tiles(model, core, found))

@@ -99,9 +99,9 @@ def main() -> None:
     parser.add_argument("--false-alarms", action="store_true")
     given = parser.parse_args()
     model = dubito.load(given.model).calibrate()  # with today's checks
-    method, policy = model.predictor.method, model.record.policy
+    method, policy = model.predictor.outputs[0].head, model.record.policy
     dataset = model.open(given.data, given.data / "labels.csv", TableOptions(where=given.where))
-    roles = model.memory.roster.roles(dataset.cases)
+    roles = model.seen_cases.index.roles(dataset.cases)
     unseen = [case for case, role in zip(dataset.cases, roles, strict=True) if role != "fit"]
     print(f"Left out {len(roles) - len(unseen)} copies of training images.")
     scored, before, features = encode_site(model, 0, unseen)
@@ -144,7 +144,7 @@ def main() -> None:
         counts = [f"{sum(x)} of {given.draws}" for x in (certified, alarms)]
         row(size, mean(old), mean(new), counts[0], mean(accepts), mean(errors), counts[1])
     if given.false_alarms:
-        false_alarms(policy, model.memory.held_out[policy.key].calibration)
+        false_alarms(policy, model.seen_cases.held_out[policy.key].calibration)
 
 
 if __name__ == "__main__":

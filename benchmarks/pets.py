@@ -13,7 +13,7 @@ import dubito
 from dubito.data.cases import Case
 from dubito.encoders.cache import FeatureCache
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
-from dubito.methods.registry import METHODS
+from dubito.heads.registry import METHODS
 
 X_RAYS = 100
 

@@ -43,7 +43,7 @@ for shift in (None, parse_shift("noise=0.5")):
         for index, model in enumerate((exact, fast)):
             start = time.process_time()
             with turn_on(model.predictor.device):
-                evidence = model.predictor.assess(pixels).evidence()
+                evidence = model.predictor.of_output(0).assess(pixels).evidence()
             seconds[index] += time.process_time() - start
             classes[index].extend(evidence.predicted)
             accepted[index].extend(model.record.policy.decide(evidence).accepted)

@@ -85,7 +85,7 @@ def product_rate(kind: torch.dtype) -> float:
 def stages(model: dubito.Model, paths: list[Path]) -> None:
     """One batch on one core, which is how prediction runs."""
     torch.set_num_threads(1)
-    predictor, taps = model.predictor, model.record.blueprint.taps
+    predictor, taps = model.predictor, model.record.heads.taps
     pixels = load_batch(paths, predictor.size)[0]
     features, encoded = predictor.features(pixels), [tap for tap in taps if tap.needs_encoder]
     others = [tap for tap in taps if tap not in encoded]

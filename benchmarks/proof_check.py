@@ -29,7 +29,9 @@ class Logits(nn.Module):
         self.predictor = model.predictor
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.predictor(pixels).logits[:, 0] / 100  # or the toolbox's gradients underflow
+        return (
+            self.predictor.of_output(0)(pixels).logits[:, 0] / 100
+        )  # or the toolbox's gradients underflow
 
 
 def toolbox(
@@ -64,9 +66,14 @@ def flips_within(model: dubito.Model, pixels: Tensor, radii: Tensor, steps: int)
     """How many answers the toolbox's PGD changes, with a radius for each image."""
     count = 0
     for x, own in zip(pixels.split(BATCH), radii.split(BATCH), strict=True):
-        reach, answers = own.float().view(-1, 1, 1, 1).numpy(), model.predictor.assess(x).predicted
+        reach, answers = (
+            own.float().view(-1, 1, 1, 1).numpy(),
+            model.predictor.of_output(0).assess(x).predicted,
+        )
         attack = toolbox(model, evasion.ProjectedGradientDescentPyTorch, reach, steps)
-        count += int((model.predictor.assess(attack(x, answers)).predicted != answers).sum())
+        count += int(
+            (model.predictor.of_output(0).assess(attack(x, answers)).predicted != answers).sum()
+        )
     return count
 
 
@@ -99,13 +106,16 @@ if __name__ == "__main__":
     ]
     cases = [evaluation.selection.cases[index] for group in groups for index in group]
     pixels = torch.stack([model.picture(case.source) for case in cases])
-    found, broken = model.predictor.assess(pixels), False
+    found, broken = model.predictor.of_output(0).assess(pixels), False
     assert found.proof
     answers, radii = found.predicted, found.proof.radius
     header("Attack", f"Flipped, of {len(groups[0])} proved", f"Of {len(groups[1])} unproved")
     for name, attack in attacks(model, radius, given.steps).items():
         attacked = map(attack, pixels.split(BATCH), answers.split(BATCH))
-        flipped = torch.cat([model.predictor.assess(x).predicted for x in attacked]) != answers
+        flipped = (
+            torch.cat([model.predictor.of_output(0).assess(x).predicted for x in attacked])
+            != answers
+        )
         of_proved, of_others = (int(part.sum()) for part in flipped.tensor_split([len(groups[0])]))
         row(name, of_proved, of_others)
         broken |= of_proved > 0

@@ -24,7 +24,7 @@ from dubito.data.splits import write_splits
 from dubito.data.stratify import stratified_sample
 from dubito.encoders.loading import open_encoder
 from dubito.evaluation.conditions import plan_conditions
-from dubito.methods.damage import KINDS, damaged
+from dubito.heads.damage import KINDS, damaged
 from dubito.model.inputs import load_batch
 from dubito.training.finetuning import Classifier
 

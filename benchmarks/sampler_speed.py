@@ -9,8 +9,8 @@ import time
 import torch
 from torch import Tensor
 
-from dubito.methods import diffusion
-from dubito.methods.appendix import AppendixOptions, NoisePredictor
+from dubito.heads.papers import diffusion
+from dubito.heads.papers.appendix import AppendixOptions, NoisePredictor
 
 DRAWS, CLASSES, PIXELS = 20, 2, 3 * 224 * 224
 

@@ -23,10 +23,10 @@ from dubito.data.stratify import deal_folds
 from dubito.decision.gate import USED
 from dubito.encoders.cache import FeatureCache
 from dubito.encoders.stain import describe_stain, sharpness
-from dubito.methods.bag_head import BagHead, BagOptions
-from dubito.methods.fold_heads import FOLDS
-from dubito.methods.optimisation import Bags, Examples, Recipe
-from dubito.methods.pooling import PoolingOptions
+from dubito.heads.bag_head import BagHead, BagOptions
+from dubito.heads.fold_heads import FOLDS
+from dubito.heads.optimisation import Bags, Examples, Recipe
+from dubito.heads.pooling import PoolingOptions
 from dubito.model.inputs import load_batch
 from dubito.readers.slides.tiles import Patches, PatchTiles
 
@@ -104,7 +104,7 @@ def look_at(model, tiles):
     features = {name: torch.cat([x[0][name] for x in found]) for name in found[0][0]}
     stain, sharp = (torch.cat([x[kind] for x in found]) for kind in (1, 2))
     scores = predictor.assess_features(features)
-    verdicts = model.record.voting.gate.verdicts(scores.evidence(), sharp.numpy())
+    verdicts = model.record.voting[0].gate.verdicts(scores.evidence(), sharp.numpy())
     return SimpleNamespace(features=features, stain=stain, scores=scores, verdicts=verdicts)
 
 
@@ -119,8 +119,8 @@ def slides_of(model, pool, count, random):
 
 def fit_head(model, taught, stain, pooling):
     torch.manual_seed(0)
-    seen = model.predictor.method.for_attention(model.record.blueprint.taps)
-    widths = {tap.name: model.record.blueprint.width(tap) for tap in seen}
+    seen = model.predictor.outputs[0].head.for_attention(model.record.heads.taps)
+    widths = {tap.name: model.record.heads.width(tap) for tap in seen}
     head = BagHead(widths, 2, BagOptions(pooling=pooling, ranks=(0, 1), stain=stain))
     rows = torch.arange(len(taught.verdicts))
     head.projection.fit(Examples(taught.features, rows, rows, torch.device("cpu")), rows)
@@ -146,7 +146,7 @@ def attend(head, tiles):
 
 
 def by_rule(model, tiles, rule):
-    aggregation = model.record.voting.aggregation.model_copy(update={"rule": rule})
+    aggregation = model.record.voting[0].aggregation.model_copy(update={"rule": rule})
     each = tiles.scores.samples.mixture.double()
     return np.array([aggregation.logits(each[rows]).softmax(-1)[1] for rows in tiles.slides])
 

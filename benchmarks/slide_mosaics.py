@@ -80,8 +80,8 @@ def train(assemble, classes, pools, **tiling):
         )
 
 
-def examine(model, slides):
-    return list(model.scorer.examine(list(map(mosaic, slides)), FeatureCache(), "Testing"))
+def score_parts(model, slides):
+    return list(model.scorer.score_parts(list(map(mosaic, slides)), FeatureCache(), "Testing"))
 
 
 def answers(model, examined, rule=None, **bars):
@@ -112,7 +112,9 @@ def leaving_out(pools, spoilers):
     no_doubt, no_strangers = {"max_doubt": (math.inf,) * 4}, {"unfamiliar_above": math.inf}
     gates = {"none": no_doubt | no_strangers, "uncertain": no_strangers, "unfamiliar": no_doubt}
     for kind, pool in {"nothing": None, **spoilers}.items():
-        examined = examine(model, [tiles + (draw(pool, SPOILT) if pool else []) for tiles in clean])
+        examined = score_parts(
+            model, [tiles + (draw(pool, SPOILT) if pool else []) for tiles in clean]
+        )
         fates = Counter()
         for found in examined:
             x, y = (np.array(found.places[axis]) // TILE for axis in "xy")
@@ -137,7 +139,7 @@ def correcting_labels(pools):
         model = train(
             with_focus, classes, pools, rule="share", order=classes, correct_labels=correct
         )
-        examined = examine(model, slides)
+        examined = score_parts(model, slides)
         for rule in ["share"] if correct else ["share", "mean"]:
             print(
                 f"correct_labels={correct}, {rule}:", tally(answers(model, examined, rule), labels)

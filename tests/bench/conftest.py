@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from dubito.methods.optimisation import Recipe
+from dubito.heads.optimisation import Recipe
 from dubito.studies.bench import cell_figures, running
 
 

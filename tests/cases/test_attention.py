@@ -6,11 +6,11 @@ import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 
-from dubito.methods.attention import softmax_by_case
-from dubito.methods.damage import damaged_parts, resaved_name
-from dubito.methods.fold_heads import FOLDS, FoldRidge, own_fold
-from dubito.methods.optimisation import Bags, Examples, Lesson
-from dubito.methods.pooling import SIZES, Pooling, PoolingOptions
+from dubito.heads.attention import softmax_by_case
+from dubito.heads.damage import damaged_parts, resaved_name
+from dubito.heads.fold_heads import FOLDS, FoldRidge, own_fold
+from dubito.heads.optimisation import Bags, Examples, TrainingData
+from dubito.heads.pooling import SIZES, Pooling, PoolingOptions
 
 WIDTH = 12
 
@@ -22,7 +22,7 @@ def lesson_of(cases, shift, in_every_part=False):
     shifted = bags.rows(labels == 1) if in_every_part else bags.starts[labels == 1]
     bags.features["x"][shifted, :4] += shift
     examples = Examples(bags.means(), labels, torch.arange(cases), torch.device("cpu"), parts=bags)
-    return Lesson(examples, examples, Path())
+    return TrainingData(examples, examples, Path())
 
 
 def fitted(lesson, **options):

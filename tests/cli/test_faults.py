@@ -39,7 +39,7 @@ main(sys.argv[1:])
 STAGES = {
     "fine-tuning": ("dubito.training.checkpoints", "Checkpoint", "record", "2"),
     "encoding": ("dubito.encoders.cache", "FeatureCache", "write", "3"),
-    "fitting": ("dubito.methods.mc_dropout", "McDropout", "calibrate", "1"),
+    "fitting": ("dubito.heads.papers.mc_dropout", "McDropout", "calibrate", "1"),
     "saving": ("dubito.storage.folder", "", "write_text", "1"),
 }
 TORCHRUN = [

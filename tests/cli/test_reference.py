@@ -11,7 +11,7 @@ import dubito
 from dubito.cli.app import app
 from dubito.data.tables.options import TableOptions
 from dubito.evaluation.shifts import SHIFT_NAMES
-from dubito.methods.registry import METHODS
+from dubito.heads.registry import METHODS
 
 REFERENCE = (Path(__file__).parents[2] / "docs" / "reference.md").read_text(encoding="utf-8")
 COMMANDS = typer.main.get_command(app).commands

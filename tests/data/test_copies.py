@@ -10,7 +10,7 @@ from dubito.data.cases import Case, Dataset
 from dubito.data.phantoms import draw_phantom
 from dubito.data.sketches import SIDE, sketch
 from dubito.data.survey import survey
-from dubito.storage.memory import Roster
+from dubito.storage.seen_cases import CaseIndex
 from dubito.support.errors import DubitoError
 
 
@@ -40,19 +40,21 @@ def test_flips_and_turns_of_an_image_are_one_unit(tmp_path):
 def test_a_roster_knows_copies_of_what_the_model_used(tmp_path):
     roles = ["fit", "tune", "calibration", "test"] * 3
     cases = surveyed(map(texture, range(12)))
-    roster = Roster.of([replace(case, role=role) for case, role in zip(cases, roles, strict=True)])
+    index = CaseIndex.of(
+        [replace(case, role=role) for case, role in zip(cases, roles, strict=True)]
+    )
     for seed, role in enumerate(["fit", "tune", "calibration", None]):
-        assert roster.roles(surveyed(altered(texture(seed), tmp_path))) == [role] * 8
-    assert roster.roles(surveyed(map(texture, range(12, 40)))) == [None] * 28
-    assert replace(roster, sketches={}).roles(surveyed(altered(texture(0), tmp_path))) == [None] * 8
+        assert index.roles(surveyed(altered(texture(seed), tmp_path))) == [role] * 8
+    assert index.roles(surveyed(map(texture, range(12, 40)))) == [None] * 28
+    assert replace(index, sketches={}).roles(surveyed(altered(texture(0), tmp_path))) == [None] * 8
 
 
 def test_images_that_are_all_alike_or_blank_are_not_taken_for_copies():
     rng = np.random.default_rng(0)
     phantoms = [draw_phantom(rng, 0) for _ in range(160)]
-    roster = Roster.of(surveyed([*phantoms[:120], np.full((64, 64), 0.5)], "fit"))
+    index = CaseIndex.of(surveyed([*phantoms[:120], np.full((64, 64), 0.5)], "fit"))
     new = [*phantoms[120:], np.full((64, 64), 0.6), phantoms[0][::-1]]
-    assert roster.roles(surveyed(new)) == [None] * 41 + ["fit"]
+    assert index.roles(surveyed(new)) == [None] * 41 + ["fit"]
 
 
 def test_the_sketch_that_saved_models_hold_never_changes():

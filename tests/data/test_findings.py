@@ -143,7 +143,7 @@ def test_a_table_with_a_finding_beside_its_label_still_has_classes(read):
     [
         ({"findings": "a,c"}, "no columns are called 'c' .--findings"),
         ({"findings": "a,age"}, "'age' .--findings. holds '50'"),
-        ({"findings": "a,b", "label_column": "a"}, "--label-column does not go"),
+        ({"findings": "a,b", "label_column": "a"}, "either one class"),
         ({"findings": "a", "covariates": "age,sex"}, "no columns are called 'sex' .--covariates"),
         ({"findings": "a,b", "covariates": "b"}, "'b' cannot be a covariate"),
     ],

@@ -127,7 +127,7 @@ def test_the_reports_set_up_trains_on_efficientnet_without_its_weights(tmp_path,
     model = dubito.train(images, preset="mc-dropout-report", encoder=tmp_path / "b0")
     recipe = model.settings.options["recipe"]
     assert (recipe["optimiser"], recipe["learning_rate"]) == ("rmsprop", 0.001)
-    head = model.predictor.method.head
+    head = model.predictor.outputs[0].head.head
     assert [x.in_features for x in head.modules() if isinstance(x, torch.nn.Linear)] == [
         1280,
         256,

@@ -19,7 +19,7 @@ from dubito.support import devices
 
 TAPS = [FINAL, Tap(form="summary", block=1, view=View(scale=16, standardised=True))]
 WIDTH = 256
-needs_int8 = pytest.mark.skipif(not devices.cpu_has_int8(), reason="this CPU has no VNNI")
+needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="no oneDNN")
 needs_packing = pytest.mark.skipif(not precision.can_pack(), reason="oneDNN lacks bfloat16 here")
 
 
@@ -53,7 +53,7 @@ def pixels():
 @pytest.fixture
 def machine(monkeypatch):
     def pretend(*abilities):
-        for name in ("has_bfloat16", "has_int8", "prefers_onednn"):
+        for name in ("has_bfloat16", "prefers_onednn"):
             monkeypatch.setattr(devices, f"cpu_{name}", lambda able=name in abilities: able)
 
     return pretend
@@ -62,12 +62,11 @@ def machine(monkeypatch):
 @pytest.mark.parametrize(
     ("abilities", "asked", "arithmetic", "errors"),
     [
-        (["has_bfloat16", "has_int8"], "auto", "bfloat16", (1e-4, 0.02)),
-        pytest.param(["has_int8"], "auto", "int8", (1e-4, 0.02), marks=needs_int8),
+        (["has_bfloat16"], "auto", "bfloat16", (1e-4, 0.02)),
         ([], "auto", "float32", (0, 0)),
         ([], "bfloat16", "bfloat16", (1e-4, 0.02)),
-        (["has_bfloat16", "has_int8"], "float32", "float32", (0, 0)),
-        pytest.param(["prefers_onednn"], "auto", "float32", (0, 1e-5), marks=needs_int8),
+        (["has_bfloat16"], "float32", "float32", (0, 0)),
+        pytest.param(["prefers_onednn"], "auto", "float32", (0, 1e-5), marks=needs_onednn),
     ],
 )
 def test_each_machine_gets_its_arithmetic(
@@ -80,22 +79,6 @@ def test_each_machine_gets_its_arithmetic(
     for name, exact in Extractor([encoder])(pixels, TAPS).items():
         assert errors[0] <= (features[name] - exact).norm() / exact.norm() <= errors[1]
         assert features[name].dtype == torch.float32
-
-
-@needs_int8
-def test_in_int8_no_image_affects_another(encoder, pixels, machine):
-    machine("has_int8")
-    extractor = Extractor([encoder], "auto")
-    pixels[0], pixels[1] = torch.nan, 1e4
-    together, alone = extractor(pixels, TAPS), extractor(pixels[8:9], TAPS)
-    for name, values in together.items():
-        np.testing.assert_allclose(values[8:9], alone[name], atol=1e-5)
-        assert values[0].isnan().all() and values[1:].isfinite().all()
-
-
-def test_a_model_of_one_view_does_not_use_int8(encoder, machine):
-    machine("has_int8")
-    assert Extractor([encoder], "auto", planned=[FINAL]).arithmetic() == "float32"
 
 
 def test_an_encoder_that_changes_too_much_stays_in_float32(encoder, machine, monkeypatch):

@@ -14,7 +14,7 @@ import dubito
 from dubito.evaluation.attacks import searches
 from dubito.evaluation.attacks.attack import parse_attack
 from dubito.evaluation.attacks.threats import SETTLED_DOUBT, log_odds_against
-from dubito.methods.registry import METHODS
+from dubito.heads.registry import METHODS
 from dubito.model.inputs import load_batch
 from dubito.model.predictor import Predictor
 
@@ -26,8 +26,8 @@ def trained(make_images, tiny_vit, model):
     @cache
     def trained(method):
         if method == model.settings.method:
-            return model.predictor
-        return dubito.train(folder, method=method, encoder=tiny_vit).predictor
+            return model.predictor.of_output(0)
+        return dubito.train(folder, method=method, encoder=tiny_vit).predictor.of_output(0)
 
     return trained
 
@@ -202,7 +202,7 @@ def test_square_needs_no_gradient(trained, batch, monkeypatch):
 @pytest.mark.parametrize("mask", ["flat", "misleading", "not a number"])
 def test_masked_gradients_are_no_defence(mask, trained, batch):
     honest, (pixels, labels) = trained("softmax"), batch
-    masked = Predictor(honest.extractor, copy.deepcopy(honest.method))
+    masked = Predictor(honest.extractor, [copy.deepcopy(honest.network)]).of_output(0)
 
     def temper(samples, _):
         soft = samples.probabilities
@@ -210,7 +210,7 @@ def test_masked_gradients_are_no_defence(mask, trained, batch):
         slope = {"flat": 0, "misleading": zero, "not a number": (zero * 0).sqrt()}[mask]
         return replace(samples, probabilities=0.1 + 0.8 * soft.detach().round() + slope)
 
-    masked.method.temper = temper
+    masked.head.temper = temper
     attacked = parse_attack("pgd=0.3:5").apply(masked, pixels, labels)
     assert not right(masked, attacked, labels).any()
 
@@ -252,8 +252,8 @@ def test_attacks_are_cached_and_shared_by_models_with_one_backbone(trained, batc
     # Trained afresh: only features from the cache give them the same head to the last bit.
     softmax, sevit = map(trained.__wrapped__, ["softmax", "sevit"])
     pixels, labels = batch
-    other_head = Predictor(sevit.extractor, copy.deepcopy(sevit.method))
-    next(other_head.method.backbone.parameters()).mul_(2)
+    other_head = Predictor(sevit.extractor, [copy.deepcopy(sevit.network)]).of_output(0)
+    next(other_head.head.backbone.parameters()).mul_(2)
     first = parse_attack("pgd=0.02:2", "transfer").apply(softmax, pixels, labels)
     parse_attack("pgd=0.02:2").apply(softmax, pixels, labels)
     encoded = count_images(monkeypatch, sevit)

@@ -17,7 +17,7 @@ from dubito.evaluation.selection import select_cases
 from dubito.evaluation.shortcut import Shortcut, check_thumbnails
 from dubito.evaluation.subgroups import find_subgroups, unsplit_columns
 from dubito.evaluation.validation import validation_of
-from dubito.storage.memory import Roster
+from dubito.storage.seen_cases import CaseIndex
 
 
 def cases(name, count, role=None, split=None, **fields):
@@ -33,7 +33,7 @@ FIT, OWN, NEW = cases("fit", 20, "fit"), cases("own", 6, "test"), cases("new", 3
 
 def select(data, known=FIT + OWN, unreadable=()):
     model = SimpleNamespace(
-        memory=SimpleNamespace(roster=Roster.of(known)),
+        seen_cases=SimpleNamespace(index=CaseIndex.of(known)),
         record=SimpleNamespace(counts={"test": {"a": sum(c.role == "test" for c in known)}}),
     )
     dataset = Dataset(Path("data"), tuple(data), ("a", "b"), unreadable=tuple(unreadable))

@@ -208,8 +208,8 @@ def test_another_site_has_its_own_rule_and_id(run, tmp_path):
     closed = tuple(rule.model_copy(update={"max_doubt": None}) for rule in usual.rules)
     south = usual.model_copy(update={"site": "south", "rules": closed})
     record = model.record.model_copy(update={"policies": (usual, south)})
-    held_out = dict.fromkeys([usual.key, south.key], model.memory.held_out[usual.key])
-    replace(model, record=record, memory=replace(model.memory, held_out=held_out)).save(
+    held_out = dict.fromkeys([usual.key, south.key], model.seen_cases.held_out[usual.key])
+    replace(model, record=record, seen_cases=replace(model.seen_cases, held_out=held_out)).save(
         tmp_path / "m"
     )
     export_model(tmp_path / "m", tmp_path / "e")
@@ -272,7 +272,7 @@ def test_a_wrong_graph_is_not_written(run, fault, monkeypatch, tmp_path):
         if fault == "rule":
             return build(predictor, [x.model_copy(update={"max_doubt": None}) for x in rules])
         whole = build(predictor, rules)
-        predictor.method.temperature.mul_(2)
+        predictor.head.temperature.mul_(2)
         return whole
 
     monkeypatch.setattr(graph, "build", spoilt)

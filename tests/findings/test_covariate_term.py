@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from dubito.methods.covariates import CovariateTerm
+from dubito.heads.covariates import CovariateTerm
 from dubito.uncertainty.samples import Samples
 
 

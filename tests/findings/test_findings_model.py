@@ -84,7 +84,7 @@ def test_the_saved_model_answers_alike_and_holds_no_covariate(
     assert done.code == 1
 
     saved = b"".join(file.read_bytes() for file in findings_folder.iterdir())
-    assert b"finding.1.networks" in saved
+    assert b"output.1.head.networks" in saved
     assert b"finding.1.projections" not in saved
     assert b"ard-0x" not in saved
     for age in (row["age"] for row in ward.rows if row["age"]):
@@ -183,7 +183,7 @@ def test_another_method_learns_from_covariates_too(ward, other_ward, tiny_vit, t
     model = dubito.train(
         ward.folder, labels=ward.table, encoder=tiny_vit, method="softmax", config=config
     )
-    scores = model.of_output(len(model.predictor.methods) - 1).predict(
+    scores = model.of_output(len(model.predictor.outputs) - 1).predict(
         other_ward.folder, metadata=other_ward.table
     )
     assert roc_auc_score([row["old"] for row in other_ward.rows], scores.probabilities[:, 1]) > 0.9
@@ -225,10 +225,13 @@ def test_a_finding_with_no_cases_at_a_site_cannot_veto_drift(findings_model):
         findings_model.record.with_policies([unlabelled, *findings_model.record.policies[1:]]),
         refers=True,
     )
-    zeros = np.zeros(300)
-    drifted = Evidence(np.zeros((300, 2)), zeros, zeros, zeros + 4.9)
-    new = [Identity(sketches_of([]), None, None, None)] * 300
-    rows = SimpleNamespace(evidence=drifted, sites=[None] * 300, identities=new)
+    outputs = np.tile(np.arange(len(findings_model.record.policies)), 300)
+    zeros = np.zeros(len(outputs))
+    drifted = Evidence(np.zeros((len(outputs), 2)), zeros, zeros, zeros + 4.9)
+    new = [Identity(sketches_of([]), None, None, None)] * len(outputs)
+    rows = SimpleNamespace(
+        evidence=drifted, sites=[None] * len(new), identities=new, outputs=outputs
+    )
     rows.take = lambda _: rows
     watcher.count(rows)
     assert watcher.warning()

@@ -6,7 +6,7 @@ import torch
 
 import dubito
 from dubito.encoders.taps import View
-from dubito.methods.registry import METHODS
+from dubito.heads.registry import METHODS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 

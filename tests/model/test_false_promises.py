@@ -48,7 +48,7 @@ def of_patients(train, clinic):
 
 
 def certified_on(model):
-    return int(np.sum(~model.memory.held_out[model.record.policy.key].calibration.simulated))
+    return int(np.sum(~model.seen_cases.held_out[model.record.policy.key].calibration.simulated))
 
 
 def test_cases_added_to_learn_from_never_certify(of_patients, train, clinic, tmp_path):
@@ -64,7 +64,7 @@ def test_reviews_of_referred_cases_teach_but_never_certify(train, clinic, model)
     rows = table(clinic, model_decision=[""] * 120 + ["refer"] * 60)
     split = train(rows, {}, method="softmax")
     assert {x.role for x in split._dataset.cases if x.attributes.get("model_decision")} == {"fit"}
-    held_out = model.calibrate(clinic, labels=rows).memory.held_out[None, 0]
+    held_out = model.calibrate(clinic, labels=rows).seen_cases.held_out[None, 0]
     assert sum(np.sum(~part.simulated) for part in held_out) == 120
 
 
@@ -73,7 +73,7 @@ def test_a_new_image_of_a_training_patient_is_not_a_new_case(of_patients, clinic
     assert "P-1" not in (tmp_path / "model" / "model.json").read_text()
     model = dubito.load(tmp_path / "model")
     later = table(clinic)[100:].assign(patient=[f"p{n}" for n in range(70, 150)])
-    calibrated = model.calibrate(clinic, labels=later).memory.held_out[None, 0]
+    calibrated = model.calibrate(clinic, labels=later).seen_cases.held_out[None, 0]
     assert sum(np.sum(~part.simulated) for part in calibrated) == 50
     assert certified_on(dubito.adapt(model, clinic, labels=later)) == 50
     assert "30 of these 80" in dubito.evaluate(model, clinic, labels=later).selection.warnings[0]

@@ -60,7 +60,7 @@ def test_calibrating_on_a_new_site_uses_its_cases_and_never_training_images(
 ):
     assert model.calibrate(fresh).record.policy.certificate.cases == pytest.approx(160, abs=4)
     counts = {role: sum(by_class.values()) for role, by_class in model.record.counts.items()}
-    memory = model.calibrate(images).memory
+    memory = model.calibrate(images).seen_cases
     real = sum(np.sum(~part.simulated) for part in memory.held_out[None, 0])
     assert real == counts["calibration"] + counts["test"]
     assert f"{counts['fit'] + counts['tune']} cases certify nothing" in caplog.text

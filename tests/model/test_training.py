@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import dubito
-from dubito.methods import appendix
+from dubito.heads.papers import appendix
 from dubito.storage.settings import parse_assignment, resolve_settings
 from dubito.training import features as encoding
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter
 
 import dubito
 from dubito.encoders.stain import dab_density, describe_stain
-from dubito.methods.attention import Attention
+from dubito.heads.attention import Attention
 
 TILE = 32
 
@@ -95,7 +95,7 @@ def test_blurred_tiles_are_left_out_and_a_blurred_slide_is_referred(bag_model_fo
     model, sharp = dubito.load(bag_model_folder), draw_slide([["0"] * 4] * 3, 7)
     blurred = np.asarray(Image.fromarray(sharp).filter(ImageFilter.GaussianBlur(2)))
     partly = np.vstack([sharp[: 2 * TILE], blurred[2 * TILE :]])
-    found, ruined = model.scorer.examine([partly, blurred], None, "Testing")
+    found, ruined = (scored.parts[0] for scored in model.scorer.score([partly, blurred]))
     assert (found.verdicts == "blurred").tolist() == [False] * 8 + [True] * 4
     assert found.attention[8:].sum() == 0 and not found.failure
     assert "out of focus" in str(ruined.failure)

@@ -27,7 +27,7 @@ def test_a_slide_is_scored_by_the_minority_that_shows_its_score(slide_model, dra
     parts = model.stream_showing(model.list_cases(slides), lambda _, x: shown.append(x))
     rows = [part.rows()[0] for part in parts]
     assert [(row["prediction"], row["tiles"]) for row in rows] == [(s, 12) for s in scores]
-    for index, found in enumerate(shown):  # though two thirds of the inherited labels were wrong
+    for index, (found,) in enumerate(shown):  # though two thirds of the inherited labels were wrong
         assert found.scores.predicted.tolist() == [index] * 4 + [0] * 8
     assert rows[2]["entropy"] == pytest.approx(rows[2]["aleatoric"] + rows[2]["mutual_information"])
 
@@ -37,7 +37,7 @@ def test_calibration_counts_slides(slide_model):
     assert sum(counts.values()) == 60
     assert slide_model.record.policy.certificate.units == counts["calibration"]
     assert slide_model.record.policy.certified
-    assert slide_model.record.voting.temperature < 1  # every tuning slide was right
+    assert slide_model.record.voting[0].temperature < 1  # every tuning slide was right
 
 
 def test_foreign_tiles_are_left_out_and_a_slide_of_them_has_no_score(slide_model, draw_slide):
@@ -126,10 +126,8 @@ def test_a_process_without_the_features_takes_the_shared_labels(slide_model, sli
     monkeypatch.setattr(relabelling, "share", lambda _: np.array([0]))
     tile, encoder = Case("a", slides / "2+" / "0.png", "2+"), slide_model.predictor.extractor
     rest = encoder.encoders[0], slide_model.settings, encoder.device
-    aggregation = slide_model.record.voting.aggregation
-    (corrected,) = relabelling.correct_labels(
-        [tile], slide_model.record.task.output, aggregation, *rest
-    )
+    aggregation = slide_model.record.voting[0].aggregation
+    (corrected,) = relabelling.correct_labels([tile], slide_model.record.task, [aggregation], *rest)
     assert corrected.label == "0"
 
 

@@ -212,7 +212,6 @@ def test_rounding_keeps_a_p_on_its_side_of_the_verdict(p, text):
 
 
 def test_shared_features_are_those_of_a_training_alone_unless_it_fine_tunes(patients, tiny_vit):
-    from dubito.data.task import Task
     from dubito.encoders.features import Extractor
     from dubito.storage.settings import resolve_settings
     from dubito.training.features import encode_cases
@@ -220,12 +219,12 @@ def test_shared_features_are_those_of_a_training_alone_unless_it_fine_tunes(pati
 
     settings = resolve_settings(config={"encoder": str(tiny_vit)})
     dataset = pipeline.open_training_data(patients[0][:6], patients[1][:6], settings)
-    cases, output = dataset.cases, Task.of_classes(dataset.classes).output
+    cases = dataset.cases
     encoder = pipeline.open_network(settings, None)
     extractor, taps = Extractor([encoder]), plan_taps(encoder, settings)
     shared = shared_features.SharedFeatures(cases)
     for with_copies in (True, False):
-        arguments = extractor, taps, [cases[5], cases[1], cases[4]], output, "", settings
+        arguments = extractor, taps, [cases[5], cases[1], cases[4]], "", settings
         part, alone = (each(*arguments, with_copies) for each in (shared, encode_cases))
         for name in ("features", "labels", "units", "copy_of", "damage"):
             torch.testing.assert_close(getattr(part, name), getattr(alone, name))
@@ -234,7 +233,6 @@ def test_shared_features_are_those_of_a_training_alone_unless_it_fine_tunes(pati
         Extractor([encoder]),
         taps,
         cases,
-        output,
         "",
         settings.model_copy(update={"finetune": 1}),
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 from dubito.data.cases import Case, Dataset, listing
 from dubito.data.dataset import open_dataset
+from dubito.data.findings import with_findings
 from dubito.data.gathering import ungather
 from dubito.data.names import plain
 from dubito.data.splits import SplitOptions, assign_roles, warn_of
@@ -50,7 +51,10 @@ def slide_column(dataset: Dataset, chosen: str | None) -> str:
 def group_patches(
     dataset: Dataset, column: str, label_of: Callable[[Sequence[str]], str]
 ) -> Dataset:
-    """One case for each slide. `label_of` gives a slide its label where its patches differ."""
+    """One case for each slide. `label_of` gives a slide its label where its patches differ.
+
+    A finding on any patch is a finding of the slide.
+    """
 
     def slide_of(case: Case) -> str | None:
         return case.group if column == dataset.group_column else case.attributes.get(column)
@@ -60,7 +64,10 @@ def group_patches(
     slides = []
     for name, members in _by_slide(dataset.cases, slide_of).items():
         first, labels = members[0], tuple(case.label for case in members)
-        mixed = len(set(labels)) > 1
+        if names_known := {name for case in members for name in case.findings}:
+            found = {x: any(case.findings.get(x) for case in members) for x in sorted(names_known)}
+            first = with_findings(first, found)
+        mixed = len(set(labels)) > 1 and not names_known
         names, sources = zip(*((case.path, case.source) for case in members), strict=True)
         patches: Any = Patches(names, sources, labels if mixed else None)
         shared = {

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 
 ABSENT, PRESENT = "absent", "present"
+UNLABELLED = ""
 
 Positive = str | Sequence[str] | None  # as a user gives it
 
@@ -40,6 +42,10 @@ class Output(Frozen):
     def positive_name(self) -> str | None:
         return " or ".join(self.positive) or None
 
+    def named(self, text: str) -> str:
+        """The text, under the name of its finding if it has one."""
+        return f"{self.finding}: {text}" if self.finding else text
+
     def found_as(self, name: str) -> tuple[str, ...]:
         """The answers that do not miss a case of this class."""
         return self.positive if name in self.positive else (name,)
@@ -65,9 +71,17 @@ class Output(Frozen):
 
     def label_of(self, case: Case) -> str | None:
         if self.finding is None:
-            return case.label
+            return None if case.label == UNLABELLED else case.label
         known = case.findings.get(self.finding)
         return None if known is None else PRESENT if known else ABSENT
+
+    def relabelled(self, case: Case, name: str | None) -> Case:
+        """The case with this class. With None, it is `UNLABELLED` for this output."""
+        if self.finding is None:
+            return replace(case, label=name or UNLABELLED)
+        others = {key: x for key, x in case.findings.items() if key != self.finding}
+        own = {} if name is None else {self.finding: name == PRESENT}
+        return replace(case, findings=others | own)
 
     def indices(self, cases: Sequence[Case]) -> np.ndarray:
         """Each case's class, matched by name, and -1 where it has no label for this output."""

@@ -19,7 +19,6 @@ from dubito.encoders.taps import Tap, View, describe_thumbnail, grid_of_tokens, 
 Features = dict[str, Tensor]  # by `Tap.name`, each (N, width)
 
 _FEATURE_VERSION = "1"  # raise it when a view or a form changes, to leave old entries behind
-_VIEWS_FOR_INT8 = 4  # rounding averages out over views; with one, it changes 1% of decisions
 _choosing = threading.Lock()  # the first batches arrive on several threads at once
 
 
@@ -30,16 +29,8 @@ class Extractor(nn.Module):
     the first image has been encoded.
     """
 
-    def __init__(
-        self,
-        encoders: Sequence[Encoder],
-        precision: Precision | None = None,
-        planned: Sequence[Tap] | None = None,
-    ) -> None:
-        """`planned` is every tap that the model reads, where that is known."""
+    def __init__(self, encoders: Sequence[Encoder], precision: Precision | None = None) -> None:
         super().__init__()
-        views = {tap.view for tap in planned or () if tap.needs_encoder}
-        self._allow_int8 = planned is None or len(views) >= _VIEWS_FOR_INT8
         self.encoders, self.precision = list(encoders), precision
         self.networks = nn.ModuleList(encoders)
         self._runners: dict[tuple[int, Precision, torch.device], Runner] = {}
@@ -111,9 +102,7 @@ class Extractor(nn.Module):
         key = (index, self.precision, self.device)
         with _choosing:
             if key not in self._runners:
-                self._runners[key] = choose_runner(
-                    self.encoders[index], self.precision, self._allow_int8
-                )
+                self._runners[key] = choose_runner(self.encoders[index], self.precision)
         return self._runners[key]
 
     @cached_property

@@ -12,7 +12,6 @@ from torch.overrides import TorchFunctionMode
 
 from dubito.encoders.base import EMBEDDING, Encoder
 from dubito.encoders.bfloat16 import Bfloat16Block, can_pack
-from dubito.encoders.int8 import GROUP, Int8Block
 from dubito.encoders.resizing import resize
 from dubito.encoders.vit import Block, VitEncoder
 from dubito.support import devices
@@ -21,13 +20,13 @@ from dubito.support.errors import DubitoError
 logger = logging.getLogger(__name__)
 
 Precision = Literal["auto", "float32", "bfloat16"]  # what a user may ask for
-Arithmetic = Literal["float32", "bfloat16", "int8"]
+Arithmetic = Literal["float32", "bfloat16"]
 _Linears = Mapping[
     Tensor, Callable[[Tensor], Tensor]
 ]  # by the weight of the layer that it replaces
 
 _NARROWEST = 256  # a layer with fewer inputs or outputs gains nothing from another kernel
-_TOLERANCE = 0.08  # of an embedding's length; DINOv2-small in int8 moves by under half of this
+_TOLERANCE = 0.08  # of an embedding's length
 _TRIAL_GRID = 6  # patches a side
 
 
@@ -64,49 +63,29 @@ def check_precision(name: str) -> Precision:
 
 
 @torch.no_grad()
-def choose_runner(encoder: Encoder, precision: Precision, allow_int8: bool) -> Runner:
+def choose_runner(encoder: Encoder, precision: Precision) -> Runner:
     """`auto` is the fastest arithmetic here that leaves trial embeddings nearly as they were."""
     device = encoder.mean.device
     if precision == "bfloat16":
         devices.check_bfloat16(device)
         return _in_bfloat16(encoder)
     if device.type == "cpu" and _wide_layers(encoder):
-        runner = _reduced(encoder, allow_int8) if precision == "auto" else None
-        if runner and _is_close(runner):
+        may_round = precision == "auto" and devices.cpu_has_bfloat16()
+        if may_round and _is_close(runner := _in_bfloat16(encoder)):
             return runner
         if devices.cpu_prefers_onednn():
             return _through_onednn(encoder)
     return Runner(encoder)
 
 
-def _reduced(encoder: Encoder, allow_int8: bool) -> Runner | None:
-    if devices.cpu_has_bfloat16():
-        return _in_bfloat16(encoder)
-    # Decisions in int8 have been compared with those in float32 for this architecture alone.
-    if isinstance(encoder, VitEncoder) and encoder.spec.config["model_type"] == "dinov2":
-        widths = encoder.get_parameter("blocks.0.expand.weight").shape
-        if allow_int8 and devices.cpu_has_int8() and not any(width % GROUP for width in widths):
-            return _in_int8(encoder)
-    return None
-
-
 def _is_close(runner: Runner) -> bool:
     encoder = runner.encoder
-    pixels = _trial_images(encoder, seed=1)
+    pixels = _trial_images(encoder)
     exact, rough = (run(pixels, [EMBEDDING])[EMBEDDING] for run in (encoder, runner))
     close = bool((rough - exact).norm() <= _TOLERANCE * exact.norm())
     if not close:
         logger.info(f"{encoder.spec.name} changes too much in {runner.arithmetic}. Using float32.")
     return close
-
-
-def _in_int8(encoder: VitEncoder) -> Runner:
-    """It is set up on trial images, never on a user's, so that it is the same in every run."""
-    usual, layers = encoder.tokens(encoder.normalise(_trial_images(encoder, seed=0))), []
-    for block in encoder.blocks:
-        layers.append(Int8Block(cast(Block, block), usual))
-        usual = layers[-1].usual_output
-    return Runner(encoder, "int8", partial(_through, encoder, layers))
 
 
 def _through(
@@ -154,11 +133,11 @@ def _wide_layers(encoder: Encoder) -> list[nn.Linear]:
     return [layer for layer in layers if min(layer.weight.shape) >= _NARROWEST]
 
 
-def _trial_images(encoder: Encoder, seed: int) -> Tensor:
+def _trial_images(encoder: Encoder) -> Tensor:
     """Random clouds of colour: a smooth one, a rough one and a noisy one."""
     side = encoder.spec.size
     side = min(side, _TRIAL_GRID * encoder.patch) if encoder.patch else side
-    random, clouds = torch.Generator().manual_seed(seed), torch.full((3, 3, side, side), 0.5)
+    random, clouds = torch.Generator().manual_seed(1), torch.full((3, 3, side, side), 0.5)
     for detail in (2, 5, 12, 30, side):
         strength = torch.tensor([0.3 * detail**-0.8, 0.2 * detail**-0.4, 0.08]).view(3, 1, 1, 1)
         clouds += strength * resize(torch.randn(3, 3, detail, detail, generator=random), side)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
@@ -76,11 +77,13 @@ def _shifted(text: str, seed: int) -> Condition:
 
 
 def _attacked(model: Model, attack: Attack, seed: int) -> Condition:
+    at_site = cache(partial(model.predictor.of_output, 0))
+
     def change(pixels: Tensor, labels: Tensor, sites: Sequence[str | None]) -> Tensor:
         attacked = pixels.clone()
         for site in dict.fromkeys(sites):
-            own, predictor = torch.tensor([x == site for x in sites]), model.predictor.at_site(site)
-            attacked[own] = attack.apply(predictor, pixels[own], labels[own], seed).to(pixels)
+            own = torch.tensor([x == site for x in sites])
+            attacked[own] = attack.apply(at_site(site), pixels[own], labels[own], seed).to(pixels)
         return attacked
 
     return Condition(attack.text, "attack", change)

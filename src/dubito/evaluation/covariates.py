@@ -24,14 +24,14 @@ def compare_covariates(
         return None
     coded = torch.from_numpy(task.coded([case.attributes for case in cases]))
     bootstrap, by_output = Bootstrap(unit_indices(cases), seed), []
-    for index, method in enumerate(model.predictor.methods):
-        assert method.covariates is not None
-        rows = slice(index, None, len(task.outputs))
-        samples, is_scored = clean.samples[rows], clean.evidence.predicted[rows] >= 0
+    for index, network in enumerate(model.predictor.outputs):
+        assert network.covariates is not None
+        own = clean.of_output(index)
+        samples, is_scored = own.samples, own.evidence.predicted >= 0
         labels = np.where(is_scored, task.outputs[index].indices(cases), -1)
         probabilities = (
-            method.covariates.without_image(coded).cpu(),
-            samples.shifted(-method.covariates(coded)).mixture,
+            network.covariates.without_image(coded).cpu(),
+            samples.shifted(-network.covariates(coded)).mixture,
             samples.mixture,
         )
         by_output.append([_statistics(x.numpy(), labels, bootstrap) for x in probabilities])

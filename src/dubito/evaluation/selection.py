@@ -9,7 +9,7 @@ from dubito.data.stratify import stratified_sample
 from dubito.data.units import unit_noun
 from dubito.model.model import Model
 from dubito.readers.files import natural_key
-from dubito.storage.memory import Roster
+from dubito.storage.seen_cases import CaseIndex
 from dubito.support.errors import DubitoError
 
 _USES = {"fit": "trained", "tune": "tuned", "calibration": "calibrated"}
@@ -37,10 +37,12 @@ def select_cases(model: Model, dataset: Dataset, limit: int | None, seed: int) -
     if not dataset.cases:
         raise DubitoError(f"{dataset.root} has no readable image. `dubito inspect` says why.")
     cases = [*dataset.cases, *dataset.unreadable]
-    roles = np.array(model.memory.roster.roles(dataset.cases) + [None] * len(dataset.unreadable))
+    roles = np.array(model.seen_cases.index.roles(dataset.cases) + [None] * len(dataset.unreadable))
     units = unit_indices(cases)
     set_aside = sum(model.record.counts["test"].values())
-    unchanged = Roster.of(dataset.cases).salt == model.memory.roster.salt  # it hashes every image
+    unchanged = (
+        CaseIndex.of(dataset.cases).salt == model.seen_cases.index.salt
+    )  # it hashes every image
     basis, chosen = _test_cases(cases, roles, set_aside, unchanged)
     sentences = [_BASES[basis]]
 
@@ -67,7 +69,7 @@ def select_cases(model: Model, dataset: Dataset, limit: int | None, seed: int) -
         rows = rows[stratified_sample([cases[row].label for row in rows], limit, seed)]
     rows = np.array(sorted(rows, key=lambda row: natural_key(cases[row].path)))
     seen = {role: int(np.sum(roles[rows] == role)) for role in _USES}
-    is_known = model.memory.roster.has_seen(cases, [None] * len(cases), ("fit", "tune"))
+    is_known = model.seen_cases.index.has_seen(cases, [None] * len(cases), ("fit", "tune"))
     related = is_known[rows] & ~np.isin(roles[rows], list(_USES))
     return Selection(
         cases=[cases[row] for row in rows],

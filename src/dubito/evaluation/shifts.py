@@ -9,7 +9,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn import functional
 
-from dubito.methods.damage import through_jpeg
+from dubito.heads.damage import through_jpeg
 from dubito.support.errors import DubitoError
 
 # Optical density of haematoxylin, eosin and DAB (rows) in red, green and blue: Ruifrok and

@@ -82,10 +82,10 @@ def obstacle_in(record: Record, size: int) -> str | None:
 
 
 def _convert(model: Model) -> tuple[bytes, Manifest]:
-    record, predictor = model.record, graph.in_float32(model.predictor)
-    predictor = predictor.at_site(record.policy.site)
+    record = model.record
+    predictor = graph.in_float32(model.predictor).of_output(0, record.policy.site)
     encoder = record.encoders[0].name
-    held_out = LabelledEvidence.concatenate(model.memory.held_out[record.policy.key]).evidence
+    held_out = LabelledEvidence.concatenate(model.seen_cases.held_out[record.policy.key]).evidence
     try:
         whole = graph.build(predictor, record.policy.rules)
         self_check = check_graph(whole, predictor, record.policy, held_out)
@@ -97,7 +97,7 @@ def _convert(model: Model) -> tuple[bytes, Manifest]:
             f"{record.settings.method} on the encoder {encoder} cannot be exported: {cause}. "
             "Use the model itself, or export one with the default encoder."
         ) from error
-    heads, data = predictor.method.site_heads, whole.SerializeToString()
+    heads, data = predictor.network.site_heads, whole.SerializeToString()
     # The graph holds one site's head, and another site's rule is right only if it shares that.
     policies = tuple(x for x in record.policies if heads.of(x.site) is heads.of(predictor.site))
     return data, Manifest(

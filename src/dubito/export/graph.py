@@ -17,7 +17,7 @@ from dubito.decision.rule import Rule
 from dubito.decision.ruling_out import TINY
 from dubito.encoders.features import Extractor
 from dubito.export.session import PIXELS, onnxruntime, quiet_options
-from dubito.model.predictor import Predictor
+from dubito.model.predictor import OutputPredictor, Predictor
 from dubito.support.errors import DubitoError
 from dubito.uncertainty import measures
 
@@ -27,10 +27,10 @@ LARGEST_FILE = 2**31  # bytes, in ONNX's format
 
 def in_float32(predictor: Predictor) -> Predictor:
     """The same weights, without the faster arithmetic that this machine may have chosen."""
-    return Predictor(Extractor(predictor.extractor.encoders), predictor.method).eval()
+    return Predictor(Extractor(predictor.extractor.encoders), list(predictor.outputs)).eval()
 
 
-def build(predictor: Predictor, rules: Sequence[Rule]) -> onnx.ModelProto:
+def build(predictor: OutputPredictor, rules: Sequence[Rule]) -> onnx.ModelProto:
     """The graph of a plain float32 predictor on the CPU, for batches of any size."""
     whole = _simplified(_traced(predictor, rules))
     _share_weights(whole.graph)
@@ -44,7 +44,7 @@ def build(predictor: Predictor, rules: Sequence[Rule]) -> onnx.ModelProto:
     return whole
 
 
-def _traced(predictor: Predictor, rules: Sequence[Rule]) -> bytes:
+def _traced(predictor: OutputPredictor, rules: Sequence[Rule]) -> bytes:
     """By the TorchScript exporter, which needs no further package and takes a few seconds."""
     whole, file = _Whole(predictor, rules).eval(), io.BytesIO()
     pixels = torch.zeros(2, 3, predictor.size, predictor.size)
@@ -113,7 +113,7 @@ def _names_kept(graph: onnx.GraphProto) -> Iterator[str]:
 
 
 class _Whole(nn.Module):
-    def __init__(self, predictor: Predictor, rules: Sequence[Rule]) -> None:
+    def __init__(self, predictor: OutputPredictor, rules: Sequence[Rule]) -> None:
         super().__init__()
         self.predictor, self.rules = predictor, rules
 

@@ -51,7 +51,7 @@ class ExportSettings(Frozen):
 class Manifest(Frozen, BySite):
     """It stands in for the model's `Record`."""
 
-    voting: ClassVar[None] = None
+    voting: ClassVar[tuple[()]] = ()
     fewest_parts: ClassVar[int] = 1
 
     format_version: int = FORMAT_VERSION

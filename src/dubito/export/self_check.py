@@ -9,7 +9,7 @@ from dubito.decision.policy import Policy
 from dubito.encoders.resizing import resize
 from dubito.export.manifest import SelfCheck
 from dubito.export.session import DECISIONS, EVIDENCE, GraphScores, Session
-from dubito.model.predictor import Predictor
+from dubito.model.predictor import OutputPredictor
 from dubito.support.errors import DubitoError
 
 _PROBABILITY_TOLERANCE = 1e-3
@@ -18,7 +18,7 @@ _LEAST_AGREEMENT = 0.99  # and so may a case that lies on a threshold
 
 
 def check_graph(
-    graph: onnx.ModelProto, predictor: Predictor, policy: Policy, held_out: Evidence
+    graph: onnx.ModelProto, predictor: OutputPredictor, policy: Policy, held_out: Evidence
 ) -> SelfCheck:
     """A model keeps no image, so the network is tried on synthetic ones.
 

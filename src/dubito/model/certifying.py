@@ -11,7 +11,7 @@ from dubito.data.sampling import is_random
 from dubito.data.task import Task
 from dubito.decision.evidence import HeldOut, LabelledEvidence
 from dubito.decision.policy import fit_policy, split_site_cases
-from dubito.storage.memory import Certified
+from dubito.storage.seen_cases import Certified
 from dubito.storage.settings import Settings
 
 logger = logging.getLogger(__name__)

@@ -82,8 +82,8 @@ class Deployed:
             )
             for policy, scores in zip(policies, outputs, strict=True):
                 parts.append(self._apply(policy, batch, scores).take(rows))
-                places.append(rows * len(outputs) + policy.output)
-        return Predictions.concatenate(parts).take(np.concatenate(places).argsort())
+                places.append(rows)
+        return Predictions.concatenate(parts).take(np.concatenate(places).argsort(kind="stable"))
 
     def _apply(self, policy: Policy, batch: Batch, scores: Scores) -> Predictions:
         failed, evidence = np.array([x is not None for x in batch.failures]), scores.evidence()
@@ -112,6 +112,7 @@ class Deployed:
             decisions.sets & ~failed[:, None],
             list(batch.sites),
             list(batch.identities),
+            np.full(len(failed), policy.output),
             extra,
         )
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -94,7 +95,7 @@ class _SiteWatch:
     def __init__(self, policies: Sequence[Policy]) -> None:
         able = [policy for policy in policies if policy.certificate.cases >= FEWEST_CASES]
         self._watches = {policy.output: policy.watch() for policy in able or policies}
-        self._outputs, self._repeats = len(policies), Repeats()
+        self._repeats = Repeats()
         self.is_alarmed = False
 
     def count(self, rows: Predictions) -> None:
@@ -109,14 +110,14 @@ class _SiteWatch:
         pairs = zip(self._watches.values(), self._scores(rows), strict=True)
         alarms = np.all([watch.follow(*scores) for watch, scores in pairs], axis=0)
         self.is_alarmed = bool(alarms[-1])
-        return alarms.repeat(self._outputs)
+        return alarms[np.cumsum(rows.outputs == 0) - 1]  # a case's rows start with its first output
 
     def _scores(self, rows: Predictions) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """A case that is not new is given no band, so that no check sees it."""
-        is_new = list(map(self._repeats.is_new, rows.identities[:: self._outputs]))
+        is_new = list(map(self._repeats.is_new, compress(rows.identities, rows.outputs == 0)))
         found = rows.evidence
         for output in self._watches:
-            own = slice(output, None, self._outputs)
+            own = rows.outputs == output
             yield found.atypicality[own], found.doubt[own], np.where(is_new, found.bands[own], -1)
 
 

@@ -2,8 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,11 +19,12 @@ from dubito.decision.reasons import TOO_LARGE, Reason, Referral
 from dubito.decision.voting import Voting
 from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Features
-from dubito.methods.damage import damaged_parts
-from dubito.methods.pooling import SIZES
+from dubito.heads.damage import damaged_parts
+from dubito.heads.pooling import SIZES
+from dubito.model.assessment import Assessment
 from dubito.model.inputs import as_tensor, in_groups
-from dubito.model.parts import Examination, examine, no_vote, vote
-from dubito.model.predictor import Assessment, Predictor
+from dubito.model.parts import PartScores, no_votes, score_parts, vote
+from dubito.model.predictor import Predictor
 from dubito.model.repeats import sketches_of
 from dubito.readers.parts import Reader
 from dubito.readers.regions import NoRegionError
@@ -44,23 +45,12 @@ def usual_batch_size(device: torch.device) -> int:
 @dataclass(frozen=True)
 class Scored:
     rows: range  # places among the sources
-    assessment: Assessment  # a row for each case and output
+    assessments: Sequence[Assessment]  # for each output
     failures: list[Referral | None]  # why a case has no score
-    examination: Examination | None = None  # of the one case, if its parts voted
-    sizes: list[tuple[int, int]] | None = None  # each case's pooled parts, and of how many
-    sketches: Sequence[np.ndarray] = ()  # of each case's parts
-    features: Features | None = None  # on the CPU, pooled for the first output, if they are kept
-
-    def of_output(self, index: int) -> "Scored":
-        outputs = len(self.assessment.predicted) // len(self.rows)
-        return replace(self, assessment=self.assessment[index::outputs])
-
-    def counts(self) -> dict[str, list[Any]]:
-        """The columns that the rows gain."""
-        if self.sizes is None:
-            return self.examination.counts() if self.examination else {}
-        sizes = [(None, None) if x else n for n, x in zip(self.sizes, self.failures, strict=True)]
-        return {"parts": [n for n, _ in sizes], "parts_total": [n for _, n in sizes]}
+    sketches: Sequence[np.ndarray]  # of each case's parts
+    counts: dict[str, list[Any]] = field(default_factory=dict)  # the columns that the rows gain
+    parts: Sequence[PartScores] = ()  # of the one case, for each output, if its parts voted
+    features: Sequence[Features] = ()  # on the CPU, as each output pooled them, if they are kept
 
 
 @dataclass(frozen=True)
@@ -69,7 +59,7 @@ class Scorer:
 
     predictor: Predictor
     reader: Reader
-    voting: Voting | None = None
+    voting: Sequence[Voting] = ()
     keeps_features: bool = False
     covariates: Sequence[Covariate] = ()
 
@@ -88,25 +78,32 @@ class Scorer:
         if batch_size is not None and batch_size < 1:
             raise DubitoError(f"The batch size must be at least 1, not {batch_size}.")
         size = batch_size or usual_batch_size(self.predictor.device)
-        score = partial(self._by_batch, sites) if self.voting is None else self._by_vote
+        score = self._by_vote if self.voting else partial(self._by_batch, sites)
         with progress(description, len(sources), self.reader.noun) as bar:
             for scored in score(sources, transform, cache, size, bar):
                 yield self._with_covariates(scored, attributes) if self.covariates else scored
 
-    def examine(
-        self, sources: Sequence[Any], cache: FeatureCache | None, description: str
-    ) -> Iterator[Examination]:
-        """What is found on each slide's tiles, which no covariate has a say in."""
-        size = usual_batch_size(self.predictor.device)
-        with progress(description, len(sources), self.reader.noun) as bar:
-            for scored in self._by_vote(sources, None, cache, size, bar):
-                assert scored.examination is not None
-                yield scored.examination
+    def score_cases(
+        self,
+        cases: Sequence[Case],
+        description: str,
+        sites: Sequence[str | None] = (),
+        transform: Transform | None = None,
+    ) -> Iterator[Scored]:
+        """`score`, for cases that training may meet again."""
+        return self.score(
+            [case.source for case in cases],
+            attributes=[case.attributes for case in cases],
+            sites=sites,
+            transform=transform,
+            cache=FeatureCache(),
+            description=description,
+        )
 
     @property
     def qualities(self) -> tuple[str, ...]:
         """The bands that are certified. Where parts vote, damaged ones are left out instead."""
-        return () if self.voting else self.predictor.method.qualities
+        return () if self.voting else self.predictor.qualities
 
     def evidence(
         self,
@@ -128,21 +125,17 @@ class Scorer:
             return [LabelledEvidence.empty(len(output.classes)) for output in outputs], False
 
         def scored(rows: np.ndarray, kind: str | None) -> tuple[list[LabelledEvidence], list[Any]]:
-            parts = list(
-                self.score(
-                    [cases[row].source for row in rows],
-                    attributes=[cases[row].attributes for row in rows],
-                    sites=[sites[row] for row in rows] if sites else (),
-                    transform=partial(_damaged, kind, seed) if kind else None,
-                    cache=FeatureCache(),
-                    description=f"Calibrating on {kind} copies" if kind else "Calibrating",
+            assessments, failures = joined(
+                self.score_cases(
+                    [cases[row] for row in rows],
+                    f"Calibrating on {kind} copies" if kind else "Calibrating",
+                    [sites[row] for row in rows] if sites else (),
+                    partial(_damaged, kind, seed) if kind else None,
                 )
             )
-            assessment = Assessment.concatenate([part.assessment for part in parts])
-            failures = [failure for part in parts for failure in part.failures]
             has_score, found = np.array([each is None for each in failures]), []
-            for index, truth in enumerate(labels):
-                evidence = assessment[index :: len(outputs)].evidence()
+            for assessment, truth in zip(assessments, labels, strict=True):
+                evidence = assessment.evidence()
                 own = LabelledEvidence(
                     evidence, truth[rows], units[rows], np.full(len(rows), bool(kind)), rows
                 )
@@ -156,14 +149,14 @@ class Scorer:
         some = np.sort(np.random.default_rng(seed).permutation(chosen)[:copied])
         copies = [scored(some, kind)[0] for kind in self.qualities[1:] if len(some)]
         unreadable = any(each and each.reason is Reason.UNREADABLE for each in failures)
-        joined = map(LabelledEvidence.concatenate, zip(real, *copies, strict=True))
-        return list(joined), unreadable
+        by_output = zip(real, *copies, strict=True)
+        return list(map(LabelledEvidence.concatenate, by_output)), unreadable
 
     def _with_covariates(self, scored: Scored, attributes: Sequence[Cells]) -> Scored:
         coded = torch.from_numpy(code(self.covariates, [attributes[row] for row in scored.rows]))
         with turn_on(self.predictor.device):
-            assessment = self.predictor.with_covariates(scored.assessment, coded)
-        return replace(scored, assessment=assessment)
+            assessments = self.predictor.with_covariates(scored.assessments, coded)
+        return replace(scored, assessments=assessments)
 
     def _by_batch(
         self,
@@ -208,13 +201,17 @@ class Scorer:
                 features = {name: torch.cat([x[name] for x in encoded]) for name in encoded[0]}
                 if self.reader.has_parts:
                     features[SIZES] = torch.tensor(sizes, device=predictor.device)
-                found = predictor.assess_features(features, sites[rows.start : rows.stop])
+                found = predictor.assess(features, sites[rows.start : rows.stop])
                 kept = self._kept(features)
-            is_finite = found.samples.mixture.reshape(len(rows), -1).isfinite().all(1)
+            is_finite = torch.cat([x.samples.mixture for x in found], 1).isfinite().all(1)
             for row in (~is_finite).nonzero()[:, 0].tolist():
                 failures[row] = failures[row] or TOO_LARGE
-            counts = list(zip(sizes, totals, strict=True)) if self.reader.has_parts else None
-            return Scored(rows, found, failures, None, counts, sketches, kept)
+            columns = {"parts": sizes, "parts_total": totals} if self.reader.has_parts else {}
+            counts = {
+                name: [None if failure else x for x, failure in zip(values, failures, strict=True)]
+                for name, values in columns.items()
+            }
+            return Scored(rows, found, failures, sketches, counts, features=kept)
 
         for scored in spread(assess, batches(len(sources), batch_size)):
             bar.update(len(scored.rows))
@@ -230,10 +227,9 @@ class Scorer:
             return sketches_of([])
 
     @torch.no_grad()
-    def _kept(self, features: Features) -> Features | None:
-        if not self.keeps_features:
-            return None
-        return {name: x.cpu() for name, x in self.predictor.method.pool(features).items()}
+    def _kept(self, features: Features) -> list[Features]:
+        outputs = self.predictor.outputs if self.keeps_features else ()
+        return [{name: x.cpu() for name, x in each.pool(features).items()} for each in outputs]
 
     def _by_vote(
         self,
@@ -243,7 +239,6 @@ class Scorer:
         batch_size: int,
         bar: Any,
     ) -> Iterator[Scored]:
-        assert self.voting is not None
         bar.bar_format = "{l_bar}{bar}| {n:.1f}/{total} {unit}s [{elapsed}<{remaining}]"
 
         def advance(cases: float) -> None:
@@ -253,7 +248,7 @@ class Scorer:
             shift = transform and partial(_shifted, transform, rows)
             try:
                 with self.reader.open(source) as parts:
-                    found = examine(
+                    found = score_parts(
                         self.predictor,
                         self.voting,
                         source,
@@ -264,16 +259,27 @@ class Scorer:
                         shift,
                     )
             except UnreadableImageError as error:
-                found = Examination(source, failure=Referral(Reason.UNREADABLE, error.cause))
-            bag = self.predictor.method.bag
-            assessment = self._no_vote if found.failure else vote(found, self.voting, bag)
-            sketches = sketches_of([]) if found.failure else self._sketches(source)
-            yield Scored(rows, assessment, [found.failure], found, None, [sketches])
+                unread = PartScores(source, failure=Referral(Reason.UNREADABLE, error.cause))
+                found = [unread] * len(self.voting)
+            if failure := found[0].failure:
+                votes, sketches = self._no_votes, sketches_of([])
+            else:
+                bags = (output.bag for output in self.predictor.outputs)
+                votes, sketches = list(map(vote, found, self.voting, bags)), self._sketches(source)
+            yield Scored(rows, votes, [failure], [sketches], found[0].counts(), found)
             advance(rows.stop - bar.n)
 
     @cached_property
-    def _no_vote(self) -> Assessment:
-        return no_vote(self.predictor)
+    def _no_votes(self) -> list[Assessment]:
+        return no_votes(self.predictor)
+
+
+def joined(batches: Iterable[Scored]) -> tuple[list[Assessment], list[Referral | None]]:
+    """Each output's assessment of all the cases, and why any case has no score."""
+    scored = list(batches)
+    by_output = zip(*(each.assessments for each in scored), strict=True)
+    failures = [failure for each in scored for failure in each.failures]
+    return list(map(Assessment.concatenate, by_output)), failures
 
 
 def why_unread(error: UnreadableImageError) -> Referral:

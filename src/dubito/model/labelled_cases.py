@@ -1,13 +1,14 @@
 """A data set as a model sees it: files gathered into cases, and each case surveyed."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 from dubito.data.cases import Dataset
 from dubito.data.gathering import survey_gathered
 from dubito.data.patches import group_patches, has_patch_labels, slide_column
 from dubito.data.tables.options import TableOptions
-from dubito.data.task import Output
+from dubito.data.task import Output, Task
 from dubito.decision.voting import Aggregation
 from dubito.readers.parts import Reader
 from dubito.storage.settings import Settings
@@ -18,18 +19,21 @@ logger = logging.getLogger(__name__)
 def survey_cases(
     dataset: Dataset,
     reader: Reader,
-    output: Output,
-    aggregation: Aggregation | None,
+    task: Task,
+    rules: Sequence[Aggregation],
     settings: Settings,
     table: TableOptions,
     training: bool = False,
 ) -> Dataset:
-    """Where parts vote, the `output`'s classes stay: a part may have one that no case has."""
-    if aggregation and reader.holds_parts([case.source for case in dataset.cases]):
+    """`rules` say how parts vote on each output, if they do."""
+    if not rules:
+        return survey_gathered(dataset, reader, table, training)
+    if reader.holds_parts([case.source for case in dataset.cases]):
         column = slide_column(dataset, settings.parts_column)
-        dataset = _gathered(dataset, column, output, aggregation)
+        dataset = _gathered(dataset, column, task.outputs[0], rules[0])
     dataset = survey_gathered(dataset, reader, table, training)
-    return replace(dataset, classes=output.classes) if aggregation else dataset
+    # A part may have a class that no case has.
+    return dataset if dataset.findings else replace(dataset, classes=task.output.classes)
 
 
 def _gathered(dataset: Dataset, column: str, output: Output, aggregation: Aggregation) -> Dataset:

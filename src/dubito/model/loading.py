@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from dubito.encoders.features import Extractor
 from dubito.encoders.loading import rebuild_encoder
 from dubito.encoders.precision import Precision, check_precision
-from dubito.methods.base import Method
-from dubito.methods.registry import method_named
+from dubito.heads.output_network import OutputNetwork
+from dubito.heads.registry import method_named
 from dubito.model.model import Model
-from dubito.model.predictor import Predictor
+from dubito.model.predictor import Predictor, is_label_free
 from dubito.storage.folder import under
 from dubito.storage.saved_model import SavedModel
 from dubito.support.devices import pick_device
@@ -47,8 +47,8 @@ def load(
             ]
             settings = record.settings
             build, options = method_named(settings.method), settings.method_options()
-            methods = [build(record.blueprint, options) for _ in record.task.outputs]
-        _load_weights(methods, tensors)
+            outputs = [OutputNetwork(build(record.heads, options)) for _ in record.task.outputs]
+            _load_weights(outputs, tensors)
     except (ValidationError, RuntimeError, KeyError) as error:
         cause = " ".join(str(error).split())[:300]
         remedy = "the module that it was trained with" if encoder else "the versions in model.json"
@@ -61,25 +61,26 @@ def load(
                 f"The module given for {folder} takes its weights, but computes other features "
                 "with them. Give the module that it was trained with."
             )
-    extractor = Extractor(encoders, _precision(settings.precision, asked), record.blueprint.taps)
-    predictor = Predictor(extractor, *methods).eval().requires_grad_(False).to(where)
+    extractor = Extractor(encoders, _precision(settings.precision, asked))
+    predictor = Predictor(extractor, outputs).eval().requires_grad_(False).to(where)
     for warning in record.outdated_rules():
         logger.warning("%s", warning)
     return Model(
-        predictor, record, saved.memory, record.settings.reader(), _folder=folder.resolve()
+        predictor, record, saved.seen_cases, record.settings.reader(), _folder=folder.resolve()
     )
 
 
-def _load_weights(methods: Sequence[Method], tensors: Mapping[str, Tensor]) -> None:
-    """A later finding that was saved without its label-free parts shares those of the first."""
-    first, weights = methods[0], under("method.", tensors)
-    first.load_state_dict(weights, assign=True)
-    label_free = {key: x for key, x in weights.items() if key.split(".")[0] in first.label_free}
-    for index, method in enumerate(methods[1:], 1):
-        own = under(f"finding.{index}.", tensors)
+def _load_weights(outputs: Sequence[OutputNetwork], tensors: Mapping[str, Tensor]) -> None:
+    """A later output that was saved without its label-free parts shares those of the first."""
+    first = outputs[0].head
+    label_free = {k: x for k, x in under("output.0.", tensors).items() if is_label_free(first, k)}
+    for index, output in enumerate(outputs):
+        own = under(f"output.{index}.", tensors)
         if not own.keys() & label_free.keys():
-            method.borrow_label_free(first)
-        method.load_state_dict(label_free | own, assign=True)
+            output.head.borrow_label_free(first)
+        if first.spec.bag and under("bag.", own):
+            output.add_bag(first.spec.bag)
+        output.load_state_dict(label_free | own, assign=True)
 
 
 def _precision(own: Precision | None, asked: Precision | None) -> Precision | None:

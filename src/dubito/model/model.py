@@ -27,15 +27,15 @@ from dubito.model.inference import Scorer, Transform
 from dubito.model.inputs import load_batch
 from dubito.model.labelled_cases import survey_cases
 from dubito.model.listing import Cases
-from dubito.model.parts import Examination
+from dubito.model.parts import PartScores
 from dubito.model.predictions import Predictions
 from dubito.model.predictor import Predictor
 from dubito.model.recalibration import calibrate_sites, recertify, with_targets
 from dubito.model.repeats import Identity
 from dubito.readers.parts import Reader
-from dubito.storage.memory import Memory
 from dubito.storage.record import Record
 from dubito.storage.saved_model import SavedModel
+from dubito.storage.seen_cases import SeenCases
 from dubito.storage.settings import Settings
 from dubito.support.display import as_html
 from dubito.support.errors import DubitoError, ModelFileError, UnreadableImageError
@@ -46,7 +46,7 @@ from dubito.support.parallel import gather, require_agreement
 
 logger = logging.getLogger(__name__)
 
-Show = Callable[[Predictions, Examination], None]
+Show = Callable[[Predictions, Sequence[PartScores]], None]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,7 +55,7 @@ class Model(Deployed):
 
     predictor: Predictor
     record: Record
-    memory: Memory
+    seen_cases: SeenCases
     reader: Reader
     _dataset: Dataset | None = None  # these are known only to the process that made it
     _once_saved: Callable[[], None] | None = None
@@ -175,14 +175,14 @@ class Model(Deployed):
                 raise DubitoError(
                     "Labels, columns, --site and --mpp describe images. Give their folder."
                 )
-            record = recertify(record, self.memory, changes)
-            return self.recertified(self.predictor, record, self.memory, self._skipped)
+            record = recertify(record, self.seen_cases, changes)
+            return self.recertified(self.predictor, record, self.seen_cases, self._skipped)
         dataset = self.at_resolution(mpp).open(data, labels, columns)
         model = replace(self, record=record).at_resolution(mpp)
-        record, memory, predictor, skipped = calibrate_sites(
-            model.scorer, record, self.memory, dataset, site
+        record, seen_cases, predictor, skipped = calibrate_sites(
+            model.scorer, record, self.seen_cases, dataset, site
         )
-        return self.recertified(predictor, record, memory, skipped or bool(dataset.unreadable))
+        return self.recertified(predictor, record, seen_cases, skipped or bool(dataset.unreadable))
 
     def save(self, path: str | os.PathLike, *, force: bool = False) -> None:
         """Write the model's folder, whole or not at all. `force` replaces a model that is there."""
@@ -190,7 +190,7 @@ class Model(Deployed):
             folder = expanded(path)
             if force and self._is_recalibrated:
                 _check_guarantee_survives(self.record, folder)
-            SavedModel(self.record, self.memory, self.predictor.saved_weights()).write(
+            SavedModel(self.record, self.seen_cases, self.predictor.saved_weights()).write(
                 folder, force
             )
             if self._once_saved is not None:
@@ -229,7 +229,9 @@ class Model(Deployed):
         task = record.task.model_copy(update={"outputs": record.task.outputs[index : index + 1]})
         own = (x.model_copy(update={"output": 0}) for x in record.policies if x.output == index)
         record = record.model_copy(update={"task": task, "policies": tuple(own)})
-        return replace(self, predictor=self.predictor.of_output(index), record=record)
+        record = record.model_copy(update={"voting": record.voting[index : index + 1]})
+        predictor = Predictor(self.predictor.extractor, [self.predictor.outputs[index]])
+        return replace(self, predictor=predictor, record=record)
 
     @property
     def sees_whole_cases(self) -> bool:
@@ -237,13 +239,18 @@ class Model(Deployed):
         return not self.reader.has_parts
 
     def recertified(
-        self, predictor: Predictor, record: Record, memory: Memory, skipped: bool, report: str = ""
+        self,
+        predictor: Predictor,
+        record: Record,
+        seen_cases: SeenCases,
+        skipped: bool,
+        report: str = "",
     ) -> Self:
         return replace(
             self,
             predictor=predictor,
             record=record,
-            memory=memory,
+            seen_cases=seen_cases,
             _skipped=skipped,
             _is_recalibrated=True,
             _site=None,
@@ -259,10 +266,8 @@ class Model(Deployed):
             if dataset.lists_findings and not named >= set(map(spelling, record.task.findings)):
                 record.task.check_findings(dataset.findings)
             dataset = named_as(dataset, record.task.findings)
-        aggregation = record.voting.aggregation if record.voting else None
-        return survey_cases(
-            dataset, self.reader, record.task.outputs[0], aggregation, self.settings, table
-        )
+        rules = [voting.aggregation for voting in record.voting]
+        return survey_cases(dataset, self.reader, record.task, rules, self.settings, table)
 
     def picture(self, source: Any) -> Tensor | None:
         """The case at the model's size (3, size, size), or None if it is unreadable."""
@@ -289,7 +294,7 @@ class Model(Deployed):
         show: Show | None = None,
     ) -> Iterator[Predictions]:
         require_agreement([case.path for case in cases], "inputs")
-        sites, outputs = self.sites_of(cases), range(len(self.record.task.outputs))
+        sites = self.sites_of(cases)
         for scored in self.scorer.score(
             [case.source for case in cases],
             attributes=[case.attributes for case in cases],
@@ -301,14 +306,14 @@ class Model(Deployed):
         ):
             rows = slice(scored.rows.start, scored.rows.stop)
             identities = list(map(self._identity, cases[rows], scored.sketches))
-            batch = Batch(cases[rows], sites[rows], scored.failures, identities, scored.counts())
-            predictions = self._decide(batch, [scored.of_output(x).assessment for x in outputs])
-            if show and scored.examination:
-                show(predictions, scored.examination)
+            batch = Batch(cases[rows], sites[rows], scored.failures, identities, scored.counts)
+            predictions = self._decide(batch, scored.assessments)
+            if show and scored.parts:
+                show(predictions, scored.parts)
             yield predictions
 
     def _identity(self, case: Case, sketches: np.ndarray) -> Identity:
-        roles = self.memory.roster.roles_of_copies(sketches)
+        roles = self.seen_cases.index.roles_of_copies(sketches)
         return Identity.of(case, sketches, next(filter(None, roles), None))
 
 

@@ -1,7 +1,8 @@
-"""Scoring a case through its parts: each is scored alone, and those that pass the gate count."""
+"""Scoring a case through its parts: each is scored alone, and those that pass the gate vote."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from dubito.decision.reasons import Reason, Referral
 from dubito.decision.voting import Voting
 from dubito.encoders.cache import FeatureCache
 from dubito.encoders.stain import describe_stain, sharpness
-from dubito.methods.bag_head import BagHead
-from dubito.methods.fold_heads import FOLDS
+from dubito.heads.bag_head import BagHead
+from dubito.heads.fold_heads import FOLDS
+from dubito.model.assessment import Assessment
 from dubito.model.inputs import load_batch
-from dubito.model.predictor import Assessment, Predictor
+from dubito.model.predictor import Predictor
 from dubito.readers.parts import Parts
 from dubito.support.devices import turn_on
 from dubito.support.errors import UnreadableImageError
@@ -25,8 +27,11 @@ from dubito.uncertainty.samples import Samples
 
 
 @dataclass(frozen=True)
-class Examination:
-    """All that was found on one case's parts, of which empty ones are left out."""
+class PartScores:
+    """What one output makes of a case's parts, of which empty ones are left out.
+
+    Its verdicts and its failure are the same for every output.
+    """
 
     source: Any
     places: dict[str, list[Any]] = field(default_factory=dict)  # as `Parts.places` gives them
@@ -34,7 +39,7 @@ class Examination:
     verdicts: np.ndarray = field(default_factory=lambda: np.zeros(0, str))
     failure: Referral | None = None  # why the case has no score
     sharpness: np.ndarray | None = None
-    described: Tensor | None = None  # by the method's head for whole slides, if it has one
+    described: Tensor | None = None  # by the output's head for whole slides, if it has one
     attention: np.ndarray | None = None  # that head's weights; 0 for the parts left out
 
     @property
@@ -50,22 +55,22 @@ class Examination:
 
 class _Batch(NamedTuple):
     indices: list[int]
-    scores: Assessment
     sharpness: Tensor
-    described: Tensor | None
+    scores: list[Assessment]  # these two by output
+    described: list[Tensor | None]
 
 
-def examine(
+def score_parts(
     predictor: Predictor,
-    voting: Voting,
+    voting: Sequence[Voting],
     source: Any,
     parts: Parts,
     batch_size: int,
     advance: Callable[[float], object],
     cache: FeatureCache | None = None,
     transform: Callable[[Tensor], Tensor] | None = None,
-) -> Examination:
-    """Score the parts that are not empty, and gate them. `advance` hears each batch's share."""
+) -> list[PartScores]:
+    """For each output, score the parts and gate them. `advance` hears each batch's share."""
 
     def score(rows: range) -> _Batch | UnreadableImageError | None:
         try:
@@ -85,42 +90,54 @@ def examine(
             raise batch
         scored += [batch] if batch else []
         advance(len(rows) / len(parts))
-    found = Examination(source, parts.places([index for x in scored for index in x.indices]))
-    if scored:
-        scores = Assessment.concatenate([batch.scores for batch in scored])
-        sharp = torch.cat([batch.sharpness for batch in scored]).numpy()
-        described = [batch.described for batch in scored if batch.described is not None]
-        found = replace(
-            found,
-            scores=scores,
-            verdicts=voting.gate.verdicts(scores.evidence(), sharp),
-            sharpness=sharp,
-            described=torch.cat(described) if described else None,
-        )
-    if failure := voting.why_no_score(found.verdicts):
-        found = replace(found, failure=replace(failure, detail=f"{failure.detail}{parts.hint}"))
-    if bag := predictor.method.bag:
-        weights = np.zeros(len(found.verdicts))
-        if found.described is not None and not found.failure:
-            weights[found.used.numpy()] = bag(found.described[found.used])[1].numpy()
-        found = replace(found, attention=weights)
-    return found
+    empty = PartScores(source, parts.places([index for x in scored for index in x.indices]))
+    found = _gated(empty, scored, voting) if scored else [empty] * len(voting)
+    if failure := voting[0].why_no_score(found[0].verdicts):
+        failure = replace(failure, detail=f"{failure.detail}{parts.hint}")
+    pairs = zip(found, predictor.outputs, strict=True)
+    return [_weighed(replace(each, failure=failure), output.bag) for each, output in pairs]
 
 
 @torch.no_grad()
 def _score(
     predictor: Predictor, indices: list[int], pixels: Tensor, cache: FeatureCache | None
 ) -> _Batch:
-    features = predictor.features(pixels, cache)
-    scores, described = predictor.assess_features(features), None
-    samples = replace(scores.samples, draws=scores.samples.draws[:, :, :0].clone())
-    if bag := predictor.method.bag:
-        stain = describe_stain(pixels) if bag.options.stain else None
-        described = bag.describe(features, stain).cpu()
-    return _Batch(indices, replace(scores, samples=samples), sharpness(pixels), described)
+    features, bags = predictor.features(pixels, cache), [x.bag for x in predictor.outputs]
+    scores = [
+        replace(x, samples=replace(x.samples, draws=x.samples.draws[:, :, :0].clone()))
+        for x in predictor.assess(features)
+    ]
+    stain = describe_stain(pixels) if any(bag and bag.options.stain for bag in bags) else None
+    described = [None if bag is None else bag.describe(features, stain).cpu() for bag in bags]
+    return _Batch(indices, sharpness(pixels), scores, described)
 
 
-def vote(found: Examination, voting: Voting, bag: BagHead | None = None) -> Assessment:
+def _gated(
+    empty: PartScores, scored: Sequence[_Batch], voting: Sequence[Voting]
+) -> list[PartScores]:
+    """A part is used if it passes the gate of every output."""
+    sharp = torch.cat([batch.sharpness for batch in scored]).numpy()
+    found, verdicts = [], []
+    for index, own in enumerate(voting):
+        scores = Assessment.concatenate([batch.scores[index] for batch in scored])
+        described = [x for batch in scored if (x := batch.described[index]) is not None]
+        joined = torch.cat(described) if described else None
+        found.append(replace(empty, scores=scores, sharpness=sharp, described=joined))
+        verdicts.append(own.gate.verdicts(scores.evidence(), sharp))
+    shared = reduce(lambda first, other: np.where(first == USED, other, first), verdicts)
+    return [replace(each, verdicts=shared) for each in found]
+
+
+def _weighed(found: PartScores, bag: BagHead | None) -> PartScores:
+    if bag is None:
+        return found
+    weights = np.zeros(len(found.verdicts))
+    if found.described is not None and not found.failure:
+        weights[found.used.numpy()] = bag(found.described[found.used])[1].numpy()
+    return replace(found, attention=weights)
+
+
+def vote(found: PartScores, voting: Voting, bag: BagHead | None = None) -> Assessment:
     """By the `bag`'s attention, or else by the rule.
 
     The case's atypicality comes from its median part, counting those that were left out.
@@ -137,13 +154,16 @@ def vote(found: Examination, voting: Voting, bag: BagHead | None = None) -> Asse
     return Assessment(samples, samples.mixture.argmax(-1), atypicality[None], torch.zeros(1).long())
 
 
-def no_vote(predictor: Predictor) -> Assessment:
-    """An assessment in the shape that `vote` gives, with nothing in it."""
-    with turn_on(predictor.device):
-        blank = predictor.assess(torch.ones(1, 3, predictor.size, predictor.size))
-    samples = replace(blank.samples, draws=blank.samples.probabilities.unsqueeze(2))
-    if predictor.method.bag:
-        samples = Samples.from_logits(torch.zeros(1, FOLDS, samples.logits.shape[-1]))
-    return replace(blank, samples=samples, bands=torch.zeros(1).long()).without(
-        torch.tensor([True])
-    )
+def no_votes(predictor: Predictor) -> list[Assessment]:
+    """For each output, an assessment in the shape that `vote` gives, with nothing in it."""
+    with turn_on(predictor.device), torch.no_grad():
+        features = predictor.features(torch.ones(1, 3, predictor.size, predictor.size))
+        blanks = predictor.assess(features)
+    found = []
+    for blank, output in zip(blanks, predictor.outputs, strict=True):
+        samples = replace(blank.samples, draws=blank.samples.probabilities.unsqueeze(2))
+        if output.bag:
+            samples = Samples.from_logits(torch.zeros(1, FOLDS, samples.logits.shape[-1]))
+        blank = replace(blank, samples=samples, bands=torch.zeros(1).long())
+        found.append(blank.without(torch.tensor([True])))
+    return found

@@ -66,6 +66,7 @@ class Predictions:
     sets: np.ndarray  # (N, C) bool
     sites: list[str | None]  # whose rule decided each
     identities: list[Identity]
+    outputs: np.ndarray  # (N,) each row's place among the task's outputs
     extra: dict[str, list[Any]] = field(default_factory=dict)  # further columns, such as `tiles`
 
     @classmethod
@@ -79,14 +80,13 @@ class Predictions:
             np.concatenate([part.sets for part in parts]),
             list(chain.from_iterable(part.sites for part in parts)),
             list(chain.from_iterable(part.identities for part in parts)),
+            np.concatenate([part.outputs for part in parts]),
             {name: [x for part in parts for x in part.extra[name]] for name in parts[0].extra},
         )
 
-    @classmethod
-    def interleave(cls, outputs: Sequence["Predictions"]) -> "Predictions":
-        """Case by case, each with a row for every output."""
-        joined = cls.concatenate(outputs)
-        return joined.take(np.arange(len(joined)).reshape(len(outputs), -1).T.ravel())
+    def of_output(self, index: int) -> "Predictions":
+        """One row for each case."""
+        return self.take(np.flatnonzero(self.outputs == index))
 
     def take(self, rows: np.ndarray) -> "Predictions":
         """The rows at these positions."""
@@ -99,6 +99,7 @@ class Predictions:
             self.sets[rows],
             [self.sites[row] for row in rows],
             [self.identities[row] for row in rows],
+            self.outputs[rows],
             {name: [column[row] for row in rows] for name, column in self.extra.items()},
         )
 

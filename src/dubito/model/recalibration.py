@@ -19,8 +19,8 @@ from dubito.decision.targets import Targets
 from dubito.model.certifying import HeldOutScores, certify
 from dubito.model.inference import Scorer
 from dubito.model.predictor import Predictor
-from dubito.storage.memory import Certified, Memory
 from dubito.storage.record import Record
+from dubito.storage.seen_cases import Certified, SeenCases
 from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def with_targets(record: Record, changes: Mapping[str, Any], positive: Positive 
     return record.model_copy(update={"settings": settings, "task": task})
 
 
-def recertify(record: Record, memory: Memory, changes: Mapping[str, Any]) -> Record:
+def recertify(record: Record, seen_cases: SeenCases, changes: Mapping[str, Any]) -> Record:
     """Every site's policies, after `with_targets`. A site keeps its own targets, but for these."""
     changed = {name for name, value in changes.items() if value is not None}
 
@@ -54,7 +54,7 @@ def recertify(record: Record, memory: Memory, changes: Mapping[str, Any]) -> Rec
         asked = settings.targets.for_output(output)
         own = old.targets.renewed() if old.is_outdated else old.targets
         targets = own.model_copy(update={name: getattr(asked, name) for name in changed})
-        cases = memory.held_out[old.key]
+        cases = seen_cases.held_out[old.key]
         new = fit_policy(output, *cases, targets, settings.seed, old.qualities, old.approximate)
         new = new.model_copy(update={"site": old.site, "output": old.output})
         return old if new == old.model_copy(update={"id": ""}) else new
@@ -63,8 +63,8 @@ def recertify(record: Record, memory: Memory, changes: Mapping[str, Any]) -> Rec
 
 
 def calibrate_sites(
-    scorer: Scorer, record: Record, memory: Memory, dataset: Dataset, site: str | None
-) -> tuple[Record, Memory, Predictor, bool]:
+    scorer: Scorer, record: Record, seen_cases: SeenCases, dataset: Dataset, site: str | None
+) -> tuple[Record, SeenCases, Predictor, bool]:
     """Certify each site of the data, and say last whether any case was unreadable.
 
     A site keeps any correction that `adapt` gave it, so none of its probabilities changes.
@@ -72,11 +72,11 @@ def calibrate_sites(
     warn_of([*dataset.problems, *parted_patients(dataset.cases)])
     cases, sites = cases_of_site(dataset.cases, site)
     sites = [record.site_named(name) or name for name in sites]
-    heads = {name: scorer.predictor.heads_at(name) for name in dict.fromkeys(sites)}
+    heads = {name: scorer.predictor.site_heads(name) for name in dict.fromkeys(sites)}
     # A site's correction learned from the very cases that its certificate rests on.
     is_adapted = any(any(each) for each in heads.values())
     shaping = ("fit", "tune", "calibration") if is_adapted else ("fit", "tune")
-    seen = memory.roster.has_seen(cases, sites, shaping)
+    seen = seen_cases.index.has_seen(cases, sites, shaping)
     if seen.all():
         raise DubitoError(
             f"{dataset.root} has no readable image that the model was not trained on, from a "
@@ -88,17 +88,17 @@ def calibrate_sites(
         logger.warning(f"The table has the sites {listing(names)}. Each is certified by itself.")
     scores = HeldOutScores(cases, sites, evidence, seen)
     certified = certify(record.task, record.settings, scorer.qualities, scores)
-    return *with_sites(scorer.predictor, record, memory, certified, scores, heads), skipped
+    return *with_sites(scorer.predictor, record, seen_cases, certified, scores, heads), skipped
 
 
 def with_sites(
     predictor: Predictor,
     record: Record,
-    memory: Memory,
+    seen_cases: SeenCases,
     certified: Sequence[Certified],
     scores: HeldOutScores,
     heads: Mapping[str | None, Heads],
-) -> tuple[Record, Memory, Predictor]:
+) -> tuple[Record, SeenCases, Predictor]:
     """With these sites added or replaced, each with its `heads`. The others keep all they have."""
     new = {policy.site: heads[policy.site] for policy, _ in certified}
     names = (_UNNAMED if number == 1 else f"{_UNNAMED} {number}" for number in count(1))
@@ -107,17 +107,17 @@ def with_sites(
     for policy in record.policies:
         if not policy.is_shared and not any(same_site(site, policy.site) for site in new):
             moved = policy.model_copy(update={"site": policy.site or free})
-            kept.append((moved, memory.held_out[policy.key], predictor.heads_at(policy.site)))
+            kept.append((moved, seen_cases.held_out[policy.key], predictor.site_heads(policy.site)))
     all_heads = new | {policy.site: own for policy, _, own in kept}
     certified = [*certified, *((policy, held_out) for policy, held_out, _ in kept)]
 
     rows = range(len(scores.cases))
     used = [row for row in rows if scores.seen is None or not scores.seen[row]]
     cases = [replace(scores.cases[row], role="calibration") for row in used]
-    roster = memory.roster.including(cases, [scores.sites[row] for row in used])
+    index = seen_cases.index.including(cases, [scores.sites[row] for row in used])
     counts = record.counts | {"calibration": _counts(cases, record)}
     changed = record.model_copy(update={"counts": counts}).with_policies([x for x, _ in certified])
-    return changed, Memory.of(roster, certified), predictor.with_heads(all_heads)
+    return changed, SeenCases.of(index, certified), predictor.with_site_heads(all_heads)
 
 
 def _counts(cases: Sequence[Case], record: Record) -> dict[str, int]:

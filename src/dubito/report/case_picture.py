@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from dubito.model.inference import usual_batch_size
-from dubito.model.predictor import Predictor
+from dubito.model.predictor import OutputPredictor
 from dubito.report.explanation import AGAINST, FOR, explain, overlay
 from dubito.support.text import printable, printable_lines
 
@@ -35,12 +35,12 @@ class Shares:
 
 
 @torch.no_grad()
-def shares_of(predictor: Predictor, pixels: Tensor, predicted: int) -> Shares:
+def shares_of(predictor: OutputPredictor, pixels: Tensor, predicted: int) -> Shares:
     """Under a linear head, the parts' support adds up to the case's log odds."""
     batches = list(map(predictor.features, pixels.split(usual_batch_size(predictor.device))))
     features = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
-    method, sizes = predictor.method, torch.tensor([len(pixels)], device=predictor.device)
-    weights = method.pooling.weights(features, sizes).cpu() if method.pooling else torch.ones(1)
+    pooling, sizes = predictor.network.pooling, torch.tensor([len(pixels)], device=predictor.device)
+    weights = pooling.weights(features, sizes).cpu() if pooling else torch.ones(1)
     each = predictor.assess_features(features).samples  # with no `SIZES`, a case to a part
     scores = each.map(Tensor.double).smooth_log_mixture
     others = scores.index_fill(1, torch.tensor([predicted]), -torch.inf).logsumexp(1)
@@ -53,7 +53,7 @@ class Answer:
     """One output's answer for a case."""
 
     title: str
-    predictor: Predictor
+    predictor: OutputPredictor
     predicted: int
     shares: Shares
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dubito.decision.evidence import Evidence
-from dubito.methods.optimisation import Curve
+from dubito.heads.optimisation import Curve
 from dubito.uncertainty.scores import reliability, risk_coverage
 
 _MOST_POINTS = 500

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dubito.model.model import Model
-from dubito.model.predictor import Predictor
+from dubito.model.predictor import OutputPredictor
 
 FOR, AGAINST = (1.0, 0.92, 0.25), (0.0, 0.1, 0.7)  # light and dark, for print
 
@@ -18,11 +18,11 @@ _MOST_HEAD_PARAMETERS = 100_000_000  # beyond it, one pass takes minutes and gig
 
 
 def can_explain(model: Model) -> bool:
-    parameters = sum(each.numel() for each in model.predictor.method.parameters())
+    parameters = sum(each.numel() for each in model.predictor.outputs[0].parameters())
     return model.sees_whole_cases and parameters <= _MOST_HEAD_PARAMETERS
 
 
-def explain(predictor: Predictor, picture: Tensor, predicted: int) -> Tensor:
+def explain(predictor: OutputPredictor, picture: Tensor, predicted: int) -> Tensor:
     """How much each region's detail adds to the log odds of `predicted`: (size, size), in -1..1.
 
     Detail is the picture less a blurred copy. It is multiplied by the gradient, which is averaged

@@ -60,7 +60,7 @@ def build_galleries(results: Results) -> dict[str, Gallery]:
             predicted = int(predictions.evidence.predicted[index])
             with turn_on(model.predictor.device):
                 shares = explain(
-                    model.predictor.at_site(predictions.sites[index]), picture, predicted
+                    model.predictor.of_output(0, predictions.sites[index]), picture, predicted
                 )
             mapped_picture = picture_address(overlay(picture, shares))
         label, probabilities = results.labels[index], predictions.probabilities[index]

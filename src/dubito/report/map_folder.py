@@ -9,11 +9,12 @@ from typing import Any
 
 from dubito.data.cases import Case
 from dubito.data.task import PRESENT
+from dubito.decision.voting import Voting
 from dubito.model.inputs import load_case
 from dubito.model.model import Model
-from dubito.model.parts import Examination
+from dubito.model.parts import PartScores
 from dubito.model.predictions import Predictions
-from dubito.model.predictor import Predictor
+from dubito.model.predictor import OutputPredictor
 from dubito.readers.parts import Gathered
 from dubito.readers.slides.opening import open_slide
 from dubito.readers.slides.tiles import Patches
@@ -49,18 +50,17 @@ class MapFolder:
         """Those that have a score. A slide's maps come from `add_slide`, as it is scored."""
         if self._model.record.voting or not is_main_process():
             return batch
-        whole, rows = self._model.predictor, batch.rows()
-        outputs = [whole.of_output(index) for index in range(len(whole.methods))]
-        for start in range(0, len(rows), len(outputs)):
-            own = rows[start : start + len(outputs)]
-            files = self._files(own[0]["path"], self._taken)
-            if own[0]["prediction"] is not None:
+        outputs = range(len(self._model.predictor.outputs))
+        by_case = zip(*(batch.of_output(index).rows() for index in outputs), strict=True)
+        for rows, site in zip(by_case, batch.of_output(0).sites, strict=True):
+            files = self._files(rows[0]["path"], self._taken)
+            if rows[0]["prediction"] is not None:
                 with turn_on(self._model.predictor.device):
-                    at_site = [each.at_site(batch.sites[start]) for each in outputs]
-                    self._draw(files, list(zip(at_site, own, strict=True)))
+                    each = [self._model.predictor.of_output(index, site) for index in outputs]
+                    self._draw(files, list(zip(each, rows, strict=True)))
         return batch
 
-    def _draw(self, files: list[Path], rows: list[tuple[Predictor, dict[str, Any]]]) -> None:
+    def _draw(self, files: list[Path], rows: list[tuple[OutputPredictor, dict[str, Any]]]) -> None:
         name, reader, classes = rows[0][1]["path"], self._model.reader, self._model.classes
         try:
             pixels = load_case(self._sources[name], self._model.predictor.size, reader)
@@ -85,13 +85,18 @@ class MapFolder:
                 with drafts.open(files[1]) as file:
                     CsvWriter(file, list(table[0])).write(table)
 
-    def add_slide(self, prediction: Predictions, found: Examination) -> None:
-        assert self._model.record.voting is not None
-        colours = class_colours(self._model.classes, self._model.record.voting.aggregation)
+    def add_slide(self, prediction: Predictions, parts: Sequence[PartScores]) -> None:
+        """Each output has files of its own."""
         if prediction.unreadable[0] or not is_main_process():
             return
-        name = prediction.paths[0]
-        files = self._files(name, self._taken)
+        files = self._slide_files(prediction.paths[0], self._taken)
+        for each in zip(files, prediction.rows(), parts, self._model.record.voting, strict=True):
+            self._draw_slide(*each)
+
+    def _draw_slide(
+        self, files: list[Path], row: dict[str, Any], found: PartScores, voting: Voting
+    ) -> None:
+        name, colours = row["path"], class_colours(self._model.classes, voting.aggregation)
         tiles = tile_columns(found, self._model.classes)
         with writing(Outputs("maps", files, force=self._force), wait=False) as drafts:
             with drafts.open(files[0]) as file:
@@ -103,20 +108,32 @@ class MapFolder:
                 write_geojson(tiles, colours, file)
             try:
                 with open_slide(found.source) as slide:
-                    figure = heat_maps(slide, tiles, colours, _title(prediction.rows()[0]))
+                    figure = heat_maps(slide, tiles, colours, _title(row))
             except UnreadableImageError as error:  # it may use a level that scoring did not
                 logger.warning("%s gets no heat maps: %s.", printable(name), error.cause)
             else:
                 figure.savefig(drafts[picture], dpi=110)
 
     def _files(self, name: str, taken: set[str]) -> list[Path]:
-        """Patches have no place on a slide, so they get only the table."""
-        is_gathered = isinstance(self._sources[name], Gathered)
-        stem = _free_name(Path(name).name if is_gathered else Path(name).stem, taken)
-        endings = ["maps.png", *["parts.csv"] * self._model.reader.has_parts]
         if self._model.record.voting:
-            endings = ["tiles.csv"] if is_gathered else ["tiles.csv", "geojson", "maps.png"]
-        return [self._folder / f"{stem}.{ending}" for ending in endings]
+            return [file for files in self._slide_files(name, taken) for file in files]
+        endings = ["maps.png", "parts.csv"] if self._model.reader.has_parts else ["maps.png"]
+        return self._named(self._stem(name), endings, taken)
+
+    def _slide_files(self, name: str, taken: set[str]) -> list[list[Path]]:
+        """For each output. Patches have no place on a slide, so they get only the table."""
+        is_gathered = isinstance(self._sources[name], Gathered)
+        endings = ["tiles.csv"] if is_gathered else ["tiles.csv", "geojson", "maps.png"]
+        outputs = self._model.record.task.outputs
+        stems = ("-".join(filter(None, [self._stem(name), x.finding])) for x in outputs)
+        return [self._named(stem, endings, taken) for stem in stems]
+
+    def _stem(self, name: str) -> str:
+        return Path(name).name if isinstance(self._sources[name], Gathered) else Path(name).stem
+
+    def _named(self, stem: str, endings: Sequence[str], taken: set[str]) -> list[Path]:
+        free = _free_name(stem, taken)
+        return [self._folder / f"{free}.{ending}" for ending in endings]
 
 
 def _part_rows(

@@ -38,13 +38,8 @@ def render_page(results: Results, with_pictures: bool) -> str:
 
 
 def _pooling(results: Results) -> str:
-    first, *others = methods = results.model.predictor.methods
-    if first.bag:
-        return "A slide's tiles are weighed by attention."
-    if first.pooling and others:
-        count = sum(bool(method.pooling and method.pooling.attends) for method in methods)
-        return f"A case's parts are weighed by attention for {count} of {len(methods)} findings."
-    return first.pooling.summary if first.pooling else ""
+    outputs = zip(results.model.record.task.outputs, results.model.predictor.outputs, strict=True)
+    return " ".join(output.named(x.summary) for output, x in outputs if x.summary)
 
 
 def _of_classes(results: Results, with_pictures: bool) -> dict[str, Any]:

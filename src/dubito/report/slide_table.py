@@ -8,7 +8,7 @@ from typing import Any, TextIO
 from torch import Tensor
 
 from dubito.decision.gate import USED
-from dubito.model.parts import Examination
+from dubito.model.parts import PartScores
 from dubito.support.text import CsvWriter
 from dubito.uncertainty import measures
 
@@ -17,7 +17,7 @@ LEFT_OUT: Colour = (128, 128, 128)
 _BOX = ("x", "y", "width", "height")
 
 
-def tile_columns(found: Examination, classes: Sequence[str]) -> dict[str, list[Any]]:
+def tile_columns(found: PartScores, classes: Sequence[str]) -> dict[str, list[Any]]:
     """Where each tile lies, what the model makes of it, and whether it counted."""
     columns = found.places
     names = ["prediction", "confidence", *(f"p_{name}" for name in classes), "entropy"]

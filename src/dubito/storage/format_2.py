@@ -5,6 +5,7 @@ holds it to that. Exports of format 1 hold the same task and policies.
 """
 
 import hashlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ Json = dict[str, Any]
 
 
 def upgrade(old: Json, arrays: Mapping[str, Any]) -> Json:
-    """`arrays` are the model's memory, which shows whether a rule was shared by several sites."""
+    """`arrays` hold the held-out scores, which show whether several sites shared a rule."""
     ids = {policy["site"]: id_at(old, policy["site"]) for policy in old["policies"]}
     policies = []
     for number, policy in enumerate(old["policies"]):
@@ -23,8 +24,24 @@ def upgrade(old: Json, arrays: Mapping[str, Any]) -> Json:
         policies.append(upgrade_policy(policy, ids[policy["site"]], is_shared))
     task = upgrade_task(old["task"], old["settings"]["positive"])
     parts = old["settings"]["parts"]
-    settings = old["settings"] | {"parts": parts and parts | {"window": "stated"}}
-    return old | {"task": task, "policies": policies, "settings": settings, "fewest_parts": 1}
+    kept = {key: value for key, value in old.items() if key != "blueprint"}
+    return kept | {
+        "task": task,
+        "settings": old["settings"] | {"parts": parts and parts | {"window": "stated"}},
+        "heads": old["blueprint"],
+        "voting": [old["voting"]] if old["voting"] else [],
+        "policies": policies,
+        "fewest_parts": 1,
+    }
+
+
+def tensor_name(old: str) -> str:
+    """Format 2 named the first output apart from the others, and a head with its stages."""
+    if not (found := re.fullmatch(r"(?:method|finding\.(\d+))\.(.*)", old)):
+        return old
+    output, name = found[1] or 0, found[2]
+    is_stage = name.split(".")[0] in ("pooling", "bag", "covariates", "site_heads")
+    return f"output.{output}.{name}" if is_stage else f"output.{output}.head.{name}"
 
 
 def id_at(record: Json, site: str | None) -> str:

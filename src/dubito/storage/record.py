@@ -9,8 +9,8 @@ from dubito.decision.policy import Policy
 from dubito.decision.sites import BySite
 from dubito.decision.voting import Voting
 from dubito.encoders.base import EncoderSpec
-from dubito.methods.base import Blueprint
-from dubito.methods.optimisation import Curve
+from dubito.heads.base import HeadSpec
+from dubito.heads.optimisation import Curve
 from dubito.storage.settings import Settings
 from dubito.support.frozen import Frozen
 
@@ -22,8 +22,8 @@ ALGORITHMS = {
     "pixel_digest": 1,  # readers/images.py
     "views": 1,  # encoders/taps.py
     "quality": 1,  # encoders/quality.py
-    "layers": 1,  # methods/layers.py and methods/typicality.py
-    "diffusion": 1,  # methods/diffusion.py
+    "layers": 1,  # heads/layers.py and heads/typicality.py
+    "diffusion": 1,  # heads/papers/diffusion.py
 }
 
 
@@ -31,8 +31,8 @@ class Record(Frozen, BySite):
     task: Task
     settings: Settings
     encoders: tuple[EncoderSpec, ...]
-    blueprint: Blueprint
-    voting: Voting | None  # None where the head sees a whole case
+    heads: HeadSpec
+    voting: tuple[Voting, ...]  # for each output. Empty where a head sees a whole case
     policies: tuple[Policy, ...]
     fewest_parts: int  # that any training case had
     counts: dict[str, dict[str, int]]  # cases by role and class

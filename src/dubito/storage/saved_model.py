@@ -10,19 +10,19 @@ from torch import Tensor
 
 from dubito.storage import format_1, format_2
 from dubito.storage.folder import read_bundle, under, write_bundle
-from dubito.storage.memory import Memory
 from dubito.storage.record import ALGORITHMS, Record
+from dubito.storage.seen_cases import SeenCases
 from dubito.support.errors import ModelFileError
 
 
 @dataclass(frozen=True)
 class SavedModel:
     record: Record
-    memory: Memory
-    weights: Mapping[str, Tensor]  # under `method.`, `encoder.N.` and `signature.N`
+    seen_cases: SeenCases
+    weights: Mapping[str, Tensor]  # under `output.N.`, `encoder.N.` and `signature.N`
 
     def write(self, folder: Path, force: bool = False) -> None:
-        arrays = self.memory.to_arrays(self.record.policies)
+        arrays = self.seen_cases.to_arrays(self.record.policies)
         memory = {f"memory.{key}": torch.tensor(x) for key, x in arrays.items()}
         record = json.loads(self.record.model_dump_json())
         write_bundle(folder, record, {**memory, **self.weights}, force)
@@ -37,6 +37,7 @@ class SavedModel:
             manifest = format_1.upgrade(manifest)
         if version < 3:
             manifest = format_2.upgrade(manifest, arrays)
+            tensors = {format_2.tensor_name(name): x for name, x in tensors.items()}
         for name, needed in manifest["algorithms"].items():
             if needed > ALGORITHMS.get(name, 0):
                 raise ModelFileError(
@@ -44,13 +45,13 @@ class SavedModel:
                     "newer than this Dubito has. Upgrade Dubito."
                 )
         record = Record.model_validate(manifest)
-        memory = Memory.from_arrays(arrays, record.policies)
-        return cls(_with_misses(record, memory) if version < 2 else record, memory, tensors)
+        seen_cases = SeenCases.from_arrays(arrays, record.policies)
+        return cls(_with_misses(record, seen_cases) if version < 2 else record, seen_cases, tensors)
 
 
-def _with_misses(record: Record, memory: Memory) -> Record:
+def _with_misses(record: Record, seen_cases: SeenCases) -> Record:
     """Format 1 did not count them by class, but it kept the scores."""
     policy = record.policy
-    sample = memory.held_out[policy.key].calibration.one_per_unit(record.settings.seed)
+    sample = seen_cases.held_out[policy.key].calibration.one_per_unit(record.settings.seed)
     rules = (policy.rules[0].counted(record.task.output, sample),)
     return record.model_copy(update={"policies": (policy.model_copy(update={"rules": rules}),)})

@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from dubito.data.cases import Dataset
+from dubito.data.combinations import refuse_pairs
 from dubito.data.gathering import has_parts
 from dubito.data.splits import SplitOptions
 from dubito.data.tables.columns import TableOptions
@@ -16,8 +17,8 @@ from dubito.data.task import Task
 from dubito.decision.targets import Targets
 from dubito.encoders.base import Channels, PositiveChannels
 from dubito.encoders.precision import Precision
-from dubito.methods.pooling import PoolingOptions
-from dubito.methods.registry import method_named
+from dubito.heads.pooling import PoolingOptions
+from dubito.heads.registry import method_named
 from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.parts import Reader
 from dubito.readers.regions import USUAL_MARGIN
@@ -120,6 +121,10 @@ class Settings(Frozen):
 
         return SlideReader(tiling.tile, tiling.min_tissue, tiling.mpp, tiling.assumed_mpp)
 
+    def image_reader(self) -> Reader:
+        """For what the heads learn from: a case or, where parts vote, one part."""
+        return Reader() if self.tiling else self.reader()
+
     def suited_to(self, dataset: Dataset) -> Self:
         """With `parts`, if its cases are several images."""
         if self.tiling or not (self.parts or has_parts(dataset, self.table)):
@@ -140,7 +145,20 @@ class Settings(Frozen):
     @property
     def can_cross_fit(self) -> bool:
         """Folds may share features only where no label shaped them."""
-        return bool(method_named(self.method).copies) and not (self.finetune or self.tiling)
+        return bool(method_named(self.method).qualities) and not (self.finetune or self.tiling)
+
+    def check_combination(self, *others: str) -> None:
+        """Refuse features that cannot be used together. `others` are those of the command."""
+        used = {
+            "slides": self.tiling,
+            "several images": self.table.case_column,
+            "volumes": self.parts,
+            "regions": self.table.region_column,
+            "covariates": self.table.covariates,
+            "provable": method_named(self.method).proves,
+            "fine-tuning": self.finetune,
+        }
+        refuse_pairs([*(name for name, is_used in used.items() if is_used), *others])
 
     def check_targets(self, task: Task) -> None:
         self.targets.check(task.with_positive(self.positive))
@@ -170,23 +188,11 @@ def resolve_settings(
     if preset is not None and preset not in list(PRESETS):
         raise DubitoError(f"Unknown preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")
     chosen = merge(PRESETS[preset] if preset else {}, chosen)
-    options, released = chosen.get("options"), method_named("multiscale").Options.model_fields
-    if isinstance(options, Mapping) and options.keys() & released.keys():
-        chosen.setdefault("method", "multiscale")  # it was the default when they were released
     settings = Settings.parse(chosen)
     method = method_named(settings.method)
     if method.usual_encoder and "encoder" not in chosen:
         settings = settings.model_copy(update={"encoder": method.usual_encoder})
-    if method.proves and settings.tiling:
-        raise DubitoError(
-            f"{settings.method} proves the answer for one image, not for a slide's vote of tiles. "
-            "Choose another method, or leave out --tile."
-        )
-    if method.proves and settings.table.covariates:
-        raise DubitoError(
-            f"Covariates could overrule the answer that {settings.method} proves from the image. "
-            "Choose another method, or leave out --covariates."
-        )
+    settings.check_combination()
     if settings.certificate == "approximate" and not settings.can_cross_fit:
         raise DubitoError(
             "An approximate certificate needs --method robust, on single images and without "
@@ -196,12 +202,6 @@ def resolve_settings(
         raise DubitoError("Augmentation applies to fine-tuning. Add --finetune EPOCHS.")
     if settings.tiling and settings.intensity != PER_FILE:
         raise DubitoError("The intensity settings do not apply to slides. Drop them, or --tile.")
-    table = settings.table
-    if settings.tiling and (settings.parts or table.case_column or table.region_column):
-        raise DubitoError(
-            "--case-column, --region-column and the parts settings do not apply to slides. To "
-            "gather patches into slides, use --set tiling.slide_column=NAME."
-        )
     return settings.model_copy(
         update={"options": settings.method_options().model_dump(mode="json")}
     )

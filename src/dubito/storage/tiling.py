@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from dubito.decision.voting import RuleName
-from dubito.methods.pooling import PoolingOptions
+from dubito.heads.pooling import PoolingOptions
 from dubito.support.frozen import Frozen
 
 Microns = Annotated[float, Field(gt=0, le=100)]  # per pixel
@@ -26,7 +26,7 @@ class Tiling(Frozen):
     rule: RuleName | Literal["attention"] | None = None
     order: tuple[str | int, ...] | None = None  # lowest first; None reads names such as 0, 1+, 2+
     share: float = Field(USUAL_SHARE, gt=0, lt=1)
-    leave_out: float = Field(0.2, ge=0, lt=1)  # the most uncertain share of held-out tiles
+    leave_out: float = Field(0, ge=0, lt=1)  # the most uncertain share of held-out tiles
 
     training_tiles: PositiveInt = 200  # the most that one slide gives
     correct_labels: bool = True

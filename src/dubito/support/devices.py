@@ -56,11 +56,6 @@ def cpu_has_bfloat16() -> bool:
     return _has_onednn() and torch.cpu._is_avx512_bf16_supported()
 
 
-def cpu_has_int8() -> bool:
-    """Without AVX-512 VNNI, torch multiplies 8-bit matrices in a plain loop."""
-    return _has_onednn() and torch.cpu._is_vnni_supported()
-
-
 def cpu_prefers_onednn() -> bool:
     """Torch's usual float32 products come from MKL, which is tuned for Intel's processors."""
     can_say = hasattr(torch.cpu, "get_capabilities")  # older versions of torch cannot

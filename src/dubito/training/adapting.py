@@ -19,14 +19,14 @@ from dubito.data.tables.sheets import LabelTable
 from dubito.data.task import Output, Positive
 from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.targets import MaxError, Sensitivity
-from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Features
-from dubito.methods.base import Method
-from dubito.methods.site_head import SiteHead, old_logits
+from dubito.heads.output_network import OutputNetwork
+from dubito.heads.site_head import SiteHead, old_logits
+from dubito.model.assessment import Assessment
 from dubito.model.certifying import HeldOutScores, certify
+from dubito.model.inference import joined
 from dubito.model.loading import load
 from dubito.model.model import Model
-from dubito.model.predictor import Assessment
 from dubito.model.recalibration import with_sites, with_targets
 from dubito.support.errors import DubitoError
 from dubito.training.adaptation_report import Trial, describe
@@ -61,7 +61,7 @@ def adapt(
         "operating_point": operating_point,
     }
     source = replace(source, record=with_targets(source.record, changes, positive))
-    if source.record.voting or source.predictor.method.proves:
+    if source.record.voting or source.predictor.outputs[0].head.proves:
         cause = "votes over tiles" if source.record.voting else "proves its own answers"
         raise DubitoError(
             f"This model {cause}, so its answers cannot be adapted. `dubito calibrate MODEL DATA "
@@ -81,7 +81,7 @@ def _new_cases(
             f"The table has the sites {listing(names)}, and each needs its own rule. Adapt to one "
             f"at a time, for example with --where site={names[-1]}."
         )
-    roles = model.memory.roster.roles(cases)
+    roles = model.seen_cases.index.roles(cases)
     if seen := [x.path for x, role in zip(cases, roles, strict=True) if role in ("fit", "tune")]:
         raise DubitoError(
             f"{len(seen):,} of these images, or copies of them, were in the model's training: "
@@ -109,13 +109,13 @@ def _adapt(model: Model, cases: list[Case], sites: list[str | None], skipped: bo
             trials.append(trial)
             skipped |= len(trial.before) < len(rows)
     if not any(isinstance(trial, Trial) for trial in trials):
-        raise TooFewCasesError(_named(outputs[0], str(trials[0])))
+        raise TooFewCasesError(outputs[0].named(str(trials[0])))
 
     evidence = [
         trial.kept if isinstance(trial, Trial) else LabelledEvidence.empty(len(output.classes))
         for output, trial in zip(outputs, trials, strict=True)
     ]
-    seen = model.memory.roster.has_seen(cases, sites, ("fit", "tune"))
+    seen = model.seen_cases.index.has_seen(cases, sites, ("fit", "tune"))
     scores = HeldOutScores(cases, sites, evidence, seen)
     certified = certify(
         record.task, record.settings, model.scorer.qualities, scores, approximate=True
@@ -123,15 +123,11 @@ def _adapt(model: Model, cases: list[Case], sites: list[str | None], skipped: bo
     is_biased, report = not all(map(is_random, cases)), []
     for output, found, (policy, _) in zip(outputs, trials, certified, strict=True):
         lines = describe(found, output, policy, is_biased) if isinstance(found, Trial) else [found]
-        report.append(_named(output, "\n".join(map(str, lines))))
-    record, memory, predictor = with_sites(
-        model.predictor, record, model.memory, certified, scores, {site: heads}
+        report.append(output.named("\n".join(map(str, lines))))
+    record, seen_cases, predictor = with_sites(
+        model.predictor, record, model.seen_cases, certified, scores, {site: heads}
     )
-    return model.recertified(predictor, record, memory, skipped, "\n".join(report))
-
-
-def _named(output: Output, text: str) -> str:
-    return f"{output.finding}: {text}" if output.finding else text
+    return model.recertified(predictor, record, seen_cases, skipped, "\n".join(report))
 
 
 def _learn_output(
@@ -145,8 +141,8 @@ def _learn_output(
     own, places = [own[row] for row in scored], np.array(rows)[scored]
     _check_enough(own, output)
     coded = torch.from_numpy(task.coded([case.attributes for case in own]))
-    labels, units, method = output.indices(own), unit_indices(own), model.predictor.methods[index]
-    head, trial = learn_site(method, images, features, labels, units, model.settings.seed, coded)
+    labels, units, network = output.indices(own), unit_indices(own), model.predictor.outputs[index]
+    head, trial = learn_site(network, images, features, labels, units, model.settings.seed, coded)
     trial = Trial(*(replace(each, rows=places) for each in vars(trial).values()))
     return head and head.to(model.predictor.device), trial
 
@@ -165,7 +161,7 @@ def _check_enough(cases: Sequence[Case], output: Output) -> None:
 
 
 def learn_site(
-    method: Method,
+    network: OutputNetwork,
     images: Assessment,
     features: Features,
     labels: np.ndarray,
@@ -174,8 +170,8 @@ def learn_site(
     coded: torch.Tensor | None = None,
 ) -> tuple[SiteHead | None, Trial]:
     """The site's head, if it helps, and what cross-validation says of it."""
-    before = images.shifted(method.covariates(coded)) if method.covariates else images
-    head = method.site_heads.blank().eval()
+    before = images.shifted(network.covariates(coded)) if network.covariates else images
+    head = network.site_heads.blank().eval()
     head.fit_scales(features)
     arrays = (before.samples.smooth_log_mixture, old_logits(images.samples), head.inputs(features))
     logits, old, inputs = (x.double().numpy() for x in arrays)
@@ -185,7 +181,7 @@ def learn_site(
 
     def judged(shift: np.ndarray) -> LabelledEvidence:
         found = before.shifted(torch.from_numpy(shift))
-        found = replace(found, predicted=method.label(found.samples))
+        found = replace(found, predicted=network.head.label(found.samples))
         return LabelledEvidence(found.evidence(), labels, units)
 
     unchanged = LabelledEvidence(before.evidence(), labels, units)
@@ -197,16 +193,16 @@ def encode_site(
     model: Model, output: int, cases: Sequence[Case]
 ) -> tuple[list[int], Assessment, Features]:
     """The places of the cases that get a score, with their images' score and features."""
-    predictor = model.predictor.of_output(output).with_heads({})
+    predictor = model.predictor.with_site_heads({})
     scorer = replace(model.scorer, predictor=predictor, keeps_features=True, covariates=())
-    sources = [case.source for case in cases]
-    parts = list(scorer.score(sources, cache=FeatureCache(), description="Encoding"))
-    rows = list(_scored_rows(cases, [failure for part in parts for failure in part.failures]))
+    batches = list(scorer.score_cases(cases, "Encoding"))
+    assessments, failures = joined(batches)
+    rows = list(_scored_rows(cases, failures))
     features = {
-        name: torch.cat([(part.features or {})[name] for part in parts])[rows]
-        for name in predictor.method.site_heads.widths
+        name: torch.cat([batch.features[output][name] for batch in batches])[rows]
+        for name in predictor.outputs[output].site_heads.widths
     }
-    return rows, Assessment.concatenate([part.assessment for part in parts])[rows], features
+    return rows, assessments[output][rows], features
 
 
 def _scored_rows(cases: Sequence[Case], failures: Sequence[object]) -> Iterator[int]:

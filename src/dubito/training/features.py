@@ -3,11 +3,11 @@
 import io
 import math
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -16,14 +16,13 @@ from torch import Tensor
 
 from dubito.data.cases import Case, unit_indices
 from dubito.data.stratify import stratified_sample
-from dubito.data.task import Output, Task
 from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Extractor, Features
 from dubito.encoders.taps import FINAL, Tap
-from dubito.methods.base import Method
-from dubito.methods.damage import damaged_parts, resaved, resaved_name
-from dubito.methods.optimisation import Bags, Curve, Examples, Lesson
-from dubito.methods.registry import method_named
+from dubito.heads import views
+from dubito.heads.damage import KINDS, damaged_parts, resaved, resaved_name
+from dubito.heads.optimisation import Bags, Examples
+from dubito.heads.registry import method_named
 from dubito.model.inference import usual_batch_size
 from dubito.model.inputs import load_checked
 from dubito.readers.parts import Reader
@@ -33,17 +32,14 @@ from dubito.support.devices import turn_on
 from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
 from dubito.support.locations import cache_folder
-from dubito.support.parallel import batches, share, spread
+from dubito.support.parallel import batches, spread
 from dubito.support.progress import progress
-from dubito.training.heads import seeded
-
-Encode = Callable[..., Examples]  # `encode_cases`, or what stands in for it
+from dubito.training.run import Run
 
 _MOST_BYTES_IN_MEMORY = 2**30
 _ENOUGH_COPIES = 9000  # images
 _ENOUGH_RESAVED = 1000  # images
 _COUNTED = 8  # cases
-_PILOT = 640  # cases
 
 
 @torch.no_grad()
@@ -52,82 +48,56 @@ def measure_widths(extractor: Extractor, taps: Sequence[Tap]) -> dict[str, int]:
     return {name: values.shape[1] for name, values in extractor(blank, taps).items()}
 
 
-def choose_taps(
-    extractor: Extractor,
-    taps: Sequence[Tap],
-    fit: Sequence[Case],
-    output: Output,
-    settings: Settings,
-    encode: Encode,
-) -> list[Tap]:
-    """Those of the plan that the method finds worth their cost, on a sample of the cases."""
-    method, options = method_named(settings.method), settings.method_options()
-    if not method.has_choice(options):
-        return list(taps)
-    # The backbone's head needs some of these same passes, and will find them in the cache.
-    pilot = encode(extractor, [*taps, FINAL], _few(fit, _PILOT), output, "Choosing views", settings)
-    with seeded(settings.seed, extractor.device):
-        return share(method.choose(taps, pilot, options) if is_main_process() else [])
+@dataclass(frozen=True)
+class Encoded:
+    """Features with no labels, and the cases that they are of."""
+
+    fit: Examples
+    fit_cases: Sequence[Case]
+    tune: Examples | None
+    tune_cases: Sequence[Case]
 
 
-def encode_lessons(
-    extractor: Extractor,
-    taps: Sequence[Tap],
-    fit: Sequence[Case],
-    tune: Sequence[Case],
-    output: Output | Task,
-    settings: Settings,
-    workspace: Path,
-    curves: list[Curve],
-    encode: Encode,
-) -> tuple[Lesson, Lesson]:
-    """What the method learns from, and what the backbone's head does."""
+def encode_run(run: Run, extractor: Extractor, taps: Sequence[Tap]) -> tuple[Encoded, Encoded]:
+    """What the heads learn from, and what the backbone's own head does."""
 
-    def lesson(first: Examples, taps: Sequence[Tap], tune: Sequence[Case]) -> Lesson:
-        if not tune:  # the training cases stand in
-            return Lesson(first, first, workspace, curves)
-        held = encode(extractor, taps, tune, output, "Encoding held-out images", settings)
-        return Lesson(first, held, workspace, curves)
+    def encoded(
+        read: Sequence[Tap], fit: Sequence[Case], tune: Sequence[Case], copies: bool
+    ) -> Encoded:
+        encode = partial(run.encode, extractor, read)
+        what = "Encoding training images" if copies else "Encoding for the backbone"
+        first = encode(fit, what, run.settings, copies)
+        held = encode(tune, "Encoding held-out images", run.settings) if tune else None
+        return Encoded(first, fit, held, tune)
 
-    first = encode(
-        extractor, taps, fit, output, "Encoding training images", settings, with_copies=True
-    )
-    whole, count = lesson(first, taps, tune), settings.backbone_images
-    if FINAL in taps and first.damage is None:
+    whole, count = encoded(taps, run.fit, run.tune, True), run.settings.backbone_images
+    if FINAL in taps and whole.fit.damage is None:
         return whole, whole
-    few = encode(
-        extractor, [FINAL], _few(fit, count), output, "Encoding for the backbone", settings
-    )
-    return whole, lesson(few, [FINAL], _few(tune, count // 4))
+    return whole, encoded([FINAL], few(run.fit, count), few(run.tune, count // 4), False)
 
 
 def encode_cases(
     extractor: Extractor,
     taps: Sequence[Tap],
     cases: Sequence[Case],
-    output: Output | Task,
     description: str,
     settings: Settings,
     with_copies: bool = False,
 ) -> Examples:
-    """`with_copies`, the damaged copies that the method learns from are rows too.
-
-    Given a task, the labels are (N, outputs).
-    """
-    method = method_named(settings.method) if with_copies else Method
-    cache, seed, reader = FeatureCache(), settings.seed, settings.reader()
-    if settings.tiling:  # whose tiles are taught as single images
-        reader = Reader()
+    """Every label is 0. `with_copies`, the damaged copies that the method needs are rows too."""
+    damage = KINDS if with_copies and method_named(settings.method).qualities else ()
+    cache, seed, reader = FeatureCache(), settings.seed, settings.image_reader()
     batch_size, widths = usual_batch_size(extractor.device), measure_widths(extractor, taps)
     usual = _usual_parts(cases, reader)
-    copy_of, kinds = _plan_copies(len(cases), len(method.copies), usual, settings.damaged_copies)
-    fine, every = method.for_resaved(taps), math.ceil(len(cases) * usual / _ENOUGH_RESAVED)
+    copy_of, kinds = _plan_copies(len(cases), len(damage), usual, settings.damaged_copies)
+    fine = views.scanner_taps(taps) if damage else []
+    every = math.ceil(len(cases) * usual / _ENOUGH_RESAVED)
     widths |= {resaved_name(tap.name): widths[tap.name] for tap in fine}
 
     def rows_of(index: int) -> Iterator[Tensor]:
         parts = load_checked(cases[index], extractor.size, reader)
         for kind in kinds[slice(*np.searchsorted(copy_of, [index, index + 1]))]:
-            yield damaged_parts(parts, method.copies[kind - 1], seed) if kind else parts
+            yield damaged_parts(parts, damage[kind - 1], seed) if kind else parts
 
     def encode(chosen: range) -> tuple[Features, list[int]]:
         """A row for each part, and how many each case and copy has."""
@@ -149,7 +119,7 @@ def encode_cases(
                         batch[resaved_name(name) if resave else name][some] = values.cpu()
 
         fill(kinds[own] == 0, taps)
-        fill(kinds[own] > 0, method.for_copies(taps))
+        fill(kinds[own] > 0, views.reduced(taps))
         if fine:
             fill((kinds[own] == 0) & (copy_of[own] % every == 0), fine, resave=True)
         return batch, sizes
@@ -168,14 +138,10 @@ def encode_cases(
             counts += sizes
             bar.update(len(chosen))
         features = {name: _read(store).view(sum(counts), -1) for name, store in stores.items()}
-    labels, units = (
-        torch.from_numpy(x[copy_of]) for x in (output.indices(cases), unit_indices(cases))
-    )
-    examples = Examples(features, labels, units, extractor.device)
-    if method.copies:
-        examples = replace(
-            examples, copy_of=torch.from_numpy(copy_of), damage=torch.from_numpy(kinds)
-        )
+    units, places = torch.from_numpy(unit_indices(cases)[copy_of]), torch.from_numpy(copy_of)
+    examples = Examples(features, torch.zeros_like(units), units, extractor.device, places)
+    if damage:
+        examples = replace(examples, damage=torch.from_numpy(kinds))
     if reader.has_parts:
         bags = Bags.of(features, torch.tensor(counts))
         examples = replace(examples, features=bags.means(), parts=bags)
@@ -222,8 +188,10 @@ def _plan_copies(
     return copy_of, kind_of
 
 
-def _few(cases: Sequence[Case], count: int) -> list[Case]:
+def few(cases: Sequence[Case], count: int) -> list[Case]:
     labels = [case.label for case in cases]
+    if not labels:
+        return []
     return [cases[row] for row in stratified_sample(labels, max(count, len(set(labels))), 0)]
 
 

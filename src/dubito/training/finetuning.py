@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.data.cases import Case
-from dubito.data.task import Output
+from dubito.data.task import Task
 from dubito.encoders.base import EMBEDDING, Encoder
-from dubito.methods.optimisation import Curve
+from dubito.encoders.taps import Tap
+from dubito.heads.optimisation import Curve
 from dubito.model.inference import usual_batch_size
 from dubito.model.inputs import load_checked
 from dubito.storage.settings import Settings
@@ -25,9 +26,25 @@ from dubito.support.parallel import batches, gather, join_processes, share_weigh
 from dubito.support.prefetch import prefetched
 from dubito.support.progress import progress
 from dubito.training.checkpoints import Checkpoint
+from dubito.training.run import Run, seeded
 
 _HEAD_RATE, _CONVOLUTION_RATE, _TRANSFORMER_RATE = 1e-3, 3e-4, 2e-5
 _WARM_UP = 0.05
+
+
+def finetune_encoders(run: Run, encoder: Encoder, taps: Sequence[Tap]) -> list[Encoder]:
+    tune = run.tune or run.fit
+    job = Finetuning(run.settings, run.task, run.fit, tune, run.workspace, run.device)
+    with seeded(run.settings.seed, run.device):
+        runs = [job.run(encoder, index) for index in range(1 + max(t.encoder for t in taps))]
+    run.curves.extend(curve for _, curve in runs)
+    return [tuned for tuned, _ in runs]
+
+
+def _losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each case's mean over the outputs. A label that is not known adds nothing."""
+    by_output = logits.unflatten(1, (labels.shape[1], -1)).mT
+    return F.cross_entropy(by_output, labels, ignore_index=-1, reduction="none").mean(1)
 
 
 class Classifier(nn.Module):
@@ -49,7 +66,7 @@ class Classifier(nn.Module):
 @dataclass(frozen=True)
 class Finetuning:
     settings: Settings
-    output: Output
+    task: Task
     fit: Sequence[Case]
     tune: Sequence[Case]
     workspace: Path
@@ -58,7 +75,9 @@ class Finetuning:
     def run(self, encoder: Encoder, member: int = 0) -> tuple[Encoder, Curve]:
         """A trained copy of `encoder`, from its best held-out epoch. Members differ by seed."""
         torch.manual_seed(self._seed(member))
-        network = Classifier(encoder, len(self.output.classes)).to(self.device)
+        network = Classifier(encoder, sum(len(x.classes) for x in self.task.outputs)).to(
+            self.device
+        )
         optimiser = self._optimiser(network)
         may_underflow = self._half() == torch.float16
         scaler = torch.amp.GradScaler(self.device.type, enabled=may_underflow)
@@ -112,7 +131,7 @@ class Finetuning:
                 for group in state.optimiser.param_groups:
                     group["lr"] = group["peak"] * schedule
                 with torch.autocast(self.device.type, half, enabled=half is not None):
-                    loss = F.cross_entropy(network(pixels.to(self.device)), labels.to(self.device))
+                    loss = _losses(network(pixels.to(self.device)), labels.to(self.device)).mean()
                 state.scaler.scale(loss).backward()
                 state.scaler.step(state.optimiser)
                 state.scaler.update()
@@ -130,18 +149,18 @@ class Finetuning:
             pixels, labels = self._load([self.tune[row] for row in rows], network.encoder.spec.size)
             with turn_on(self.device):
                 logits = network(pixels.to(self.device)).cpu()
-            return F.cross_entropy(logits, labels, reduction="sum").item()
+            return _losses(logits, labels).sum().item()
 
         jobs = batches(len(self.tune), usual_batch_size(self.device))
         return sum(spread(loss, jobs)) / len(self.tune)
 
     def _load(self, cases: Sequence[Case], size: int) -> tuple[Tensor, Tensor]:
         """The encoder learns from one part of each case: the one that its digest picks."""
-        reader, pixels = self.settings.reader(), torch.empty(len(cases), 3, size, size)
+        reader, pixels = self.settings.image_reader(), torch.empty(len(cases), 3, size, size)
         for row, case in enumerate(cases):
             parts = load_checked(case, size, reader)
             pixels[row] = parts[int(case.digest or "0", 16) % len(parts)]
-        return pixels, torch.from_numpy(self.output.indices(cases))
+        return pixels, torch.from_numpy(self.task.indices(cases))
 
     def _optimiser(self, network: Classifier) -> torch.optim.Optimizer:
         has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())

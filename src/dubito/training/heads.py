@@ -1,125 +1,140 @@
-"""Fitting a method's heads. It reads features alone, so folds of cases can share one encoding."""
+"""Fitting each output's head. It reads features alone, so folds of cases can share one encoding."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 import torch
 
+from dubito.data.cases import Case
+from dubito.data.task import Output
 from dubito.decision.evidence import LabelledEvidence
 from dubito.encoders.base import Encoder
 from dubito.encoders.taps import FINAL, Tap
-from dubito.methods.base import Blueprint, Graded, Method, OutOfFold
-from dubito.methods.covariates import COVARIATES
-from dubito.methods.optimisation import Examples, Lesson, Recipe
-from dubito.methods.registry import method_named
-from dubito.model.predictor import Assessment
+from dubito.heads.base import Graded, Head, HeadSpec, OutOfFold
+from dubito.heads.optimisation import Curve, Examples, Recipe, TrainingData
+from dubito.heads.output_network import OutputNetwork
+from dubito.heads.registry import method_named
+from dubito.model.assessment import Assessment
 from dubito.storage.settings import Settings
 from dubito.support.launch import is_main_process
 from dubito.support.parallel import one_core, share, share_weights
+from dubito.support.progress import progress
+from dubito.training.features import Encoded
+from dubito.training.run import Run, seeded
 
 _BACKBONE_RECIPE = Recipe(learning_rate=3e-3, epochs=40)
 
+LabelFree = Callable[[], tuple[Head, Graded | None]]  # a head whose label-free parts are fitted
 
-class Shared(NamedTuple):
-    """A method of which only the label-free parts are fitted, for every finding to borrow."""
 
-    method: Method
-    graded: Graded | None
+@dataclass(frozen=True)
+class BlindScores:
+    """What networks that never saw its patient made of each training case, and of its copies."""
+
+    assessment: Assessment
+    labels: np.ndarray
+    units: np.ndarray
+    cases: np.ndarray  # each row's place among the training cases
+    kinds: np.ndarray  # each row's kind of damage, or 0
+
+    def evidence(self, bands: int) -> LabelledEvidence:
+        """A kind of damage that has no band of its own certifies nothing."""
+        found = self.assessment.evidence()
+        whole = LabelledEvidence(found, self.labels, self.units, self.kinds > 0, self.cases)
+        return whole.take(self.kinds < bands)
 
 
 def plan_taps(encoder: Encoder, settings: Settings) -> list[Tap]:
-    return method_named(settings.method).plan(
-        encoder, settings.method_options(), settings.finetune > 0
-    )
+    method = method_named(settings.method)
+    return method.plan(encoder, settings.method_options(), bool(settings.finetune))
 
 
-def plan_blueprint(
-    settings: Settings, classes: int, taps: Sequence[Tap], widths: dict[str, int]
-) -> Blueprint:
-    constants = method_named(settings.method).constants
-    pooling = settings.parts.pooling if settings.parts else None
-    return Blueprint(
-        classes=classes, taps=tuple(taps), widths=widths, constants=constants, pooling=pooling
-    )
+def fit_outputs(
+    run: Run, spec: HeadSpec, features: Encoded, for_backbone: Encoded
+) -> tuple[list[OutputNetwork], list[BlindScores | None]]:
+    """Under a launcher the main process fits, and every process returns the result."""
+    label_free = cache(partial(_fit_label_free, run, spec, features))
+    networks, scores = [], []
+    with progress("Fitting heads", len(run.task.outputs), "output") as bar:
+        for index, output in enumerate(run.task.outputs):
+            curves: list[Curve] = []
+            data, backbone = (
+                TrainingData(*_labelled(x, output), run.workspace / f"output-{index}", curves)
+                for x in (features, for_backbone)
+            )
+            known = torch.from_numpy(output.indices(features.fit_cases) >= 0)[features.fit.cases]
+            with seeded(run.settings.seed, run.device):
+                network, blind = OutputNetwork(_new_head(spec, run.settings)), None
+                if is_main_process():
+                    _move_what_exists(network, run.device)
+                    blind = _fit(network, data, backbone, label_free, known, run.settings.seed)
+                else:
+                    network.to_empty(device=run.device)
+            share_weights(network)
+            networks.append(network.eval().requires_grad_(False))
+            scores.append(share(blind))
+            run.curves.extend(x.model_copy(update={"name": output.named(x.name)}) for x in curves)
+            bar.update()
+    return networks, scores
 
 
-def fit_shared(blueprint: Blueprint, settings: Settings, lesson: Lesson) -> Shared:
-    with seeded(settings.seed, lesson.fit.device), one_core():
-        method = method_named(settings.method)(blueprint, settings.method_options())
-        _move_what_exists(method, lesson.fit.device)
-        return Shared(method, method.fit_label_free(lesson))
+def _new_head(spec: HeadSpec, settings: Settings) -> Head:
+    return method_named(settings.method)(spec, settings.method_options())
 
 
-def fit_heads(
-    blueprint: Blueprint,
-    settings: Settings,
-    lesson: Lesson,
-    for_backbone: Lesson,
-    shared: Shared | None = None,
-) -> tuple[Method, LabelledEvidence | None]:
-    """The method and, if it scores out of fold, what that shows.
+def _labelled(features: Encoded, output: Output) -> tuple[Examples, Examples]:
+    """The rows whose label for this output is known. With no tuning case, the others stand in."""
 
-    Under a launcher the main process fits, and every process returns the result.
-    """
-    device, evidence = lesson.fit.device, None
-    with seeded(settings.seed, device):
-        method = method_named(settings.method)(blueprint, settings.method_options())
-        if is_main_process():
-            _move_what_exists(method, device)
-            torch.manual_seed(settings.seed)  # so that methods on one encoder share this head
-            with one_core() if all(tap.is_pooled for tap in blueprint.taps) else nullcontext():
-                method.backbone.fit("backbone's head", FINAL.name, for_backbone, _BACKBONE_RECIPE)
-                if (blind := _fit(method, lesson, shared)) is not None:
-                    evidence = out_of_fold_evidence(blind, lesson.fit, len(method.qualities))
-        else:
-            method.to_empty(device=device)
-    share_weights(method)
-    return method.eval().requires_grad_(False), share(evidence)
+    def known(examples: Examples, cases: Sequence[Case]) -> Examples:
+        return examples.labelled(output.indices(cases))
+
+    fit = known(features.fit, features.fit_cases)
+    if len(fit) < 2:  # only the backbone's sample can miss a finding that is seldom labelled
+        fit = features.fit
+    tune = features.tune and known(features.tune, features.tune_cases)
+    return fit, tune or fit
 
 
-def _fit(method: Method, lesson: Lesson, shared: Shared | None) -> OutOfFold | None:
-    pooled = method.pooling.fit(lesson) if method.pooling else lesson
-    if shared and pooled is lesson:  # attention gives other features, which need their own
-        method.borrow_label_free(shared.method)
-        blind = method.fit_labelled(lesson, shared.graded)
-    else:
-        blind = method.fit(pooled)
-    return _fit_covariates(method, pooled, blind)
+def _fit_label_free(run: Run, spec: HeadSpec, features: Encoded) -> tuple[Head, Graded | None]:
+    data = TrainingData(features.fit, features.tune or features.fit, run.workspace, run.curves)
+    with seeded(run.settings.seed, run.device):
+        head = _new_head(spec, run.settings)
+        _move_what_exists(head, run.device)
+        return head, head.fit_label_free(data)
 
 
-def _fit_covariates(method: Method, lesson: Lesson, blind: OutOfFold | None) -> OutOfFold | None:
-    """They correct scores that never saw their case: out of fold, or else the tuning cases'."""
-    if (term := method.covariates) is None:
-        return blind
-    fit, tune, rows = lesson.fit, lesson.tune, lesson.fit.originals()
-    coded, labels, units = fit.features[COVARIATES][rows], fit.labels[rows], fit.units[rows]
-    term.fit_alone(coded, labels, units)
-    if blind is None:
-        logits = tune.map(lambda features: method(features).smooth_log_mixture).cpu()
-        term.fit(tune.features[COVARIATES], logits, tune.labels, tune.units)
-        return None
-    shifts = term.fit(coded, blind.samples.smooth_log_mixture.cpu()[rows], labels, units)
-    original = (fit.kinds == 0).cumsum(0) - 1  # a case's copies follow it
-    return blind._replace(samples=blind.samples.shifted(shifts[original]))
+def _fit(
+    network: OutputNetwork,
+    data: TrainingData,
+    for_backbone: TrainingData,
+    label_free: LabelFree,
+    known: torch.Tensor,
+    seed: int,
+) -> BlindScores | None:
+    """`known` marks the rows of `data` among all those that `label_free` learns from."""
+    head = network.head
+    torch.manual_seed(seed)  # so that methods on one encoder share the backbone's head
+    with one_core() if all(tap.is_pooled for tap in head.spec.taps) else nullcontext():
+        head.backbone.fit("backbone's head", FINAL.name, for_backbone, _BACKBONE_RECIPE)
+        pooled = network.pooling.fit(data) if network.pooling else data
+        if pooled is data:
+            shared, graded = label_free()
+            head.borrow_label_free(shared)
+            graded = graded and Graded(*(values[known] for values in graded))
+        else:  # attention gives other features, which need their own
+            graded = head.fit_label_free(pooled)
+        blind = head.fit(pooled, graded)
+    return blind and _blind_scores(blind, pooled.fit, head)
 
 
-def out_of_fold_evidence(blind: OutOfFold, examples: Examples, bands: int) -> LabelledEvidence:
-    samples, kinds = blind.samples.map(torch.Tensor.cpu), examples.kinds.numpy()
-    assessed = Assessment(samples, samples.mixture.argmax(-1), blind.atypicality, blind.bands.cpu())
-    labels, units = examples.labels.numpy(), examples.units.numpy()
-    rows = np.arange(len(examples)) if examples.copy_of is None else examples.copy_of.numpy()
-    return LabelledEvidence(assessed.evidence(), labels, units, kinds > 0, rows).take(kinds < bands)
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Neither the caller's random state nor its gradient mode matters, and both are restored."""
-    devices = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(devices, device_type=device.type), torch.enable_grad():
-        torch.manual_seed(seed)
-        yield
+def _blind_scores(blind: OutOfFold, examples: Examples, head: Head) -> BlindScores:
+    samples = blind.samples.map(torch.Tensor.cpu)
+    assessment = Assessment(samples, head.label(samples), blind.atypicality, blind.bands.cpu())
+    columns = (examples.labels, examples.units, examples.cases, examples.kinds)
+    return BlindScores(assessment, *(x.numpy() for x in columns))
 
 
 def _move_what_exists(module: torch.nn.Module, device: torch.device) -> None:

@@ -24,38 +24,30 @@ from dubito.encoders.base import Encoder
 from dubito.encoders.features import Extractor, fingerprint
 from dubito.encoders.loading import open_encoder
 from dubito.encoders.taps import FINAL
-from dubito.methods.covariates import COVARIATES
-from dubito.methods.optimisation import Curve
+from dubito.heads.base import HeadSpec
+from dubito.heads.covariates import COVARIATES
+from dubito.heads.registry import method_named
 from dubito.model.certifying import HeldOutScores, certify
 from dubito.model.inference import Scorer
 from dubito.model.labelled_cases import survey_cases
 from dubito.model.model import Model
 from dubito.model.predictor import Predictor
-from dubito.storage.memory import Certified, Memory, Roster
+from dubito.storage.seen_cases import CaseIndex, Certified, SeenCases
 from dubito.storage.settings import Config, Settings, resolve_settings
 from dubito.support.devices import pick_device
 from dubito.support.parallel import require_agreement, share
 from dubito.training import workspace
 from dubito.training.arguments import as_overrides
+from dubito.training.covariates import fit_covariates
 from dubito.training.feasibility import check_feasible
-from dubito.training.features import (
-    Encode,
-    choose_taps,
-    encode_cases,
-    encode_lessons,
-    measure_widths,
-)
-from dubito.training.finetuning import Finetuning
-from dubito.training.heads import plan_blueprint, plan_taps, seeded
-from dubito.training.outputs import (
-    check_task,
-    fit_outputs,
-    plan_outputs,
-    plan_task,
-    with_covariates,
-)
+from dubito.training.features import encode_cases, encode_run, measure_widths
+from dubito.training.finetuning import finetune_encoders
+from dubito.training.heads import BlindScores, fit_outputs, plan_taps
 from dubito.training.provenance import make_record
-from dubito.training.voting import Taught, aggregation_for, fit_scorer, taught_images
+from dubito.training.run import Encode, Run
+from dubito.training.task_planning import outputs_of, plan_outputs, plan_task
+from dubito.training.view_choice import choose_taps
+from dubito.training.voting import TrainingImages, fit_scorer, training_images, voting_rules
 
 logger = logging.getLogger(__name__)
 
@@ -105,7 +97,7 @@ def train(
 
 def open_training_data(data: Data, labels: Labels, settings: Settings) -> Dataset:
     dataset = open_dataset(data, labels, settings.table)
-    check_task(dataset, settings)
+    outputs_of(dataset, settings)  # a target that names no class is refused before the survey
     return with_sampling(dataset)
 
 
@@ -123,11 +115,9 @@ def open_network(settings: Settings, module: nn.Module | None) -> Encoder:
 
 
 def survey_data(dataset: Dataset, settings: Settings) -> Dataset:
-    output = Task.of_classes(dataset.classes, settings.class_order).output
-    aggregation = aggregation_for(output, settings)
-    return survey_cases(
-        dataset, settings.reader(), output, aggregation, settings, settings.table, training=True
-    )
+    task = outputs_of(dataset, settings)
+    rules = voting_rules(task, settings)
+    return survey_cases(dataset, settings.reader(), task, rules, settings, settings.table, True)
 
 
 def split_cases(dataset: Dataset, settings: Settings) -> Dataset:
@@ -156,25 +146,26 @@ def train_on(
 ) -> Model:
     """Encode, fit and certify, on cases that have their roles."""
     task = plan_task(dataset, settings)
-    output = task.outputs[0]  # where parts vote, there is no other
-    with taught_images(dataset, output, encoder, settings, device) as taught:
-        folder = _workspace_for(encoder, settings, taught)
+    fit, tune = dataset.in_role("fit"), dataset.in_role("tune")
+    with training_images(dataset, task, encoder, settings, device) as images:
+        folder = _workspace_for(encoder, settings, images)
+        run = Run(task, settings, images.fit, images.tune, device, folder, encode)
         with workspace.occupying(folder):
-            predictor, curves, blind, fewest_parts = _fit_predictor(
-                encoder, taught, task, settings, folder, device, encode
-            )
-        scorer = fit_scorer(predictor, taught, dataset.in_role("tune"), output, settings)
+            predictor, blind, fewest_parts = _fit_predictor(run, encoder)
+        scorer = fit_scorer(run, predictor, images.bags, tune)
+    out_of_fold = [x for x in blind if x is not None and not scorer.voting]  # of whole cases
+    out_of_fold = fit_covariates(scorer, task, fit, tune, out_of_fold)
     scorer = replace(scorer, covariates=task.covariates)
-    certified, unread = _certify(scorer, dataset, task, settings, blind)
+    certified, unread = _certify(scorer, dataset, task, settings, out_of_fold)
     policies = [policy for policy, _ in certified]
     return Model(
         predictor,
-        make_record(task, settings, dataset, scorer, policies, curves, fewest_parts),
-        Memory.of(Roster.of(dataset.cases), certified),
+        make_record(task, settings, dataset, scorer, policies, share(run.curves), fewest_parts),
+        SeenCases.of(CaseIndex.of(dataset.cases), certified),
         scorer.reader,
         dataset,
         partial(workspace.clear, folder),
-        taught.skipped_unreadable or unread,
+        images.skipped_unreadable or unread,
     )
 
 
@@ -183,7 +174,7 @@ def _certify(
     dataset: Dataset,
     task: Task,
     settings: Settings,
-    blind: Sequence[LabelledEvidence | None],
+    out_of_fold: Sequence[BlindScores],
 ) -> tuple[list[Certified], bool]:
     """A policy for each output at each site, and whether a held-out case was unreadable."""
     site_by_path = dict(zip((x.path for x in dataset.cases), sites_of(dataset.cases), strict=True))
@@ -201,7 +192,7 @@ def _certify(
         task,
         settings,
         scorer.qualities,
-        scores("fit", [x for x in blind if x is not None])
+        scores("fit", [x.evidence(len(scorer.qualities)) for x in out_of_fold])
         if approximate
         else scores("calibration", calibration),
         scores("tune", tune),
@@ -211,47 +202,32 @@ def _certify(
     return certified, tune_unread or calibration_unread
 
 
-def _fit_predictor(
-    encoder: Encoder,
-    taught: Taught,
-    task: Task,
-    settings: Settings,
-    folder: Path,
-    device: torch.device,
-    encode: Encode,
-) -> tuple[Predictor, Sequence[Curve], Sequence[LabelledEvidence | None], int]:
-    """With its curves, its out-of-fold scores, and the fewest parts that a case had."""
-    taps, encoders, output = plan_taps(encoder, settings), [encoder], task.outputs[0]
-    curves: list[Curve] = []
-    if settings.finetune:
-        job = Finetuning(settings, output, taught.fit, taught.tune or taught.fit, folder, device)
-        with seeded(settings.seed, device):
-            runs = [job.run(encoder, index) for index in range(1 + max(t.encoder for t in taps))]
-        encoders, curves = [tuned for tuned, _ in runs], [curve for _, curve in runs]
-    extractor = Extractor(encoders, settings.precision, taps).to(device)
-    if not task.findings:  # findings share the cost of every view
-        taps = choose_taps(extractor, taps, taught.fit, output, settings, encode)
-    asked = task if task.findings else output
-    lesson, for_backbone = encode_lessons(
-        extractor, taps, taught.fit, taught.tune, asked, settings, folder, curves, encode
-    )
+def _fit_predictor(run: Run, encoder: Encoder) -> tuple[Predictor, list[BlindScores | None], int]:
+    """With each output's scores out of fold, and the fewest parts that a case had."""
+    settings, taps = run.settings, plan_taps(encoder, run.settings)
+    encoders = finetune_encoders(run, encoder, taps) if settings.finetune else [encoder]
+    extractor = Extractor(encoders, settings.precision).to(run.device)
+    taps = choose_taps(run, extractor, taps)
+    features, for_backbone = encode_run(run, extractor, taps)
     widths = measure_widths(extractor, [*taps, FINAL])
-    if task.covariates:
-        lesson = with_covariates(lesson, taught.fit, taught.tune, task)
-        widths[COVARIATES] = lesson.fit.width(COVARIATES)
-    blueprint = plan_blueprint(settings, len(output.classes), taps, widths)
-    methods, blind = zip(*fit_outputs(task, blueprint, settings, lesson, for_backbone), strict=True)
-    fewest_parts = min(
-        int(x.parts.sizes.min()) if x.parts else 1 for x in (lesson.fit, lesson.tune)
+    if run.task.covariates:
+        widths[COVARIATES] = run.task.coded([{}]).shape[1]
+    spec = HeadSpec(
+        classes=len(run.task.outputs[0].classes),
+        taps=tuple(taps),
+        widths=widths,
+        constants=method_named(settings.method).constants,
+        pooling=settings.parts.pooling if settings.parts else None,
     )
-    predictor = Predictor(extractor, *methods).eval().requires_grad_(False)
-    return predictor, share(curves), blind, fewest_parts
+    networks, blind = fit_outputs(run, spec, features, for_backbone)
+    sizes = (x.parts.sizes.min() if x.parts else 1 for x in (features.fit, features.tune) if x)
+    return Predictor(extractor, networks).eval().requires_grad_(False), blind, int(min(sizes))
 
 
-def _workspace_for(encoder: Encoder, settings: Settings, taught: Taught) -> Path:
+def _workspace_for(encoder: Encoder, settings: Settings, images: TrainingImages) -> Path:
     cases = [
-        " ".join(f"{c.digest}:{c.label}{list(c.findings)}" for c in part)
-        for part in (taught.fit, taught.tune)
+        " ".join(f"{c.digest}:{c.label}{dict(c.findings)}" for c in part)
+        for part in (images.fit, images.tune)
     ]
     folder = workspace.workspace_for(
         fingerprint(encoder), settings.model_dump_json(exclude=_AFTER_FITTING), *cases

@@ -9,7 +9,7 @@ from importlib import metadata
 from dubito.data.cases import SPLIT_OF_ROLE, Dataset
 from dubito.data.task import Task
 from dubito.decision.policy import Policy
-from dubito.methods.optimisation import Curve
+from dubito.heads.optimisation import Curve
 from dubito.model.inference import Scorer
 from dubito.storage.record import ALGORITHMS, Record
 from dubito.storage.settings import Settings
@@ -33,12 +33,13 @@ def make_record(
     splits = settings.splits.model_copy(update={"holdout": None})
     table = settings.table.model_copy(update={"findings": dataset.finding_columns})
     saved = {"encoder": encoders[0].name, "splits": splits, "table": table}
+    bags = [output.bag.options for output in scorer.predictor.outputs if output.bag]
     return Record(
         task=task,
         settings=settings.model_copy(update=saved),
         encoders=encoders,
-        blueprint=scorer.predictor.method.blueprint,
-        voting=scorer.voting,
+        heads=scorer.predictor.spec.model_copy(update={"bag": bags[0] if bags else None}),
+        voting=tuple(scorer.voting),
         policies=(),
         fewest_parts=fewest_parts,
         counts={role: {name: counts[role, name] for name in names} for role in SPLIT_OF_ROLE},

@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -13,12 +12,12 @@ from sklearn.preprocessing import StandardScaler
 
 from dubito.data.cases import Case
 from dubito.data.probes import out_of_fold
-from dubito.data.task import Output
+from dubito.data.task import Task
 from dubito.decision.voting import Aggregation
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Extractor
 from dubito.encoders.taps import FINAL
-from dubito.methods.optimisation import Examples
+from dubito.heads.optimisation import Examples
 from dubito.storage.settings import Settings
 from dubito.support.launch import is_main_process
 from dubito.support.parallel import share
@@ -35,8 +34,8 @@ _SAMPLED = 4096  # tiles, to find those dimensions
 
 def correct_labels(
     tiles: Sequence[Case],
-    output: Output,
-    aggregation: Aggregation,
+    task: Task,
+    rules: Sequence[Aggregation],
     encoder: Encoder,
     settings: Settings,
     device: torch.device,
@@ -44,18 +43,24 @@ def correct_labels(
     """A linear probe judges each tile without having seen its patient."""
     # These are features that the method will ask for, so the cache makes this pass nearly free.
     taps = [tap for tap in plan_taps(encoder, settings) if tap.is_pooled and not tap.encoder]
-    extractor = Extractor([encoder], settings.precision, plan_taps(encoder, settings)).to(device)
-    examples = encode_cases(extractor, taps or [FINAL], tiles, output, "Encoding tiles", settings)
-    labels = examples.labels.numpy()
-    # Under a launcher, only the main process holds the features.
-    corrected = share(_corrected(examples, tiles, aggregation) if is_main_process() else labels)
-    fate = "given a lower score" if aggregation.rule == "share" else "left out"
-    logger.info(
-        f"{np.sum(corrected != labels):,} of {len(tiles):,} tiles do not show their slide's label, "
-        f"and were {fate}."
-    )
-    pairs = zip(tiles, corrected.tolist(), strict=True)
-    return [replace(tile, label=output.classes[label]) for tile, label in pairs if label != DROPPED]
+    extractor = Extractor([encoder], settings.precision).to(device)
+    features = encode_cases(extractor, taps or [FINAL], tiles, "Encoding tiles", settings)
+    tiles = list(tiles)
+    for output, rule in zip(task.outputs, rules, strict=True):
+        examples = features.labelled(output.indices(tiles))
+        rows, labels = examples.cases.tolist(), examples.labels.numpy()
+        known = [tiles[row] for row in rows]
+        # Under a launcher, only the main process holds the features.
+        corrected = share(_corrected(examples, known, rule) if is_main_process() else labels)
+        for row, label in zip(rows, corrected.tolist(), strict=True):
+            name = None if label == DROPPED else output.classes[label]
+            tiles[row] = output.relabelled(tiles[row], name)
+        fate = "given a lower score" if rule.rule == "share" else "left out"
+        count = f"{np.sum(corrected != labels):,} of {len(rows):,}"
+        logger.info(
+            output.named(f"{count} tiles do not show their slide's label, and were {fate}.")
+        )
+    return [tile for tile in tiles if any(output.label_of(tile) for output in task.outputs)]
 
 
 def _corrected(examples: Examples, tiles: Sequence[Case], aggregation: Aggregation) -> np.ndarray:

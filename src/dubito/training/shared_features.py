@@ -6,11 +6,10 @@ from dataclasses import replace
 import torch
 
 from dubito.data.cases import Case, unit_indices
-from dubito.data.task import Output
 from dubito.encoders.features import Extractor
 from dubito.encoders.taps import Tap
-from dubito.methods.damage import resaved_name
-from dubito.methods.optimisation import Examples
+from dubito.heads.damage import resaved_name
+from dubito.heads.optimisation import Examples
 from dubito.storage.settings import Settings
 from dubito.training.features import encode_cases
 
@@ -25,7 +24,7 @@ class SharedFeatures:
 
     def __init__(self, cases: Sequence[Case]) -> None:
         self._cases = cases
-        self._place = {case.path: place for place, case in enumerate(cases)}
+        self._place = {(case.path, case.digest): place for place, case in enumerate(cases)}
         self._held: dict[bool, tuple[list[Tap], Examples]] = {}  # without and with copies
 
     def __call__(
@@ -33,13 +32,13 @@ class SharedFeatures:
         extractor: Extractor,
         taps: Sequence[Tap],
         cases: Sequence[Case],
-        output: Output,
         description: str,
         settings: Settings,
         with_copies: bool = False,
     ) -> Examples:
         # Labels have shaped a fine-tuned encoder, and whole tokens are too large to copy.
-        if not settings.finetune and all(tap.is_pooled for tap in taps):
+        are_own = all((case.path, case.digest) in self._place for case in cases)  # and not parts
+        if are_own and not settings.finetune and all(tap.is_pooled for tap in taps):
             for has_copies, (held, examples) in self._held.items():
                 if has_copies >= with_copies and set(taps) <= set(held):
                     return self._part(examples, taps, cases, with_copies)
@@ -47,26 +46,26 @@ class SharedFeatures:
                 earlier, _ = self._held.pop(with_copies, ([], None))
                 held = list(dict.fromkeys([*earlier, *taps]))
                 examples = encode_cases(
-                    extractor, held, self._cases, output, description, settings, with_copies
+                    extractor, held, self._cases, description, settings, with_copies
                 )
                 self._held[with_copies] = held, examples
                 return self._part(examples, taps, cases, with_copies)
-        return encode_cases(extractor, taps, cases, output, description, settings, with_copies)
+        return encode_cases(extractor, taps, cases, description, settings, with_copies)
 
     def _part(
         self, examples: Examples, taps: Sequence[Tap], cases: Sequence[Case], with_copies: bool
     ) -> Examples:
         """As `encode_cases` would give it for these cases alone."""
-        owners = torch.arange(len(examples)) if examples.copy_of is None else examples.copy_of
         new_place = torch.full((len(self._cases),), -1)
-        new_place[[self._place[case.path] for case in cases]] = torch.arange(len(cases))
-        owners = new_place[owners]
+        new_place[[self._place[case.path, case.digest] for case in cases]] = torch.arange(
+            len(cases)
+        )
+        owners = new_place[examples.cases]
         rows = ((owners >= 0) & ((examples.kinds == 0) | with_copies)).nonzero()[:, 0]
         rows = rows[owners[rows].argsort(stable=True)]
         names = {tap.name for tap in taps} | {resaved_name(t.name) for t in taps if with_copies}
         wanted = {name: values for name, values in examples.features.items() if name in names}
         part = replace(examples, features=wanted).subset(rows)
-        part = replace(part, units=torch.from_numpy(unit_indices(cases))[owners[rows]])
-        if with_copies and part.copy_of is not None:
-            return replace(part, copy_of=owners[rows])
-        return replace(part, copy_of=None, damage=None)
+        units = torch.from_numpy(unit_indices(cases))[owners[rows]]
+        damage = part.damage if with_copies else None
+        return replace(part, units=units, copy_of=owners[rows], damage=damage)

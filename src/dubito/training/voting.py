@@ -13,21 +13,23 @@ from torch import Tensor
 from dubito.data.cases import Case, Dataset, listing, unit_indices
 from dubito.data.patches import has_patch_labels
 from dubito.data.splits import TooFewCasesError
-from dubito.data.task import Output
+from dubito.data.task import Task
 from dubito.decision.gate import fit_gate
 from dubito.decision.voting import Aggregation, Voting, choose_aggregation
 from dubito.encoders.base import Encoder
-from dubito.encoders.cache import FeatureCache
 from dubito.encoders.stain import sharpness
+from dubito.heads.output_network import OutputNetwork
 from dubito.model.inference import Scorer
 from dubito.model.inputs import load_checked
+from dubito.model.parts import PartScores
 from dubito.model.predictor import Predictor
 from dubito.readers.parts import Reader
 from dubito.readers.slides.tiles import Patches
 from dubito.storage.settings import Settings
 from dubito.storage.tiling import USUAL_SHARE, Tiling
 from dubito.support.errors import DubitoError
-from dubito.training.bags import fit_bag_head
+from dubito.training.bags import fit_bag_heads
+from dubito.training.run import Run
 from dubito.training.tile_samples import sampled_tiles
 from dubito.uncertainty.calibration import fit_temperature
 
@@ -41,7 +43,7 @@ _BORROWED = 5  # with no tuning slides, one training tile in this many stands in
 
 
 @dataclass(frozen=True)
-class Taught:
+class TrainingImages:
     """The single images that a head learns from."""
 
     fit: Sequence[Case]
@@ -50,24 +52,22 @@ class Taught:
     bags: Sequence[Case] = ()  # the training slides as their sampled tiles, if attention is tried
 
 
-def aggregation_for(output: Output, settings: Settings) -> Aggregation | None:
-    """The rule by which parts vote, or None where the head sees a whole case."""
-    tiling = settings.tiling
-    if tiling is None:
-        return None
+def voting_rules(task: Task, settings: Settings) -> list[Aggregation]:
+    """How parts vote on each output. There are none where a head sees a whole case."""
+    if (tiling := settings.tiling) is None:
+        return []
     rule = None if tiling.rule == "attention" else tiling.rule
-    return choose_aggregation(output, rule, tiling.share)
+    return [choose_aggregation(output, rule, tiling.share) for output in task.outputs]
 
 
 @contextmanager
-def taught_images(
-    dataset: Dataset, output: Output, encoder: Encoder, settings: Settings, device: torch.device
-) -> Iterator[Taught]:
+def training_images(
+    dataset: Dataset, task: Task, encoder: Encoder, settings: Settings, device: torch.device
+) -> Iterator[TrainingImages]:
     """The cases themselves or, where parts vote, a sample of those with corrected labels."""
     fit, tune = dataset.in_role("fit"), dataset.in_role("tune")
-    tiling, aggregation = settings.tiling, aggregation_for(output, settings)
-    if tiling is None or aggregation is None:
-        yield Taught(fit, tune)
+    if (tiling := settings.tiling) is None:
+        yield TrainingImages(fit, tune)
         return
     from dubito.training.relabelling import correct_labels
 
@@ -75,35 +75,42 @@ def taught_images(
     slides, size = dataset.in_role("fit", "tune"), encoder.spec.size
     sampling = sampled_tiles(slides, settings.reader(), tiling.training_tiles, size, settings.seed)
     with sampling as (tiles, skipped):
-        _check_enough([tile for tile in tiles if tile.role == "fit"], dataset)
+        _check_enough([tile for tile in tiles if tile.role == "fit"], task, dataset)
         bags = _bags(fit, tiles) if _tries_attention(dataset, tiling) else []
         if tiling.correct_labels and not has_patch_labels(dataset):
             # Tuning tiles need it as much. It sways what they tune, but sees no calibration slide.
-            tiles = correct_labels(tiles, output, aggregation, encoder, settings, device)
+            rules = voting_rules(task, settings)
+            tiles = correct_labels(tiles, task, rules, encoder, settings, device)
         fit, tune = ([tile for tile in tiles if tile.role == role] for role in ("fit", "tune"))
         if not tune:
             tune = fit[_BORROWED - 1 :: _BORROWED] or fit
             fit = [tile for number, tile in enumerate(fit, 1) if number % _BORROWED]
-        yield Taught(fit, tune, skipped, bags)
+        yield TrainingImages(fit, tune, skipped, bags)
 
 
 def fit_scorer(
-    predictor: Predictor, taught: Taught, tune: Sequence[Case], output: Output, settings: Settings
+    run: Run, predictor: Predictor, bags: Sequence[Case], tune: Sequence[Case]
 ) -> Scorer:
-    """Where parts vote, the gate is set on tuning parts, and the rest on tuning cases."""
-    scorer = Scorer(predictor, settings.reader())
-    tiling, aggregation = settings.tiling, aggregation_for(output, settings)
-    if tiling is None or aggregation is None:
+    """Where parts vote, the gate is set on tuning parts, and the rest on the `tune` cases."""
+    scorer = Scorer(predictor, run.settings.reader())
+    if (tiling := run.settings.tiling) is None:
         return scorer
-    scorer = replace(scorer, voting=_with_gate(predictor, taught, output, tiling, aggregation))
-    if taught.bags and predictor.method.for_attention(predictor.method.blueprint.taps):
-        fit_bag_head(scorer, taught.bags, taught.fit, output, settings)
-    if tiling.rule == "attention" and not predictor.method.bag:
+    scorer = replace(scorer, voting=_with_gates(run, predictor, tiling))
+    if bags and predictor.outputs[0].attended:
+        fit_bag_heads(run, scorer, bags)
+    if tiling.rule == "attention" and not all(output.bag for output in predictor.outputs):
         raise DubitoError(
             "Attention needs usable tiles from at least two patients, and a method with pooled "
             "features, such as the default. Leave out tiling.rule, or choose another."
         )
-    return _tuned(scorer, tune, output, may_drop_attention=tiling.rule is None)
+    slides = [scored.parts for scored in scorer.score_cases(tune, "Tuning")]
+    voting = [
+        _tuned(own, network, [x[index] for x in slides], output.indices(tune), tiling.rule is None)
+        for index, (own, network, output) in enumerate(
+            zip(scorer.voting, predictor.outputs, run.task.outputs, strict=True)
+        )
+    ]
+    return replace(scorer, voting=voting)
 
 
 def _tries_attention(dataset: Dataset, tiling: Tiling) -> bool:
@@ -121,31 +128,34 @@ def _bags(slides: Sequence[Case], tiles: Sequence[Case]) -> list[Case]:
     return [replace(slide, source=Patches(tuple(map(str, own)), own)) for slide, own in bags]
 
 
-def _with_gate(
-    predictor: Predictor, taught: Taught, output: Output, tiling: Tiling, aggregation: Aggregation
-) -> Voting:
-    (tiles,), _ = Scorer(predictor, Reader()).evidence(taught.tune, [output], copied=0)
-    some = taught.fit[:: len(taught.fit) // _MOST_FOR_BLUR + 1]
+def _with_gates(run: Run, predictor: Predictor, tiling: Tiling) -> list[Voting]:
+    tiles, _ = Scorer(predictor, Reader()).evidence(run.tune, run.task.outputs, copied=0)
+    some = run.fit[:: len(run.fit) // _MOST_FOR_BLUR + 1]
     pixels = (load_checked(tile, predictor.size, Reader()) for tile in some)
     sharp = np.concatenate(list(map(sharpness, pixels))) if tiling.drop_blurred else None
-    gate = fit_gate(tiles.evidence, tiling.leave_out, sharp)
-    return Voting(aggregation=aggregation, gate=gate, fewest_parts=tiling.min_tiles)
+    gates = (fit_gate(each.evidence, tiling.leave_out, sharp) for each in tiles)
+    return [
+        Voting(aggregation=rule, gate=gate, fewest_parts=tiling.min_tiles)
+        for rule, gate in zip(voting_rules(run.task, run.settings), gates, strict=True)
+    ]
 
 
 def _tuned(
-    scorer: Scorer, tune: Sequence[Case], output: Output, may_drop_attention: bool
-) -> Scorer:
+    voting: Voting,
+    network: OutputNetwork,
+    slides: Sequence[PartScores],
+    truth: np.ndarray,
+    may_drop_attention: bool,
+) -> Voting:
     """With a temperature. The rule can be checked by hand, so attention must clearly beat it."""
-    assert scorer.voting is not None
-    method, aggregation = scorer.predictor.method, scorer.voting.aggregation
-    examined = scorer.examine([case.source for case in tune], FeatureCache(), "Tuning")
+    aggregation = voting.aggregation
     by_rule, by_attention, labels = [], [], []
-    for label, found in zip(output.indices(tune), examined, strict=True):
-        if found.scores and not found.failure:
+    for label, found in zip(truth, slides, strict=True):
+        if found.scores and not found.failure and label >= 0:
             used = torch.from_numpy(found.scores.evidence().probabilities)[found.used]
             by_rule.append(aggregation.logits(used)[None])
-            if method.bag and found.described is not None:
-                by_attention.append(method.bag(found.described[found.used])[0][0].double())
+            if network.bag and found.described is not None:
+                by_attention.append(network.bag(found.described[found.used])[0][0].double())
             labels.append(label)
     temperature = 1.0
     if labels:
@@ -157,12 +167,12 @@ def _tuned(
                 f"and {loss:.2f} with the {aggregation.rule} rule."
             )
             if may_drop_attention and own_loss > loss - _CLEAR_GAIN:
-                method.set_bag(None)
+                network.bag = None
             else:
                 temperature = own
-    how = "attention" if method.bag else f"the {aggregation.rule} rule"
+    how = "attention" if network.bag else f"the {aggregation.rule} rule"
     logger.info(f"A slide's tiles are combined by {how}.")
-    return replace(scorer, voting=scorer.voting.model_copy(update={"temperature": temperature}))
+    return voting.model_copy(update={"temperature": temperature})
 
 
 def _calibrated(logits: Sequence[Tensor], labels: Sequence[int]) -> tuple[float, float]:
@@ -173,8 +183,12 @@ def _calibrated(logits: Sequence[Tensor], labels: Sequence[int]) -> tuple[float,
     return temperature, float(-right.clamp_min(1e-6).log().mean())
 
 
-def _check_enough(tiles: Sequence[Case], dataset: Dataset) -> None:
-    missing = sorted(set(dataset.classes) - {tile.label for tile in tiles})
+def _check_enough(tiles: Sequence[Case], task: Task, dataset: Dataset) -> None:
+    missing = [
+        output.named(name)
+        for output in task.outputs
+        for name in sorted(set(output.classes) - set(map(output.label_of, tiles)))
+    ]
     if missing or len(tiles) < _FEWEST_TILES:
         lack = f"none of {listing(missing)}" if missing else f"and it takes {_FEWEST_TILES}"
         raise TooFewCasesError(

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dubito.data.cases import SPLIT_OF_ROLE, listing
+from dubito.data.combinations import refuse_pairs
 from dubito.data.names import plain, split_named, words
 from dubito.data.tables.boxes import region_columns
 from dubito.data.tables.column_names import (
@@ -107,7 +108,7 @@ def other_columns(
     findings = find_finding_columns(names, rows, image, options.findings) if labelled else None
     answers = findings.positions if findings else []
     if findings and "label" in chosen:
-        raise DubitoError("--label-column does not go with findings. Drop one of the two.")
+        refuse_pairs(["classes", "findings"])
     covariates = _covariate_columns(names, options, [*chosen.values(), *answers])
     free = [i for i in range(len(names)) if i not in (*chosen.values(), *answers, *covariates)]
     # Beside other one-hot columns, `PT` is a phyllodes tumour or a pneumothorax.

@@ -15,7 +15,7 @@ from dubito.encoders.cache import FeatureCache, cache_key
 from dubito.evaluation.attacks import searches, threats
 from dubito.evaluation.attacks.identity import identify
 from dubito.evaluation.attacks.worst_case import WorstCases
-from dubito.model.predictor import Predictor
+from dubito.model.predictor import OutputPredictor
 from dubito.support.errors import DubitoError
 
 _VERSION = "attack 1"  # raise it when a search or a loss changes, to leave old entries behind
@@ -46,7 +46,9 @@ class Attack:
     text: str  # as the user typed it, then the threat: this names the condition in every output
     _cache: FeatureCache = field(default_factory=FeatureCache, compare=False, repr=False)
 
-    def apply(self, predictor: Predictor, pixels: Tensor, labels: Tensor, seed: int = 0) -> Tensor:
+    def apply(
+        self, predictor: OutputPredictor, pixels: Tensor, labels: Tensor, seed: int = 0
+    ) -> Tensor:
         """Attack 0..1 pixels (N, 3, H, W). An image's neighbours have no say in its result."""
         pixels = pixels.detach().cpu().float().contiguous()
         labels = torch.as_tensor(labels).long()
@@ -68,7 +70,7 @@ class Attack:
         return (pixels + torch.from_numpy(stored).view_as(pixels)).clamp(0, 1)
 
     def _search(
-        self, predictor: Predictor, pixels: Tensor, labels: Tensor, cases: Sequence[str]
+        self, predictor: OutputPredictor, pixels: Tensor, labels: Tensor, cases: Sequence[str]
     ) -> Tensor:
         kind, judge = _KINDS[self.name], _THREATS[self.threat]
         worst = WorstCases(predictor, judge, pixels, labels)

@@ -6,22 +6,22 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import nn
 
-from dubito.model.predictor import Predictor
+from dubito.model.predictor import OutputPredictor
 
-_known: WeakKeyDictionary[Predictor, dict[str, str]] = WeakKeyDictionary()
+_known: WeakKeyDictionary[OutputPredictor, dict[str, str]] = WeakKeyDictionary()
 
 
-def identify(predictor: Predictor, threat: str) -> str:
+def identify(predictor: OutputPredictor, threat: str) -> str:
     """The part of a predictor that a threat sees. Models with one backbone share `transfer`."""
     digests = _known.setdefault(predictor, {})
     if threat not in digests:
-        method, extractor = predictor.method, predictor.extractor
+        head, extractor = predictor.head, predictor.extractor
         encoders = [extractor.identity(index) for index in range(len(extractor.encoders))]
         if threat == "transfer":
-            parts = [encoders[0], _weights(method.backbone)]
+            parts = [encoders[0], _weights(head.backbone)]
         else:
-            design = (type(method).__name__, method.blueprint, method.options, predictor.site)
-            parts = [*encoders, _weights(method), repr(design)]
+            design = (type(head).__name__, head.spec, head.options, predictor.site)
+            parts = [*encoders, _weights(predictor.network), repr(design)]
         digests[threat] = " ".join([threat, *parts])
     return digests[threat]
 

@@ -7,13 +7,15 @@ from torch import Tensor
 
 from dubito.evaluation.attacks.searches import Candidates, Reading
 from dubito.evaluation.attacks.threats import Judge, Verdict
-from dubito.model.predictor import Predictor
+from dubito.model.predictor import OutputPredictor
 
 
 class WorstCases:
     """The most harmful version of each image so far. The clean image is the first."""
 
-    def __init__(self, predictor: Predictor, judge: Judge, pixels: Tensor, labels: Tensor) -> None:
+    def __init__(
+        self, predictor: OutputPredictor, judge: Judge, pixels: Tensor, labels: Tensor
+    ) -> None:
         self._predictor, self._labels = predictor, labels.to(predictor.device)
         clean, _ = self._read(judge, dict(enumerate(pixels)), gradient=False)
         self.pixels = pixels.clone()

@@ -11,7 +11,7 @@ from dubito.readers.dicom.header import sop_class, text
 _TITLE = re.compile(
     r"\b(dose ?(report|record|info\w*|summary|sheet|page|screen)"
     r"|patient(en)? ?proto[ck]oll?|ct som\d prot"
-    r"|(exam|examination|study|exposure|radiation|injection|contrast) ?(report|summary)"
+    r"|(exam|part_scores|study|exposure|radiation|injection|contrast) ?(report|summary)"
     r"|documents?|paperwork|requisition|consent form)\b"
 )
 _SCOUT = re.compile(

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dubito.data.cases import listing
-from dubito.methods.registry import METHODS
+from dubito.heads.registry import METHODS
 from dubito.storage.folder import MANIFEST
 from dubito.storage.settings import Settings, merge, resolve_settings
 from dubito.studies.bench.plan import Plan

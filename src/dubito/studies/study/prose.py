@@ -6,7 +6,7 @@ from typing import Any
 from dubito.decision.summary import missed_by_class
 from dubito.evaluation.intervals import FEWEST_UNITS
 from dubito.evaluation.metrics import misses_of
-from dubito.methods.registry import method_named
+from dubito.heads.registry import method_named
 from dubito.report.wording import counted
 from dubito.studies.study.cells import Number
 from dubito.studies.study.design import EXTERNAL, INTERNAL
@@ -177,7 +177,9 @@ def _models(results: Results) -> Iterator[str]:
             f"fine-tuned for at most {settings.finetune} epochs" if settings.finetune else "frozen"
         )
         use += ", with augmentation" * settings.finetuning.augment
-        copies = " and on artificially degraded copies" * bool(method_named(settings.method).copies)
+        copies = " and on artificially degraded copies" * bool(
+            method_named(settings.method).qualities
+        )
         yield (
             f"The method '{name}' resized images to {encoder['size']} x {encoder['size']} "
             f"pixels, and trained on their features{copies}, "

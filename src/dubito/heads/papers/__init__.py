@@ -1,0 +1,1 @@
+"""LaDiNE, MC-dropout, and the methods that their papers compare them with."""

@@ -1,0 +1,37 @@
+"""The default method's views: the reduced ones, which survive damage, and the full-size one."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from dubito.encoders.taps import Tap, View
+
+
+def reduced(taps: Sequence[Tap]) -> list[Tap]:
+    """The full-size view has no say in a damaged image, so copies are spared its cost."""
+    return [tap for tap in taps if not tap.needs_encoder or tap.view.scale]
+
+
+def full_size(taps: Sequence[Tap]) -> list[Tap]:
+    return [tap for tap in taps if tap.needs_encoder and not tap.view.scale]
+
+
+def scanner_taps(taps: Sequence[Tap]) -> list[Tap]:
+    """The full-size view's shallower block, where another scanner shows most clearly."""
+    return full_size(taps)[:1]
+
+
+def by_view(taps: Sequence[Tap], widths: Mapping[str, int]) -> list[dict[str, int]]:
+    """The widths of each view's features. The thumbnails count as one view."""
+    views: dict[View | None, dict[str, int]] = defaultdict(dict)
+    for tap in taps:
+        if tap.form != "quality":
+            views[tap.view if tap.needs_encoder else None][tap.name] = widths[tap.name]
+    return list(views.values())
+
+
+def together(views: Sequence[Tensor]) -> Tensor:
+    """Interleaved, so that the leading components of every view come first."""
+    return torch.stack(list(views), -1).flatten(1) / len(views) ** 0.5

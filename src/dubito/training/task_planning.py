@@ -1,0 +1,33 @@
+"""From a data set and the user's settings to the `Task`: its outputs and covariates."""
+
+from dubito.data.cases import Dataset
+from dubito.data.covariates import Covariate, warn_of_covariates
+from dubito.data.findings import learnable
+from dubito.data.task import Task
+from dubito.storage.settings import Settings
+
+
+def outputs_of(dataset: Dataset, settings: Settings) -> Task:
+    """Every output that the labels offer, checked against the targets."""
+    if dataset.findings:
+        task = Task.of_findings(dataset.findings)
+    else:
+        task = Task.of_classes(dataset.classes, settings.class_order, settings.positive)
+    settings.check_targets(task)
+    return task
+
+
+def plan_outputs(dataset: Dataset, settings: Settings) -> Task:
+    """Those that have enough cases, in a data set whose cases have their roles."""
+    unlearned = tuple(name for name in dataset.findings if name not in learnable(dataset)[0])
+    outputs = (x for x in outputs_of(dataset, settings).outputs if x.finding not in unlearned)
+    task = Task(outputs=tuple(outputs), unlearned=unlearned)
+    settings.check_targets(task)
+    return task
+
+
+def plan_task(dataset: Dataset, settings: Settings) -> Task:
+    cases = dataset.in_role("fit", "tune")
+    covariates = tuple(Covariate.fit(name, cases) for name in settings.table.covariates)
+    warn_of_covariates(covariates, [case.attributes for case in cases])
+    return plan_outputs(dataset, settings).model_copy(update={"covariates": covariates})
