@@ -17,12 +17,12 @@ from scipy.stats import binomtest
 
 from dubito.data.stratify import stratified_sample
 from dubito.data.task import Task
-from dubito.studies.engine import Engine
-from dubito.studies.store import Store
-from dubito.studies.study.design import design_study
-from dubito.studies.study.label_review import rank_labels
-from dubito.studies.study.running import MethodRun
-from dubito.studies.study.settings import settings_by_method
+from dubito.experiments.engine import Engine
+from dubito.experiments.store import Store
+from dubito.experiments.study.design import design_study
+from dubito.experiments.study.label_review import rank_labels
+from dubito.experiments.study.running import MethodRun
+from dubito.experiments.study.settings import settings_by_method
 from dubito.training import features, pipeline
 
 parser = argparse.ArgumentParser(description=__doc__)

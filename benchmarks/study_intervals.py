@@ -20,7 +20,7 @@ from dubito.evaluation.agreement import agreement
 from dubito.evaluation.metrics import Outcomes, measure
 from dubito.evaluation.paired import Difference, compare_aurocs, compare_rates
 from dubito.evaluation.risks import added_value, calibration_line
-from dubito.studies.study.analysis import withhold_intervals
+from dubito.experiments.study.analysis import withhold_intervals
 
 SIZES = (1, 5, 10, 100)  # patients in the rarest class; three times as many are in others
 SEPARATIONS = (0.5, 2.3)  # AUROCs of 0.64 and 0.95

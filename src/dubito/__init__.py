@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dubito.decision.any_classifier import certify
+    from dubito.experiments.study.study import Study, study
     from dubito.model.loading import load
     from dubito.model.model import Model
     from dubito.model.predictions import Predictions
     from dubito.readers.images import read_image
     from dubito.report.evaluation import Evaluation, evaluate
-    from dubito.studies.study.study import Study, study
     from dubito.support.errors import DubitoError, ModelFileError, UnreadableImageError
     from dubito.training.adapting import adapt
     from dubito.training.estimator import Classifier
@@ -48,14 +48,14 @@ _HOMES = {
     "ModelFileError": "support.errors",
     "Predictions": "model.predictions",
     "Samples": "uncertainty.samples",
-    "Study": "studies.study.study",
+    "Study": "experiments.study.study",
     "UnreadableImageError": "support.errors",
     "adapt": "training.adapting",
     "certify": "decision.any_classifier",
     "evaluate": "report.evaluation",
     "load": "model.loading",
     "read_image": "readers.images",
-    "study": "studies.study.study",
+    "study": "experiments.study.study",
     "train": "training.pipeline",
 }
 

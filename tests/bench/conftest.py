@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from dubito.experiments.bench import cell_figures, running
 from dubito.heads.optimisation import Recipe
-from dubito.studies.bench import cell_figures, running
 
 
 @pytest.fixture(autouse=True)

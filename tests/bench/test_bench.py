@@ -10,9 +10,9 @@ from PIL import Image
 
 import dubito
 from dubito.evaluation.shifts import parse_shift
+from dubito.experiments.bench import cell_figures
+from dubito.experiments.bench.measures import METRICS
 from dubito.model.inputs import load_batch
-from dubito.studies.bench import cell_figures
-from dubito.studies.bench.measures import METRICS
 
 
 @pytest.fixture

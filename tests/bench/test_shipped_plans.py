@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from dubito.studies.bench.measures import TOPICS
-from dubito.studies.bench.plan import read_plan
-from dubito.studies.bench.variants import plan_runs
+from dubito.experiments.bench.measures import TOPICS
+from dubito.experiments.bench.plan import read_plan
+from dubito.experiments.bench.variants import plan_runs
 
 PLANS = sorted((Path(__file__).parents[2] / "benchmarks" / "plans").glob("*.toml"))
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dubito.studies.store import Store
+from dubito.experiments.store import Store
 
 pytestmark = pytest.mark.parametrize("depth", [800, 3000])
 

@@ -14,7 +14,7 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 import dubito
 from dubito import DubitoError
 from dubito.cli.app import main
-from dubito.studies.study import running
+from dubito.experiments.study import running
 from dubito.training import pipeline, shared_features
 
 
@@ -104,7 +104,7 @@ def test_the_report_holds_each_figure_and_text_stays_text(written):
 
 
 def test_a_study_replaces_no_model_and_no_input(written):
-    from dubito.studies.study.output import study_files
+    from dubito.experiments.study.output import study_files
 
     data, out, _ = written
     with pytest.raises(DubitoError, match="already holds a model"):
@@ -189,7 +189,7 @@ def test_a_class_of_few_patients_keeps_only_the_intervals_of_proportions(patient
 
 
 def test_encoders_of_one_name_stay_apart():
-    from dubito.studies.study.settings import study_variants
+    from dubito.experiments.study.settings import study_variants
 
     found = study_variants(["softmax"], ["a/best", "b/best", "a/best"], None, None, {})
     assert {name: x.settings.encoder for name, x in found.items()} == {
@@ -206,7 +206,7 @@ def test_the_report_calls_no_uncertified_rule_certified(written):
 
 @pytest.mark.parametrize(("p", "text"), [(0.0496, "< 0.05"), (0.0504, "0.050")])
 def test_rounding_keeps_a_p_on_its_side_of_the_verdict(p, text):
-    from dubito.studies.study.cells import Number
+    from dubito.experiments.study.cells import Number
 
     assert Number(p, "p").text == text
 
@@ -276,7 +276,7 @@ def test_a_study_that_cannot_work_is_refused_before_training(
 def test_a_clinicians_column_is_read_as_calls_or_in_order(cells, values, is_score):
     from dubito.data.cases import Case
     from dubito.data.task import Task
-    from dubito.studies.study.columns import read_clinician
+    from dubito.experiments.study.columns import read_clinician
 
     cases = [Case("", "", "", attributes={"Call": cell}) for cell in cells]
     found = read_clinician(cases, "call", Task.of_classes(["benign", "malignant"]).output)
@@ -286,7 +286,7 @@ def test_a_clinicians_column_is_read_as_calls_or_in_order(cells, values, is_scor
 
 def test_readers_agreement_counts_the_cases_that_their_disagreement_left_out(written):
     from dubito.data.dataset import TableOptions, open_dataset
-    from dubito.studies.study.readers import reader_agreement
+    from dubito.experiments.study.readers import reader_agreement
 
     data, names = written[0], [str(written[0] / f"{number}.png") for number in range(10)]
     first, second = list("aaaaabbbbb"), list("aaabbbbbba")

@@ -43,10 +43,10 @@ def bench(
         raise DubitoError(
             f"A plan's results go in a folder of its name. Give each its own, and not {_STORE}."
         )
-    from dubito.studies.bench.output import bench_files, run_into
-    from dubito.studies.bench.plan import Source, read_plan
-    from dubito.studies.bench.running import Bench
-    from dubito.studies.store import Store
+    from dubito.experiments.bench.output import bench_files, run_into
+    from dubito.experiments.bench.plan import Source, read_plan
+    from dubito.experiments.bench.running import Bench
+    from dubito.experiments.store import Store
     from dubito.support.devices import pick_device
 
     own = {"path": data, "labels": labels and str(labels), "table": table}

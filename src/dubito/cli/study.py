@@ -50,8 +50,8 @@ def study(
 ) -> None:
     """Cross-validate by patient, validate externally, and write what a paper needs."""
     import dubito
+    from dubito.experiments.study.output import study_files
     from dubito.storage.settings import merge
-    from dubito.studies.study.output import study_files
 
     study_files(out, [data, labels, config, *(encoder or ())], force)
     settings = model_options.as_config(config, assignments, table, holdout, augment)

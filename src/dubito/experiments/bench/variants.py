@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from dubito.data.cases import listing
+from dubito.experiments.bench.plan import Plan
+from dubito.experiments.store import digest, stamp
 from dubito.heads.registry import METHODS
 from dubito.storage.folder import MANIFEST
 from dubito.storage.settings import Settings, merge, resolve_settings
-from dubito.studies.bench.plan import Plan
-from dubito.studies.store import digest, stamp
 from dubito.support.errors import DubitoError
 from dubito.support.locations import expanded
 

@@ -12,15 +12,15 @@ import torch
 
 from dubito.data import splits
 from dubito.evaluation.conditions import CLEAN
+from dubito.experiments.bench import cell_figures
+from dubito.experiments.bench.measures import DRIFT, Figure
+from dubito.experiments.bench.plan import Plan, Trial
+from dubito.experiments.bench.sampling import Sample, Sampler
+from dubito.experiments.bench.variants import Run, plan_runs
+from dubito.experiments.engine import Engine, silencing
+from dubito.experiments.store import Store, digest
 from dubito.model.loading import load
 from dubito.model.model import Model
-from dubito.studies.bench import cell_figures
-from dubito.studies.bench.measures import DRIFT, Figure
-from dubito.studies.bench.plan import Plan, Trial
-from dubito.studies.bench.sampling import Sample, Sampler
-from dubito.studies.bench.variants import Run, plan_runs
-from dubito.studies.engine import Engine, silencing
-from dubito.studies.store import Store, digest
 from dubito.support.errors import DubitoError
 from dubito.training.pipeline import train
 

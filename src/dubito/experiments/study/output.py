@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from dubito.data.phantoms import is_phantom
+from dubito.experiments.study.design import INTERNAL
+from dubito.experiments.study.figures import FIGURES, study_style
+from dubito.experiments.study.label_review import rank_labels
+from dubito.experiments.study.prose import main_findings
+from dubito.experiments.study.results import Results
+from dubito.experiments.study.running import REFERRAL
+from dubito.experiments.study.tables import TABLES, study_tables
 from dubito.model.model import Model
 from dubito.model.unfinished import is_unfinished, saved_first
 from dubito.report.page import render
 from dubito.storage.folder import check_destination
-from dubito.studies.study.design import INTERNAL
-from dubito.studies.study.figures import FIGURES, study_style
-from dubito.studies.study.label_review import rank_labels
-from dubito.studies.study.prose import main_findings
-from dubito.studies.study.results import Results
-from dubito.studies.study.running import REFERRAL
-from dubito.studies.study.tables import TABLES, study_tables
 from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
 from dubito.support.locations import destination

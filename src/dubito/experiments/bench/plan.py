@@ -13,8 +13,8 @@ from dubito.data.tables.columns import TableOptions
 from dubito.evaluation.attacks.attack import parse_attack
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.shifts import parse_shift
+from dubito.experiments.bench.measures import DRIFT, TOPICS
 from dubito.storage.settings import merge, read_config
-from dubito.studies.bench.measures import DRIFT, TOPICS
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 from dubito.support.nesting import NestingError, parse_shallow

@@ -9,8 +9,8 @@ from dubito.data.dataset import open_dataset
 from dubito.data.splits import assign_roles, warn_of, write_splits
 from dubito.data.stratify import stratified_sample
 from dubito.data.survey import survey
-from dubito.studies.bench.plan import TRAINING_ROLES, Plan, Source
-from dubito.studies.store import Store, digest, stamp
+from dubito.experiments.bench.plan import TRAINING_ROLES, Plan, Source
+from dubito.experiments.store import Store, digest, stamp
 from dubito.support.errors import DubitoError
 
 

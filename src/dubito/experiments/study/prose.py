@@ -6,12 +6,12 @@ from typing import Any
 from dubito.decision.summary import missed_by_class
 from dubito.evaluation.intervals import FEWEST_UNITS
 from dubito.evaluation.metrics import misses_of
+from dubito.experiments.study.cells import Number
+from dubito.experiments.study.design import EXTERNAL, INTERNAL
+from dubito.experiments.study.results import Results
+from dubito.experiments.study.tables import difference, odds_ratio
 from dubito.heads.registry import method_named
 from dubito.report.wording import counted
-from dubito.studies.study.cells import Number
-from dubito.studies.study.design import EXTERNAL, INTERNAL
-from dubito.studies.study.results import Results
-from dubito.studies.study.tables import difference, odds_ratio
 
 _MORE_CASES = {
     "rising": "Probably: the curve is still rising.",

@@ -13,15 +13,15 @@ from dubito.data.cases import Case, Dataset
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import fingerprint
 from dubito.evaluation.conditions import CLEAN, Condition
+from dubito.experiments.engine import Engine, silencing
+from dubito.experiments.store import digest, stamp
+from dubito.experiments.study.design import Design
+from dubito.experiments.study.learning_curve import Split, smaller_trainings
+from dubito.experiments.study.settings import Variant
 from dubito.model.model import Model
 from dubito.readers.parts import Gathered
 from dubito.readers.regions import Marked
 from dubito.storage.settings import Settings
-from dubito.studies.engine import Engine, silencing
-from dubito.studies.store import digest, stamp
-from dubito.studies.study.design import Design
-from dubito.studies.study.learning_curve import Split, smaller_trainings
-from dubito.studies.study.settings import Variant
 from dubito.support.errors import DubitoError
 from dubito.support.parallel import require_agreement
 from dubito.support.progress import progress

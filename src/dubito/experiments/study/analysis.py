@@ -9,8 +9,8 @@ from dubito.decision.reasons import Reason
 from dubito.evaluation.intervals import rarest_units
 from dubito.evaluation.metrics import Outcomes, measure
 from dubito.evaluation.risks import THRESHOLDS, calibration_line, decision_curve, net_benefit
-from dubito.studies.study.design import EXTERNAL, INTERNAL, Design
-from dubito.studies.study.running import REFERRAL, Answers
+from dubito.experiments.study.design import EXTERNAL, INTERNAL, Design
+from dubito.experiments.study.running import REFERRAL, Answers
 from dubito.uncertainty.scores import auroc
 
 Metrics = dict[str, Any]

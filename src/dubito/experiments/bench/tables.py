@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from dubito.evaluation.conditions import CLEAN
-from dubito.studies.bench.cell_figures import SEEN
-from dubito.studies.bench.measures import DRIFT, MEASURES, TOPICS, Measure
-from dubito.studies.bench.running import Bench
-from dubito.studies.bench.summary import Summary, distinct, having
+from dubito.experiments.bench.cell_figures import SEEN
+from dubito.experiments.bench.measures import DRIFT, MEASURES, TOPICS, Measure
+from dubito.experiments.bench.running import Bench
+from dubito.experiments.bench.summary import Summary, distinct, having
 from dubito.support.text import printable
 
 UNFINISHED = "**Unfinished:"

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dubito.experiments.study.cells import Table
+from dubito.experiments.study.columns import cells_of, column_names, numbers_in
+from dubito.experiments.study.results import Results
 from dubito.readers.files import natural_key
-from dubito.studies.study.cells import Table
-from dubito.studies.study.columns import cells_of, column_names, numbers_in
-from dubito.studies.study.results import Results
 
 _MOST_CATEGORIES = 12
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from dubito.evaluation.intervals import Bootstrap, interval
 from dubito.evaluation.risks import THRESHOLDS
-from dubito.studies.study.comparisons import rated_cases
-from dubito.studies.study.results import Results
+from dubito.experiments.study.comparisons import rated_cases
+from dubito.experiments.study.results import Results
 from dubito.support.text import printable
 from dubito.uncertainty.scores import auroc
 

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
-from dubito.studies.bench.measures import DRIFT, MEASURES, TOPICS, Measure
-from dubito.studies.bench.summary import Summary, distinct, having
+from dubito.experiments.bench.measures import DRIFT, MEASURES, TOPICS, Measure
+from dubito.experiments.bench.summary import Summary, distinct, having
 from dubito.support.files import replacing
 from dubito.support.text import printable, printable_lines
 

@@ -8,7 +8,7 @@ import numpy as np
 from dubito.data.stratify import deal_folds, stratified_sample
 from dubito.evaluation.intervals import auroc_and_interval
 from dubito.evaluation.paired import compare_aurocs
-from dubito.studies.study.design import Design
+from dubito.experiments.study.design import Design
 
 Split = tuple[np.ndarray, np.ndarray]  # the cases to train on, and those to score
 

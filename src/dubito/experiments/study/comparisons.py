@@ -10,9 +10,9 @@ import numpy as np
 from dubito.evaluation.intervals import Bootstrap, auroc_and_interval, interval
 from dubito.evaluation.paired import Difference, compare_aurocs, compare_rates
 from dubito.evaluation.risks import THRESHOLDS, added_value, decision_curve, net_benefit
-from dubito.studies.study.columns import Clinician
-from dubito.studies.study.design import Design, has_enough_to_compare
-from dubito.studies.study.running import Answers
+from dubito.experiments.study.columns import Clinician
+from dubito.experiments.study.design import Design, has_enough_to_compare
+from dubito.experiments.study.running import Answers
 
 _MOST_THRESHOLDS = 12
 

@@ -19,9 +19,9 @@ from dubito.data.tables.sheets import read_table
 from dubito.data.tables.where import rows_where
 from dubito.evaluation.agreement import agreement
 from dubito.evaluation.intervals import estimate, interval
+from dubito.experiments.study.columns import cells_of, column_names
 from dubito.readers.files import natural_key
 from dubito.readers.parts import files_of
-from dubito.studies.study.columns import cells_of, column_names
 
 Readings = dict[str, dict[str, str]]  # by image, then by reader
 

@@ -1,7 +1,7 @@
 """Which items of CLAIM (2024 update) and TRIPOD+AI (2024) a study's output speaks to."""
 
-from dubito.studies.study.cells import Table
-from dubito.studies.study.results import Results
+from dubito.experiments.study.cells import Table
+from dubito.experiments.study.results import Results
 
 _DONE, _PARTLY, _YOURS = "answered", "partly answered", "left to the author"
 

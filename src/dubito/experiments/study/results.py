@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from dubito.experiments.study.design import Cohort, Design
+from dubito.experiments.study.running import Answers
 from dubito.storage.settings import Settings
-from dubito.studies.study.design import Cohort, Design
-from dubito.studies.study.running import Answers
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from dubito.data.splits import MIN_CASES, TooFewCasesError
 from dubito.data.stratify import deal
 from dubito.data.task import Output
 from dubito.data.units import unit_noun
-from dubito.studies.study.columns import SITE, Clinician, Masks, read_clinician, subgroups_of
+from dubito.experiments.study.columns import SITE, Clinician, Masks, read_clinician, subgroups_of
 from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)

@@ -9,14 +9,14 @@ from torch import Tensor
 
 from dubito.evaluation.conditions import plan_conditions
 from dubito.evaluation.diagnostics import uncertainty_scores
+from dubito.experiments.bench.measures import METRICS, Figure
+from dubito.experiments.bench.plan import Trial
+from dubito.experiments.bench.sampling import Sample
 from dubito.model.inference import usual_batch_size
 from dubito.model.inputs import load_checked
 from dubito.model.model import Model
 from dubito.model.predictions import Predictions
 from dubito.report.evaluation import evaluate
-from dubito.studies.bench.measures import METRICS, Figure
-from dubito.studies.bench.plan import Trial
-from dubito.studies.bench.sampling import Sample
 from dubito.support.devices import turn_on
 from dubito.support.errors import DubitoError
 from dubito.support.parallel import batches, threaded

@@ -6,11 +6,11 @@ from typing import Any
 from dubito.decision.reasons import Reason
 from dubito.evaluation.intervals import FEWEST_UNITS
 from dubito.evaluation.metrics import misses_of
-from dubito.studies.study.cells import Form, Number, Table
-from dubito.studies.study.checklists import checklists
-from dubito.studies.study.cohort_tables import cohort, data_quality, flow, problems
-from dubito.studies.study.design import INTERNAL
-from dubito.studies.study.results import Results
+from dubito.experiments.study.cells import Form, Number, Table
+from dubito.experiments.study.checklists import checklists
+from dubito.experiments.study.cohort_tables import cohort, data_quality, flow, problems
+from dubito.experiments.study.design import INTERNAL
+from dubito.experiments.study.results import Results
 
 _MEASURES: dict[str, tuple[str, Form]] = {
     "auroc": ("AUROC", "score"),

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dubito.studies.bench.measures import TOPICS
-from dubito.studies.bench.plots import draw
-from dubito.studies.bench.running import Bench, Row
-from dubito.studies.bench.summary import summarise
-from dubito.studies.bench.tables import UNFINISHED, as_markdown
+from dubito.experiments.bench.measures import TOPICS
+from dubito.experiments.bench.plots import draw
+from dubito.experiments.bench.running import Bench, Row
+from dubito.experiments.bench.summary import summarise
+from dubito.experiments.bench.tables import UNFINISHED, as_markdown
 from dubito.support.files import holds_data
 from dubito.support.locations import destination
 from dubito.support.outputs import Drafts, Input, Outputs, writing

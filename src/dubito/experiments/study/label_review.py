@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dubito.studies.study.design import Design
+from dubito.experiments.study.design import Design
 
 
 def rank_labels(design: Design, probabilities: np.ndarray) -> list[dict[str, Any]]:

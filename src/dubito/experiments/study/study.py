@@ -17,23 +17,23 @@ from dubito.data.in_memory import Values, with_groups
 from dubito.data.task import Positive, Task
 from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.base import Encoder
+from dubito.experiments.engine import Engine, silencing
+from dubito.experiments.store import Store, digest
+from dubito.experiments.study.analysis import analyse
+from dubito.experiments.study.cohort import data_faults, flow_of_cases
+from dubito.experiments.study.columns import read_clinician, subgroups_of
+from dubito.experiments.study.comparisons import beside_clinician, compare_all
+from dubito.experiments.study.design import Design, design_study
+from dubito.experiments.study.learning_curve import learning_curve
+from dubito.experiments.study.output import prediction_rows, save_study, suspect_rows
+from dubito.experiments.study.prose import main_findings, methods_paragraph
+from dubito.experiments.study.readers import reader_agreement
+from dubito.experiments.study.results import Results
+from dubito.experiments.study.running import MethodRun
+from dubito.experiments.study.settings import GivenEncoder, Variant, study_variants
+from dubito.experiments.study.tables import performance, study_tables
 from dubito.model.model import Model
 from dubito.storage.settings import Config, Settings
-from dubito.studies.engine import Engine, silencing
-from dubito.studies.store import Store, digest
-from dubito.studies.study.analysis import analyse
-from dubito.studies.study.cohort import data_faults, flow_of_cases
-from dubito.studies.study.columns import read_clinician, subgroups_of
-from dubito.studies.study.comparisons import beside_clinician, compare_all
-from dubito.studies.study.design import Design, design_study
-from dubito.studies.study.learning_curve import learning_curve
-from dubito.studies.study.output import prediction_rows, save_study, suspect_rows
-from dubito.studies.study.prose import main_findings, methods_paragraph
-from dubito.studies.study.readers import reader_agreement
-from dubito.studies.study.results import Results
-from dubito.studies.study.running import MethodRun
-from dubito.studies.study.settings import GivenEncoder, Variant, study_variants
-from dubito.studies.study.tables import performance, study_tables
 from dubito.support.devices import pick_device
 from dubito.support.display import as_html
 from dubito.support.errors import DubitoError

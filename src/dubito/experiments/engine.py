@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from dubito.experiments.store import Store
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.storage.folder import MANIFEST
-from dubito.studies.store import Store
 from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
 from dubito.support.locks import locked

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from dubito.experiments.study.columns import cells_of, column_names
+from dubito.experiments.study.design import Design
 from dubito.readers.parts import Gathered
-from dubito.studies.study.columns import cells_of, column_names
-from dubito.studies.study.design import Design
 
 _WHY_LEFT_OUT = {
     "no-row": "no row in the table",
