@@ -8,13 +8,13 @@ from PIL import Image
 
 from dubito.data.inspection import inspect_data
 from dubito.data.tables.options import TableOptions
-from dubito.server.access import Access
-from dubito.server.app import create_app
-from dubito.server.export import export_labels
-from dubito.server.parts import described_cases
-from dubito.server.reviewing import Reading
-from dubito.server.reviews import ReviewDatabase
-from dubito.server.worklist import read_worklist
+from dubito.service.http.access import Access
+from dubito.service.http.app import create_app
+from dubito.service.http.reviewing import Reading
+from dubito.service.review.export import export_labels
+from dubito.service.review.parts import described_cases
+from dubito.service.review.reviews import ReviewDatabase
+from dubito.service.review.worklist import read_worklist
 
 
 def client_of(model, reading=None):

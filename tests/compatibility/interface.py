@@ -12,8 +12,8 @@ from fastapi.testclient import TestClient
 
 import dubito
 from dubito.cli.app import app, main
-from dubito.server.access import Access
-from dubito.server.app import create_app
+from dubito.service.http.access import Access
+from dubito.service.http.app import create_app
 
 from . import answers
 

@@ -12,8 +12,8 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 import dubito
-from dubito.server.access import Access
-from dubito.server.app import create_app
+from dubito.service.http.access import Access
+from dubito.service.http.app import create_app
 
 
 @pytest.fixture(scope="module")

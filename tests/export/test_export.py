@@ -167,7 +167,7 @@ import sys
 sys.modules["torch"] = sys.modules["onnx"] = None
 from fastapi.testclient import TestClient
 from dubito.cli.app import main
-from dubito.server import listening
+from dubito.service.http import listening
 def run(app, listener):
     with TestClient(app, base_url="http://localhost") as client:
         assert client.get("/page/setup").json()["guarantee"]

@@ -18,8 +18,8 @@ from dubito.decision.targets import Targets
 from dubito.encoders.features import Extractor
 from dubito.model.drift import Watcher
 from dubito.model.repeats import Identity, sketches_of
-from dubito.server.access import Access
-from dubito.server.app import create_app
+from dubito.service.http.access import Access
+from dubito.service.http.app import create_app
 
 NAMES = ["blue", "old", "red"]
 

@@ -82,18 +82,18 @@ def serve(
         )
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
         raise DubitoError("Serving needs an extra. In Dubito's folder: pip install '.[serve]'")
-    from dubito.server import listening
-    from dubito.server.access import Access
+    from dubito.service.http import listening
+    from dubito.service.http.access import Access
 
     with listening.listen(host, port) as listener:  # first, since the model is slow to load
         address = listener.getsockname()[0]
         names = {host, *(allow_host or [])} - {address, "localhost"}
         access = Access.for_address(address, names, os.environ.get("DUBITO_TOKEN"))
-        from dubito.server.app import create_app
-        from dubito.server.parts import described_cases
-        from dubito.server.reviewing import Reading
-        from dubito.server.reviews import ReviewDatabase
-        from dubito.server.worklist import read_worklist
+        from dubito.service.http.app import create_app
+        from dubito.service.http.reviewing import Reading
+        from dubito.service.review.parts import described_cases
+        from dubito.service.review.reviews import ReviewDatabase
+        from dubito.service.review.worklist import read_worklist
 
         loaded, reading = open_model(model, device, precision), None
         loaded = loaded.at_site(site).reacting(on_drift)
@@ -115,8 +115,8 @@ def serve(
 def _export(
     database: Path | None, reader: str, table: Path, cases: Path | None, force: bool
 ) -> None:
-    from dubito.server.export import export_labels
-    from dubito.server.reviews import ReviewDatabase
+    from dubito.service.review.export import export_labels
+    from dubito.service.review.reviews import ReviewDatabase
 
     if database is None:
         raise DubitoError("--export needs the reviews. Give --cases as when serving, or --reviews.")

@@ -12,10 +12,10 @@ from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
-from dubito.server.access import Access, Guard
-from dubito.server.answers import AsciiJson, Health
-from dubito.server.reviewing import Reading, review_routes
-from dubito.server.uploads import upload_routes
+from dubito.service.http.access import Access, Guard
+from dubito.service.http.answers import AsciiJson, Health
+from dubito.service.http.reviewing import Reading, review_routes
+from dubito.service.http.uploads import upload_routes
 from dubito.support.errors import DubitoError
 
 if TYPE_CHECKING:  # an export is served without PyTorch

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dubito.data.cases import listing
 from dubito.data.sampling import HIDDEN
-from dubito.server.reviews import Review, ReviewDatabase, standing
+from dubito.service.review.reviews import Review, ReviewDatabase, standing
 from dubito.support.errors import DubitoError
 from dubito.support.outputs import Input, Outputs, writing
 from dubito.support.text import CsvWriter, from_cell

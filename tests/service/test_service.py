@@ -11,8 +11,8 @@ import pytest
 from pydicom.data import get_testdata_file
 
 from dubito import DubitoError
-from dubito.server.access import Access
-from dubito.server.worklist import ListedCase
+from dubito.service.http.access import Access
+from dubito.service.review.worklist import ListedCase
 
 TOKEN = "sixteen-letters-or-more"
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from dubito.server.reviews import ConflictError, Review, Verdict, standing
-from dubito.server.worklist import PRESENT, ListedCase
+from dubito.service.review.reviews import ConflictError, Review, Verdict, standing
+from dubito.service.review.worklist import PRESENT, ListedCase
 
 
 class Change(BaseModel):

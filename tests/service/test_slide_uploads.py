@@ -9,8 +9,8 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 import dubito
-from dubito.server.access import Access
-from dubito.server.app import create_app
+from dubito.service.http.access import Access
+from dubito.service.http.app import create_app
 
 
 def test_a_slide_gets_its_row_and_an_overview(images, tiny_vit, tmp_path):

@@ -18,10 +18,10 @@ from PIL import Image
 
 import dubito
 from dubito.data.dataset import open_dataset
-from dubito.server import schema
-from dubito.server.fingerprints import fingerprint
-from dubito.server.reviews import ConflictError, Review, ReviewDatabase, address_of
-from dubito.server.worklist import read_worklist
+from dubito.service.review import schema
+from dubito.service.review.fingerprints import fingerprint
+from dubito.service.review.reviews import ConflictError, Review, ReviewDatabase, address_of
+from dubito.service.review.worklist import read_worklist
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "reviews.sqlite"
 

@@ -9,10 +9,10 @@ from PIL import Image
 from playwright.sync_api import expect
 from pydicom.data import get_testdata_file
 
-from dubito.server import reviewing
-from dubito.server.access import Access
-from dubito.server.parts import Part
-from dubito.server.worklist import read_worklist
+from dubito.service.http import reviewing
+from dubito.service.http.access import Access
+from dubito.service.review.parts import Part
+from dubito.service.review.worklist import read_worklist
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

@@ -11,12 +11,12 @@ import uvicorn
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
-from dubito.server.access import Access
-from dubito.server.app import create_app
-from dubito.server.listening import link, listen
-from dubito.server.reviewing import Reading
-from dubito.server.reviews import ReviewDatabase, standing
-from dubito.server.worklist import read_worklist
+from dubito.service.http.access import Access
+from dubito.service.http.app import create_app
+from dubito.service.http.listening import link, listen
+from dubito.service.http.reviewing import Reading
+from dubito.service.review.reviews import ReviewDatabase, standing
+from dubito.service.review.worklist import read_worklist
 
 PATIENCE = 120_000  # milliseconds; only a failing test waits them out
 UNCERTAIN, UNFAMILIAR, BOTH = "uncertain: too much doubt", "unfamiliar: unlike", "benign|malignant"

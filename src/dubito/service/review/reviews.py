@@ -11,8 +11,8 @@ from pathlib import Path, PurePath
 from typing import Literal
 from urllib.parse import quote
 
-from dubito.server import schema
-from dubito.server.fingerprints import fingerprint
+from dubito.service.review import schema
+from dubito.service.review.fingerprints import fingerprint
 from dubito.support.errors import DubitoError
 from dubito.support.text import encodable
 

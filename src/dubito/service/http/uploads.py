@@ -19,8 +19,8 @@ from starlette.datastructures import FormData
 from dubito.data.cases import Case
 from dubito.data.regions import is_box, with_regions
 from dubito.model.drift import Watcher
-from dubito.server.answers import AsciiJson, Findings, Prediction, Refusal
-from dubito.server.pictures import as_png
+from dubito.service.http.answers import AsciiJson, Findings, Prediction, Refusal
+from dubito.service.review.pictures import as_png
 from dubito.support.errors import DubitoError
 
 if TYPE_CHECKING:  # an export is served without PyTorch

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from dubito.readers.images import is_dicom_keyword
 from dubito.readers.parts import View
-from dubito.server.pictures import OVERVIEW_PIXELS, png_of
-from dubito.server.worklist import Described, ListedCase
+from dubito.service.review.pictures import OVERVIEW_PIXELS, png_of
+from dubito.service.review.worklist import Described, ListedCase
 from dubito.support.errors import DubitoError
 
 if TYPE_CHECKING:  # an export is served without PyTorch

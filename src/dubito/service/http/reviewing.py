@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from fastapi import APIRouter, HTTPException, Response
 
 from dubito.data.cases import listing
-from dubito.server.answers import AsciiJson
-from dubito.server.changes import Change, apply, state_of, summary
-from dubito.server.export import BIAS_WARNING, exported_reviews, label_table
-from dubito.server.fingerprints import fingerprint
-from dubito.server.parts import pictures_of
-from dubito.server.reviews import ConflictError, ReviewDatabase, key
-from dubito.server.worklist import FINDING_CLASSES, ListedCase
+from dubito.service.http.answers import AsciiJson
+from dubito.service.review.changes import Change, apply, state_of, summary
+from dubito.service.review.export import BIAS_WARNING, exported_reviews, label_table
+from dubito.service.review.fingerprints import fingerprint
+from dubito.service.review.parts import pictures_of
+from dubito.service.review.reviews import ConflictError, ReviewDatabase, key
+from dubito.service.review.worklist import FINDING_CLASSES, ListedCase
 from dubito.support.errors import DubitoError
 
 if TYPE_CHECKING:  # an export is served without PyTorch

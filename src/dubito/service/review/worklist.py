@@ -15,7 +15,7 @@ from typing import Any
 from dubito.data.cases import Case, listing
 from dubito.model.prediction_tables import read_prediction_rows
 from dubito.readers.parts import Gathered, files_of
-from dubito.server.fingerprints import is_file
+from dubito.service.review.fingerprints import is_file
 from dubito.support.errors import DubitoError
 
 FINDING_CLASSES = ABSENT, PRESENT = ("absent", "present")

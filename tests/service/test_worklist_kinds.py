@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from dubito import DubitoError
-from dubito.server.worklist import read_worklist
+from dubito.service.review.worklist import read_worklist
 
 CLASSES = ("benign", "malignant")
 

@@ -1,0 +1,1 @@
+"""The HTTP door: the prediction API and the pages."""

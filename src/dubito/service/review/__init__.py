@@ -1,0 +1,1 @@
+"""What a reader reviews, and the database of their labels."""
