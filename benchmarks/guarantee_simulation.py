@@ -91,7 +91,7 @@ class Scenario:
         for risk in self.targets.miss_risks(self.output):
             costs.append((truth * risk.event(*cells)).sum(1))
             room.append(risk.limit * (truth * risk.condition(*cells)).sum())
-        if error := self.targets.error_risk:
+        if error := self.targets.error_risk(self.output):
             costs.append((truth * error.event(*cells)).sum(1) - error.limit)
             room.append(0)
         return (

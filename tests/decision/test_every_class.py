@@ -45,7 +45,9 @@ def test_what_each_way_of_asking_promises(asked, output, expected):
 
 def test_one_positive_class_taken_for_another_is_an_error_but_no_miss():
     truth, answers = np.array([2, 2, 2, 2]), np.array([2, 3, 1, -1])
-    risks = {risk.name: risk for risk in [*Targets().miss_risks(SEVERE), Targets().error_risk]}
+    risks = {
+        risk.name: risk for risk in [*Targets().miss_risks(SEVERE), Targets().error_risk(SEVERE)]
+    }
     assert risks["2"].count(truth, answers) == (4, 1)
     assert risks["error"].count(truth, answers) == (3, 2)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from dubito.data.task import Task, ordered_scores
+from dubito.data.task import Output, Task
 from dubito.evaluation.metrics import Outcomes, measure
 from dubito.support.errors import DubitoError
 from dubito.uncertainty.scores import ece
@@ -14,8 +14,8 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 TWO, SCORES = ["benign", "malignant"], ["0", "1+", "2+", "3+"]
 
 
-def measured(outcomes, classes, prevalence=None, positive=None, order=None):
-    return measure(outcomes, Task.of_classes(classes, order, positive).output, prevalence)
+def measured(outcomes, classes, prevalence=None, positive=None):
+    return measure(outcomes, Task.of_classes(classes, positive=positive).output, prevalence)
 
 
 def calibrated(n, classes=2, seed=0):
@@ -110,31 +110,12 @@ def test_a_perfect_score_is_not_certain():
     assert intervals["accepted_error"][1] > 0.05
 
 
-def test_only_scores_are_ordered():
-    assert ordered_scores(["Grade 1", "Grade 2", "Grade 3"]) == [1, 2, 3]
-    assert ordered_scores(["01_tumor", "02_stroma", "03_complex"]) is None
-    assert ordered_scores(["0", "1"]) is None
-
-
-@pytest.mark.parametrize(
-    "form", ["{}.0", "{},0", "G{}", "BI-RADS {}", "birads_{}", "PI-RADS {}.0", "WHO grade {}"]
-)
-def test_grades_are_ordered_however_they_are_written(form):
-    assert ordered_scores([form.format(n) for n in (3, 1, 2)]) == [3, 1, 2]
-
-
-def test_roman_grades_are_ordered_but_other_numbered_names_are_not():
-    assert ordered_scores(["Grade II", "Grade IV", "Grade I"]) == [2, 4, 1]
-    for names in (["class 1", "class 2", "class 3"], ["0.5", "1.5", "2.5"], ["-3", "1", "2"]):
-        assert ordered_scores(names) is None
-
-
 def test_kappa_follows_a_given_order():
     outcomes, classes = calibrated(200, 3), ("high", "low", "middle")
     expected = metrics.cohen_kappa_score(
         outcomes.labels, outcomes.predicted, labels=[1, 2, 0], weights="quadratic"
     )
-    found = measured(outcomes, classes, order=("low", "middle", "high"))
+    found = measure(outcomes, Output(classes=classes, order=("low", "middle", "high")))
     assert found["kappa"] == pytest.approx(expected)
     assert "kappa" not in measured(outcomes, classes)
 

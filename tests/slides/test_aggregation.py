@@ -70,13 +70,13 @@ def test_a_slide_near_the_tenth_is_less_sure():
 
 def test_the_rule_follows_the_class_names_or_a_given_order():
     assert rule(None).rule == "share"
-    assert rule(None, ("grade 10", "grade 2", "grade 3")).order == (1, 2, 0)
+    assert rule(None, ("grade 10", "grade 8", "grade 9")).rule == "share"
     assert rule(None, ("cancer", "normal")).rule == "mean"
     ordered = rule(None, ("cancer", "normal"), ["normal", "cancer"])
-    assert ordered.label([0, 0, 1, 1, 1, 1, 1]) == 0
-    with pytest.raises(DubitoError, match=r"tiling\.order"):
+    assert ordered.label([1, 1, 0, 0, 0, 0, 0]) == 1
+    with pytest.raises(DubitoError, match="--grades"):
         rule("share", ("cancer", "normal"))
-    with pytest.raises(DubitoError, match="each class once"):
+    with pytest.raises(DubitoError, match="does not name"):
         rule(None, ("cancer", "normal"), ["normal"])
 
 

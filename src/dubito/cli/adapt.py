@@ -27,6 +27,7 @@ def adapt(
     sensitivity: options.Sensitivity = None,
     operating_point: options.OperatingPoint = None,
     positive: options.Positive = None,
+    tolerance: options.Tolerance = None,
 ) -> None:
     """Teach a model another hospital from a few labelled cases, and certify it there."""
     import dubito
@@ -43,6 +44,7 @@ def adapt(
         sensitivity=options.parse_sensitivity(sensitivity),
         operating_point=options.parse_operating_point(operating_point),
         positive=positive,
+        tolerance=tolerance,
     )
     adapted.save(out, force=force)
     say(*adapted.guarantee.splitlines())

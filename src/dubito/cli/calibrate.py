@@ -36,6 +36,7 @@ def calibrate(
     sensitivity: options.Sensitivity = None,
     operating_point: options.OperatingPoint = None,
     positive: options.Positive = None,
+    tolerance: options.Tolerance = None,
     site: options.NewSite = None,
     set_coverage: Annotated[
         float | None,
@@ -73,6 +74,7 @@ def calibrate(
         sensitivity=options.parse_sensitivity(sensitivity),
         operating_point=options.parse_operating_point(operating_point),
         positive=positive,
+        tolerance=tolerance,
         site=site,
         set_coverage=set_coverage,
         sets_by_class=sets_by_class,

@@ -72,6 +72,24 @@ Positive = Annotated[
         "Referral", "CLASS", "The disease. Repeat it for several classes. The model remembers it."
     ),
 ]
+Grades = Annotated[
+    str | None,
+    in_panel(
+        "Data",
+        "A,B,C",
+        "The classes from the lowest grade to the highest. Numbers are ordered without it. "
+        "`none` says that the classes have no order.",
+    ),
+]
+Tolerance = Annotated[
+    int | None,
+    in_panel(
+        "Referral",
+        "N",
+        "For grades: an answer is wrong only if it is more than N grades off. "
+        "By default 0, or a saved model's own.",
+    ),
+]
 Site = Annotated[
     str | None,
     in_panel(

@@ -44,6 +44,8 @@ def study(
     sensitivity: options.Sensitivity = None,
     operating_point: options.OperatingPoint = None,
     positive: options.Positive = None,
+    grades: options.Grades = None,
+    tolerance: options.Tolerance = None,
     # They are taken so that the study can say why it refuses them.
     tile: Annotated[int | None, typer.Option(hidden=True)] = None,
     mpp: Annotated[float | None, typer.Option(hidden=True)] = None,
@@ -71,6 +73,8 @@ def study(
         sensitivity=options.parse_sensitivity(sensitivity),
         operating_point=options.parse_operating_point(operating_point),
         positive=positive,
+        grades=grades,
+        tolerance=tolerance,
         device=device,
         precision=precision,
     )

@@ -35,6 +35,8 @@ def train(
     sensitivity: options.Sensitivity = None,
     operating_point: options.OperatingPoint = None,
     positive: options.Positive = None,
+    grades: options.Grades = None,
+    tolerance: options.Tolerance = None,
     tile: Annotated[
         int | None, in_panel("Slides", "PIXELS", "Score slides, by tiles of this size.")
     ] = None,
@@ -64,6 +66,8 @@ def train(
         sensitivity=options.parse_sensitivity(sensitivity),
         operating_point=options.parse_operating_point(operating_point),
         positive=positive,
+        grades=grades,
+        tolerance=tolerance,
         tile=tile,
         mpp=mpp,
         device=device,

@@ -1,8 +1,8 @@
 """What a model is asked: its outputs, each with its classes, their order and the disease."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from dubito.data.cases import Case, listing
 from dubito.data.covariates import Cells, Covariate, code
 from dubito.data.disease import disease_among
 from dubito.data.findings import spelling
+from dubito.data.grades import Grades, grade_order
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 
@@ -19,16 +20,11 @@ UNLABELLED = ""
 
 Positive = str | Sequence[str] | None  # as a user gives it
 
-_ROMAN = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "v": 5, "vi": 6}
-_SCORE = re.compile(
-    r"(?:(?:\w+[ _-])?(?:grade|score|stage|level|grade[ _-]?group)|gg?|[a-z]+[ _-]?rads|isup|kl)?"
-    rf"[ _-]?(?<!^-)(\d+|{'|'.join(_ROMAN)})(?:[.,]0+)?\+?"
-)
-
 
 class Output(Frozen):
     classes: tuple[str, ...]
-    order: tuple[str, ...] | None = None  # lowest first; None reads names such as 0, 1+, 2+
+    order: tuple[str, ...] | None = None  # the classes from the lowest grade, if they are grades
+    tolerance: int = 0  # how many grades off an answer may be, and still be right
     named_positive: tuple[str, ...] = ()  # the classes that the user called the disease
     finding: str | None = None  # None for the output that a case's `label` answers
 
@@ -42,13 +38,26 @@ class Output(Frozen):
     def positive_name(self) -> str | None:
         return " or ".join(self.positive) or None
 
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        """Each class's place in the order. Empty where the classes are not grades."""
+        return tuple(map(self.order.index, self.classes)) if self.order else ()
+
     def named(self, text: str) -> str:
         """The text, under the name of its finding if it has one."""
         return f"{self.finding}: {text}" if self.finding else text
 
     def found_as(self, name: str) -> tuple[str, ...]:
-        """The answers that do not miss a case of this class."""
-        return self.positive if name in self.positive else (name,)
+        """The answers that do not miss a case of this class.
+
+        The tolerance does not excuse a case of the disease that is called healthy.
+        """
+        if name in self.positive:
+            return self.positive
+        if not self.order:
+            return (name,)
+        rank = self.order.index(name)
+        return self.order[max(rank - self.tolerance, 0) : rank + self.tolerance + 1]
 
     def numbers(self, names: Sequence[str]) -> tuple[int, ...]:
         return tuple(map(self.classes.index, names))
@@ -68,6 +77,24 @@ class Output(Frozen):
             raise DubitoError("--positive names every class. Leave out the healthy ones.")
         named = tuple(name for name in self.classes if name in chosen)
         return self.model_copy(update={"named_positive": named})
+
+    def with_tolerance(self, grades: int | None) -> Self:
+        """With answers right up to this many grades off. None leaves it as it is."""
+        if grades is None:
+            return self
+        if not isinstance(grades, Integral) or grades < 0:
+            raise DubitoError(f"--tolerance is a number of grades, 0 or more, not {grades!r}.")
+        if grades and not self.order:
+            raise DubitoError(
+                f"--tolerance is for grades, and {listing(self.classes)} have no known order. "
+                "Train with --grades, which lists them from the lowest to the highest."
+            )
+        if grades and grades >= len(self.classes) - 1:
+            raise DubitoError(
+                f"With {len(self.classes)} grades, --tolerance {grades} makes every answer right, "
+                f"so it would promise nothing. The most is {len(self.classes) - 2}."
+            )
+        return self.model_copy(update={"tolerance": int(grades)})
 
     def label_of(self, case: Case) -> str | None:
         if self.finding is None:
@@ -102,17 +129,12 @@ class Task(Frozen):
 
     @classmethod
     def of_classes(
-        cls,
-        classes: Sequence[str],
-        order: Sequence[str | int] | None = None,
-        positive: Positive = None,
+        cls, classes: Sequence[str], grades: Grades = None, positive: Positive = None
     ) -> Self:
-        names = None if order is None else tuple(map(str, order))
-        if names is not None and sorted(names) != sorted(classes):
-            raise DubitoError(
-                f"tiling.order must name each class once, lowest first: {listing(classes)}."
-            )
-        return cls(outputs=(Output(classes=tuple(classes), order=names),)).with_positive(positive)
+        """Classes that are grades come lowest first."""
+        order = grade_order(classes, grades)
+        output = Output(classes=order or tuple(classes), order=order)
+        return cls(outputs=(output.with_positive(positive),))
 
     @classmethod
     def of_findings(cls, names: Sequence[str]) -> Self:
@@ -121,6 +143,10 @@ class Task(Frozen):
 
     def with_positive(self, names: Positive) -> Self:
         outputs = tuple(output.with_positive(names) for output in self.outputs)
+        return self.model_copy(update={"outputs": outputs})
+
+    def with_tolerance(self, grades: int | None) -> Self:
+        outputs = tuple(output.with_tolerance(grades) for output in self.outputs)
         return self.model_copy(update={"outputs": outputs})
 
     @property
@@ -149,14 +175,3 @@ class Task(Frozen):
         """The output of a task that has only one."""
         (only,) = self.outputs
         return only
-
-
-def ordered_scores(
-    classes: Sequence[str], order: Sequence[str | int] | None = None
-) -> list[int] | None:
-    """Each class's place in `order`, else the numbers in three or more names such as 0, 1+, 2+."""
-    if order:
-        return [list(map(str, order)).index(name) for name in classes]
-    matches = (_SCORE.fullmatch(name.strip().lower()) for name in classes)
-    scores = [int(_ROMAN.get(match[1], match[1])) for match in matches if match]
-    return scores if len(set(scores)) == len(classes) > 2 else None

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dubito.data.cases import listing
-from dubito.data.task import Output, Positive, Task
+from dubito.data.grades import Grades, grade_order
+from dubito.data.task import Output, Positive
 from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.policy import Policy, fit_policy, split_site_cases
 from dubito.decision.summary import main_lines
@@ -56,13 +57,16 @@ def certify(
     *,
     sensitivity: Sensitivity = None,
     positive: Positive = None,
+    grades: Grades = None,
+    tolerance: int | None = None,
 ) -> ReferralRule:
     """Find when a classifier may answer, with at most `max_error` of its answers wrong.
 
     The cases must be a random sample that the classifier never saw. `probabilities` is (N, C), or
     (N,) for the second of two classes. `labels` are column numbers, or names whose sorted order is
     that of the columns, as in scikit-learn. `groups` names each case's patient.
-    `sensitivity` and `positive` are as in `train`, so every class is protected by default.
+    The named arguments are as in `train`, so every class is protected by default. The classes are
+    taken for grades only if `grades` or `tolerance` is given.
     """
     asked = {"max_error": max_error, "sensitivity": {} if sensitivity is None else sensitivity}
     targets = Targets.parse(asked, "targets")
@@ -77,7 +81,9 @@ def certify(
         names = _as_column(groups, "groups", len(table)).astype(str)
         units = np.unique(names, return_inverse=True)[1]
     cases = LabelledEvidence(_evidence(table), truth, units)
-    output = Task.of_classes(classes, positive=positive).output
+    order = grade_order(classes, grades) if grades is not None or tolerance else None
+    output = Output(classes=tuple(classes), order=order)
+    output = output.with_positive(positive).with_tolerance(tolerance)
     return ReferralRule(fit_policy(output, *split_site_cases(cases, seed), targets, seed), output)
 
 

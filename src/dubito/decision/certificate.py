@@ -13,9 +13,11 @@ class Promise(Frozen):
 
 
 class Alternative(Frozen):
-    """An error target that could be certified, where the one that was asked for could not."""
+    """A promise that could be certified, where the one that was asked for accepts few cases."""
 
-    max_error: float
+    max_error: float | None  # None for the sensitivity of `positive` alone
+    tolerance: int | None = None  # None keeps the model's own
+    positive: tuple[str, ...] = ()
     accepts: float  # the share of the calibration cases
 
 
@@ -41,6 +43,10 @@ class Certificate(Frozen):
     @property
     def not_guaranteed(self) -> list[ErrorRisk | MissRisk]:
         return [promise.risk for promise in self.promises if not promise.is_guaranteed]
+
+    @property
+    def error_risk(self) -> ErrorRisk | None:
+        return next((x.risk for x in self.promises if isinstance(x.risk, ErrorRisk)), None)
 
     def units_of(self, risk: MissRisk) -> int:
         units = list(self.units_by_class.values())

@@ -9,6 +9,7 @@ import numpy as np
 # A threshold is often some case's own score. Times this, it stays above that score and its ties,
 # however a batch or a processor rounds them.
 PAST_ROUNDING = 1 + 1e-4
+TINY = 1e-30  # so that classes whose probabilities are all 0 share the doubt equally
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,15 @@ class Evidence:
     def take(self, index: np.ndarray) -> Self:
         """The cases that a mask or an array of positions picks."""
         return type(self)(*(values[index] for values in vars(self).values()))
+
+    def doubt_for(self, classes: np.ndarray) -> np.ndarray:
+        """The part of the doubt that goes to the classes in a mask, (C,) or (N, C).
+
+        For the default method, that is their probability, less that of the predicted class.
+        """
+        is_other = np.arange(self.probabilities.shape[1]) != self.predicted[:, None]
+        others = (self.probabilities + TINY) * is_other
+        return self.doubt * (others * classes).sum(1) / others.sum(1)
 
 
 @dataclass(frozen=True)

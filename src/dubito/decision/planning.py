@@ -45,7 +45,8 @@ class Plan:
     def tally(self, cases: LabelledEvidence, truth: np.ndarray, eligible: np.ndarray) -> np.ndarray:
         """`truth` (N, C) weighs each case's possible classes. No rule accepts the ineligible."""
         predicted = cases.evidence.predicted.astype(int)
-        accepts = cases.evidence.doubt[:, None] <= self.trust[predicted, None] * self.thresholds
+        doubt = self.risk.doubt(cases.evidence)
+        accepts = doubt[:, None] <= self.trust[predicted, None] * self.thresholds
         first_rule = (~(accepts & eligible[:, None])).sum(axis=1)
         is_wrong = self.risk.event(np.arange(len(self.trust)), predicted[:, None])
         tally = np.zeros((len(self.thresholds) + 1, 2))
@@ -89,7 +90,7 @@ class Belief:
         foretold, made = (
             np.bincount(evidence.predicted, self.weights * errors, classes) + _PRIOR_ERRORS
             for errors in (
-                np.nan_to_num(evidence.doubt),
+                np.nan_to_num(risk.doubt(evidence)),
                 risk.event(self.cases.labels, evidence.predicted),
             )
         )
@@ -123,7 +124,7 @@ def make_plan(
 
     levels, rehearsed = np.arange(1, _RULES) / _RULES, []
     for trust in [equal, belief.trust(risk)] if sizes and belief.is_labelled else [equal]:
-        scores = np.nan_to_num(tune.evidence.doubt / trust[tune.evidence.predicted], nan=1)
+        scores = np.nan_to_num(risk.doubt(tune.evidence) / trust[tune.evidence.predicted], nan=1)
         steps = np.quantile(scores, levels, weights=belief.weights, method="inverted_cdf")
         thresholds = np.append(np.unique(steps) * PAST_ROUNDING, np.inf)
         for budget in _CLASS_BUDGETS if sizes else [0.0]:

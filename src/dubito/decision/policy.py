@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from dubito.data.task import Output
+from dubito.decision.alternatives import find_alternatives
 from dubito.decision.certificate import Certificate
 from dubito.decision.drift import DriftWatch, fit_drift_checks
 from dubito.decision.evidence import Evidence, HeldOut, LabelledEvidence
 from dubito.decision.familiarity import familiar
 from dubito.decision.reasons import Reason, Referral
-from dubito.decision.rule import Rule, fit_rule, other_targets
+from dubito.decision.rule import Rule, fit_rule
 from dubito.decision.sets import prediction_sets
 from dubito.decision.targets import Targets
 from dubito.support.frozen import Frozen
@@ -67,7 +68,8 @@ class Policy(Frozen):
             rows = np.flatnonzero(evidence.bands == band)
             cases = rule.called(evidence.take(rows))
             predicted[rows] = cases.predicted
-            accepted[rows], sets[rows] = rule.accepts(cases), prediction_sets(cases, rule.set_bars)
+            accepted[rows] = rule.accepts(cases)
+            sets[rows] = prediction_sets(cases, rule.set_bars, rule.ranks)
             known = familiar(cases, rule.unfamiliar_above)
             referrals[rows] = self._otherwise(band)
             referrals[rows[np.isnan(cases.doubt)]] = Referral(Reason.UNPROVED)
@@ -106,8 +108,11 @@ def fit_policy(
     usual = _usual_bands(calibration if approximate else tune)
     real = None if approximate else tune.real_in(usual), calibration.real_in(usual)
     good = fit_rule(output, *real, targets, seed, names[0])
-    if good.max_doubt is None:
-        others = other_targets(output, *real, targets, seed)
+
+    def certify_for(changed: Output, asked: Targets) -> Certificate:
+        return fit_rule(changed, *real, asked, seed).certificate
+
+    if others := find_alternatives(output, targets, good.certificate, certify_for):
         certificate = good.certificate.model_copy(update={"alternatives": others})
         good = good.model_copy(update={"certificate": certificate})
 

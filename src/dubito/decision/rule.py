@@ -7,21 +7,19 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from dubito.data.task import Output
-from dubito.decision.certificate import Alternative, Certificate, Promise
+from dubito.decision.certificate import Certificate, Promise
 from dubito.decision.drift import DriftCheck, fit_drift_checks
 from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.familiarity import familiar, unfamiliar_threshold
 from dubito.decision.learn_then_test import last_certified, p_values
 from dubito.decision.operating_point import OperatingPoint, fit_operating_point
 from dubito.decision.planning import Belief, easiest_first, likely_cases_needed, make_plan
-from dubito.decision.risks import ErrorRisk, MissRisk, answers_of, are_missed
+from dubito.decision.risks import ErrorRisk, MissRisk, answers_of, are_missed, are_wrong
 from dubito.decision.ruling_out import KEPT_FOR_ERROR, Protection, RuleOut, all_allow, protect
 from dubito.decision.sets import fit_set_bars
 from dubito.decision.targets import FAILURE_CHANCE, Targets
 from dubito.support.frozen import Frozen
 
-_USUAL_ERRORS = (0.02, 0.03, 0.05, 0.1, 0.15, 0.2, 0.3)
-_MOST_ALTERNATIVES = 3
 _NEVER = -1.0  # no doubt is this low
 
 
@@ -31,6 +29,7 @@ class Rule(Frozen):
     max_doubt: tuple[float, ...] | None  # by predicted class; None if nothing was certified
     rule_outs: tuple[RuleOut, ...] = ()
     set_bars: tuple[float, ...]
+    ranks: tuple[int, ...] = ()  # as in `Output`, where prediction sets are ranges of grades
     drift_checks: tuple[DriftCheck, ...]
     certificate: Certificate
     operating_point: OperatingPoint | None = None
@@ -50,7 +49,9 @@ class Rule(Frozen):
         """Of evidence as it is `called`: which cases are both familiar and sure enough."""
         if self.max_doubt is None:
             return np.zeros(len(evidence), dtype=bool)
-        sure = evidence.doubt <= np.array(self.max_doubt)[evidence.predicted]
+        error = self.certificate.error_risk
+        doubt = error.doubt(evidence) if error else evidence.doubt
+        sure = doubt <= np.array(self.max_doubt)[evidence.predicted]
         is_familiar = familiar(evidence, self.unfamiliar_above)
         return sure & is_familiar & all_allow(self.rule_outs, evidence)
 
@@ -69,7 +70,7 @@ class Rule(Frozen):
             "right_by_class": by_class(predicted == truth),
             "missed_by_class": by_class(are_missed(output, truth, answers)),
             "accepted": int(accepted.sum()),
-            "accepted_wrong": int(np.sum(accepted & (predicted != truth))),
+            "accepted_wrong": int(are_wrong(output, truth, answers).sum()),
         }
         return self.model_copy(update={"certificate": self.certificate.model_copy(update=counts)})
 
@@ -97,7 +98,7 @@ def fit_rule(
 ) -> Rule:
     """With no `tune`, the test is planned from the calibration cases' scores, less their labels."""
     point, classes = None, output.classes
-    error, misses = targets.error_risk, targets.miss_risks(output)
+    error, misses = targets.error_risk(output), targets.miss_risks(output)
     for name, rate in targets.operating_point.items():
         setting = (calibration if tune is None else tune).one_per_unit(seed)
         if point := fit_operating_point(setting, classes.index(name), rate):
@@ -124,6 +125,7 @@ def fit_rule(
         set_bars=fit_set_bars(
             sample, len(classes), targets.set_coverage, targets.has_sets_by_class
         ),
+        ranks=output.ranks,
         drift_checks=fit_drift_checks(calibration, unfamiliar_above),
         certificate=Certificate(
             cases=len(calibration),
@@ -177,22 +179,3 @@ def _test(
     tallies = [plan.tally(x, Belief(x).truth, is_eligible(x)) for x in (tune, calibration) if x]
     needed = likely_cases_needed(np.sum(tallies, 0), len(sample), error.limit) if tallies else None
     return _Tested(protection, None, needed)
-
-
-def other_targets(
-    output: Output,
-    tune: LabelledEvidence | None,
-    calibration: LabelledEvidence,
-    targets: Targets,
-    seed: int,
-) -> tuple[Alternative, ...]:
-    """The strictest of the usual looser error targets that these same cases would certify."""
-    found: list[Alternative] = []
-    for rate in (rate for rate in _USUAL_ERRORS if rate > (targets.error_limit or 0)):
-        other = targets.model_copy(update={"max_error": rate})
-        counts = fit_rule(output, tune, calibration, other, seed).certificate
-        if counts.accepted:
-            found.append(Alternative(max_error=rate, accepts=counts.accepted / counts.units))
-            if len(found) == _MOST_ALTERNATIVES or found[-1].accepts > 0.95:
-                break
-    return tuple(found)

@@ -15,7 +15,6 @@ from dubito.decision.risks import MissRisk
 from dubito.decision.targets import FAILURE_CHANCE
 from dubito.support.frozen import Frozen
 
-TINY = 1e-30  # so that classes whose probabilities are all 0 share the doubt equally
 KEPT_FOR_ERROR = 0.2 * FAILURE_CHANCE  # no class may take this from the error target
 
 
@@ -32,10 +31,8 @@ class RuleOut(Frozen):
 
 
 def suspicion(evidence: Evidence, classes: Sequence[int]) -> np.ndarray:
-    """These classes' part of the doubt. For the default method, that is their probability."""
-    is_other = np.arange(evidence.probabilities.shape[1]) != evidence.predicted[:, None]
-    others = (evidence.probabilities + TINY) * is_other
-    return evidence.doubt * others[:, list(classes)].sum(1) / others.sum(1)
+    """These classes' part of the doubt."""
+    return evidence.doubt_for(np.isin(np.arange(evidence.probabilities.shape[1]), classes))
 
 
 def all_allow(rule_outs: Sequence[RuleOut], evidence: Evidence) -> np.ndarray:

@@ -23,7 +23,17 @@ def fit_set_bars(
     return tuple(max(0.0, -conformal_quantile(-sample, coverage)) for sample in samples)
 
 
-def prediction_sets(evidence: Evidence, bars: tuple[float, ...]) -> np.ndarray:
-    """(N, C) membership. The predicted class is always in, which can only raise coverage."""
+def prediction_sets(
+    evidence: Evidence, bars: tuple[float, ...], ranks: tuple[int, ...] = ()
+) -> np.ndarray:
+    """(N, C) membership.
+
+    The predicted class is always in, and so is a grade between two that are. Both can only raise
+    coverage.
+    """
     predicted = evidence.predicted[:, None] == np.arange(len(bars))
-    return predicted | (evidence.probabilities >= np.array(bars))
+    sets = predicted | (evidence.probabilities >= np.array(bars))
+    if not ranks:
+        return sets
+    is_at_most = np.less_equal.outer(ranks, ranks)
+    return (sets @ is_at_most) & (sets @ is_at_most.T)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from dubito.data.task import Output
+from dubito.decision.alternatives import describe_alternatives
 from dubito.decision.certificate import Certificate
 from dubito.decision.learn_then_test import fewest_cases
 from dubito.decision.policy import Policy
-from dubito.decision.risks import MissRisk, percent
+from dubito.decision.risks import ErrorRisk, MissRisk, percent
 from dubito.decision.rule import Rule
 from dubito.decision.targets import FAILURE_CHANCE
 
@@ -62,8 +63,9 @@ def main_lines(policy: Policy, output: Output) -> Iterator[str]:
     yield (
         f"Of {found.units:,} independent calibration cases, {found.accepted:,} "
         f"({found.accepted / found.units:.0%}) were accepted, and {found.accepted_wrong:,} of "
-        "those were wrong."
+        f"those were {ErrorRisk.of(output, limit=0).fault}."
     )
+    yield from describe_alternatives(found)
 
 
 def missed_by_class(counts: Mapping[str, tuple[int, int]], positive: Sequence[str] = ()) -> str:
@@ -84,11 +86,11 @@ def worst_first(counts: Mapping[str, tuple[int, int]], positive: Sequence[str] =
 
 def promises_of(found: Certificate) -> list[str]:
     """What is guaranteed, as parts of a sentence. Classes with one target are named together."""
-    alike: dict[tuple[float, bool], list[MissRisk]] = {}
+    alike: dict[tuple[float, str], list[MissRisk]] = {}
     promises = [risk.promise for risk in found.guaranteed if not isinstance(risk, MissRisk)]
     for risk in found.guaranteed:
         if isinstance(risk, MissRisk):
-            alike.setdefault((risk.limit, len(risk.found_as) > 1), []).append(risk)
+            alike.setdefault((risk.limit, risk.called), []).append(risk)
     for first, *others in alike.values():
         if not others:
             promises.append(first.promise)
@@ -155,9 +157,7 @@ def _failure(policy: Policy) -> Iterator[str]:
         "so every case is referred, with its prediction, and none is missed."
     )
     yield from why_uncertified(policy)
-    if found.alternatives:
-        choices = (f"{x.max_error:g} would accept {x.accepts:.0%}" for x in found.alternatives)
-        yield f"With these cases, --max-error {'; '.join(choices)}."
+    yield from describe_alternatives(found)
     yield "Choose another target with `dubito calibrate`. `--max-error none` gives no guarantee."
 
 

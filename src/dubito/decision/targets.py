@@ -62,9 +62,8 @@ class Targets(Frozen):
         """An earlier release's targets with today's default, where they hold that release's."""
         return self.model_copy(update={"sets_by_class": self.sets_by_class or None})
 
-    @property
-    def error_risk(self) -> ErrorRisk | None:
-        return ErrorRisk(limit=self.error_limit) if self.error_limit else None
+    def error_risk(self, output: Output) -> ErrorRisk | None:
+        return ErrorRisk.of(output, self.error_limit) if self.error_limit else None
 
     def miss_risks(self, output: Output) -> list[MissRisk]:
         """One for each protected class, and for the positive classes together if that was asked."""
@@ -83,11 +82,12 @@ class Targets(Frozen):
             MissRisk(
                 name=" or ".join(names),
                 limit=round(1 - rate, 12),
+                tolerance=0 if names[0] in output.positive else output.tolerance,
                 classes=output.numbers(names),
                 found_as=output.numbers(output.found_as(names[0])),
             )
             for names, rate in rates.items()
-            if rate != "none"
+            if rate != "none" and len(output.found_as(names[0])) < len(output.classes)
         ]
 
     def for_output(self, output: Output) -> Self:

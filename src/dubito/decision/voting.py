@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from dubito.data.cases import listing
-from dubito.data.task import Output, ordered_scores
+from dubito.data.task import Output
 from dubito.decision.gate import BLURRED, UNFAMILIAR, USED, TileGate
 from dubito.decision.reasons import Reason, Referral
 from dubito.support.errors import DubitoError
@@ -86,16 +86,14 @@ class Voting(Frozen):
 
 
 def choose_aggregation(output: Output, rule: RuleName | None, share: float) -> Aggregation:
-    scores = ordered_scores(output.classes, output.order)
-    if rule == "share" and scores is None:
+    if rule == "share" and not output.order:
         raise DubitoError(
-            f"The share rule needs ordered classes, and {listing(output.classes)} are not scores. "
-            "List them from lowest to highest, as in "
-            """--set 'tiling.order=["normal","tumour"]'."""
+            f"The share rule needs ordered classes, and {listing(output.classes)} are not grades. "
+            "List them from lowest to highest, as in --grades normal,tumour."
         )
     return Aggregation(
-        rule=rule or ("share" if scores else "mean"),
-        order=tuple(sorted(range(len(output.classes)), key=scores.__getitem__ if scores else None)),
+        rule=rule or ("share" if output.order else "mean"),
+        order=output.numbers(output.order or output.classes),
         share=share,
     )
 

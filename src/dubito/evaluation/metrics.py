@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dubito.data.task import Output, ordered_scores
-from dubito.decision.risks import answers_of, are_missed
+from dubito.data.task import Output
+from dubito.decision.risks import answers_of, are_missed, are_wrong
 from dubito.decision.summary import worst_first
 from dubito.evaluation.intervals import JEFFREYS, Bootstrap, estimate, interval
 from dubito.uncertainty.scores import ratio, squared_errors
@@ -54,7 +54,7 @@ def measure(
     present = np.unique(labels)
     shared = JEFFREYS / max(len(present), 1)
     recalls = [bootstrap.rate(predicted == index, labels == index, shared) for index in present]
-    statistics = {**_overall(outcomes, bootstrap), "balanced_accuracy": mean_of(recalls)}
+    statistics = {**_overall(outcomes, output, bootstrap), "balanced_accuracy": mean_of(recalls)}
     if output.positive:
         statistics |= of_classes(output.positive)
     else:
@@ -63,8 +63,8 @@ def measure(
     if len(classes) == 2:  # one curve, seen from either side
         statistics["auroc"] = by_class[(output.positive or classes)[-1]]["auroc"]
         by_class = {name: x | {"auroc": statistics["auroc"]} for name, x in by_class.items()}
-    if scores := ordered_scores(classes, output.order):
-        statistics["kappa"] = _quadratic_kappa(outcomes, np.array(scores), bootstrap)
+    if output.order:
+        statistics["kappa"] = _quadratic_kappa(outcomes, np.array(output.ranks), bootstrap)
     answers = answers_of(predicted, outcomes.accepted)
     confusion, decisions = np.zeros((2, len(classes), len(classes) + 1), dtype=int)
     np.add.at(confusion, (labels, predicted), 1)  # the last column takes the unreadable
@@ -107,20 +107,21 @@ def misses_of(figures: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
     return {name: counts[name] for name in worst_first(counts, figures["positive_classes"])}
 
 
-def _overall(outcomes: Outcomes, bootstrap: Bootstrap) -> Statistics:
+def _overall(outcomes: Outcomes, output: Output, bootstrap: Bootstrap) -> Statistics:
     correct, scored = outcomes.predicted == outcomes.labels, outcomes.predicted >= 0
     accepted, everyone = outcomes.accepted, np.ones_like(scored)
     confidence = outcomes.probabilities[np.arange(len(scored)), outcomes.predicted]
     errors = squared_errors(outcomes.probabilities, outcomes.labels)
     worst = 1 if outcomes.probabilities.shape[1] == 2 else 2  # the top of the Brier score's range
     coverage = bootstrap.rate(accepted, everyone)
+    wrong = are_wrong(output, outcomes.labels, answers_of(outcomes.predicted, accepted))
     return {
         "accuracy": bootstrap.rate(correct, everyone),
         "ece": bootstrap.ece(confidence, correct, scored),
         "brier": worst * bootstrap.rate(errors / worst, scored),
         "coverage": coverage,
-        "accepted_error": bootstrap.rate(~correct, accepted),
-        "wrong_and_accepted": bootstrap.rate(accepted & ~correct, everyone),
+        "accepted_error": bootstrap.rate(wrong, accepted),
+        "wrong_and_accepted": bootstrap.rate(wrong, everyone),
         "referral_rate": 1 - coverage,
         "unfamiliar_rate": bootstrap.rate(outcomes.unfamiliar, everyone),
     }

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dubito.decision.evidence import TINY
 from dubito.decision.rule import Rule
-from dubito.decision.ruling_out import TINY
 from dubito.encoders.features import Extractor
 from dubito.export.session import PIXELS, onnxruntime, quiet_options
 from dubito.model.predictor import OutputPredictor, Predictor
@@ -162,8 +162,11 @@ def _decide(
         doubt = doubt.where(predicted == likeliest, 1 - of_class(probabilities, predicted))
     limits = for_each_case([rule.max_doubt or (-1.0,) * len(classes) for rule in rules])
     familiar = atypicality <= for_each_case([rule.unfamiliar_above for rule in rules])
-    sure = doubt <= of_class(limits, predicted)
     others = (probabilities + TINY) * (predicted[:, None] != classes)
+    of_error = doubt
+    if (error := rules[0].certificate.error_risk) and error.tolerance:
+        of_error = doubt * (others * torch.tensor(error.too_far)[predicted]).sum(1) / others.sum(1)
+    sure = of_error <= of_class(limits, predicted)
     for band, rule in enumerate(rules):
         for rule_out in rule.rule_outs:
             own, found = (
@@ -173,11 +176,16 @@ def _decide(
             suspicion = doubt * (others * own).sum(1) / others.sum(1)
             sure = sure & ((quality != band) | found[predicted] | (suspicion < rule_out.below))
     likely = probabilities >= for_each_case([rule.set_bars for rule in rules])
+    sets = likely | (predicted[:, None] == classes)
+    if rules[0].ranks:
+        ranks = torch.tensor(rules[0].ranks)
+        is_at_most = (ranks[:, None] <= ranks).float()
+        sets = (sets.float() @ is_at_most > 0) & (sets.float() @ is_at_most.T > 0)
     return {
         "prediction": predicted + 0,  # an output needs a node of its own
         "accepted": familiar & sure,
         "unfamiliar": ~familiar,
-        "prediction_set": likely | (predicted[:, None] == classes),
+        "prediction_set": sets,
     }
 
 

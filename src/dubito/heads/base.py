@@ -25,6 +25,7 @@ class HeadSpec(Frozen):
     """The sizes that each output's head is built to. It is saved with the model."""
 
     classes: int
+    by_median: bool = False  # the classes are grades, lowest first, and the answer is their median
     taps: tuple[Tap, ...]
     widths: dict[str, int]  # by tap name, `FINAL` included, and of any `COVARIATES`
     constants: dict[str, float] = Field(default_factory=dict)  # the method's, when it was trained
@@ -127,7 +128,7 @@ class Head(nn.Module, ABC):
         return self.temper(self.sample(features), self.temperature)
 
     def label(self, samples: Samples) -> Tensor:
-        return samples.mixture.argmax(-1)
+        return samples.answer(self.spec.by_median)
 
     def atypicality(self, features: Features) -> Tensor:
         return self.typicality(features)

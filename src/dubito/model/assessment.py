@@ -35,10 +35,10 @@ class Assessment:
             Proof(*map(torch.cat, zip(*proofs, strict=True))) if proofs else None,
         )
 
-    def shifted(self, shift: Tensor) -> "Assessment":
+    def shifted(self, shift: Tensor, by_median: bool) -> "Assessment":
         """With `shift` (N, C) added to the logits, and the predictions that follow."""
         samples = self.samples.shifted(shift)
-        predicted = samples.mixture.argmax(-1).masked_fill(self.predicted < 0, -1)
+        predicted = samples.answer(by_median).masked_fill(self.predicted < 0, -1)
         return replace(self, samples=samples, predicted=predicted)
 
     def __getitem__(self, cases: slice | Tensor | np.ndarray | list[int]) -> "Assessment":

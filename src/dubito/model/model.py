@@ -156,6 +156,7 @@ class Model(Deployed):
         operating_point: Mapping[str, float] | None = None,
         positive: Positive = None,
         site: str | None = None,
+        tolerance: int | None = None,
     ) -> Self:
         """A copy that is certified for new targets, on a new site's labelled `data`, or both.
 
@@ -168,7 +169,7 @@ class Model(Deployed):
             "sets_by_class": sets_by_class,
             "operating_point": operating_point,
         }
-        record = with_targets(self.record, changes, positive)
+        record = with_targets(self.record, changes, positive, tolerance)
         columns = TableOptions.parse(table or {})
         if data is None:
             if labels is not None or columns != TableOptions() or mpp is not None or site:

@@ -64,7 +64,8 @@ class Predictor(nn.Module):
     def with_covariates(self, assessments: Sequence[Assessment], coded: Tensor) -> list[Assessment]:
         """What the images say, joined by the cases' covariates as `Task.coded` gives them."""
         pairs = zip(assessments, (output.covariates for output in self.outputs), strict=True)
-        return [found if term is None else found.shifted(term(coded)) for found, term in pairs]
+        by_median = self.spec.by_median
+        return [x if term is None else x.shifted(term(coded), by_median) for x, term in pairs]
 
     def saved_weights(self) -> dict[str, Tensor]:
         """A later output leaves out the label-free parts that it shares with the first."""

@@ -30,16 +30,19 @@ _UNNAMED = "original"  # what a site with no name is called once another is adde
 Heads = Sequence[nn.Module | None]  # a site's correction of each output, where it has one
 
 
-def with_targets(record: Record, changes: Mapping[str, Any], positive: Positive = None) -> Record:
+def with_targets(
+    record: Record, changes: Mapping[str, Any], positive: Positive, tolerance: int | None
+) -> Record:
     """With these changes in its settings. A target of None stays as it is."""
     old = (
         record.settings.targets.renewed() if record.policy.is_outdated else record.settings.targets
     )
     given = {name: value for name, value in changes.items() if value is not None}
     targets = Targets.parse(old.model_dump() | given, "targets")
-    task = record.task.with_positive(positive)
+    task = record.task.with_positive(positive).with_tolerance(tolerance)
     named = positive if isinstance(positive, str) else tuple(positive or ())
-    chosen = {"targets": targets, "positive": named or record.settings.positive}
+    chosen: dict[str, Any] = {"targets": targets, "positive": named or record.settings.positive}
+    chosen["tolerance"] = task.outputs[0].tolerance
     settings = record.settings.model_copy(update=chosen)
     settings.check_targets(task)
     return record.model_copy(update={"settings": settings, "task": task})

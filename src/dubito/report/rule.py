@@ -85,7 +85,8 @@ def _need(rule: Rule, predicted: int, classes: int) -> str:
         return NEVER
     if classes == 2:  # the other class has all of the doubt
         doubt = min([doubt, *(x.below for x in rule.rule_outs if predicted not in x.found_as)])
-    lowest = 0 if rule.operating_point else 1 / classes  # the likeliest class has at least that
+    is_likeliest = not (rule.operating_point or rule.ranks)
+    lowest = 1 / classes if is_likeliest else 0
     if doubt >= 1 - lowest:
         return ANY
     return f"{1 - doubt:.{_places(doubt)}%} or more"

@@ -11,6 +11,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from dubito.data.grades import numbered_order
+
 Json = dict[str, Any]
 
 
@@ -24,11 +26,12 @@ def upgrade(old: Json, arrays: Mapping[str, Any]) -> Json:
         policies.append(upgrade_policy(policy, ids[policy["site"]], is_shared))
     task = upgrade_task(old["task"], old["settings"]["positive"])
     parts = old["settings"]["parts"]
+    settings = {"parts": parts and parts | {"window": "stated"}, "grades": None, "tolerance": 0}
     kept = {key: value for key, value in old.items() if key != "blueprint"}
     return kept | {
         "task": task,
-        "settings": old["settings"] | {"parts": parts and parts | {"window": "stated"}},
-        "heads": old["blueprint"],
+        "settings": old["settings"] | settings,
+        "heads": old["blueprint"] | {"by_median": False},
         "voting": [old["voting"]] if old["voting"] else [],
         "policies": policies,
         "fewest_parts": 1,
@@ -59,7 +62,11 @@ def upgrade_task(old: Json, named_positive: str | None) -> Json:
     def output(each: Json) -> Json:
         named = each["positive"] if each["finding"] else named_positive
         kept = {key: value for key, value in each.items() if key != "positive"}
-        return kept | {"named_positive": [] if named is None else [named]}
+        return kept | {
+            "named_positive": [] if named is None else [named],
+            "order": each["order"] or list(numbered_order(each["classes"]) or ()) or None,
+            "tolerance": 0,
+        }
 
     outputs = list(map(output, old["outputs"]))
     covariates = [each | {"span": None} for each in old["covariates"]]
@@ -73,17 +80,21 @@ def upgrade_policy(old: Json, model_id: str, is_shared: bool = False) -> Json:
 
 def _rule(old: Json, targets: Json) -> Json:
     found, limit = old["certificate"], targets["max_error"]
-    risks: list[Json] = [] if limit == "none" else [{"name": "error", "limit": limit}]
+    risks: list[Json] = [] if limit == "none" else [{"name": "error", "limit": limit, "ranks": []}]
     for name, rate in targets["sensitivity"].items():
         place = [list(found["units_by_class"]).index(name)]
         limit = round(1 - rate, 12)
         risks.append({"name": name, "limit": limit, "classes": place, "found_as": place})
+    same_classes: Json = {"tolerance": None, "positive": []}
     changes = {
-        "promises": [{"risk": x, "is_guaranteed": old["max_doubt"] is not None} for x in risks],
+        "promises": [
+            {"risk": risk | {"tolerance": 0}, "is_guaranteed": old["max_doubt"] is not None}
+            for risk in risks
+        ],
         "alternatives": [
-            {"max_error": each["max_error"], "accepts": each["accepts"]}
+            {"max_error": each["max_error"], "accepts": each["accepts"]} | same_classes
             for each in found["alternatives"]
             if each["sensitivity"] == targets["sensitivity"]
         ],
     }
-    return old | {"rule_outs": [], "certificate": found | changes}
+    return old | {"rule_outs": [], "ranks": [], "certificate": found | changes}

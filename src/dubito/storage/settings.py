@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from dubito.data.cases import Dataset
 from dubito.data.combinations import refuse_pairs
 from dubito.data.gathering import has_parts
+from dubito.data.grades import Grades
 from dubito.data.splits import SplitOptions
 from dubito.data.tables.columns import TableOptions
 from dubito.data.task import Task
@@ -102,6 +103,8 @@ class Settings(Frozen):
     seed: int = Field(0, ge=0, lt=2**32)
     targets: Targets = Targets()
     positive: str | tuple[str, ...] | None = None  # the classes that together are the disease
+    grades: str | tuple[str | int, ...] | None = None  # lowest first, or "none"; None reads numbers
+    tolerance: NonNegativeInt = 0  # grades
     on_drift: Literal["refer", "warn"] = "refer"
     certificate: Literal["auto", "exact", "approximate"] = "auto"
     splits: SplitOptions = SplitOptions()
@@ -134,8 +137,8 @@ class Settings(Frozen):
         return self.model_copy(update={"parts": parts.model_copy(update={"window": window})})
 
     @property
-    def class_order(self) -> tuple[str | int, ...] | None:
-        return self.tiling.order if self.tiling else None
+    def class_order(self) -> Grades:
+        return self.tiling.order if self.tiling and self.grades is None else self.grades
 
     @property
     def parts_column(self) -> str | None:

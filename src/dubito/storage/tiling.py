@@ -24,7 +24,7 @@ class Tiling(Frozen):
 
     # None is attention, unless `share` for ordered classes, or `mean` for others, does as well.
     rule: RuleName | Literal["attention"] | None = None
-    order: tuple[str | int, ...] | None = None  # lowest first; None reads names such as 0, 1+, 2+
+    order: tuple[str | int, ...] | None = None  # another name for the setting `grades`
     share: float = Field(USUAL_SHARE, gt=0, lt=1)
     leave_out: float = Field(0, ge=0, lt=1)  # the most uncertain share of held-out tiles
 

@@ -48,6 +48,7 @@ def adapt(
     sensitivity: Sensitivity = None,
     operating_point: Mapping[str, float] | None = None,
     positive: Positive = None,
+    tolerance: int | None = None,
 ) -> Model:
     """A copy of `model` that has learned the site of `data`, and holds a rule for it.
 
@@ -60,7 +61,7 @@ def adapt(
         "sensitivity": sensitivity,
         "operating_point": operating_point,
     }
-    source = replace(source, record=with_targets(source.record, changes, positive))
+    source = replace(source, record=with_targets(source.record, changes, positive, tolerance))
     if source.record.voting or source.predictor.outputs[0].head.proves:
         cause = "votes over tiles" if source.record.voting else "proves its own answers"
         raise DubitoError(
@@ -170,7 +171,8 @@ def learn_site(
     coded: torch.Tensor | None = None,
 ) -> tuple[SiteHead | None, Trial]:
     """The site's head, if it helps, and what cross-validation says of it."""
-    before = images.shifted(network.covariates(coded)) if network.covariates else images
+    by_median = network.head.spec.by_median
+    before = images.shifted(network.covariates(coded), by_median) if network.covariates else images
     head = network.site_heads.blank().eval()
     head.fit_scales(features)
     arrays = (before.samples.smooth_log_mixture, old_logits(images.samples), head.inputs(features))
@@ -180,7 +182,7 @@ def learn_site(
         head.get_buffer(name).copy_(torch.as_tensor(values))
 
     def judged(shift: np.ndarray) -> LabelledEvidence:
-        found = before.shifted(torch.from_numpy(shift))
+        found = before.shifted(torch.from_numpy(shift), by_median)
         found = replace(found, predicted=network.head.label(found.samples))
         return LabelledEvidence(found.evidence(), labels, units)
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 
 from dubito.data.cases import Case, unit_indices
 from dubito.data.stratify import deal_folds
-from dubito.data.task import Output, ordered_scores
+from dubito.data.task import Output
 from dubito.heads.bag_head import BagHead, BagOptions
 from dubito.heads.fold_heads import FOLDS
 from dubito.heads.optimisation import Bags
@@ -31,8 +30,7 @@ def fit_bag_heads(run: Run, scorer: Scorer, bags: Sequence[Case]) -> None:
     some, taps = run.fit[:: len(run.fit) // _MOST_TILES + 1], predictor.outputs[0].attended
     sample = encode_cases(predictor.extractor, taps, some, "Sampling tiles", settings)
     for output, network in outputs:
-        scores = ordered_scores(output.classes, output.order)
-        ranks = tuple(np.argsort(np.argsort(scores)).tolist()) if scores else None
+        ranks = output.ranks or None
         options = BagOptions(pooling=tiling.attention, ranks=ranks, stain=tiling.stain)
         with seeded(settings.seed, run.device):
             head = network.add_bag(options).to(run.device)

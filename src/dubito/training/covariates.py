@@ -40,7 +40,8 @@ def fit_covariates(
             labels, units = (torch.from_numpy(x[real]) for x in (blind.labels, blind.units))
             rows = blind.cases[real]
             shifts[rows] = network.covariates.fit(coded[rows], logits, labels, units)
-        shifted.append(replace(blind, assessment=blind.assessment.shifted(shifts[blind.cases])))
+        assessment = blind.assessment.shifted(shifts[blind.cases], network.head.spec.by_median)
+        shifted.append(replace(blind, assessment=assessment))
     return shifted if out_of_fold else []
 
 

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from torch import nn
 
 from dubito.data.cases import Case
+from dubito.data.grades import NO_GRADES, Grades
 from dubito.data.in_memory import Images, Values, label_names, named_images
 from dubito.data.task import Positive
 from dubito.decision.targets import MaxError, Sensitivity
@@ -27,6 +28,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     `X` is a stack of arrays, or a list of arrays, Pillow images or paths. `predict` answers for
     every image. For the decision to accept or refer each, call `model_.predict`.
+    Numbers in `y` are only codes, as in scikit-learn, unless `grades` or `tolerance` is given.
     """
 
     def __init__(
@@ -44,6 +46,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         positive: Positive = None,
         device: str | torch.device | None = None,
         precision: str | None = None,
+        grades: Grades = None,
+        tolerance: int | None = None,
     ) -> None:
         self.method = method
         self.encoder = encoder
@@ -57,6 +61,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.positive = positive
         self.device = device
         self.precision = precision
+        self.grades = grades
+        self.tolerance = tolerance
 
     def fit(self, X: Images, y: Values, groups: Values | None = None) -> Self:
         """`groups` names each image's patient, whom no inner split may part."""
@@ -66,7 +72,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         labels = column_or_1d(y, warn=True)
         names = label_names(labels, len(images))
         # Testing is the caller's business, so no case is set aside for it.
-        config = merge({"splits": {"test": 0}}, read_config(self.config))
+        usual = {"splits": {"test": 0}, "grades": None if self.tolerance else NO_GRADES}
+        config = merge(usual, read_config(self.config))
         arguments = self.get_params(deep=False) | {"config": config}
         model = train(images, labels=names, groups=groups, **arguments)
         classes, first = np.unique(labels, return_index=True)

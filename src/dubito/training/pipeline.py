@@ -12,6 +12,7 @@ from torch import nn
 
 from dubito.data.cases import SPLIT_OF_ROLE, Dataset
 from dubito.data.dataset import Data, Labels, open_dataset
+from dubito.data.grades import Grades
 from dubito.data.in_memory import Values, with_groups
 from dubito.data.patches import assign_case_roles
 from dubito.data.sampling import with_sampling
@@ -45,7 +46,7 @@ from dubito.training.finetuning import finetune_encoders
 from dubito.training.heads import BlindScores, fit_outputs, plan_taps
 from dubito.training.provenance import make_record
 from dubito.training.run import Encode, Run
-from dubito.training.task_planning import outputs_of, plan_outputs, plan_task
+from dubito.training.task_planning import announce_grades, outputs_of, plan_outputs, plan_task
 from dubito.training.view_choice import choose_taps
 from dubito.training.voting import TrainingImages, fit_scorer, training_images, voting_rules
 
@@ -53,7 +54,7 @@ logger = logging.getLogger(__name__)
 
 _TUNING_CASES_COPIED = 250
 _HELD_OUT = ("tune", "calibration")
-_AFTER_FITTING = {"targets", "positive", "on_drift"}  # settings that change no weight
+_AFTER_FITTING = {"targets", "positive", "tolerance", "on_drift"}  # settings that change no weight
 
 
 def train(
@@ -75,6 +76,8 @@ def train(
     precision: str | None = None,
     operating_point: Mapping[str, float] | None = None,
     positive: Positive = None,
+    grades: Grades = None,
+    tolerance: int | None = None,
 ) -> Model:
     """Train on class folders, or on a folder with a table of `labels`, or on images in memory.
 
@@ -85,6 +88,7 @@ def train(
     overrides = as_overrides(
         encoder, finetune, seed, precision, max_error, sensitivity, operating_point, positive
     )
+    overrides |= {"grades": grades, "tolerance": tolerance}
     overrides |= {"method": method, "tiling": {"tile": tile, "mpp": mpp}}
     settings, where = resolve_settings(preset, config, overrides), pick_device(device)
     dataset = open_training_data(with_groups(data, groups), labels, settings)
@@ -97,7 +101,7 @@ def train(
 
 def open_training_data(data: Data, labels: Labels, settings: Settings) -> Dataset:
     dataset = open_dataset(data, labels, settings.table)
-    outputs_of(dataset, settings)  # a target that names no class is refused before the survey
+    announce_grades(outputs_of(dataset, settings), settings)  # bad targets stop before the survey
     return with_sampling(dataset)
 
 
@@ -214,6 +218,7 @@ def _fit_predictor(run: Run, encoder: Encoder) -> tuple[Predictor, list[BlindSco
         widths[COVARIATES] = run.task.coded([{}]).shape[1]
     spec = HeadSpec(
         classes=len(run.task.outputs[0].classes),
+        by_median=bool(run.task.outputs[0].order) and not settings.tiling,
         taps=tuple(taps),
         widths=widths,
         constants=method_named(settings.method).constants,

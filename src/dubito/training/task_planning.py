@@ -1,20 +1,32 @@
 """From a data set and the user's settings to the `Task`: its outputs and covariates."""
 
-from dubito.data.cases import Dataset
+import logging
+
+from dubito.data.cases import Dataset, listing
 from dubito.data.covariates import Covariate, warn_of_covariates
 from dubito.data.findings import learnable
 from dubito.data.task import Task
 from dubito.storage.settings import Settings
+from dubito.support.errors import DubitoError
+
+logger = logging.getLogger(__name__)
 
 
 def outputs_of(dataset: Dataset, settings: Settings) -> Task:
     """Every output that the labels offer, checked against the targets."""
     if dataset.findings:
+        if settings.grades:
+            raise DubitoError("A finding is present or absent, and has no grades. Drop --grades.")
         task = Task.of_findings(dataset.findings)
     else:
         task = Task.of_classes(dataset.classes, settings.class_order, settings.positive)
     settings.check_targets(task)
-    return task
+    return task.with_tolerance(settings.tolerance)
+
+
+def announce_grades(task: Task, settings: Settings) -> None:
+    if (order := task.outputs[0].order) and settings.class_order is None:
+        logger.info(f"{listing(order)} are taken for grades. If they are not, add --grades none.")
 
 
 def plan_outputs(dataset: Dataset, settings: Settings) -> Task:

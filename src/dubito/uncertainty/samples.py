@@ -43,6 +43,12 @@ class Samples:
         log_weights = self.weights.clamp_min(1e-30).log().unsqueeze(-1)
         return (log_weights + self.logits.log_softmax(-1)).logsumexp(1)
 
+    def answer(self, by_median: bool = False) -> Tensor:
+        """The likeliest class (N,), or the median, which is the fewest grades off on average."""
+        if by_median:
+            return (self.mixture.cumsum(-1) < 0.5).sum(-1)
+        return self.mixture.argmax(-1)
+
     def shifted(self, shift: Tensor) -> "Samples":
         """With `shift` (N, C) added to the logits. A draw off the simplex stays as far off."""
 

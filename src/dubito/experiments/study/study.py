@@ -12,6 +12,7 @@ import torch
 
 from dubito.data.cases import Dataset
 from dubito.data.dataset import Data, Labels
+from dubito.data.grades import Grades
 from dubito.data.holdout import hold_out
 from dubito.data.in_memory import Values, with_groups
 from dubito.data.task import Positive, Task
@@ -41,6 +42,7 @@ from dubito.training import workspace
 from dubito.training.arguments import as_overrides
 from dubito.training.feasibility import check_feasible
 from dubito.training.pipeline import open_network, open_training_data, split_cases, survey_data
+from dubito.training.task_planning import outputs_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,6 +120,8 @@ def study(
     positive: Positive = None,
     device: str | torch.device | None = None,
     precision: str | None = None,
+    grades: Grades = None,
+    tolerance: int | None = None,
 ) -> Study:
     """Cross-validate each method with each encoder by patient, and validate them on `holdout`.
 
@@ -129,7 +133,7 @@ def study(
     overrides = as_overrides(
         None, finetune, seed, precision, max_error, sensitivity, operating_point, positive
     )
-    overrides["splits"] = {"holdout": holdout}
+    overrides |= {"grades": grades, "tolerance": tolerance, "splits": {"holdout": holdout}}
     variants = study_variants(_listed(method), _listed(encoder), preset, config, overrides)
     first, where = next(iter(variants.values())).settings, pick_device(device)
     dataset = open_training_data(with_groups(data, groups), labels, first)
@@ -140,7 +144,7 @@ def study(
 
     surveyed = survey_data(dataset, first)
     dataset = split_cases(surveyed, first)
-    output = Task.of_classes(dataset.classes, None, first.positive).output
+    output = outputs_of(dataset, first).output
     check_feasible(dataset, Task(outputs=(output,)), first.targets)
     design = design_study(
         dataset, output, folds, first.splits.holdout, _listed(by), compare, first.seed
@@ -168,7 +172,7 @@ def _check_columns(
         hold_out(dataset, [None] * len(dataset.cases), settings.splits.holdout)
     subgroups_of(dataset.cases, by)
     if compare:
-        output = Task.of_classes(dataset.classes, None, settings.positive).output
+        output = outputs_of(dataset, settings).output
         read_clinician(dataset.cases, compare, output)
 
 
