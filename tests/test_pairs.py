@@ -32,9 +32,7 @@ SETTINGS = {
     "fine-tuning": {"finetune": 1},
 }
 UNBUILT = {
-    *((x, "study") for x in ("findings", "slides")),
     *((x, "export") for x in ("findings", "covariates", "several images", "volumes", "regions")),
-    *((x, "attacks") for x in ("findings", "covariates", "several images", "volumes", "slides")),
     ("slides", "export"),
 }
 

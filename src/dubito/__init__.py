@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dubito.decision.any_classifier import certify
+    from dubito.experiments.evaluate import Evaluation, evaluate
     from dubito.experiments.study.study import Study, study
     from dubito.model.loading import load
     from dubito.model.model import Model
     from dubito.model.predictions import Predictions
     from dubito.readers.images import read_image
-    from dubito.report.evaluation import Evaluation, evaluate
     from dubito.support.errors import DubitoError, ModelFileError, UnreadableImageError
     from dubito.training.adapting import adapt
     from dubito.training.estimator import Classifier
@@ -43,7 +43,7 @@ __all__ = [
 _HOMES = {
     "Classifier": "training.estimator",
     "DubitoError": "support.errors",
-    "Evaluation": "report.evaluation",
+    "Evaluation": "experiments.evaluate",
     "Model": "model.model",
     "ModelFileError": "support.errors",
     "Predictions": "model.predictions",
@@ -52,7 +52,7 @@ _HOMES = {
     "UnreadableImageError": "support.errors",
     "adapt": "training.adapting",
     "certify": "decision.any_classifier",
-    "evaluate": "report.evaluation",
+    "evaluate": "experiments.evaluate",
     "load": "model.loading",
     "read_image": "readers.images",
     "study": "experiments.study.study",

@@ -3,7 +3,8 @@ import json
 
 import pytest
 
-from dubito.experiments.bench import cell_figures, running
+from dubito.evaluation.conditions import Condition
+from dubito.experiments.bench import running
 from dubito.heads.optimisation import Recipe
 
 
@@ -23,18 +24,18 @@ def few_images(make_images):
 def work(monkeypatch):
     """What is trained and judged from here on: (method, seed) pairs, and condition names."""
     done = {"trained": [], "judged": []}
-    train, evaluate = running.train, cell_figures.evaluate
+    train, score = running.train_on, Condition.score
 
-    def counted_train(*arguments, config, **options):
-        done["trained"].append((config["method"], config["seed"]))
-        return train(*arguments, config=config, **options)
+    def counted_train(dataset, encoder, settings, device):
+        done["trained"].append((settings.method, settings.seed))
+        return train(dataset, encoder, settings, device)
 
-    def counted_evaluate(*arguments, **options):
-        done["judged"] += options["shifts"] + options["attacks"] or ["clean"]
-        return evaluate(*arguments, **options)
+    def counted_score(condition, *arguments):
+        done["judged"].append(condition.name)
+        return score(condition, *arguments)
 
-    monkeypatch.setattr(running, "train", counted_train)
-    monkeypatch.setattr(cell_figures, "evaluate", counted_evaluate)
+    monkeypatch.setattr(running, "train_on", counted_train)
+    monkeypatch.setattr(Condition, "score", counted_score)
     return done
 
 

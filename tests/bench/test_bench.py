@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import dubito
+from dubito.evaluation.conditions import Condition
 from dubito.evaluation.shifts import parse_shift
-from dubito.experiments.bench import cell_figures
-from dubito.experiments.bench.measures import METRICS
+from dubito.experiments.tables import METRICS
 from dubito.model.inputs import load_batch
 
 
@@ -78,7 +78,7 @@ def test_only_what_changed_is_redone(bench, work, few_images, tmp_path, out):
         bench(**changes)
         return work["trained"], work["judged"]
 
-    assert redone(shifts=["noise=0.5"]) == ([("softmax", 0)], ["noise=0.5"])
+    assert redone(shifts=["noise=0.5"]) == ([("softmax", 0)], ["clean", "noise=0.5"])
     assert redone(shifts=["noise=0.5"], report=["ece"]) == ([], [])
     assert [plot.name for plot in out.glob("plan/*.png")] == ["ece.png"]
     assert redone(shifts=["noise=0.5", "blur=1"], name="other") == ([], ["blur=1"])
@@ -97,7 +97,7 @@ def test_only_what_changed_is_redone(bench, work, few_images, tmp_path, out):
 
 
 def test_a_stopped_run_leaves_tables_and_resumes(bench, work, out, monkeypatch):
-    plan, evaluate = {"seeds": [0, 1], "attacks": ["fgsm=0.1"]}, cell_figures.evaluate
+    plan, evaluate = {"seeds": [0, 1], "attacks": ["fgsm=0.1"]}, Condition.score
 
     def failing(*arguments, **options):
         if len(work["judged"]) == 3:
@@ -105,12 +105,12 @@ def test_a_stopped_run_leaves_tables_and_resumes(bench, work, out, monkeypatch):
         return evaluate(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(cell_figures, "evaluate", failing)
+        patch.setattr(Condition, "score", failing)
         bench(**plan, code=2)
     assert "Unfinished: 1 of 2" in (out / "plan/tables.md").read_text()
     work.update(trained=[], judged=[])
     assert "Unfinished" not in bench(**plan).out
-    assert work == {"trained": [], "judged": ["fgsm=0.1"]}
+    assert work == {"trained": [], "judged": ["fgsm=0.1/adaptive"]}
     next(out.glob("store/cells/*")).write_text("{")
     bench(**plan)
     assert len(work["judged"]) == 2
@@ -231,8 +231,27 @@ def test_a_users_files_and_finished_tables_outlive_a_rerun(bench, out, monkeypat
     def fail(*_, **__):
         raise dubito.DubitoError("stopped")
 
-    monkeypatch.setattr(cell_figures, "evaluate", fail)
+    monkeypatch.setattr(Condition, "score", fail)
     bench(seeds=[0, 1], code=2)
     assert (out / "plan/tables.md").read_text() == finished
     bench()
     assert (out / "plan/ece.png").read_text() == "mine"
+
+
+def test_the_table_options_reach_training_and_judging(bench, few_images, tmp_path, out, read_rows):
+    paths = sorted(few_images.glob("*/*.png"))
+    rows = [
+        f"{p.parent.name}/{p.name},v{i // 2},{int(i >= 40)},{i // 2 % 2},{30 + i // 2}"
+        for i, p in enumerate(paths)
+    ]
+    (tmp_path / "labels.csv").write_text("\n".join(["image,visit,ill,odd,age", *rows]))
+    columns = ["--case-column", "visit", "--findings", "ill,odd", "--covariates", "age"]
+    bench("--data", few_images, "--labels", tmp_path / "labels.csv", *columns, limits={})
+    (model,) = models(out)
+    assert model.record.task.findings == ["ill", "odd"] and model.record.task.covariates
+    for finding in ("ill", "odd"):
+        predicted = read_rows(out / "plan/predictions.csv", finding=finding)
+        (row,) = read_rows(out / "plan/results.csv", measure="accuracy", part=finding)
+        right = [each["prediction"] == each["label"] for each in predicted]
+        assert float(row["value"]) == pytest.approx(np.mean(right), abs=1e-5)
+        assert {each["parts"] for each in predicted} == {"2"} and "path" not in predicted[0]

@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from dubito.experiments.bench.measures import TOPICS
-from dubito.experiments.bench.plan import read_plan
+from dubito.experiments.bench.plan import TOPICS, read_plan
 from dubito.experiments.bench.variants import plan_runs
 
 PLANS = sorted((Path(__file__).parents[2] / "benchmarks" / "plans").glob("*.toml"))
@@ -40,7 +39,7 @@ def test_a_shipped_plan_fills_its_tables(
     assert finished.code == 0, finished.err
     assert plan.title in finished.out and "Unfinished" not in finished.out
     variants = {run.variant for run in plan_runs(plan)}
-    conditions = {trial.name for trial in read_plan(toy).trials()}
+    conditions = {trial.condition.name for trial in read_plan(toy).trials()}
     for topic in plan.report:
         rows = read_rows(out / path.stem / "summary.csv", measure=TOPICS[topic][0])
         expected = conditions - {"clean"} if topic == "drift" else conditions

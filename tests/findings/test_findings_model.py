@@ -259,3 +259,18 @@ def test_an_audit_refuses_a_finding_that_is_spelled_another_way(
     audit = "audit", findings_folder, "--cases", cases, "--labels", tmp_path / "labels.csv"
     done = run(*audit, "--findings", "found")
     assert done.code == 2 and "'reddish'" in done.err
+
+
+def test_an_attack_aims_at_each_finding_and_spares_an_unlabelled_one(findings_model, other_ward):
+    found = dubito.evaluate(
+        findings_model, other_ward.folder, labels=other_ward.table, attacks="pgd=0.4:5", limit=12
+    )
+    clean, attacked = (x.reset_index() for _, x in found.to_pandas().groupby("condition"))
+    assert clean[["path", "finding"]].equals(attacked[["path", "finding"]])
+    for finding in ("red", "blue"):
+        own = (clean.finding == finding) & clean.label.notna()
+        assert (clean.prediction == clean.label)[own].mean() > 0.6
+        assert (attacked.prediction == attacked.label)[own].mean() < 0.2
+    unknown = clean.label.isna()
+    assert unknown.any()
+    np.testing.assert_allclose(attacked.p_present[unknown], clean.p_present[unknown], atol=1e-2)

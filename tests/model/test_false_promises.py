@@ -5,10 +5,10 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from PIL import Image
 
 import dubito
+from dubito.data.cases import Case
 from dubito.data.sketches import VIEWS, WORDS
 from dubito.evaluation.conditions import plan_conditions
 from dubito.model.repeats import Identity, Repeats
@@ -120,9 +120,10 @@ def test_with_several_sites_one_must_be_named(two_sites, clinic, run, tmp_path):
 
 def test_an_attack_meets_the_head_of_the_cases_own_site(two_sites, clinic):
     _, both = two_sites
-    _, attack = plan_conditions(both, (), "fgsm=0.05", "adaptive", 0)
+    _, attack = plan_conditions((), "fgsm=0.05", "adaptive", 0)
     pixels = both.picture(clinic / "benign" / "0.png").expand(2, -1, -1, -1)
-    moves = attack.change(pixels, torch.tensor([0, 0]), ["A", "B"]) - pixels
+    cases = [Case(site, None, "benign", attributes={"site": site}) for site in "AB"]
+    moves = attack.transform(both, cases)(pixels, [0, 1]) - pixels
     assert moves[0].any() and not moves[1].any()  # B has the opposite labels, so errs already
 
 

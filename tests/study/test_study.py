@@ -130,10 +130,10 @@ def test_no_model_sees_a_patient_that_it_scores_and_a_stopped_study_resumes(
         taught.append({case.group for case in dataset.cases})
         return train_on(dataset, *others)
 
-    def scoring(self, model, cases, labels):
+    def scoring(self, model, cases):
         scored.append({case.group for case in cases})
         assert not scored[-1] & taught[-1]
-        return score(self, model, cases, labels)
+        return score(self, model, cases)
 
     monkeypatch.setattr(running, "train_on", training)
     monkeypatch.setattr(running.Condition, "score", scoring)
@@ -206,7 +206,7 @@ def test_the_report_calls_no_uncertified_rule_certified(written):
 
 @pytest.mark.parametrize(("p", "text"), [(0.0496, "< 0.05"), (0.0504, "0.050")])
 def test_rounding_keeps_a_p_on_its_side_of_the_verdict(p, text):
-    from dubito.experiments.study.cells import Number
+    from dubito.experiments.tables import Number
 
     assert Number(p, "p").text == text
 
@@ -245,13 +245,17 @@ def test_shared_features_are_those_of_a_training_alone_unless_it_fine_tunes(pati
         ({}, {"folds": 1}, "2 or more folds"),
         ({"patient": np.arange(20) % 3}, {}, "5 folds need at least 5 patients, and there are 3"),
         ({"label": ["a"] * 16 + ["b"] * 4}, {}, "'b' would be missing from a fold.*--folds 2"),
-        ({"site": ["B"] * 2 + ["A"] * 18}, {"holdout": "site=B"}, "has no case of 'malignant'"),
+        (
+            {"site": ["B"] * 2 + ["A"] * 18},
+            {"holdout": "site=B", "folds": 2},
+            "has no case of 'malignant'",
+        ),
         ({}, {"by": "age"}, "--by: no case has a value in a column 'age'"),
         ({}, {"by": "site"}, "--by site: the column has 1 different"),
         ({}, {"compare": "sex"}, "Give the calls as class names"),
         ({"birads": ["3"] + [""] * 19}, {"compare": "birads"}, "too few cases have a value"),
-        ({}, {"config": {"tiling": {"tile": 32}}}, "cannot score slides"),
-        ({}, {"config": {"table": {"findings": "label"}}}, "cannot learn several findings"),
+        ({}, {"holdout": "site"}, "takes 2 to 50 values, and the column has 1"),
+        ({"site": ["A", "A", "B", "B"] * 5}, {"holdout": "site"}, "without 'A', too few cases"),
         ({}, {"method": ["softmax", "best"]}, "best"),
     ],
 )
@@ -279,7 +283,7 @@ def test_a_clinicians_column_is_read_as_calls_or_in_order(cells, values, is_scor
     from dubito.experiments.study.columns import read_clinician
 
     cases = [Case("", "", "", attributes={"Call": cell}) for cell in cells]
-    found = read_clinician(cases, "call", Task.of_classes(["benign", "malignant"]).output)
+    found = read_clinician(cases, "call", Task.of_classes(["benign", "malignant"]).outputs)
     np.testing.assert_array_equal(found.values, values)
     assert (found.levels is not None) == is_score
 

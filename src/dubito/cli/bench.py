@@ -43,20 +43,23 @@ def bench(
         raise DubitoError(
             f"A plan's results go in a folder of its name. Give each its own, and not {_STORE}."
         )
+    from dubito.data.cases import Dataset
     from dubito.experiments.bench.output import bench_files, run_into
     from dubito.experiments.bench.plan import Source, read_plan
     from dubito.experiments.bench.running import Bench
+    from dubito.experiments.runner import Runner
     from dubito.experiments.store import Store
     from dubito.support.devices import pick_device
 
-    own = {"path": data, "labels": labels and str(labels), "table": table}
+    tables = [str(x) for x in labels] if isinstance(labels, list) else labels and str(labels)
+    own = {"path": data, "labels": tables, "table": table}
     source = None if data is None else Source.parse(own | {"splits": {"holdout": holdout}})
     checked = {path: read_plan(path, source) for path in plans}
-    store, where = Store(destination(out) / _STORE), pick_device(device)
-    benches = {}
+    runner = Runner(Store(destination(out) / _STORE), pick_device(device))
+    benches, surveyed = {}, dict[str, Dataset]()
     for path, plan in checked.items():  # a fault in the last plan is found before the first runs
         try:
-            benches[expanded(out) / path.stem] = Bench(plan, store, where)
+            benches[expanded(out) / path.stem] = Bench(plan, runner, surveyed)
         except DubitoError as error:
             raise DubitoError(f"{path}: {error}") from None
     outputs = {folder: bench_files(each, folder, plans, force) for folder, each in benches.items()}

@@ -40,9 +40,9 @@ def demo(
     out = expanded(out)
     source = _prepare(out, data, force)
     import dubito
+    from dubito.experiments.evaluate import evaluation_files
     from dubito.model.prediction_files import prediction_table, row_writer
     from dubito.model.unfinished import is_unfinished, saved_first
-    from dubito.report.evaluation import evaluation_files
     from dubito.report.wording import conditions_table
     from dubito.storage.folder import MANIFEST, check_destination
 

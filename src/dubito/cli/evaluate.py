@@ -65,7 +65,7 @@ def evaluate(
     if threat and not attack:
         raise DubitoError("--threat says how to attack. Add an attack, such as --attack pgd=0.03.")
     import dubito
-    from dubito.report.evaluation import evaluation_files
+    from dubito.experiments.evaluate import evaluation_files
     from dubito.report.wording import conditions_table
     from dubito.storage.folder import model_files
 

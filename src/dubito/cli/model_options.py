@@ -32,6 +32,10 @@ Assignments = Annotated[
 Seed = Annotated[
     int | None, in_panel("Model", "N", "Seeds the splits and the training. By default, 0.")
 ]
+Tile = Annotated[int | None, in_panel("Slides", "PIXELS", "Score slides, by tiles of this size.")]
+Mpp = Annotated[
+    float | None, in_panel("Slides", "MICRONS", "Cut tiles at this many microns per pixel.")
+]
 
 
 def as_config(

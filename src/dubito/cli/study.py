@@ -11,8 +11,8 @@ from dubito.cli.terminal import say
 
 _METHODS = f"{model_options.METHODS} Repeat it to compare methods. The first one's model is saved."
 _ENCODERS = "A timm or transformers encoder, by hub name or folder. Repeat it to compare encoders."
-_HOLDOUT = "Validate externally on these cases, such as site=B."
-_COMPARE = "A clinician's calls or ordered scores, to set the model beside."
+_HOLDOUT = "Validate externally on these cases, such as site=B. With site alone, on each in turn."
+_COMPARE = "A clinician's calls or ordered scores, to set the model beside. Or FINDING=COLUMN."
 _BY = "Report each value of this column, or each quarter of its numbers. May be repeated."
 
 
@@ -26,7 +26,7 @@ def study(
     device: options.Device = None,
     precision: options.Precision = None,
     folds: Annotated[int, in_panel("Study", "N", "Folds of the cross-validation.")] = 5,
-    holdout: Annotated[str | None, in_panel("Study", "COLUMN=VALUE", _HOLDOUT)] = None,
+    holdout: Annotated[str | None, in_panel("Study", "COLUMN[=VALUE]", _HOLDOUT)] = None,
     compare: Annotated[str | None, in_panel("Study", "COLUMN", _COMPARE)] = None,
     by: Annotated[list[str] | None, in_panel("Study", "COLUMN", _BY)] = None,
     labels: data_options.Labels = None,
@@ -46,14 +46,12 @@ def study(
     positive: options.Positive = None,
     grades: options.Grades = None,
     tolerance: options.Tolerance = None,
-    # They are taken so that the study can say why it refuses them.
-    tile: Annotated[int | None, typer.Option(hidden=True)] = None,
-    mpp: Annotated[float | None, typer.Option(hidden=True)] = None,
+    tile: model_options.Tile = None,
+    mpp: model_options.Mpp = None,
 ) -> None:
     """Cross-validate by patient, validate externally, and write what a paper needs."""
     import dubito
     from dubito.experiments.study.output import study_files
-    from dubito.storage.settings import merge
 
     study_files(out, [data, labels, config, *(encoder or ())], force)
     settings = model_options.as_config(config, assignments, table, holdout, augment)
@@ -67,7 +65,9 @@ def study(
         encoder=encoder,
         finetune=finetune,
         preset=preset,
-        config=merge(settings, {"tiling": {"tile": tile, "mpp": mpp}}),
+        config=settings,
+        tile=tile,
+        mpp=mpp,
         seed=seed,
         max_error=options.parse_max_error(max_error),
         sensitivity=options.parse_sensitivity(sensitivity),

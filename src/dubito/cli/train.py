@@ -37,12 +37,8 @@ def train(
     positive: options.Positive = None,
     grades: options.Grades = None,
     tolerance: options.Tolerance = None,
-    tile: Annotated[
-        int | None, in_panel("Slides", "PIXELS", "Score slides, by tiles of this size.")
-    ] = None,
-    mpp: Annotated[
-        float | None, in_panel("Slides", "MICRONS", "Cut tiles at this many microns per pixel.")
-    ] = None,
+    tile: model_options.Tile = None,
+    mpp: model_options.Mpp = None,
 ) -> None:
     """Train a model on labelled images, and certify when it may answer."""
     import dubito

@@ -6,6 +6,7 @@ from typing import Any
 from dubito.data.cases import Case, Dataset
 from dubito.data.names import plain
 from dubito.data.patients import is_placeholder
+from dubito.evaluation.subgroups import column_names
 
 _KINDS = {
     "duplicates": {"duplicate"},
@@ -23,7 +24,7 @@ _LEFT_OUT = {
 def check_data(dataset: Dataset, evaluated: Sequence[Case]) -> dict[str, Any]:
     """Counts among the evaluated cases, and in the whole data set."""
     everything = [*dataset.cases, *dataset.unreadable]
-    columns = list(dict.fromkeys(name for case in everything for name in case.attributes))
+    columns = column_names(everything)
     faulty = {
         name: {problem.path for problem in dataset.problems if problem.kind in kinds}
         for name, kinds in (_KINDS | _LEFT_OUT).items()

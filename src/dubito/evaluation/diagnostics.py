@@ -7,20 +7,18 @@ import numpy as np
 
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
 from dubito.evaluation.metrics import Outcomes
-from dubito.model.predictions import Predictions
+from dubito.evaluation.table import MEASURES, Row
 
-MEASURES = ("entropy", "mutual_information", "variation_ratio", "aleatoric", "piw", "pv")
 BASELINE = "confidence"
 
 
-def uncertainty_scores(predictions: Predictions) -> dict[str, np.ndarray]:
+def uncertainty_scores(rows: Sequence[Row], doubt: np.ndarray) -> dict[str, np.ndarray]:
     """Each measure that this model gives, by case. Higher is less sure, for confidence too."""
-    rows = predictions.rows()
     columns = {
         name: np.array([row.get(name) for row in rows], dtype=float)
         for name in (BASELINE, *MEASURES, "logit_variance")
     }
-    scores = {BASELINE: 1 - columns.pop(BASELINE), "doubt": predictions.evidence.doubt}
+    scores = {BASELINE: 1 - columns.pop(BASELINE), "doubt": doubt}
     return scores | {name: x for name, x in columns.items() if not np.isnan(x).all()}
 
 

@@ -29,6 +29,11 @@ class Outcomes:
         """The cases that a mask or an array of positions picks, such as a subgroup."""
         return Outcomes(**{name: array[index] for name, array in vars(self).items()})
 
+    @property
+    def scored(self) -> "Outcomes":
+        """The cases that have probabilities."""
+        return self.take(self.predicted >= 0)
+
 
 def measure(
     outcomes: Outcomes, output: Output, prevalence: float | None = None, seed: int = 0
@@ -101,8 +106,10 @@ def measure(
 def misses_of(figures: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
     """From what `measure` returns: each present class's missed cases and all its cases.
 
-    The positive classes come first, or else the class that fares worst.
+    The positive classes come first, or else the class that fares worst. Findings keep their order.
     """
+    if "findings" in figures:
+        return {name: (x["missed"], x["positives"]) for name, x in figures["findings"].items()}
     counts = {name: (x["missed"], x["n"]) for name, x in figures["per_class"].items() if x["n"]}
     return {name: counts[name] for name in worst_first(counts, figures["positive_classes"])}
 

@@ -1,31 +1,30 @@
 """Running an evaluation: choose the cases, score them under each condition, and measure."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from dubito.data.cases import listing, unit_indices
+from dubito.data.cases import listing
 from dubito.data.dataset import Data, Labels
 from dubito.data.splits import warn_of
 from dubito.data.tables.columns import TableOptions
 from dubito.data.task import Positive
-from dubito.decision.reasons import Reason
 from dubito.evaluation import diagnostics
 from dubito.evaluation.conditions import CLEAN, Texts, plan_conditions
 from dubito.evaluation.context import describe_cases, describe_model
 from dubito.evaluation.covariates import compare_covariates
-from dubito.evaluation.findings import describe_findings, figures_together
+from dubito.evaluation.findings import of_all_outputs
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
-from dubito.evaluation.metrics import Outcomes, measure
+from dubito.evaluation.metrics import measure
 from dubito.evaluation.promises import judge_promises
 from dubito.evaluation.selection import Selection, select_cases
 from dubito.evaluation.subgroups import find_subgroups, unsplit_columns
+from dubito.evaluation.table import PredictionTable
 from dubito.model.model import Model
 from dubito.model.predictions import Predictions
 from dubito.support.errors import DubitoError
@@ -43,6 +42,14 @@ class Results:
     predictions: dict[str, Predictions]  # by condition
     metrics: dict[str, Any]
     by_finding: dict[str, "Results"] = field(default_factory=dict)  # on its labelled cases
+
+    @cached_property
+    def table(self) -> PredictionTable:
+        cases, task = self.selection.cases, self.model.record.task
+        return PredictionTable.join(
+            PredictionTable.of(predictions, cases, task).assign(condition=name)
+            for name, predictions in self.predictions.items()
+        )
 
 
 def run_evaluation(
@@ -68,7 +75,7 @@ def run_evaluation(
             "say which that is. Name it with --positive."
         )
     model = replace(model, record=model.record.model_copy(update={"task": task})).at_site(site)
-    conditions = plan_conditions(model, shifts, attacks, threat, seed)
+    conditions = plan_conditions(shifts, attacks, threat, seed)
     options = TableOptions.parse(table or {})
     dataset = model.open(data, labels, options)
     warn_of(dataset.problems)
@@ -84,7 +91,7 @@ def run_evaluation(
 
     predictions, notes = {}, {}
     for condition in conditions:
-        predictions[condition.name], drift = condition.score(model, cases, truth[:, 0])
+        predictions[condition.name], drift = condition.score(model, cases)
         notes[condition.name] = {"kind": condition.kind, "drift": drift}
     groups = find_subgroups(cases)
     context = {
@@ -112,20 +119,17 @@ def _judged(
 ) -> Results:
     """With the figures of a model that has one output."""
     model, seed = results.model, results.metrics["seed"]
-    units = unit_indices(results.selection.cases)
-    outcomes = {
-        name: _outcomes(x, results.labels, units) for name, x in results.predictions.items()
-    }
-
-    def measured(outcomes: Outcomes) -> dict[str, Any]:
-        return measure(outcomes, model.record.task.output, prevalence, seed)
-
+    output = model.record.task.output
+    tables = {name: results.table.where(condition=name) for name in notes}
     conditions = {
-        name: notes[name] | _extended(measured(outcomes[name]), model, scored, outcomes[name], seed)
-        for name, scored in results.predictions.items()
+        name: notes[name] | _measured(table, model, prevalence, seed)
+        for name, table in tables.items()
     }
+    clean = tables[CLEAN].outcomes(output.classes)
     subgroups = {
-        column: {value: measured(outcomes[CLEAN].take(mask)) for value, mask in masks.items()}
+        column: {
+            x: measure(clean.take(mask), output, prevalence, seed) for x, mask in masks.items()
+        }
         for column, masks in groups.items()
     }
     figures = {"conditions": conditions, "subgroups": subgroups}
@@ -159,12 +163,38 @@ def _by_finding(
         each[name] = judge(own, among)
     if not each:
         raise DubitoError("None of these cases is labelled for any of the model's findings.")
-    figures = {name: own.metrics for name, own in each.items()}
-    together = figures_together(
-        results.predictions, truth, unit_indices(cases), groups, figures, results.metrics["seed"]
-    )
-    described = {"model": describe_findings(results.metrics["model"], figures)}
-    return replace(results, metrics=together | results.metrics | described, by_finding=each)
+    metrics = {name: own.metrics for name, own in each.items()}
+    together = _of_all_findings(results, groups, metrics)
+    return replace(results, metrics=together, by_finding=each)
+
+
+def _of_all_findings(
+    results: Results, groups: Subgroups, by_finding: Mapping[str, dict[str, Any]]
+) -> dict[str, Any]:
+    """The model counts as certified if any finding is."""
+    seed, clean = results.metrics["seed"], results.table.where(condition=CLEAN)
+
+    def of_condition(name: str) -> dict[str, Any]:
+        each = {finding: own["conditions"][name] for finding, own in by_finding.items()}
+        notes = {key: next(iter(each.values()))[key] for key in ("kind", "drift")}
+        return notes | of_all_outputs(each.items(), results.table.where(condition=name), seed)
+
+    def of_subgroup(column: str, value: str) -> dict[str, Any]:
+        each = ((name, own["subgroups"][column].get(value)) for name, own in by_finding.items())
+        table = clean.take(groups[column][value][clean.column("_place", int)])
+        return of_all_outputs([(name, own) for name, own in each if own], table, seed)
+
+    rules = {
+        name: {key: own["model"][key] for key in ("certified", "targets")}
+        for name, own in by_finding.items()
+    }
+    certified = any(own["certified"] for own in rules.values())
+    return {
+        "conditions": {name: of_condition(name) for name in results.predictions},
+        "subgroups": {c: {value: of_subgroup(c, value) for value in groups[c]} for c in groups},
+        **results.metrics,
+        "model": results.metrics["model"] | {"certified": certified, "findings": rules},
+    }
 
 
 def _check(limit: int | None, seed: int, prevalence: float | None) -> None:
@@ -177,23 +207,14 @@ def _check(limit: int | None, seed: int, prevalence: float | None) -> None:
         raise DubitoError(f"A prevalence lies between 0 and 1, such as 0.05, not {prevalence:g}.")
 
 
-def _outcomes(predictions: Predictions, labels: np.ndarray, units: np.ndarray) -> Outcomes:
-    return Outcomes(
-        labels=labels,
-        predicted=predictions.evidence.predicted,
-        probabilities=predictions.probabilities,
-        accepted=predictions.accepted,
-        unfamiliar=predictions.referred_as(Reason.UNFAMILIAR),
-        units=units,
-    )
-
-
-def _extended(
-    measured: dict[str, Any], model: Model, scored: Predictions, outcomes: Outcomes, seed: int
+def _measured(
+    table: PredictionTable, model: Model, prevalence: float | None, seed: int
 ) -> dict[str, Any]:
-    """With the figures that take more than outcomes: of reasons, sets and uncertainty."""
-    scores = diagnostics.uncertainty_scores(scored)
-    held = scored.sets[np.arange(len(scored)), outcomes.labels]
+    """What `measure` gives, with the figures of promises, reasons, sets and uncertainty."""
+    outcomes, held = table.outcomes(model.classes), table.column("_set_holds_label", bool)
+    measured = measure(outcomes, model.record.task.output, prevalence, seed)
+    scores = diagnostics.uncertainty_scores(table.rows, table.column("_doubt", float))
+    sites = table.column("_rule_site").tolist()
     bootstrap = Bootstrap(outcomes.units, seed)
 
     def with_sets(figures: dict[str, Any], among: np.ndarray) -> dict[str, Any]:
@@ -206,9 +227,9 @@ def _extended(
             name: with_sets(figures, outcomes.labels == index)
             for index, (name, figures) in enumerate(measured["per_class"].items())
         },
-        "promises": judge_promises(model.record.policies, scored.sites, outcomes, seed),
-        "referrals": dict(Counter(str(each.reason) for each in scored.referrals if each)),
-        "set_size": float(scored.sets.sum(1).mean()),
+        "promises": judge_promises(model.record.policies, sites, outcomes, seed),
+        "referrals": table.referrals(),
+        "set_size": float(table.column("_set_size", float).mean()),
         "error_detection": diagnostics.error_detection(scores, outcomes, seed),
         "uncertainty": diagnostics.uncertainty_by_outcome(scores, outcomes, model.classes),
     }

@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"[<>≤≥]?=?\s*(-?\d*[.,]?\d+(?:e[+-]?\d+)?)\s*(?:\+|y|y
 def find_subgroups(cases: Sequence[Case]) -> dict[str, dict[str, np.ndarray]]:
     """A mask for each value of each column with a few values, or each quarter of a numeric one."""
     found = {}
-    for column in _columns(cases):
+    for column in column_names(cases):
         cells = _cells(cases, column)
         values = sorted(set(cells.tolist()) - {""}, key=natural_key)
         if len(values) > _MOST_VALUES:
@@ -32,10 +32,10 @@ def find_subgroups(cases: Sequence[Case]) -> dict[str, dict[str, np.ndarray]]:
 
 def unsplit_columns(cases: Sequence[Case], split: Container[str]) -> list[str]:
     """Those that vary but gave no subgroups, so that none vanishes without a word."""
-    return [c for c in _columns(cases) if c not in split and len(set(_cells(cases, c))) > 1]
+    return [c for c in column_names(cases) if c not in split and len(set(_cells(cases, c))) > 1]
 
 
-def _columns(cases: Sequence[Case]) -> list[str]:
+def column_names(cases: Sequence[Case]) -> list[str]:
     return list(dict.fromkeys(name for case in cases for name in case.attributes))
 
 

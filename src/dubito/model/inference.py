@@ -288,7 +288,7 @@ def why_unread(error: UnreadableImageError) -> Referral:
 
 
 def _shifted(transform: Transform, rows: range, pixels: Tensor) -> Tensor:
-    return transform(pixels, rows)
+    return transform(pixels, [rows.start] * len(pixels))
 
 
 def _damaged(kind: str, seed: int, pixels: Tensor, owners: Sequence[int]) -> Tensor:

@@ -87,7 +87,8 @@ def build_galleries(results: Results) -> dict[str, Gallery]:
 
 def _rankings(results: Results) -> dict[str, list[int]]:
     predictions = results.predictions[CLEAN]
-    scores, predicted = uncertainty_scores(predictions), predictions.evidence.predicted
+    scores = uncertainty_scores(predictions.rows(), predictions.evidence.doubt)
+    predicted = predictions.evidence.predicted
     wrong = (predicted >= 0) & (predicted != results.labels)
     keys = {
         "errors": np.where(wrong, -np.nan_to_num(scores["doubt"], nan=1), np.nan),

@@ -46,10 +46,8 @@ def conditions_table(metrics: Mapping[str, Any]) -> str:
 
 def missed_line(metrics: Mapping[str, Any]) -> str:
     clean = metrics["conditions"][CLEAN]
-    if "findings" in clean:
-        counts = {name: (x["missed"], x["positives"]) for name, x in clean["findings"].items()}
-        return f"Missed and accepted: {missed_by_class(counts) or 'no finding was present'}."
-    return f"Missed and accepted: {missed_by_class(misses_of(clean), clean['positive_classes'])}."
+    missed = missed_by_class(misses_of(clean), clean.get("positive_classes", ()))
+    return f"Missed and accepted: {missed or 'no finding was present'}."
 
 
 def condition_rows(metrics: Mapping[str, Any]) -> list[dict[str, str]]:

@@ -14,6 +14,7 @@ from torch import Tensor
 from dubito.encoders.cache import FeatureCache, cache_key
 from dubito.evaluation.attacks import searches, threats
 from dubito.evaluation.attacks.identity import identify
+from dubito.evaluation.attacks.threats import Target
 from dubito.evaluation.attacks.worst_case import WorstCases
 from dubito.model.predictor import OutputPredictor
 from dubito.support.errors import DubitoError
@@ -49,40 +50,49 @@ class Attack:
     def apply(
         self, predictor: OutputPredictor, pixels: Tensor, labels: Tensor, seed: int = 0
     ) -> Tensor:
-        """Attack 0..1 pixels (N, 3, H, W). An image's neighbours have no say in its result."""
-        pixels = pixels.detach().cpu().float().contiguous()
-        labels = torch.as_tensor(labels).long()
-        cases = [f"{seed} {hashlib.sha256(image.numpy()).hexdigest()}" for image in pixels]
+        """Attack single images (N, 3, H, W), of a model that has no covariates."""
+        targets = list(map(Target, pixels[:, None], torch.as_tensor(labels).tolist()))
+        return torch.cat(self.on(predictor, targets, seed))
+
+    def on(self, predictor: OutputPredictor, targets: Sequence[Target], seed: int) -> list[Tensor]:
+        """Each target's attacked 0..1 pixels. Its neighbours have no say in the result."""
+        targets = [x._replace(pixels=x.pixels.detach().cpu().float().contiguous()) for x in targets]
+        cases = [f"{seed} {hashlib.sha256(x.pixels.numpy().data).hexdigest()}" for x in targets]
         recipe = f"{self.name} {self.epsilon} {self.steps} {identify(predictor, self.threat)}"
         keys = [
-            cache_key(_VERSION, recipe, case, str(label))
-            for case, label in zip(cases, labels.tolist(), strict=True)
+            cache_key(_VERSION, recipe, case, str(x.label), *map(str, x.covariates.tolist()))
+            for case, x in zip(cases, targets, strict=True)
         ]
         entries = self._cache.read(keys)
         if rows := [row for row, key in enumerate(keys) if key not in entries]:
-            found = self._search(predictor, pixels[rows], labels[rows], [cases[r] for r in rows])
+            found = self._search(predictor, [targets[r] for r in rows], [cases[r] for r in rows])
             # Only the change is stored: it compresses, and it is not a copy of the image.
-            changes = (zlib.compress(change.numpy(), 1) for change in found - pixels[rows])
-            new = {keys[row]: change for row, change in zip(rows, changes, strict=True)}
+            new = {
+                keys[row]: zlib.compress((pixels - targets[row].pixels).numpy().tobytes(), 1)
+                for row, pixels in zip(rows, found, strict=True)
+            }
             self._cache.write(new)
             entries |= new
-        stored = np.stack([np.frombuffer(zlib.decompress(entries[k]), np.float32) for k in keys])
-        return (pixels + torch.from_numpy(stored).view_as(pixels)).clamp(0, 1)
+        changes = (np.frombuffer(zlib.decompress(entries[key]), np.float32) for key in keys)
+        return [
+            (x.pixels + torch.tensor(change).view_as(x.pixels)).clamp(0, 1)
+            for x, change in zip(targets, changes, strict=True)
+        ]
 
     def _search(
-        self, predictor: OutputPredictor, pixels: Tensor, labels: Tensor, cases: Sequence[str]
-    ) -> Tensor:
+        self, predictor: OutputPredictor, targets: Sequence[Target], cases: Sequence[str]
+    ) -> list[Tensor]:
         kind, judge = _KINDS[self.name], _THREATS[self.threat]
-        worst = WorstCases(predictor, judge, pixels, labels)
+        worst, everyone = WorstCases(predictor, judge, targets), range(len(targets))
         randoms = [torch.Generator().manual_seed(int.from_bytes(cache_key(c)[:8])) for c in cases]
 
         def begin(rows: Iterable[int]) -> dict[int, searches.Candidates]:
-            balls = {row: searches.Ball(pixels[row], self.epsilon) for row in rows}
+            balls = {row: searches.Ball(targets[row].pixels, self.epsilon) for row in rows}
             return {row: kind.search(ball, self.steps, randoms[row]) for row, ball in balls.items()}
 
-        worst.pursue(judge, begin(range(len(pixels))), self.steps, kind.gradients)
+        worst.pursue(judge, begin(everyone), self.steps, kind.gradients)
         if kind.gradients:  # a sampler's gradients can mislead as well as vanish
-            survivors = [r for r in range(len(pixels)) if worst.masked[r] and not worst.wrong[r]]
+            survivors = [r for r in everyone if worst.masked[r] and not worst.wrong[r]]
             worst.pursue(threats.members, begin(survivors), self.steps, gradients=True)
         return worst.pixels
 

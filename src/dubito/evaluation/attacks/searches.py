@@ -24,7 +24,7 @@ Candidates = Generator[Tensor, Reading, None]
 
 @dataclass(frozen=True)
 class Ball:
-    """The valid images within `epsilon` of `centre` (3, H, W), in every value."""
+    """The valid images within `epsilon` of `centre` (..., 3, H, W), in every value."""
 
     centre: Tensor
     epsilon: float
@@ -76,21 +76,21 @@ def apgd(ball: Ball, steps: int, random: torch.Generator) -> Candidates:
 
 def square(ball: Ball, steps: int, random: torch.Generator) -> Candidates:
     """Andriushchenko et al. 2020: try ever smaller coloured squares, and keep those that help."""
-    channels, height, width = ball.centre.shape
+    *channels, height, width = ball.centre.shape
 
     def corner(*shape: int) -> Tensor:
         signs = 2 * torch.randint(2, shape, generator=random) - 1
         return ball.project(ball.centre + ball.epsilon * signs)
 
-    x = corner(channels, 1, width)  # vertical stripes
+    x = corner(*channels, 1, width)  # vertical stripes
     best = yield x
     for step in range(steps):
         area = _square_share(step / steps) * height * width
         side = min(max(round(math.sqrt(area)), 1), height, width)
-        top, left = (int(torch.randint(n - side + 1, (), generator=random)) for n in x.shape[1:])
-        window = slice(None), slice(top, top + side), slice(left, left + side)
+        top, left = (int(torch.randint(n - side + 1, (), generator=random)) for n in x.shape[-2:])
+        window = ..., slice(top, top + side), slice(left, left + side)
         trial = x.clone()
-        trial[window] = corner(channels, 1, 1)[window]
+        trial[window] = corner(*channels, 1, 1)[window]
         reading = yield trial
         if reading.loss > best.loss:
             x, best = trial, reading

@@ -1,24 +1,22 @@
-"""Running one search per image, a batch at a time, and keeping each image's worst case."""
+"""Running one search per target, a batch at a time, and keeping each one's worst case."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
 from dubito.evaluation.attacks.searches import Candidates, Reading
-from dubito.evaluation.attacks.threats import Judge, Verdict
+from dubito.evaluation.attacks.threats import Judge, Target, Verdict
 from dubito.model.predictor import OutputPredictor
 
 
 class WorstCases:
     """The most harmful version of each image so far. The clean image is the first."""
 
-    def __init__(
-        self, predictor: OutputPredictor, judge: Judge, pixels: Tensor, labels: Tensor
-    ) -> None:
-        self._predictor, self._labels = predictor, labels.to(predictor.device)
-        clean, _ = self._read(judge, dict(enumerate(pixels)), gradient=False)
-        self.pixels = pixels.clone()
+    def __init__(self, predictor: OutputPredictor, judge: Judge, targets: Sequence[Target]) -> None:
+        self._predictor, self._targets = predictor, targets
+        self.pixels = [target.pixels for target in targets]
+        clean, _ = self._read(judge, dict(enumerate(self.pixels)), gradient=False)
         self.wrong, self.settled = clean.wrong.tolist(), clean.settled.tolist()
         self.masked, self._harm = clean.masked.tolist(), clean.harm.tolist()
 
@@ -42,12 +40,16 @@ class WorstCases:
         self, judge: Judge, candidates: Mapping[int, Tensor], gradient: bool
     ) -> tuple[Verdict, list[Reading]]:
         with torch.set_grad_enabled(gradient):
-            pixels = torch.stack(list(candidates.values())).requires_grad_(gradient)
-            verdict = judge(self._predictor, pixels, self._labels[list(candidates)])
+            pixels = [x.detach().requires_grad_(gradient) for x in candidates.values()]
+            pairs = zip(candidates, pixels, strict=True)
+            verdict = judge(
+                self._predictor, [self._targets[i]._replace(pixels=x) for i, x in pairs]
+            )
             if gradient:
-                ascents = torch.autograd.grad(verdict.loss.sum(), pixels)[0].nan_to_num().sign()
+                slopes = torch.autograd.grad(verdict.loss.sum(), pixels)
+                ascents = [slope.nan_to_num().sign() for slope in slopes]
             else:
-                ascents = torch.zeros(len(pixels))
+                ascents = [torch.zeros(())] * len(pixels)
         return verdict, list(map(Reading, verdict.loss.tolist(), ascents))
 
     def _keep_the_worse(self, candidates: Mapping[int, Tensor], verdict: Verdict) -> None:

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dubito.experiments.bench.measures import TOPICS
+from dubito.evaluation.table import Row
+from dubito.experiments.bench.plan import TOPICS
 from dubito.experiments.bench.plots import draw
-from dubito.experiments.bench.running import Bench, Row
+from dubito.experiments.bench.running import Bench
 from dubito.experiments.bench.summary import summarise
 from dubito.experiments.bench.tables import UNFINISHED, as_markdown
+from dubito.experiments.tables import write_rows
 from dubito.support.files import holds_data
 from dubito.support.locations import destination
-from dubito.support.outputs import Drafts, Input, Outputs, writing
-from dubito.support.text import CsvWriter
+from dubito.support.outputs import Input, Outputs, writing
 
-_TABLES = ("results.csv", "summary.csv", "tables.md")
-_COLUMNS = ("data", "variant", "condition", "measure", "part", "seed", "n", "value", "low", "high")
+_TABLES = ("predictions.csv", "results.csv", "summary.csv", "tables.md")
 
 
 def bench_files(bench: Bench, folder: Path, inputs: Sequence[Input], force: bool) -> Outputs:
@@ -33,8 +33,11 @@ def run_into(bench: Bench, outputs: Outputs) -> str:
     tables = destination(folder / "tables.md")
     keeps_earlier = holds_data(tables) and UNFINISHED.encode() not in tables.read_bytes()
     rows: list[Row] = []
+    predictions: list[Row] = []
     for finished, run in enumerate(bench.runs, 1):
-        rows += bench.rows_of(run)
+        figures, predicted = bench.results_of(run)
+        rows += figures
+        predictions += predicted
         is_last = finished == len(bench.runs)
         if is_last or not keeps_earlier:
             summaries = summarise(rows)
@@ -42,14 +45,11 @@ def run_into(bench: Bench, outputs: Outputs) -> str:
             # An earlier plan's plots get no draft, and so are removed.
             plots = filter(outputs.is_own, (folder / f"{topic}.png" for topic in TOPICS))
             with writing(replace(outputs, files=list({*outputs.files, *plots}))) as drafts:
-                _write_csv(drafts, folder / "results.csv", _COLUMNS, rows)
-                _write_csv(drafts, folder / "summary.csv", list(records[0]), records)
+                write_rows(drafts, folder / "results.csv", rows)
+                write_rows(drafts, folder / "summary.csv", records)
+                if is_last and predictions:
+                    write_rows(drafts, folder / "predictions.csv", predictions)
                 drafts.write_text(folder / "tables.md", markdown)
                 for topic in bench.plan.report if is_last else ():
                     draw(topic, summaries, drafts[folder / f"{topic}.png"])
     return markdown
-
-
-def _write_csv(drafts: Drafts, path: Path, columns: Sequence[str], rows: Sequence[Row]) -> None:
-    with drafts.open(path) as file:
-        CsvWriter(file, columns).write(rows)

@@ -1,45 +1,51 @@
 """A plan file: what to train, on what, and under which conditions to judge it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from dubito.data.cases import listing
 from dubito.data.splits import SplitOptions
 from dubito.data.tables.columns import TableOptions
-from dubito.evaluation.attacks.attack import parse_attack
-from dubito.evaluation.conditions import CLEAN
-from dubito.evaluation.shifts import parse_shift
-from dubito.experiments.bench.measures import DRIFT, TOPICS
+from dubito.evaluation.attacks.attack import Attack, parse_attack
+from dubito.evaluation.conditions import Condition
+from dubito.evaluation.shifts import Shift, parse_shift
+from dubito.experiments.tables import METRICS
 from dubito.storage.settings import merge, read_config
 from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 from dubito.support.nesting import NestingError, parse_shallow
 
 TRAINING_ROLES = ("fit", "tune", "calibration")
+DRIFT = "drift"
+# The measures behind each word of a plan's `report`.
+TOPICS = {name: [name] for name in METRICS} | {
+    "uncertainty": ["piw", "pv"],
+    DRIFT: ["distance", "relative_distance"],
+}
 
 
 class Source(Frozen):
     """One data set. Its paths are resolved from the working directory."""
 
     path: str
-    labels: str | None = None
+    labels: str | tuple[str, ...] | None = None
     table: TableOptions = TableOptions()
     splits: SplitOptions = SplitOptions()
+    tiling: dict[str, Any] | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that say how to read its cases."""
+        return merge({}, {"table": self.table.model_dump(mode="json"), "tiling": self.tiling})
 
 
-@dataclass(frozen=True)
-class Trial:
-    """One condition, and the most test cases to judge under it."""
-
-    name: str
-    limit: int | None
-    shift: str | None = None
-    attack: str | None = None
-    threat: str = "adaptive"
+class Trial(NamedTuple):
+    condition: Condition
+    limit: int | None  # the most test cases to judge under it
 
 
 class Plan(Frozen):
@@ -63,14 +69,12 @@ class Plan(Frozen):
         return found if isinstance(found, int) else None
 
     def trials(self) -> list[Trial]:
-        trials = [Trial(CLEAN, self.limit("test"))]
-        for text in self.shifts:
-            limit = self.limit(parse_shift(text).name, "shift", "test")
-            trials.append(Trial(text, limit, shift=text))
-        for text, threat in self.threatened():
-            attack = parse_attack(text, threat)
-            limit = self.limit(attack.name, "attack", "test")
-            trials.append(Trial(attack.text, limit, attack=text, threat=threat))
+        changes: list[Shift | Attack] = [*map(parse_shift, self.shifts)]
+        changes += starmap(parse_attack, self.threatened())
+        trials = [Trial(Condition(None, self.sample_seed), self.limit("test"))]
+        for change in changes:
+            condition = Condition(change, self.sample_seed)
+            trials.append(Trial(condition, self.limit(change.name, condition.kind, "test")))
         return list(dict.fromkeys(trials))
 
     def threatened(self) -> Iterator[tuple[str, str]]:
@@ -119,8 +123,7 @@ def _check(plan: Plan) -> None:
         raise DubitoError(f"It cannot report {listing(unknown)}. Choose from: {', '.join(TOPICS)}.")
     if len(plan.trials()) == 1 and DRIFT in plan.report:
         raise DubitoError("Drift is measured against the clean image. Add a shift or an attack.")
-    names = [parse_shift(text).name for text in plan.shifts]
-    names += [parse_attack(text).name for text, _ in plan.threatened()]
+    names = [condition.change.name for condition, _ in plan.trials() if condition.change]
     known = dict.fromkeys([*TRAINING_ROLES, "test", "shift", "attack", *names])
     if unknown := [key for key in plan.limits if key not in known]:
         raise DubitoError(f"It has no {listing(unknown)} to limit. Limit: {', '.join(known)}.")

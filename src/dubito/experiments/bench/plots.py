@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import matplotlib as mpl
 import numpy as np
-from matplotlib.artist import Artist
-from matplotlib.figure import Figure
 
-from dubito.experiments.bench.measures import DRIFT, MEASURES, TOPICS, Measure
+from dubito.experiments.bench.plan import DRIFT, TOPICS
 from dubito.experiments.bench.summary import Summary, distinct, having
-from dubito.support.files import replacing
-from dubito.support.text import printable, printable_lines
+from dubito.experiments.plotting import COLOURS, grid, label, legend_below, name_axes, plot_style
+from dubito.experiments.tables import MEASURES
+from dubito.support.text import printable_lines
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#F0E442", "#777777")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _HATCHES, _LINES = ("", "///", "..."), ("-", "--", ":")
 
 
@@ -23,73 +23,59 @@ def draw(topic: str, summaries: Sequence[Summary], path: Path) -> None:
     shown = [summary for summary in summaries if summary.measure in TOPICS[topic]]
     if not any(summary.seeds for summary in shown):
         return
-    with mpl.rc_context():
-        mpl.rcParams["text.parse_math"] = False  # names are the user's text
-        mpl.rcParams["axes.spines.top"] = mpl.rcParams["axes.spines.right"] = False
-        figure = Figure(layout="constrained")
-        legend = (_by_depth if topic == DRIFT else _by_condition)(figure, shown)
-        names = [printable(name) for name in legend]
-        figure.legend(legend.values(), names, loc="outside right center", frameon=False)
-        figure.set_figwidth(figure.get_figwidth() + 0.8 + 0.08 * max(map(len, names)))
-        spread = (
-            "Spread: standard deviation over seeds" * any(s.seeds > 1 for s in shown),
-            "One seed: 95% interval over test cases" * any(s.seeds == 1 for s in shown),
-        )
-        figure.supxlabel(". ".join(filter(None, spread)), fontsize="small", color="dimgrey")
-        with replacing(path) as scratch:
-            figure.savefig(scratch, dpi=130)
+    spreads = {
+        "Spread: standard deviation over seeds": any(s.seeds > 1 for s in shown),
+        "One seed: 95% interval over test cases": any(s.seeds == 1 for s in shown),
+    }
+    with plot_style():
+        figure = (_by_depth if topic == DRIFT else _by_condition)(shown)
+        legend_below(figure, *figure.axes)
+        figure.suptitle(". ".join(x for x in spreads if spreads[x]), fontsize=7, color="dimgrey")
+        figure.savefig(path, dpi=150)
 
 
-def _by_condition(figure: Figure, summaries: Sequence[Summary]) -> dict[str, Artist]:
-    variants, legend = distinct(summaries, "variant"), dict[str, Artist]()
-    panels = list(dict.fromkeys((s.data, s.measure) for s in summaries))
-    grid, width = figure.subplots(len(panels), squeeze=False)[:, 0], 0.8 / len(variants)
-    widest = 0
-    for axes, (data, name) in zip(grid, panels, strict=True):
+def _by_condition(summaries: Sequence[Summary]) -> "Figure":
+    variants = distinct(summaries, "variant")
+    shown = list(dict.fromkeys((s.data, s.measure) for s in summaries))
+    inches = len(set(map(_tick, summaries))) * max(1.1, 0.22 * len(variants))
+    figure, panels = grid(len(shown), max(5, inches), 3, columns=1)
+    width = 0.8 / len(variants)
+    for axes, (data, name) in zip(panels, shown, strict=True):
         found, measure = having(summaries, data=data, measure=name), MEASURES[name]
         ticks = list(dict.fromkeys(map(_tick, found)))
-        widest = max(widest, len(ticks))
         for summary in (each for each in found if each.seeds):
-            index, (mean, low, high) = variants.index(summary.variant), _span(summary, measure)
+            index, (mean, low, high) = variants.index(summary.variant), _span(summary)
             x = ticks.index(_tick(summary)) + (index + 0.5) * width - 0.4
-            turn, colour = divmod(index, len(_COLOURS))
-            hatch = _HATCHES[turn % len(_HATCHES)]
-            (bar,) = axes.bar(x, mean, 0.92 * width, color=_COLOURS[colour], hatch=hatch)
+            turn, colour = divmod(index, len(COLOURS))
+            hatch, title = _HATCHES[turn % len(_HATCHES)], label(summary.variant)
+            axes.bar(x, mean, 0.92 * width, color=COLOURS[colour], hatch=hatch, label=title)
             axes.vlines(x, low, high, color="black", linewidth=1)
             if not mean:  # or a zero would look like a missing bar
-                axes.annotate("0", (x, 0), (1, 2), textcoords="offset points", fontsize="small")
-            legend[summary.variant] = bar
-        axes.set_xticks(range(len(ticks)), ticks, fontsize="small")
-        axes.set_xlim(-0.6, len(ticks) - 0.4)
-        axes.set_ylim(0, 102 if measure.scale == 100 else None)
-        axes.set_title(printable(f"{data}: {measure.title}"), loc="left", fontsize="medium")
+                axes.annotate("0", (x, 0), (1, 2), textcoords="offset points", fontsize=7)
+        axes.set_xticks(range(len(ticks)), ticks)
+        axes.set(xlim=(-0.6, len(ticks) - 0.4), axisbelow=True)
+        if measure.form == "rate":
+            axes.set_ylim(0, 1.02)
+            axes.yaxis.set_major_formatter("{x:.0%}")
         axes.grid(axis="y", alpha=0.3)
-        axes.set_axisbelow(True)
-    figure.set_size_inches(max(5, widest * max(1.1, 0.22 * len(variants))), 0.5 + 2.5 * len(panels))
-    return {name: legend[name] for name in variants if name in legend}
+        name_axes(axes, f"{data}\n{measure.title}", "", "")
+    return figure
 
 
-def _by_depth(figure: Figure, summaries: Sequence[Summary]) -> dict[str, Artist]:
-    conditions, legend = distinct(summaries, "condition"), dict[str, Artist]()
-    models = list(dict.fromkeys((s.data, s.variant) for s in summaries))
-    grid = figure.subplots(len(models), len(TOPICS[DRIFT]), squeeze=False)
-    for row, (data, variant) in zip(grid, models, strict=True):
-        row[0].set_title(printable(f"{data}, {variant}"), loc="left", fontsize="medium")
-        for axes, name in zip(row, TOPICS[DRIFT], strict=True):
-            found = having(summaries, data=data, variant=variant, measure=name)
-            for index, condition in enumerate(conditions):
-                spans = [_span(s, MEASURES[name]) for s in having(found, condition=condition)]
-                mean, low, high = np.array(spans).T
-                blocks, (turn, colour) = range(1, len(mean) + 1), divmod(index, len(_COLOURS))
-                style = _LINES[turn % len(_LINES)]
-                (legend[condition],) = axes.plot(blocks, mean, f".{style}", color=_COLOURS[colour])
-                axes.fill_between(blocks, low, high, color=_COLOURS[colour], alpha=0.2, linewidth=0)
-                axes.set_xticks(blocks[:: 1 + len(blocks) // 13])
-            axes.set_xlabel("Block")
-            axes.set_ylabel(MEASURES[name].title, fontsize="small")
-            axes.set_ylim(bottom=0)
-    figure.set_size_inches(8.5, 0.5 + 3 * len(models))
-    return legend
+def _by_depth(summaries: Sequence[Summary]) -> "Figure":
+    shown = list(dict.fromkeys((s.data, s.variant, s.measure) for s in summaries))
+    figure, panels = grid(len(shown), width=4.2, columns=2)
+    for axes, (data, variant, name) in zip(panels, shown, strict=True):
+        found = having(summaries, data=data, variant=variant, measure=name)
+        for index, condition in enumerate(distinct(found, "condition")):
+            mean, low, high = np.array(list(map(_span, having(found, condition=condition)))).T
+            blocks, style = range(1, len(mean) + 1), _LINES[index // len(COLOURS) % len(_LINES)]
+            (line,) = axes.plot(blocks, mean, f".{style}", label=label(condition))
+            axes.fill_between(blocks, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+            axes.set_xticks(blocks[:: 1 + len(blocks) // 13])
+        axes.set_ylim(bottom=0)
+        name_axes(axes, f"{data}, {variant}", "Block", MEASURES[name].title)
+    return figure
 
 
 def _tick(summary: Summary) -> str:
@@ -98,8 +84,7 @@ def _tick(summary: Summary) -> str:
     return printable_lines("\n".join(lines).strip())
 
 
-def _span(summary: Summary, measure: Measure) -> np.ndarray:
+def _span(summary: Summary) -> list[float]:
     """The mean, and the two ends of its spread."""
     mean, reach = summary.mean or 0, summary.deviation or 0
-    ends = (mean - reach, mean + reach) if summary.low is None else (summary.low, summary.high)
-    return np.array([mean, *ends]) * measure.scale
+    return [mean, *(summary.interval or (mean - reach, mean + reach))]

@@ -1,89 +1,90 @@
-"""Working through a plan's cells, and doing only those that the store lacks."""
+"""Working through a plan: each model, under each condition."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict
-from functools import cache
+from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
-
-import torch
 
 from dubito.data import splits
-from dubito.evaluation.conditions import CLEAN
-from dubito.experiments.bench import cell_figures
-from dubito.experiments.bench.measures import DRIFT, Figure
-from dubito.experiments.bench.plan import Plan, Trial
-from dubito.experiments.bench.sampling import Sample, Sampler
+from dubito.data.cases import Dataset
+from dubito.data.task import Task
+from dubito.evaluation.table import Row
+from dubito.experiments.bench.figures import Figure, figures_of, token_drift
+from dubito.experiments.bench.plan import DRIFT, Plan
+from dubito.experiments.bench.sampling import Samples
 from dubito.experiments.bench.variants import Run, plan_runs
-from dubito.experiments.engine import Engine, silencing
-from dubito.experiments.store import Store, digest
+from dubito.experiments.runner import Runner, key_of, silencing
+from dubito.experiments.store import digest
 from dubito.model.loading import load
 from dubito.model.model import Model
+from dubito.storage.settings import Settings
 from dubito.support.errors import DubitoError
-from dubito.training.pipeline import train
+from dubito.training.feasibility import check_feasible
+from dubito.training.pipeline import open_network, split_cases, train_on
+from dubito.training.task_planning import plan_outputs
 
 logger = logging.getLogger(__name__)
 
-Row = dict[str, Any]  # a `Figure`, with its data set, variant, seed and condition
-Judge = Callable[[Model, Sample, Sequence[Trial], int], list[list[Figure]]]
+_IDENTIFYING = ("path", "reason", "site")  # a plan's folder is fit to share
 
 
 class Bench:
     """A plan whose variants and data have been checked, ready to run."""
 
-    def __init__(self, plan: Plan, store: Store, device: torch.device) -> None:
-        self.plan, self._engine = plan, Engine(store, device)
+    def __init__(self, plan: Plan, runner: Runner, surveyed: dict[str, Dataset]) -> None:
+        self.plan, self._runner = plan, runner
         self.runs = plan_runs(plan)
-        self.samplers = {name: Sampler(source, plan, store) for name, source in plan.data.items()}
+        self.samples = {
+            name: Samples(source, plan, runner.store, surveyed)
+            for name, source in plan.data.items()
+        }
 
-    def rows_of(self, run: Run) -> list[Row]:
-        """Every figure of one model. It is trained or loaded only if a cell needs it."""
-        key = run.key(self.samplers[run.data].training.key)
-        model = cache(lambda: self._model(run, key))
-        trials, rows = self.plan.trials(), []
+    def results_of(self, run: Run) -> tuple[list[Row], list[Row]]:
+        """One model's figures and predictions, each with its data, variant, seed and condition."""
         try:
             with silencing(splits.__name__):  # a sample leaves images out on purpose
-                if set(self.plan.report) != {DRIFT}:
-                    rows += self._cells(run, key, model, cell_figures.score, trials)
-                if DRIFT in self.plan.report:
-                    changed = [trial for trial in trials if trial.name != CLEAN]
-                    rows += self._cells(run, key, model, cell_figures.drift, changed)
+                return self._results_of(run)
         except DubitoError as error:
             raise DubitoError(f"{run}: {error}") from error
-        return rows
 
-    def _cells(
-        self, run: Run, key: str, model: Callable[[], Model], judge: Judge, trials: list[Trial]
-    ) -> list[Row]:
-        tests, seed = self.samplers[run.data].tests, self.plan.sample_seed
-        keys = {t: digest(key, tests[t.limit].key, t.name, seed, judge.__name__) for t in trials}
-
-        def work(lacking: list[Trial]) -> Iterator[tuple[Trial, list[Row]]]:
-            for group in _together(lacking):
-                found = judge(model(), tests[group[0].limit], group, seed)
-                for trial, figures in zip(group, found, strict=True):
-                    yield trial, [asdict(figure) for figure in figures]
-
-        cells = self._engine.results(keys, work)
-        place = {"data": run.data, "variant": run.variant, "seed": run.seed}
-        return [place | {"condition": t.name} | figure for t in trials for figure in cells[t]]
+    def _results_of(self, run: Run) -> tuple[list[Row], list[Row]]:
+        runner, samples, report = self._runner, self.samples[run.data], self.plan.report
+        key = run.key(key_of(samples.training.cases))
+        model = cache(lambda: self._model(run, key))
+        saved = runner.stored("tasks", key, lambda: model().record.task.model_dump(mode="json"))
+        figures: list[Row] = []
+        predictions: list[Row] = []
+        for condition, limit in self.plan.trials():
+            cases, found = samples.tests[limit].cases, list[Figure]()
+            place = {"data": run.data, "variant": run.variant, "seed": run.seed}
+            place["condition"] = condition.name
+            if set(report) != {DRIFT}:
+                table = runner.predict(key, model, cases, condition)
+                for output in Task.model_validate(saved).outputs:
+                    found += figures_of(table, output, condition.seed)
+                predictions += _numbered(table.shown(), samples, place)
+            if DRIFT in report and condition.change:
+                cell = digest(key, key_of(cases), condition.name, condition.seed)
+                work = partial(lambda *x: token_drift(model(), *x), cases, condition)
+                found += (Figure(*each) for each in runner.stored("drift", cell, work))
+            figures += (place | figure._asdict() for figure in found)
+        return figures, predictions
 
     def _model(self, run: Run, key: str) -> Model:
-        device, sample = self._engine.device, self.samplers[run.data].training
         if isinstance(run.recipe, Path):
             logger.info("Judging %s.", run)
-            return load(run.recipe, device=device)
-        config = run.recipe.model_dump(mode="json")
-        return self._engine.model(
-            run, key, lambda: train(sample.root, labels=sample.table, config=config, device=device)
-        )
+            return load(run.recipe, device=self._runner.device)
+        sample = self.samples[run.data].training
+        return self._runner.model(run, key, partial(self._train, sample, run.recipe))
+
+    def _train(self, sample: Dataset, settings: Settings) -> Model:
+        settings = settings.suited_to(sample)
+        encoder, dataset = open_network(settings, None), split_cases(sample, settings)
+        check_feasible(dataset, plan_outputs(dataset, settings), settings.targets)
+        return train_on(dataset, encoder, settings, self._runner.device)
 
 
-def _together(trials: Sequence[Trial]) -> list[list[Trial]]:
-    """Shifts of one sample are judged in one go. An attack is slow, so it is saved at once."""
-    groups = defaultdict(list)
-    for trial in trials:
-        groups[trial.limit, trial.attack and trial.name].append(trial)
-    return list(groups.values())
+def _numbered(rows: Iterable[Row], samples: Samples, place: Row) -> Iterable[Row]:
+    for row in rows:
+        kept = {name: value for name, value in row.items() if name not in _IDENTIFYING}
+        yield place | {"case": samples.numbers[row["path"]]} | kept

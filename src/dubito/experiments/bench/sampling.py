@@ -1,33 +1,34 @@
 """A data set's cases, split once and sampled alike for every variant and seed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 from dubito.data.cases import Case, Dataset
-from dubito.data.dataset import open_dataset
-from dubito.data.splits import assign_roles, warn_of, write_splits
+from dubito.data.gathering import ungather
+from dubito.data.patches import assign_case_roles
+from dubito.data.splits import warn_of, write_splits
 from dubito.data.stratify import stratified_sample
-from dubito.data.survey import survey
 from dubito.experiments.bench.plan import TRAINING_ROLES, Plan, Source
-from dubito.experiments.store import Store, digest, stamp
+from dubito.experiments.runner import key_of
+from dubito.experiments.store import Store
+from dubito.storage.settings import merge, resolve_settings
 from dubito.support.errors import DubitoError
+from dubito.training.pipeline import open_training_data, survey_data
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Some cases with their roles, as the label table that `train` and `evaluate` are given."""
+class Samples:
+    """The cases to train on, and those to test on under each limit."""
 
-    root: Path
-    cases: Sequence[Case]
-    key: str
-    table: Path
-
-
-class Sampler:
-    def __init__(self, source: Source, plan: Plan, store: Store) -> None:
+    def __init__(self, source: Source, plan: Plan, store: Store, known: dict[str, Dataset]) -> None:
+        """A survey reads every image, so the plans of one command share those in `known`."""
         self._plan, self._store = plan, store
-        self._dataset = _with_roles(source, plan.sample_seed, store)
+        reading = {key: x for key, x in plan.settings.items() if key in ("intensity", "parts")}
+        settings = resolve_settings(None, merge(reading, source.settings))
+        key = f"{source.path} {source.labels} {settings.model_dump_json()}"
+        if key not in known:
+            dataset = open_training_data(source.path, source.labels, settings)
+            known[key] = survey_data(dataset, settings.suited_to(dataset))
+        self._dataset = assign_case_roles(known[key], source.splits, plan.sample_seed)
+        warn_of(self._dataset.problems)
         if not self._draw("test", 1):
             raise DubitoError(f"{source.path} has no test cases. Add images, or a test split.")
         self.training = self._sample(
@@ -35,42 +36,18 @@ class Sampler:
         )
         limits = {trial.limit for trial in plan.trials()}
         self.tests = {limit: self._sample(self._draw("test", limit)) for limit in limits}
+        self.numbers = {case.path: number for number, case in enumerate(self._dataset.cases, 1)}
 
     def _draw(self, role: str, limit: int | None) -> list[Case]:
         """A smaller sample is part of a larger one, so plans of any size share cached work."""
-        cases = [case for case in self._dataset.cases if case.role == role]
+        cases = self._dataset.in_role(role)
         if limit is None or limit >= len(cases):
             return cases
         labels = [case.label for case in cases]
         return [cases[row] for row in stratified_sample(labels, limit, self._plan.sample_seed)]
 
-    def _sample(self, cases: Sequence[Case]) -> Sample:
-        key = digest([(c.path, c.digest, c.label, c.group, c.role) for c in cases])
-        table = self._store.folder / "samples" / f"{key}.csv"
-        write_splits(replace(self._dataset, cases=tuple(cases)), table)
-        return Sample(self._dataset.root, cases, key, table)
-
-
-def _with_roles(source: Source, seed: int, store: Store) -> Dataset:
-    """Surveying reads every image, so its result is kept until a file or a label changes."""
-    dataset = open_dataset(source.path, source.labels, source.table)
-    if dataset.findings or source.table.covariates:
-        raise DubitoError("`dubito bench` takes no findings or covariates. Use `dubito evaluate`.")
-    files = [
-        (c.path, c.label, c.group, c.split, c.role, dict(c.attributes), _stamp(dataset, c))
-        for c in dataset.cases
-    ]
-    key = digest(files, source.splits.model_dump(), seed)
-    if (found := store.read("splits", key)) is None:
-        split = assign_roles(survey(dataset), source.splits, seed)
-        warn_of(split.problems)
-        found = {
-            c.path: {"digest": c.digest, "group": c.group, "role": c.role} for c in split.cases
-        }
-        store.write("splits", key, found)
-    cases = (replace(c, attributes={}, **found[c.path]) for c in dataset.cases if c.path in found)
-    return replace(dataset, cases=tuple(cases))
-
-
-def _stamp(dataset: Dataset, case: Case) -> tuple[int, int] | None:
-    return stamp(case.source if isinstance(case.source, Path) else dataset.root)
+    def _sample(self, cases: list[Case]) -> Dataset:
+        """Its table is saved, so that other commands can be given the same cases."""
+        sample = replace(self._dataset, cases=tuple(cases), problems=(), unreadable=())
+        write_splits(ungather(sample), self._store.folder / "samples" / f"{key_of(cases)}.csv")
+        return sample

@@ -21,6 +21,10 @@ class Summary:
     low: float | None = None  # the 95% interval over test cases, where there is one seed
     high: float | None = None
 
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
+
 
 def summarise(rows: Iterable[dict[str, Any]]) -> list[Summary]:
     groups: dict[Summary, list[dict[str, Any]]] = defaultdict(list)

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from dubito.evaluation.conditions import CLEAN
-from dubito.experiments.bench.cell_figures import SEEN
-from dubito.experiments.bench.measures import DRIFT, MEASURES, TOPICS, Measure
+from dubito.experiments.bench.figures import SEEN
+from dubito.experiments.bench.plan import DRIFT, TOPICS
 from dubito.experiments.bench.running import Bench
 from dubito.experiments.bench.summary import Summary, distinct, having
+from dubito.experiments.tables import MEASURES, Measure, Number
+from dubito.report.wording import MISSING
 from dubito.support.text import printable
 
 UNFINISHED = "**Unfinished:"
@@ -17,7 +19,6 @@ _LEGEND = (
     "images, so it leaves out the luck of that sample. A (B to C) is one model, with a 95% "
     "interval over the test cases."
 )
-_UNDEFINED = "n/a"
 _OF_ACCEPTED_CASES = {"accepted_error", "wrong_and_accepted"}
 
 
@@ -40,10 +41,10 @@ def as_markdown(bench: Bench, summaries: Sequence[Summary], finished: int) -> st
 def _provenance(bench: Bench, data: str, summaries: Sequence[Summary]) -> Iterator[str]:
     runs = [run for run in bench.runs if run.data == data]
     if not all(run.is_saved for run in runs):
-        roles = Counter(case.role for case in bench.samplers[data].training.cases)
+        roles = Counter(case.role for case in bench.samples[data].training.cases)
         sizes = ", ".join(f"{count:,} {role}" for role, count in roles.items())
         seeds = ", ".join(map(str, dict.fromkeys(bench.plan.seeds)))
-        yield f"Training images: {sizes}. Seeds: {seeds}."
+        yield f"Training cases: {sizes}. Seeds: {seeds}."
     if saved := dict.fromkeys(run.variant for run in runs if run.is_saved):
         yield f"Trained beforehand, perhaps on other images: {_escaped(', '.join(saved))}."
     if flattered := distinct((s for s in having(summaries, measure=SEEN) if s.mean), "variant"):
@@ -75,21 +76,16 @@ def _table(summaries: Sequence[Summary], measure: Measure, parts_vary_in_size: b
             text += f", in {summary.seeds} of {most_seeds[summary.variant]} seeds"
         name = f"{summary.variant}: {summary.part}" if summary.part else summary.variant
         rows.setdefault(_escaped(name), {})[summary.condition] = text
-    body = [[name, *(cells.get(c, _UNDEFINED) for c in conditions)] for name, cells in rows.items()]
+    body = [[name, *(cells.get(c, MISSING) for c in conditions)] for name, cells in rows.items()]
     widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
     lines = [header, ["-" * width for width in widths], *body]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
 def _cell(summary: Summary, measure: Measure) -> str:
-    def number(value: float | None) -> str:
-        return _UNDEFINED if value is None else f"{value * measure.scale:.{measure.digits}f}"
-
     if summary.deviation is not None:
-        return f"{number(summary.mean)} ± {number(summary.deviation)}"
-    if summary.low is not None:
-        return f"{number(summary.mean)} ({number(summary.low)} to {number(summary.high)})"
-    return number(summary.mean)
+        return f"{Number(summary.mean, measure.form)} ± {Number(summary.deviation, measure.form)}"
+    return str(Number(summary.mean, measure.form, summary.interval))
 
 
 def _escaped(text: str) -> str:

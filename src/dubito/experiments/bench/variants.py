@@ -13,7 +13,7 @@ from dubito.storage.settings import Settings, merge, resolve_settings
 from dubito.support.errors import DubitoError
 from dubito.support.locations import expanded
 
-_NOT_A_VARIANTS = ("seed", "splits", "table", "tiling")
+_NOT_A_VARIANTS = ("seed", "splits", "table")
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Run:
     recipe: Settings | Path
 
     def __str__(self) -> str:
-        return f"{self.data}, {self.variant}" + f", seed {self.seed}" * (self.seed is not None)
+        name = f"{self.data}, {self.variant}"
+        return name if self.seed is None else f"{name}, seed {self.seed}"
 
     @property
     def is_saved(self) -> bool:
@@ -76,12 +77,16 @@ def _variants(plan: Plan) -> dict[str, dict[str, Any]]:
 def _run(plan: Plan, data: str, name: str, seed: int, values: dict[str, Any]) -> Run:
     if "model" not in values:
         config = merge(plan.settings, values)
-        if misplaced := [key for key in _NOT_A_VARIANTS if key in config]:
+        source = plan.data[data]
+        refused = _NOT_A_VARIANTS if source.tiling else (*_NOT_A_VARIANTS, "tiling")
+        if misplaced := [key for key in refused if key in config]:
             raise DubitoError(
-                f"It cannot set {listing(misplaced)}. Seeds belong in `seeds`, and splits and "
-                "table columns under [data.NAME]. Plans do not take slides."
+                f"It cannot set {listing(misplaced)}. Seeds belong in `seeds`, and splits, table "
+                "columns and the tiling of slides under [data.NAME]."
             )
-        return Run(data, name, seed, resolve_settings(None, config, {"seed": seed}))
+        return Run(
+            data, name, seed, resolve_settings(None, merge(source.settings, config), {"seed": seed})
+        )
     if len(values) > 1:
         raise DubitoError("A saved model has its own settings. Give `model` alone.")
     pattern = str(values["model"])

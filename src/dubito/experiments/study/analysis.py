@@ -1,16 +1,15 @@
 """The figures of one method: overall, by fold and by subgroup, ready for JSON."""
 
-from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from dubito.decision.reasons import Reason
+from dubito.evaluation.findings import of_all_outputs
 from dubito.evaluation.intervals import rarest_units
 from dubito.evaluation.metrics import Outcomes, measure
 from dubito.evaluation.risks import THRESHOLDS, calibration_line, decision_curve, net_benefit
-from dubito.experiments.study.design import EXTERNAL, INTERNAL, Design
-from dubito.experiments.study.running import REFERRAL, Answers
+from dubito.evaluation.table import PredictionTable
+from dubito.experiments.study.design import EXTERNAL, INTERNAL, Cohort, Design
 from dubito.uncertainty.scores import auroc
 
 Metrics = dict[str, Any]
@@ -19,43 +18,43 @@ Metrics = dict[str, Any]
 _OF_A_CLASS = ("sensitivity", "specificity", "ppv", "npv", "sensitivity_with_referral")
 
 
-def analyse(design: Design, answers: Answers) -> dict[str, Metrics | None]:
-    """By cohort. `external` is None where nothing was held out."""
-    referrals = answers.column(REFERRAL)
-    outcomes = Outcomes(
-        labels=design.labels,
-        predicted=answers.predicted,
-        probabilities=answers.probabilities,
-        accepted=answers.column("decision") == "accept",
-        unfamiliar=referrals == str(Reason.UNFAMILIAR),
-        units=design.units,
-    )
-    found: dict[str, Any] = {INTERNAL: None, EXTERNAL: None}
-    for cohort in design.cohorts:
-        rows, subgroups = cohort.rows, {}
-        for column, masks in design.subgroups.items():
-            parts = {value: rows[mask[rows]] for value, mask in masks.items() if mask[rows].any()}
-            if len(parts) > 1:  # or it would repeat the cohort
-                subgroups[column] = {x: _measure(design, outcomes.take(parts[x])) for x in parts}
-        found[cohort.name] = _measure(design, outcomes.take(rows)) | {"subgroups": subgroups}
-        reasons = Counter(filter(None, referrals[rows].tolist()))
-        found[cohort.name]["referrals"] = dict(reasons.most_common())
-    folds = (np.flatnonzero(design.folds == fold) for fold in range(design.fold_count))
-    found[INTERNAL]["auroc_by_fold"] = [_auroc(design, outcomes.take(rows)) for rows in folds]
+def analyse(design: Design, table: PredictionTable) -> dict[str, Metrics | None]:
+    """From one method's table, by validation. `external` is None where there was none."""
+    found: dict[str, Metrics | None] = {INTERNAL: None, EXTERNAL: None}
+    for validation in design.validations:
+        own, cohorts = table.where(_validation=validation.name), design.cohorts_of(validation)
+        each = ((x.output.finding, _of_cohort(design, x, x.select(own))) for x in cohorts)
+        found[validation.name] = of_all_outputs(each, own, design.seed)
     return found
 
 
-def _measure(design: Design, outcomes: Outcomes) -> Metrics:
+def _of_cohort(design: Design, cohort: Cohort, table: PredictionTable) -> Metrics:
+    outcomes, subgroups = table.outcomes(cohort.output.classes), {}
+    for column, masks in design.subgroups.items():
+        parts = {x: outcomes.take(mask[cohort.rows]) for x, mask in masks.items()}
+        parts = {value: part for value, part in parts.items() if len(part.labels)}
+        if len(parts) > 1:  # or it would repeat the cohort
+            subgroups[column] = {x: _measure(cohort, parts[x], design.seed) for x in parts}
+    figures = _measure(cohort, outcomes, design.seed)
+    figures |= {"subgroups": subgroups, "referrals": table.referrals()}
+    if cohort.validation is design.internal:
+        folds = (np.isin(cohort.rows, split.scored) for split in design.internal.splits)
+        figures["auroc_by_fold"] = [_auroc(cohort, outcomes.take(x).scored) for x in folds]
+    return figures
+
+
+def _measure(cohort: Cohort, outcomes: Outcomes, seed: int) -> Metrics:
     """What `evaluate` measures, with the calibration line and decision curve of watched classes."""
-    metrics = measure(outcomes, design.output, seed=design.seed)
+    metrics, scored = measure(outcomes, cohort.output, seed=seed), outcomes.predicted >= 0
     withhold_intervals(metrics, outcomes)
     metrics |= {"calibration_slope": None, "calibration_intercept": None}
     metrics["decision_curve"] = {"thresholds": THRESHOLDS.tolist(), "classes": {}}
-    each = design.risks(outcomes.probabilities).T, design.are_watched(outcomes.labels).T
-    for name, risks, truly in zip(design.watched, *each, strict=True):
-        places = [metrics] if design.output.positive else []
+    each = cohort.risks(outcomes.probabilities).T, cohort.are_watched(outcomes.labels).T
+    for name, risks, truly in zip(cohort.watched, *each, strict=True):
+        places = [metrics] if cohort.output.positive else []
         places += [metrics["per_class"][name]] if name in metrics["per_class"] else []
-        for key, fitted in calibration_line(risks, truly, outcomes.units).items():
+        line = calibration_line(risks[scored], truly[scored], outcomes.units[scored])
+        for key, fitted in line.items():
             for figures in places:
                 figures[key] = fitted and fitted.value
                 if fitted and fitted.low is not None:
@@ -82,6 +81,7 @@ def withhold_intervals(metrics: Metrics, outcomes: Outcomes) -> None:
         metrics["intervals"].pop(key, None)
 
 
-def _auroc(design: Design, outcomes: Outcomes) -> float:
-    risks, truly = design.risks(outcomes.probabilities), design.are_watched(outcomes.labels)
-    return float(np.mean(list(map(auroc, risks.T, truly.T))))
+def _auroc(cohort: Cohort, outcomes: Outcomes) -> float | None:
+    risks, truly = cohort.risks(outcomes.probabilities), cohort.are_watched(outcomes.labels)
+    area = float(np.mean(list(map(auroc, risks.T, truly.T))))
+    return None if np.isnan(area) else area

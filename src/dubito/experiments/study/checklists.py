@@ -1,7 +1,7 @@
 """Which items of CLAIM (2024 update) and TRIPOD+AI (2024) a study's output speaks to."""
 
-from dubito.experiments.study.cells import Table
 from dubito.experiments.study.results import Results
+from dubito.experiments.tables import Table
 
 _DONE, _PARTLY, _YOURS = "answered", "partly answered", "left to the author"
 
@@ -51,7 +51,9 @@ def checklists(results: Results) -> Table:
         ("Internal validation", "32", "", _DONE, "The performance table"),
         (
             *("External validation", "33", ""),
-            *if_done(design.holdout, "The performance table", "None was made. Say so"),
+            *if_done(
+                design.holdout or design.in_turn, "The performance table", "None was made. Say so"
+            ),
         ),
         ("Differences between sites", "", "12d, 16, 23b", _PARTLY, "Cohort and subgroup tables"),
         ("Fairness", "", "14", _YOURS, "Subgroups from --by may help"),

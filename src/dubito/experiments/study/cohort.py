@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from dubito.experiments.study.columns import cells_of, column_names
+from dubito.evaluation.subgroups import column_names
+from dubito.experiments.study.columns import cells_of
 from dubito.experiments.study.design import Design
 from dubito.readers.parts import Gathered
 
@@ -40,17 +41,15 @@ def flow_of_cases(design: Design) -> dict[str, Any]:
             if problem.kind in _WHY_LEFT_OUT:
                 causes[problem.path] = _WHY_LEFT_OUT[problem.kind]
             causes.setdefault(problem.path, problem.kind.replace("-", " "))
-    cohorts = {
-        cohort.name: {
-            "cases": len(cohort.rows),
-            "units": len(np.unique(design.units[cohort.rows])),
-            "classes": {
-                name: int((design.labels[cohort.rows] == index).sum())
-                for index, name in enumerate(design.output.classes)
-            },
+    cohorts = {}
+    for validation in design.validations:
+        rows = validation.rows
+        labels = Counter(label for row in rows for label in design.cases[row].labels)
+        cohorts[validation.name] = {
+            "cases": len(rows),
+            "units": len(np.unique(design.units[rows])),
+            "classes": {name: labels[name] for name in design.dataset.classes},
         }
-        for cohort in design.cohorts
-    }
     return {
         "found": len(design.cases) + len(causes),
         "left_out": dict(Counter(causes.values()).most_common()),

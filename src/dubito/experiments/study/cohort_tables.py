@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dubito.experiments.study.cells import Table
-from dubito.experiments.study.columns import cells_of, column_names, numbers_in
+from dubito.evaluation.subgroups import column_names
+from dubito.experiments.study.columns import cells_of, numbers_in
 from dubito.experiments.study.results import Results
+from dubito.experiments.tables import Table
 from dubito.readers.files import natural_key
 
 _MOST_CATEGORIES = 12
@@ -18,22 +19,23 @@ def flow(results: Results) -> Table:
         "Found in the folder or the table": counts["found"],
         **{f"Left out: {why}": count for why, count in counts["left_out"].items()},
         "Analysed": counts["analysed"],
-        **{results.title_of(name): each["cases"] for name, each in counts["cohorts"].items()},
+        **{each.title: len(each.rows) for each in results.design.validations},
     }
     return Table("Flow of cases", [{"Step": step, "Cases": n} for step, n in steps.items()])
 
 
 def cohort(results: Results) -> Table:
     design = results.design
-    parts = {each.title: each.rows for each in design.cohorts}
+    parts = {each.title: each.rows for each in design.validations}
     if len(parts) > 1:
         parts["All"] = np.arange(len(design.cases))
     lines = {
         "Cases": [f"{len(rows):,}" for rows in parts.values()],
         design.noun.capitalize(): [f"{len(set(design.units[rows])):,}" for rows in parts.values()],
     }
-    for index, name in enumerate(design.output.classes):
-        lines[f"Class: {name}"] = [_share(design.labels[rows] == index) for rows in parts.values()]
+    for name in design.dataset.classes:
+        has = np.array([name in case.labels for case in design.cases])
+        lines[f"Class: {name}"] = [_share(has[rows]) for rows in parts.values()]
     for column in column_names(design.cases):
         lines |= _described(column, cells_of(design.cases, column), list(parts.values()))
     table = [

@@ -8,22 +8,19 @@ import numpy as np
 
 from dubito.data.cases import Case, listing
 from dubito.data.names import plain
-from dubito.data.sites import is_site_column, site_names, site_of
+from dubito.data.sites import is_site_column, site_names, sites_of
 from dubito.data.task import Output
-from dubito.evaluation.subgroups import find_subgroups
+from dubito.evaluation.subgroups import column_names, find_subgroups
 from dubito.readers.files import natural_key
 from dubito.support.errors import DubitoError
 
 SITE = "site"
 Masks = dict[str, np.ndarray]
 
+_MOST_LEFT_OUT = 50  # each costs a training
 _MISSING = {"?", "-", "na", "n/a", "nan", "null", "unknown", "missing", "not available"}
 _CALLS = {"no": 0, "false": 0, "negative": 0, "yes": 1, "true": 1, "positive": 1}
 _GRADE = re.compile(r"(\D*?)[\s:_-]*(\d+\s*[a-z+]?)", re.IGNORECASE)  # 4a, BI-RADS 4a, 2+
-
-
-def column_names(cases: Sequence[Case]) -> list[str]:
-    return list(dict.fromkeys(name for case in cases for name in case.attributes))
 
 
 def column_called(cases: Sequence[Case], name: str, flag: str) -> str:
@@ -55,8 +52,8 @@ def subgroups_of(cases: Sequence[Case], by: Sequence[str]) -> dict[str, Masks]:
     """The sites, if there are several, and the values or quarters of each column in `by`."""
     found = {}
     if len(names := site_names(cases)) > 1:
-        sites = np.array([(site_of(case) or "").casefold() for case in cases])
-        found[SITE] = {name: sites == name.casefold() for name in names}
+        sites = np.array(sites_of(cases))
+        found[SITE] = {name: sites == name for name in names}
     for name in by:
         column = column_called(cases, name, "--by")
         if is_site_column(column) and found.get(SITE):
@@ -72,16 +69,34 @@ def subgroups_of(cases: Sequence[Case], by: Sequence[str]) -> dict[str, Masks]:
     return found
 
 
+def values_of(cases: Sequence[Case], name: str) -> tuple[str, Masks]:
+    """The column that --holdout names, and the cases of each of its values."""
+    column = column_called(cases, name, "--holdout")
+    if is_site_column(column):
+        column, cells = SITE, np.array([site or "" for site in sites_of(cases)])
+    else:
+        cells = cells_of(cases, column)
+    values = sorted(set(cells.tolist()) - {""}, key=natural_key)
+    if not 2 <= len(values) <= _MOST_LEFT_OUT:
+        raise DubitoError(
+            f"--holdout {name}: each value is left out in turn, which takes 2 to {_MOST_LEFT_OUT} "
+            f"values, and the column has {len(values):,}. To hold out one, write {name}=VALUE."
+        )
+    return column, {value: cells == value for value in values}
+
+
 @dataclass(frozen=True)
 class Clinician:
     column: str
+    finding: str | None  # the output that was rated
     values: np.ndarray  # a class index or a score for each case; NaN where there is none
     levels: dict[str, float] | None  # of a score, lowest first; None for calls
 
 
-def read_clinician(cases: Sequence[Case], name: str, output: Output) -> Clinician:
+def read_clinician(cases: Sequence[Case], name: str, outputs: Sequence[Output]) -> Clinician:
     """Calls are class names, or yes and no. Scores are numbers or grades, and higher is worse."""
-    column = column_called(cases, name, "--compare")
+    output, rest = _rated_output(name, outputs)
+    column = column_called(cases, rest, "--compare")
     calls = {label.casefold(): index for index, label in enumerate(output.classes)}
     cells = cells_of(cases, column, calls)
     distinct = sorted(set(cells.tolist()) - {""}, key=natural_key)
@@ -89,7 +104,8 @@ def read_clinician(cases: Sequence[Case], name: str, output: Output) -> Clinicia
         (positive,) = output.numbers(output.positive)
         calls = {word: positive if said else 1 - positive for word, said in _CALLS.items()} | calls
     if distinct and all(cell.casefold() in calls for cell in distinct):
-        return Clinician(column, np.array([calls.get(x.casefold(), np.nan) for x in cells]), None)
+        values = np.array([calls.get(cell.casefold(), np.nan) for cell in cells])
+        return Clinician(column, output.finding, values, None)
     is_yes_or_no = len(output.classes) == 2 and all(x.casefold() in _CALLS for x in distinct)
     if not (score_of := _scale(distinct)) and not (distinct and is_yes_or_no):
         raise DubitoError(
@@ -103,7 +119,20 @@ def read_clinician(cases: Sequence[Case], name: str, output: Output) -> Clinicia
         )
     levels = {score_of[cell]: cell for cell in sorted(distinct, key=score_of.__getitem__)}
     values = np.array([score_of.get(cell, np.nan) for cell in cells])
-    return Clinician(column, values, {cell: score for score, cell in levels.items()})
+    return Clinician(
+        column, output.finding, values, {cell: score for score, cell in levels.items()}
+    )
+
+
+def _rated_output(given: str, outputs: Sequence[Output]) -> tuple[Output, str]:
+    """From COLUMN, or for a finding FINDING=COLUMN, the output and the column."""
+    for output in outputs:
+        if given.startswith(prefix := f"{output.finding}=" if output.finding else ""):
+            return output, given.removeprefix(prefix)
+    raise DubitoError(
+        f"--compare {given}: a rating speaks for one finding. Write FINDING=COLUMN, with one of "
+        f"{listing(str(output.finding) for output in outputs)}."
+    )
 
 
 def _scale(cells: list[str]) -> dict[str, float]:

@@ -11,91 +11,103 @@ from dubito.evaluation.intervals import Bootstrap, auroc_and_interval, interval
 from dubito.evaluation.paired import Difference, compare_aurocs, compare_rates
 from dubito.evaluation.risks import THRESHOLDS, added_value, decision_curve, net_benefit
 from dubito.experiments.study.columns import Clinician
-from dubito.experiments.study.design import Design, has_enough_to_compare
-from dubito.experiments.study.running import Answers
+from dubito.experiments.study.design import Cohort, Design
+from dubito.experiments.study.results import ByMethod
 
 _MOST_THRESHOLDS = 12
 
 
 class Rater(NamedTuple):
-    """A method or a clinician, with an answer for each of the study's cases."""
+    """A method or a clinician, with an answer for each of a cohort's cases."""
 
     name: str
-    scores: np.ndarray  # (N, watched classes)
+    scores: np.ndarray  # (N, watched classes); NaN where there is none
     calls: np.ndarray | None  # (N,) class indices
 
 
-def compare_all(design: Design, answers: Mapping[str, Answers]) -> list[dict[str, Any]]:
-    methods = [
-        Rater(name, design.risks(each.probabilities), each.predicted)
-        for name, each in answers.items()
+def compare_all(design: Design, outcomes: Mapping[Cohort, ByMethod]) -> list[dict[str, Any]]:
+    pairs = [
+        (cohort, np.ones(len(cohort.rows), bool), *pair)
+        for cohort, by_method in outcomes.items()
+        for pair in combinations(_methods(cohort, by_method), 2)
     ]
-    pairs = [(c.name, c.rows, *pair) for c in design.cohorts for pair in combinations(methods, 2)]
-    if design.clinician:
-        clinician = as_rater(design, design.clinician)
-        pairs += [(*rated, each, clinician) for rated in rated_cases(design) for each in methods]
+    for cohort, among in rated_cases(design, outcomes):
+        clinician = _as_rater(design, cohort)
+        pairs += [(cohort, among, each, clinician) for each in _methods(cohort, outcomes[cohort])]
     return [
-        {"validation": cohort, "methods": [one.name, other.name], "measure": name, "n": len(rows)}
+        {"validation": cohort.validation.name, "finding": cohort.output.finding}
+        | {"methods": [one.name, other.name], "measure": name, "n": int(among.sum())}
         | asdict(difference)
-        for cohort, rows, one, other in pairs
-        for name, difference in _differences(design, rows, one, other)
+        for cohort, among, one, other in pairs
+        for name, difference in _differences(cohort, design.units[cohort.rows], among, one, other)
     ]
 
 
-def beside_clinician(design: Design, answers: Mapping[str, Answers]) -> dict[str, Any] | None:
+def beside_clinician(design: Design, outcomes: Mapping[Cohort, ByMethod]) -> dict[str, Any] | None:
     """In each cohort that was rated: the clinician's own figures, and what each method adds."""
     if design.clinician is None:
         return None
     clinician, seed = design.clinician, design.seed
     found: dict[str, Any] = {"column": clinician.column, "validations": {}}
     found["levels"] = clinician.levels and list(clinician.levels)
-    for cohort, rows in rated_cases(design):
-        scores, units = as_rater(design, clinician).scores[rows], design.units[rows]
-        truly, bootstrap = design.are_watched(design.labels[rows]), Bootstrap(units, seed)
+    for cohort, among in rated_cases(design, outcomes):
+        scores, units = _as_rater(design, cohort).scores[among], design.units[cohort.rows[among]]
+        truly, bootstrap = cohort.are_watched(cohort.labels[among]), Bootstrap(units, seed)
         area, span = auroc_and_interval(scores, truly, units, seed)
-        figures = {"n": len(rows), "auroc": area, "intervals": {"auroc": span} if span else {}}
-        if design.output.positive:
-            risks = {name: design.risks(x.probabilities)[rows, 0] for name, x in answers.items()}
+        figures = {"n": len(units), "auroc": area, "intervals": {"auroc": span} if span else {}}
+        if cohort.output.positive:
+            risks = {x.name: x.scores[among, 0] for x in _methods(cohort, outcomes[cohort])}
             figures |= _for_one_class(clinician, scores[:, 0], risks, truly[:, 0], bootstrap)
             figures["added_value"] = {
                 name: asdict(added_value(each, scores[:, 0], truly[:, 0], units))
                 for name, each in risks.items()
             }
-        found["validations"][cohort] = figures
+        found["validations"][cohort.validation.name] = figures
     return found
 
 
-def rated_cases(design: Design) -> Iterator[tuple[str, np.ndarray]]:
-    """Each cohort that the clinician rated, and the cases with a rating."""
-    for cohort in design.cohorts:
-        if design.clinician and has_enough_to_compare(design, cohort.rows):
-            yield cohort.name, cohort.rows[np.isfinite(design.clinician.values[cohort.rows])]
+def rated_cases(
+    design: Design, outcomes: Mapping[Cohort, ByMethod]
+) -> Iterator[tuple[Cohort, np.ndarray]]:
+    """Each cohort that the clinician rated, and its cases that every method scored too."""
+    for cohort, rated in design.rated():
+        among = np.all([rated, *(x.predicted >= 0 for x in outcomes[cohort].values())], axis=0)
+        if cohort.has_both_sides(among, 2):
+            yield cohort, among
 
 
-def as_rater(design: Design, clinician: Clinician) -> Rater:
-    values = clinician.values
-    if clinician.levels is not None:
-        return Rater(clinician.column, values[:, None], None)
-    return Rater(clinician.column, design.are_watched(values).astype(float), values)
+def _methods(cohort: Cohort, by_method: ByMethod) -> list[Rater]:
+    return [Rater(m, cohort.risks(x.probabilities), x.predicted) for m, x in by_method.items()]
+
+
+def _as_rater(design: Design, cohort: Cohort) -> Rater:
+    assert design.clinician is not None
+    name, values = design.clinician.column, design.clinician.values[cohort.rows]
+    if design.clinician.levels is not None:
+        return Rater(name, values[:, None], None)
+    return Rater(name, cohort.are_watched(values).astype(float), values)
 
 
 def _differences(
-    design: Design, rows: np.ndarray, one: Rater, other: Rater
+    cohort: Cohort, units: np.ndarray, among: np.ndarray, one: Rater, other: Rater
 ) -> Iterator[tuple[str, Difference]]:
-    labels, units = design.labels[rows], design.units[rows]
-    truly = design.are_watched(labels)
-    curves = slice(1) if len(design.output.classes) == 2 else slice(None)  # two would be mirrors
-    ours, theirs = one.scores[rows, curves], other.scores[rows, curves]
-    yield "auroc", compare_aurocs(ours, theirs, truly[:, curves], units)
+    """A case with no score counts as wrong, and is left out of the AUROCs."""
+    labels, truly = cohort.labels, cohort.are_watched(cohort.labels)
+    scored = among & np.isfinite(one.scores + other.scores).all(1)
+    if cohort.has_both_sides(scored):
+        curves = slice(1) if len(cohort.output.classes) == 2 else slice(None)  # two are mirrors
+        ours, theirs = one.scores[scored, curves], other.scores[scored, curves]
+        yield "auroc", compare_aurocs(ours, theirs, truly[scored, curves], units[scored])
     if one.calls is None or other.calls is None:
         return
-    first, second = one.calls[rows], other.calls[rows]
-    yield "accuracy", compare_rates(first == labels, second == labels, units)
-    if design.output.positive:
-        ill = truly[:, 0]
-        first, second = design.are_watched(first)[:, 0], design.are_watched(second)[:, 0]
-        yield "sensitivity", compare_rates(first[ill], second[ill], units[ill])
-        yield "specificity", compare_rates(~first[~ill], ~second[~ill], units[~ill])
+    calls, ill = np.array([one.calls, other.calls]), truly[:, 0]
+    rates = {"accuracy": (calls == labels, among)}
+    if cohort.output.positive:
+        called = np.isin(calls, cohort.output.numbers(cohort.output.positive))
+        rates["sensitivity"] = called, among & ill
+        rates["specificity"] = ~called & (calls >= 0), among & ~ill
+    for name, ((first, second), cases) in rates.items():
+        yield name, compare_rates(first[cases], second[cases], units[cases])
 
 
 def _for_one_class(

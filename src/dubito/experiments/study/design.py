@@ -1,63 +1,70 @@
-"""Which cases develop the model and which test it, in which folds, and whether they are enough."""
+"""Which cases train each model and which test it, and which are reported together."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from dubito.data.cases import Case, Dataset, listing, unit_indices
-from dubito.data.splits import MIN_CASES, TooFewCasesError
-from dubito.data.stratify import deal
 from dubito.data.task import Output
 from dubito.data.units import unit_noun
-from dubito.experiments.study.columns import SITE, Clinician, Masks, read_clinician, subgroups_of
+from dubito.evaluation.table import PredictionTable
+from dubito.experiments.study.columns import (
+    SITE,
+    Clinician,
+    Masks,
+    read_clinician,
+    subgroups_of,
+    values_of,
+)
+from dubito.experiments.study.folds import deal_cases, leave_out_each
 from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)
 
 INTERNAL, EXTERNAL, TEST = "internal", "external", "test"
+_TEST_SPLIT = "Test split (internal)"
 
-_DEALS = 20  # where patients have cases of several classes, one deal may leave a fold without one
+
+class Split(NamedTuple):
+    """One training. Cases are given by their places among the study's."""
+
+    fold: int | str  # as the table of predictions shows it
+    title: str
+    trained: np.ndarray | None  # None for the final model, whose cases have their roles already
+    scored: np.ndarray
 
 
-@dataclass(frozen=True)
-class Cohort:
-    """Cases that are reported together."""
-
+@dataclass(frozen=True, eq=False)
+class Validation:
     name: str  # its key in study.json
     title: str
-    rows: np.ndarray  # places among the study's cases
+    splits: list[Split]
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return np.sort(np.concatenate([split.scored for split in self.splits]))
 
 
-@dataclass(frozen=True)
-class Design:
-    dataset: Dataset  # with the roles of the model that is saved
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """What is reported together: the cases of one validation that have a label for one output."""
+
+    validation: Validation
     output: Output
-    cases: list[Case]  # the development cases, then those held out
-    folds: np.ndarray  # (development cases,) from 0
-    holdout: str | None
-    subgroups: dict[str, Masks]
-    clinician: Clinician | None
-    seed: int
-
-    @cached_property
-    def labels(self) -> np.ndarray:
-        return self.output.indices(self.cases)
-
-    @cached_property
-    def units(self) -> np.ndarray:
-        return unit_indices(self.cases)
+    rows: np.ndarray  # places among the study's cases
+    labels: np.ndarray
 
     @property
-    def noun(self) -> str:
-        """What the independent units are called, in the plural."""
-        return unit_noun(self.dataset)
+    def title(self) -> str:
+        return self.output.named(self.validation.title)
 
-    @property
-    def fold_count(self) -> int:
-        return int(self.folds.max()) + 1
+    def select(self, table: PredictionTable) -> PredictionTable:
+        """Its rows of one method's table, in the order of `rows`."""
+        return table.where(_validation=self.validation.name).of_output(self.output)
 
     @property
     def watched(self) -> dict[str, list[int]]:
@@ -75,101 +82,124 @@ class Design:
         """From class indices (N,) to (N, watched)."""
         return np.column_stack([np.isin(labels, x) for x in self.watched.values()])
 
+    def has_both_sides(self, among: np.ndarray, least: int = 1) -> bool:
+        """Whether these of its cases hold so many of each watched class, and so many others."""
+        truly = self.are_watched(self.labels[among])
+        return bool(min(truly.sum(0).min(), (~truly).sum(0).min()) >= least)
+
+
+@dataclass(frozen=True)
+class Design:
+    dataset: Dataset  # with the roles of the model that is saved
+    outputs: list[Output]
+    cases: list[Case]  # the development cases, then those held out
+    validations: list[Validation]  # the cross-validation comes first
+    holdout: str | None  # COLUMN=VALUE
+    in_turn: str | None  # the subgroups that are each left out
+    subgroups: dict[str, Masks]
+    clinician: Clinician | None
+    seed: int
+
+    @cached_property
+    def units(self) -> np.ndarray:
+        return unit_indices(self.cases)
+
     @property
+    def noun(self) -> str:
+        """What the independent units are called, in the plural."""
+        return unit_noun(self.dataset)
+
+    @property
+    def internal(self) -> Validation:
+        return self.validations[0]
+
+    @property
+    def positive(self) -> str | None:
+        return self.outputs[0].positive_name
+
+    @cached_property
     def cohorts(self) -> list[Cohort]:
-        developing, held = np.split(np.arange(len(self.cases)), [len(self.folds)])
-        cohorts = [Cohort(INTERNAL, "Cross-validation (internal)", developing)]
-        if self.holdout:
-            cohorts.append(Cohort(EXTERNAL, f"{self.holdout} (external)", held))
-        elif len(held):  # a supplied split may well come from the same hospital
-            cohorts.append(Cohort(TEST, "Test split (internal)", held))
-        return cohorts
+        """Those that have every class."""
+        found = []
+        for validation in self.validations:
+            for output in self.outputs:
+                labels = output.indices([self.cases[row] for row in validation.rows])
+                known = labels >= 0
+                if len(set(labels[known])) == len(output.classes):
+                    found.append(Cohort(validation, output, validation.rows[known], labels[known]))
+        return found
+
+    def cohorts_of(self, validation: Validation) -> list[Cohort]:
+        return [cohort for cohort in self.cohorts if cohort.validation is validation]
+
+    def rated(self) -> Iterator[tuple[Cohort, np.ndarray]]:
+        """Each cohort that the clinician rated enough of, and which of its cases."""
+        for cohort in self.cohorts:
+            if self.clinician and self.clinician.finding == cohort.output.finding:
+                among = np.isfinite(self.clinician.values[cohort.rows])
+                if cohort.has_both_sides(among, 2):
+                    yield cohort, among
 
 
 def design_study(
     dataset: Dataset,
-    output: Output,
+    outputs: Sequence[Output],
     folds: int,
     holdout: str | None,
     by: Sequence[str],
     compare: str | None,
     seed: int,
 ) -> Design:
-    """Of a data set whose cases have their roles."""
+    """Of a data set whose cases have their roles. `holdout` is COLUMN=VALUE, or COLUMN."""
     developing, held = dataset.in_role("fit", "tune", "calibration"), dataset.in_role("test")
-    cases = [*developing, *held]
-    if absent := [name for name in output.classes if held and name not in _classes_in(held)]:
-        place = f"--holdout {holdout}" if holdout else "The test split"
-        raise DubitoError(
-            f"{place} has no case of {listing(absent)}, so its AUROC cannot be measured. "
-            "Hold out other cases, or judge these with `dubito evaluate`."
-        )
+    cases, subgroups = [*developing, *held], subgroups_of([*developing, *held], by)
+    fold_of, outputs = deal_cases(developing, outputs, folds, unit_noun(dataset), seed)
+    splits = [
+        Split(k + 1, f"fold {k + 1} of {folds}", *map(np.flatnonzero, (fold_of != k, fold_of == k)))
+        for k in range(folds)
+    ]
+    validations, in_turn = [Validation(INTERNAL, "Cross-validation (internal)", splits)], None
+    if holdout and "=" not in holdout:
+        in_turn, masks = values_of(cases, holdout)
+        subgroups[in_turn], each = masks, leave_out_each(developing, outputs, in_turn, masks)
+        splits = [Split(EXTERNAL, f"without {value}", *rows) for value, rows in each.items()]
+        validations.append(Validation(EXTERNAL, f"Each {in_turn} left out (external)", splits))
+        holdout = None
+    if held:  # a supplied split may well come from the same hospital
+        name, title = (EXTERNAL, f"{holdout} (external)") if holdout else (TEST, _TEST_SPLIT)
+        final = Split(name, "the final model", None, np.arange(len(developing), len(cases)))
+        validations.append(Validation(name, title, [final]))
+    clinician = read_clinician(cases, compare, outputs) if compare else None
     design = Design(
-        dataset,
-        output,
-        cases,
-        _deal(developing, output, folds, unit_noun(dataset), seed),
-        holdout,
-        subgroups_of(cases, by),
-        read_clinician(cases, compare, output) if compare else None,
-        seed,
+        dataset, outputs, cases, validations, holdout, in_turn, subgroups, clinician, seed
     )
-    _check_clinician(design)
-    for site, among in design.subgroups.get(SITE, {}).items():
-        if absent := [c for i, c in enumerate(output.classes) if i not in design.labels[among]]:
-            logger.warning(
-                f"The site '{site}' has no case of {listing(absent)}. The model may learn to "
-                "recognise the site in place of the disease."
-            )
+    _check(design)
     return design
 
 
-def has_enough_to_compare(design: Design, rows: np.ndarray) -> bool:
-    """Whether the clinician rated at least two cases of each watched class, and two others."""
-    assert design.clinician is not None
-    labels = design.labels[rows[np.isfinite(design.clinician.values[rows])]]
-    return all(2 <= count <= len(labels) - 2 for count in design.are_watched(labels).sum(0))
-
-
-def _check_clinician(design: Design) -> None:
-    if design.clinician and not any(has_enough_to_compare(design, c.rows) for c in design.cohorts):
+def _check(design: Design) -> None:
+    for validation in design.validations[1:]:
+        cases = [design.cases[row] for row in validation.rows]
+        lacks = [
+            f"{validation.title} has no case of {listing(map(output.named, absent))}, so its AUROC "
+            "cannot be measured."
+            for output in design.outputs
+            if (absent := [x for x in output.classes if x not in map(output.label_of, cases)])
+        ]
+        if not design.cohorts_of(validation):
+            remedy = "Hold out other cases, or judge these with `dubito evaluate`."
+            raise DubitoError(f"{lacks[0]} {remedy}")
+        for lack in lacks:
+            logger.warning("%s", lack)
+    if design.clinician and not any(design.rated()):
         raise DubitoError(
             f"--compare {design.clinician.column}: too few cases have a value. "
             "Fill it in for at least two cases of each class."
         )
-
-
-def _classes_in(cases: Sequence[Case]) -> set[str]:
-    return {case.label for case in cases}
-
-
-def _deal(cases: Sequence[Case], output: Output, folds: int, noun: str, seed: int) -> np.ndarray:
-    """Each case's fold. No unit is parted, and every fold has every class."""
-    units, labels = unit_indices(cases), output.indices(cases)
-    counts = np.zeros((units.max() + 1, len(output.classes)), np.int64)
-    np.add.at(counts, (units, labels), 1)
-    if len(counts) < folds:
-        raise TooFewCasesError(
-            f"{folds} folds need at least {folds} {noun}, and there are {len(counts)}. "
-            "Add cases, or lower --folds."
-        )
-    bearers = np.count_nonzero(counts, axis=0)
-    if (fewest := int(bearers.min())) < folds:
-        remedy = f"Use --folds {fewest}, add" if fewest > 1 else "Add"
-        raise TooFewCasesError(
-            f"The class '{output.classes[bearers.argmin()]}' would be missing from a fold: "
-            f"{folds} folds need it in {folds} {noun}, and it is in {fewest}. "
-            f"{remedy} cases of that class, or leave the class out."
-        )
-    random, sizes = np.random.default_rng(seed), {str(fold): 1.0 for fold in range(folds)}
-    for attempt in range(_DEALS):
-        # First by cases, for folds of one size. Then by units alone, which spreads a rare class.
-        weights = counts if attempt < _DEALS / 2 else counts.clip(max=1)
-        fold_of = np.array(deal(weights, sizes, random)).astype(np.int64)
-        totals = np.array([counts[fold_of == fold].sum(0) for fold in range(folds)])
-        if totals.all() and len(cases) - totals.sum(1).max() >= MIN_CASES:
-            return fold_of[units]
-    raise TooFewCasesError(
-        f"The {len(counts):,} {noun} cannot be divided so that each of {folds} folds has every "
-        f"class and leaves {MIN_CASES} cases to train on. Add cases, or change --folds."
-    )
+    for site, among in design.subgroups.get(SITE, {}).items():
+        present = {label for row in np.flatnonzero(among) for label in design.cases[row].labels}
+        if absent := [name for name in design.dataset.classes if name not in present]:
+            logger.warning(
+                f"The site '{site}' has no case of {listing(absent)}. The model may learn to "
+                "recognise the site in place of the disease."
+            )

@@ -4,17 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from dubito.experiments.study.design import Design
+from dubito.experiments.study.results import Results
 
 
-def rank_labels(design: Design, probabilities: np.ndarray) -> list[dict[str, Any]]:
-    """Every development case, by its out-of-fold probability of having another class."""
-    count, classes = len(design.folds), design.output.classes
-    is_given = design.labels[:count, None] == np.arange(len(classes))
-    given, others = probabilities[:count][is_given], np.where(is_given, -1, probabilities[:count])
-    scores = others.clip(min=0).sum(1)
-    return [
-        {"path": design.cases[row].path, "label": design.cases[row].label}
-        | {"suggested": classes[others[row].argmax()], "score": float(scores[row])}
-        for row in np.lexsort((-scores, given))  # each keeps digits that the other rounds away
-    ]
+def rank_labels(results: Results) -> list[dict[str, Any]]:
+    """Every development label, by the out-of-fold probability that the class is another."""
+    design, ranked = results.design, []
+    for cohort in design.cohorts_of(design.internal):
+        output, outcomes = cohort.output, results.outcomes[cohort][results.first]
+        finding = {"finding": output.finding} if output.finding else {}
+        for row in np.flatnonzero(outcomes.predicted >= 0):
+            others, label = outcomes.probabilities[row].copy(), outcomes.labels[row]
+            given, others[label] = others[label], -1
+            score = float(others.clip(min=0).sum())
+            suspect = {"path": design.cases[cohort.rows[row]].path, **finding}
+            suspect |= {
+                "label": output.classes[label],
+                "suggested": output.classes[others.argmax()],
+            }
+            # Each of the two keeps digits that the other rounds away.
+            ranked.append(((given, -score), suspect | {"score": score}))
+    return [suspect for _, suspect in sorted(ranked, key=lambda each: each[0])]

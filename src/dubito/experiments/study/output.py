@@ -6,16 +6,15 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from dubito.data.phantoms import is_phantom
-from dubito.experiments.study.design import INTERNAL
-from dubito.experiments.study.figures import FIGURES, study_style
+from dubito.experiments.plotting import plot_style
+from dubito.experiments.study.figures import FIGURES
 from dubito.experiments.study.label_review import rank_labels
 from dubito.experiments.study.prose import main_findings
 from dubito.experiments.study.results import Results
-from dubito.experiments.study.running import REFERRAL
 from dubito.experiments.study.tables import TABLES, study_tables
+from dubito.experiments.tables import write_rows
 from dubito.model.model import Model
 from dubito.model.unfinished import is_unfinished, saved_first
 from dubito.report.page import render
@@ -24,7 +23,6 @@ from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
 from dubito.support.locations import destination
 from dubito.support.outputs import Drafts, Input, Outputs, as_inputs, writing
-from dubito.support.text import CsvWriter
 
 _COMMAND = "study"
 _FILES = ("report.html", "study.json", "predictions.csv", "label-review.csv")
@@ -57,9 +55,9 @@ def save_study(results: Results, model: Model, folder: Path, force: bool) -> Non
     with ExitStack() as after_renames, writing(outputs) as drafts:
         tables = study_tables(results)
         for name, table in tables.items():
-            _write_csv(drafts, folder / "tables" / f"{name}.csv", table.records())
-        _write_csv(drafts, folder / "predictions.csv", list(prediction_rows(results)))
-        _write_csv(drafts, folder / "label-review.csv", suspect_rows(results))
+            write_rows(drafts, folder / "tables" / f"{name}.csv", table.records())
+        write_rows(drafts, folder / "predictions.csv", results.table.shown())
+        write_rows(drafts, folder / "label-review.csv", rank_labels(results))
         text = json.dumps(results.metrics, indent=1, allow_nan=False)
         drafts.write_text(folder / "study.json", text + "\n")
         page = render(
@@ -78,31 +76,10 @@ def save_study(results: Results, model: Model, folder: Path, force: bool) -> Non
     return None
 
 
-def prediction_rows(results: Results) -> Iterator[dict[str, Any]]:
-    design = results.design
-    for method, answers in results.answers.items():
-        for cohort in design.cohorts:
-            for place in cohort.rows:
-                case, row = design.cases[place], answers.rows[place]
-                fold = int(design.folds[place]) + 1 if cohort.name == INTERNAL else cohort.name
-                shown = {name: value for name, value in row.items() if name != REFERRAL}
-                known = {"method": method, "fold": fold, "label": case.label}
-                yield {"path": case.path} | shown | known
-
-
-def suspect_rows(results: Results) -> list[dict[str, Any]]:
-    return rank_labels(results.design, results.answers[results.first].probabilities)
-
-
-def _write_csv(drafts: Drafts, path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    with drafts.open(path) as file:
-        CsvWriter(file, list(dict.fromkeys(name for row in rows for name in row))).write(rows)
-
-
 def _write_figures(results: Results, drafts: Drafts, folder: Path) -> Iterator[tuple[str, str]]:
     """Each one's name, and its SVG in base 64 for the page."""
     for name, draw in FIGURES.items():
-        with study_style():
+        with plot_style():
             if (figure := draw(results)) is None:
                 continue
             figure.savefig(drafts[folder / f"{name}.png"])

@@ -6,10 +6,10 @@ from typing import Any
 from dubito.decision.summary import missed_by_class
 from dubito.evaluation.intervals import FEWEST_UNITS
 from dubito.evaluation.metrics import misses_of
-from dubito.experiments.study.cells import Number
-from dubito.experiments.study.design import EXTERNAL, INTERNAL
+from dubito.experiments.study.design import EXTERNAL, INTERNAL, Cohort, Validation
 from dubito.experiments.study.results import Results
 from dubito.experiments.study.tables import difference, odds_ratio
+from dubito.experiments.tables import Number
 from dubito.heads.registry import method_named
 from dubito.report.wording import counted
 
@@ -23,23 +23,17 @@ _MORE_CASES = {
 def main_findings(results: Results) -> list[tuple[str, str]]:
     """Questions that a reviewer would ask, and their answers. Intervals are 95%."""
     found = [("Missed and accepted", _misses(results))]
-    for cohort in results.design.cohorts:
-        each = (
-            f"{method}: AUROC {Number.among(figures[cohort.name], 'auroc')}."
-            for method, figures in results.metrics["methods"].items()
-        )
-        text = f"{len(cohort.rows):,} cases. {' '.join(each)}"
-        if "auroc" not in results.metrics["methods"][results.first][cohort.name]["intervals"]:
-            text += f" No interval, as a class has fewer than {FEWEST_UNITS} {results.design.noun}."
-        found.append((cohort.title, text))
-    if not results.design.holdout:
-        advice = "None. Results at another hospital may be far worse. Use --holdout site=NAME."
+    design = results.design
+    found += [(each.title, _discrimination(results, each)) for each in design.validations]
+    if not (design.holdout or design.in_turn):
+        advice = "None. Results at another hospital may be far worse. Use --holdout site."
         found.append(("External validation", advice))
+    more_cases = (_more_cases(results, *each) for each in results.curves())
     return [
         *found,
         ("Referral", _referral(results)),
         *_beside_clinician(results),
-        ("Would more cases help?", _more_cases(results)),
+        ("Would more cases help?", " ".join([*more_cases, "This says nothing of another site."])),
         ("The data", _faults(results)),
     ]
 
@@ -49,26 +43,46 @@ def methods_paragraph(results: Results) -> str:
     return " ".join(sentence for part in parts for sentence in part(results))
 
 
+def _discrimination(results: Results, validation: Validation) -> str:
+    """Each method's AUROC, then the first method's for each finding and each site left out."""
+    design, first = results.design, results.overall(validation)
+    name = "mean AUROC" if "findings" in first else "AUROC"
+    sentences = [f"{len(validation.rows):,} cases."]
+    for method in results.settings:
+        area = Number.among(results.overall(validation, method), "auroc")
+        sentences.append(f"{method}: {name} {area}.")
+    if "auroc" not in first["intervals"]:
+        sentences.append(f"No interval, as a class has fewer than {FEWEST_UNITS} {design.noun}.")
+    parts = dict(first.get("findings", {}))
+    for cohort in design.cohorts_of(validation) if validation.name == EXTERNAL else ():
+        for value, own in results.figures(cohort)["subgroups"].get(design.in_turn, {}).items():
+            parts[cohort.output.named(value)] = own
+    if parts:
+        each = "; ".join(f"{part} {Number.among(own, 'auroc')}" for part, own in parts.items())
+        sentences.append(f"Of {results.first}: {each}.")
+    return " ".join(sentences)
+
+
 def _misses(results: Results) -> str:
-    sentences = []
-    limits = {
-        risk.name: risk.limit
-        for risk in results.settings[results.first].targets.miss_risks(results.design.output)
-    }
-    for cohort in results.design.cohorts:
-        figures = results.metrics["methods"][results.first][cohort.name]
-        missed = missed_by_class(misses_of(figures), figures["positive_classes"])
-        sentences.append(f"{cohort.title}: {missed}.")
-        for name, own in figures["per_class"].items():
-            if own["n"] and own["intervals"]["miss_rate"][0] > limits.get(name, 1):
-                sentences.append(f"For {name}, that breaks the limit of {100 * limits[name]:g}%.")
+    sentences, targets = [], results.settings[results.first].targets
+    for validation in results.design.validations:
+        figures = results.overall(validation)
+        missed = missed_by_class(misses_of(figures), figures.get("positive_classes", ()))
+        sentences.append(f"{validation.title}: {missed}.")
+        for cohort in results.design.cohorts_of(validation):
+            output = cohort.output
+            limits = {x.name: x.limit for x in targets.for_output(output).miss_risks(output)}
+            for name, own in results.figures(cohort)["per_class"].items():
+                if own["n"] and own["intervals"]["miss_rate"][0] > limits.get(name, 1):
+                    limit = f"{100 * limits[name]:g}%"
+                    sentences.append(f"For {output.named(name)}, that breaks the limit of {limit}.")
     return " ".join(sentences)
 
 
 def _referral(results: Results) -> str:
     sentences, limit = [], results.settings[results.first].targets.error_limit
     for cohort in results.design.cohorts:
-        figures = results.metrics["methods"][results.first][cohort.name]
+        figures = results.figures(cohort)
         share, error = (Number.among(figures, x, "rate") for x in ("coverage", "accepted_error"))
         text = f"{cohort.title}: {results.first} accepted {share.text}"
         if error.interval:
@@ -85,11 +99,8 @@ def _beside_clinician(results: Results) -> Iterator[tuple[str, str]]:
         # A call is one point on an ROC curve, and the area under that would slight the clinician.
         is_score = results.metrics["clinician"]["levels"] is not None
         measure, name = ("auroc", "AUROC") if is_score else ("accuracy", "accuracy")
-        gap = next(
-            each
-            for each in results.metrics["comparisons"]
-            if (each["validation"], each["methods"], each["measure"]) == (cohort, pair, measure)
-        )
+        comparisons = results.comparisons(cohort)
+        gap = next(x for x in comparisons if (x["methods"], x["measure"]) == (pair, measure))
         verdict = "No difference is shown"
         if gap["p"] is None:
             verdict = f"No test, as a class has fewer than {FEWEST_UNITS} {results.design.noun}"
@@ -97,7 +108,7 @@ def _beside_clinician(results: Results) -> Iterator[tuple[str, str]]:
             verdict = f"The model is {'better' if gap['low'] > 0 else 'worse'}"
         yield (
             f"Beside {pair[1]}",
-            f"{verdict}. On {rated['n']:,} cases of {results.title_of(cohort)}, {name} is "
+            f"{verdict}. On {rated['n']:,} cases of {cohort.title}, {name} is "
             f"{Number(gap['first'])} for {pair[0]} and {Number(gap['second'])} for {pair[1]}. "
             f"The difference is {difference(gap)}{_p(gap)}.",
         )
@@ -124,15 +135,14 @@ def _added_value(added: dict[str, Any]) -> str:
     )
 
 
-def _more_cases(results: Results) -> str:
-    curve = results.metrics["learning_curve"]
+def _more_cases(results: Results, cohort: Cohort, curve: dict[str, Any]) -> str:
     if (gain := curve["last_doubling"]) is None:
-        return f"There are too few {results.design.noun} for a learning curve."
+        return cohort.output.named(f"There are too few {results.design.noun} for a learning curve.")
     *_, half, whole = (point["cases"] for point in curve["points"])
     change = Number.within(gain, "auroc")
-    return (
+    return cohort.output.named(
         f"{_MORE_CASES[curve['verdict']]} From {half:,} to {whole:,} training cases, the internal "
-        f"AUROC changed by {change}. This says nothing of another site."
+        f"AUROC changed by {change}."
     )
 
 
@@ -190,6 +200,10 @@ def _models(results: Results) -> Iterator[str]:
         yield "Images were cropped to the marked region, with a margin."
     if column := settings.table.case_column:
         yield f"Images with the same {column} formed one case."
+    if settings.tiling:
+        yield f"Slides were cut into tiles of {settings.tiling.tile} pixels, and scored from those."
+    if findings := [x.finding for x in results.design.outputs if x.finding]:
+        yield f"Each finding ({', '.join(findings)}) was called present or absent by itself."
     if settings.table.covariates:
         yield f"The covariates were {', '.join(settings.table.covariates)}."
     rates = ", ".join(f"{x:.0%} for {c}" for c, x in settings.targets.operating_point.items())
@@ -201,22 +215,27 @@ def _models(results: Results) -> Iterator[str]:
 def _validation(results: Results) -> Iterator[str]:
     design = results.design
     yield (
-        f"Internal validation was {design.fold_count}-fold cross-validation, stratified by class, "
-        f"in which {design.noun} were never divided. Every choice that depends on the data, "
-        "including the selection of features, early stopping, calibration and referral thresholds, "
-        "was made within the training folds. The out-of-fold predictions were pooled."
+        f"Internal validation was {len(design.internal.splits)}-fold cross-validation, stratified "
+        f"by class, in which {design.noun} were never divided. Every choice that depends on the "
+        "data, including the selection of features, early stopping, calibration and referral "
+        "thresholds, was made within the training folds. The out-of-fold predictions were pooled."
     )
-    for held in design.cohorts[1:]:
+    if design.in_turn:
+        yield (
+            f"For external validation, each {design.in_turn} was left out in turn, and scored by a "
+            "model that was made from the others."
+        )
+    for held in (x for x in design.validations if x.splits[0].trained is None):
         kind = f"externally on the cases with {design.holdout}"
         kind = kind if held.name == EXTERNAL else "on a held-out test split"
         yield (
             f"A final model was made from the development cases and validated, unchanged, {kind}: "
             f"{_counted(results, held.name)}."
         )
-    if not design.holdout:
+    if not (design.holdout or design.in_turn):
         yield "There was no external validation."
-    if len(points := results.metrics["learning_curve"]["points"]) > 1:
-        sizes = ", ".join(f"{point['cases']:,}" for point in points[:-1])
+    if smaller := {x["cases"] for _, curve in results.curves() for x in curve["points"][:-1]}:
+        sizes = ", ".join(f"{size:,}" for size in sorted(smaller))
         yield (
             f"For the learning curve, '{results.first}' was also trained on about {sizes} cases "
             f"from each half of the {design.noun}, and tested on the other half."

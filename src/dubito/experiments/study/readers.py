@@ -19,7 +19,8 @@ from dubito.data.tables.sheets import read_table
 from dubito.data.tables.where import rows_where
 from dubito.evaluation.agreement import agreement
 from dubito.evaluation.intervals import estimate, interval
-from dubito.experiments.study.columns import cells_of, column_names
+from dubito.evaluation.subgroups import column_names
+from dubito.experiments.study.columns import cells_of
 from dubito.readers.files import natural_key
 from dubito.readers.parts import files_of
 
@@ -33,6 +34,8 @@ def reader_agreement(
     dataset: Dataset, labels: Labels, options: TableOptions, seed: int
 ) -> list[dict[str, Any]]:
     """For all readers together if there are more than two, then for each pair."""
+    if dataset.findings:  # a reading is one class
+        return []
     readings = _in_rows(dataset, labels, options) or _in_columns(dataset)
     readers = sorted({reader for each in readings.values() for reader in each}, key=natural_key)
     calls = sorted({call for each in readings.values() for call in each.values()})

@@ -1,4 +1,4 @@
-"""The variants that a study compares, and what a study refuses."""
+"""The variants that a study compares."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from dubito.data.cases import Dataset
 from dubito.storage.settings import PRESETS, Config, Settings, merge, read_config, resolve_settings
-from dubito.support.errors import DubitoError
 
 GivenEncoder = str | os.PathLike | nn.Module
 
@@ -16,6 +16,17 @@ GivenEncoder = str | os.PathLike | nn.Module
 class Variant(NamedTuple):
     settings: Settings
     module: nn.Module | None  # the user's own encoder
+
+    def suited_to(self, dataset: Dataset) -> "Variant":
+        """Cross-validation tests every case, so none is set aside at random.
+
+        A column whose values are each left out in turn holds nothing out of the final model.
+        """
+        holdout = self.settings.splits.holdout
+        changes = {"test": 0, "holdout": holdout if "=" in (holdout or "") else None}
+        splits = self.settings.splits.model_copy(update=changes)
+        settings = self.settings.suited_to(dataset).model_copy(update={"splits": splits})
+        return Variant(settings, self.module)
 
 
 def study_variants(
@@ -34,9 +45,7 @@ def study_variants(
         given = merge(merge(read_config(config), overrides), {"encoder": path})
         for settings in _of_each_method(methods, preset, given):
             name = f"{settings.method} ({short})" if len(named) > 1 else settings.method
-            # Cross-validation tests every case, so none is set aside at random.
-            splits = settings.splits.model_copy(update={"test": 0})
-            found.setdefault(name, Variant(settings.model_copy(update={"splits": splits}), module))
+            found.setdefault(name, Variant(settings, module))
     return found
 
 
@@ -54,19 +63,7 @@ def _of_each_method(
 ) -> list[Settings]:
     """The first method takes the `options` that are given. The others keep their own defaults."""
     first = resolve_settings(preset, given, {"method": methods[0] if methods else None})
-    _refuse_unsupported(first)
     named_in_config = given.pop("preset", None)
     shared = merge(PRESETS.get(preset or named_in_config, {}), given)
     shared.pop("options", None)
     return [first, *(resolve_settings(None, shared, {"method": name}) for name in methods[1:])]
-
-
-def _refuse_unsupported(settings: Settings) -> None:
-    instead = "Use `dubito train` and `dubito evaluate`"
-    if settings.tiling:
-        raise DubitoError(f"A study cannot score slides (--tile, --mpp) yet. {instead}.")
-    if settings.table.findings:
-        raise DubitoError(
-            f"A study cannot learn several findings (--findings) yet. {instead}, or study one "
-            "yes/no column at a time with --label-column."
-        )

@@ -15,18 +15,20 @@ from dubito.data.dataset import Data, Labels
 from dubito.data.grades import Grades
 from dubito.data.holdout import hold_out
 from dubito.data.in_memory import Values, with_groups
-from dubito.data.task import Positive, Task
+from dubito.data.task import Positive
 from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.base import Encoder
-from dubito.experiments.engine import Engine, silencing
+from dubito.evaluation.table import PredictionTable
+from dubito.experiments.runner import Runner, silencing
 from dubito.experiments.store import Store, digest
 from dubito.experiments.study.analysis import analyse
 from dubito.experiments.study.cohort import data_faults, flow_of_cases
-from dubito.experiments.study.columns import read_clinician, subgroups_of
+from dubito.experiments.study.columns import read_clinician, subgroups_of, values_of
 from dubito.experiments.study.comparisons import beside_clinician, compare_all
 from dubito.experiments.study.design import Design, design_study
-from dubito.experiments.study.learning_curve import learning_curve
-from dubito.experiments.study.output import prediction_rows, save_study, suspect_rows
+from dubito.experiments.study.label_review import rank_labels
+from dubito.experiments.study.learning_curve import learning_curve, smaller_trainings
+from dubito.experiments.study.output import save_study
 from dubito.experiments.study.prose import main_findings, methods_paragraph
 from dubito.experiments.study.readers import reader_agreement
 from dubito.experiments.study.results import Results
@@ -42,7 +44,7 @@ from dubito.training import workspace
 from dubito.training.arguments import as_overrides
 from dubito.training.feasibility import check_feasible
 from dubito.training.pipeline import open_network, open_training_data, split_cases, survey_data
-from dubito.training.task_planning import outputs_of
+from dubito.training.task_planning import outputs_of, plan_outputs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,28 +76,26 @@ class Study:
         import pandas as pd
 
         rows = {name: table.records() for name, table in study_tables(self._results).items()}
-        rows["label-review"] = suspect_rows(self._results)
+        rows["label-review"] = rank_labels(self._results)
         return {name: pd.DataFrame(each) for name, each in rows.items()}
 
     def to_pandas(self) -> "pd.DataFrame":
         """A row for each case and method, from a model that had not seen the case."""
-        import pandas as pd
-
-        return pd.DataFrame(prediction_rows(self._results))
+        return self._results.table.to_pandas()
 
     def save(self, folder: str | os.PathLike, *, force: bool = False) -> None:
         """Write the report, figures, tables and model. `force` replaces files of other origin."""
         save_study(self._results, self.model, Path(folder), force)
 
     def __repr__(self) -> str:
-        return f"<Study: {len(self._results.design.cases):,} cases, {list(self._results.answers)}>"
+        return f"<Study: {len(self._results.design.cases):,} cases, {list(self._results.settings)}>"
 
     def _repr_html_(self) -> str:
         title = "Study, with 95% intervals"
         return as_html(
             title,
             performance(self._results).rows,
-            [self.summary[0], *self.summary[1 + len(self._results.design.cohorts) :]],
+            [self.summary[0], *self.summary[1 + len(self._results.design.validations) :]],
         )
 
 
@@ -122,58 +122,61 @@ def study(
     precision: str | None = None,
     grades: Grades = None,
     tolerance: int | None = None,
+    tile: int | None = None,
+    mpp: float | None = None,
 ) -> Study:
     """Cross-validate each method with each encoder by patient, and validate them on `holdout`.
 
-    `holdout` is COLUMN=VALUE, such as "site=B". `compare` names a column of a clinician's calls or
-    scores, and `by` names columns for subgroups. The other arguments are those of `train`.
+    `holdout` is COLUMN=VALUE, such as "site=B", or a column whose values are each left out in turn.
+    `compare` names a column of a clinician's calls or scores, and `by` names columns for subgroups.
+    The other arguments are those of `train`.
     """
     if not isinstance(folds, Integral) or folds < 2:
         raise DubitoError(f"Cross-validation needs 2 or more folds, not {folds!r}.")
     overrides = as_overrides(
         None, finetune, seed, precision, max_error, sensitivity, operating_point, positive
     )
-    overrides |= {"grades": grades, "tolerance": tolerance, "splits": {"holdout": holdout}}
+    overrides |= {"grades": grades, "tolerance": tolerance}
+    overrides |= {"splits": {"holdout": holdout}, "tiling": {"tile": tile, "mpp": mpp}}
     variants = study_variants(_listed(method), _listed(encoder), preset, config, overrides)
     first, where = next(iter(variants.values())).settings, pick_device(device)
     dataset = open_training_data(with_groups(data, groups), labels, first)
-    first = first.suited_to(dataset)
-    variants = {n: Variant(x.settings.suited_to(dataset), x.module) for n, x in variants.items()}
-    _check_columns(dataset, first, _listed(by), compare)
+    holdout = first.splits.holdout
+    variants = {name: variant.suited_to(dataset) for name, variant in variants.items()}
+    first = next(iter(variants.values())).settings
+    _check_columns(dataset, first, holdout, _listed(by), compare)
     encoders = {name: open_network(*variant) for name, variant in variants.items()}
 
     surveyed = survey_data(dataset, first)
     dataset = split_cases(surveyed, first)
-    output = outputs_of(dataset, first).output
-    check_feasible(dataset, Task(outputs=(output,)), first.targets)
-    design = design_study(
-        dataset, output, folds, first.splits.holdout, _listed(by), compare, first.seed
-    )
+    task = plan_outputs(dataset, first)
+    check_feasible(dataset, task, first.targets)
+    design = design_study(dataset, task.outputs, folds, holdout, _listed(by), compare, first.seed)
     readers = reader_agreement(dataset, labels, first.table, first.seed)
     folder = workspace.workspace_for("study", digest([case.digest for case in design.cases]))
     with workspace.occupying(folder):
-        engine = Engine(Store(folder), where)
-        model, results = _run(design, surveyed, variants, encoders, engine)
+        runner = Runner(Store(folder), where)
+        model, results = _run(design, surveyed, variants, encoders, runner)
     results.metrics["readers"] = readers
     results.metrics["methods_paragraph"] = methods_paragraph(results)
     return Study(model, results)
 
 
 def _check_columns(
-    dataset: Dataset, settings: Settings, by: Sequence[str], compare: str | None
+    dataset: Dataset,
+    settings: Settings,
+    holdout: str | None,
+    by: Sequence[str],
+    compare: str | None,
 ) -> None:
     """A misspelt column is found before any image is read."""
-    if dataset.findings:
-        raise DubitoError(
-            "A study cannot score several findings. Study one with --label-column, or use "
-            "`dubito train --findings` and `dubito evaluate`."
-        )
     if settings.splits.holdout is not None:
         hold_out(dataset, [None] * len(dataset.cases), settings.splits.holdout)
+    elif holdout is not None:
+        values_of(dataset.cases, holdout)
     subgroups_of(dataset.cases, by)
     if compare:
-        output = outputs_of(dataset, settings).output
-        read_clinician(dataset.cases, compare, output)
+        read_clinician(dataset.cases, compare, outputs_of(dataset, settings).outputs)
 
 
 def _run(
@@ -181,33 +184,37 @@ def _run(
     surveyed: Dataset,
     variants: Mapping[str, Variant],
     encoders: Mapping[str, Encoder],
-    engine: Engine,
+    runner: Runner,
 ) -> tuple[Model, Results]:
     first, *others = variants
     settings = {name: variant.settings for name, variant in variants.items()}
-    run = MethodRun(design, design.dataset, first, variants[first], encoders[first], engine)
-    answers = {first: run.answers(keeps_model=True)}
-    model, count = run.model, len(design.folds)
-    in_a_fold = round(count * (1 - 1 / design.fold_count))
-    by_size = run.with_fewer_cases() | {in_a_fold: answers[first].probabilities[:count]}
+    run = MethodRun(design, design.dataset, first, variants[first], encoders[first], runner)
+    tables, model = {first: run.predict(design.validations)}, run.model
+    by_size = {n: run.predict([x], certify=False) for n, x in smaller_trainings(design).items()}
+    folds = len(design.internal.splits)
+    by_size[round(len(design.internal.rows) * (1 - 1 / folds))] = tables[first]
     for name in others:
         with silencing("dubito"):  # each method sets its own share aside for calibration
             dataset = split_cases(surveyed, settings[name])
-        run = MethodRun(design, dataset, name, variants[name], encoders[name], engine)
-        answers[name] = run.answers(keeps_model=False)
+        run = MethodRun(design, dataset, name, variants[name], encoders[name], runner)
+        tables[name] = run.predict(design.validations)
 
     logger.info("Computing intervals and tests.")
+    outcomes = {
+        cohort: {m: cohort.select(x).outcomes(cohort.output.classes) for m, x in tables.items()}
+        for cohort in design.cohorts
+    }
     metrics = {
-        "methods": {name: analyse(design, each) for name, each in answers.items()},
-        "comparisons": compare_all(design, answers),
-        "clinician": beside_clinician(design, answers),
+        "methods": {name: analyse(design, table) for name, table in tables.items()},
+        "comparisons": compare_all(design, outcomes),
+        "clinician": beside_clinician(design, outcomes),
         "learning_curve": learning_curve(design, by_size),
         "flow": flow_of_cases(design),
         "data_quality": data_faults(design),
-        "classes": list(design.output.classes),
+        "classes": list(model.classes),
         "design": {
-            "folds": design.fold_count,
-            "holdout": design.holdout,
+            "folds": folds,
+            "holdout": design.holdout or design.in_turn,
             "seed": design.seed,
             "encoders": {
                 m: {"name": x.spec.name, "size": x.spec.size} for m, x in encoders.items()
@@ -215,7 +222,9 @@ def _run(
             "versions": model.record.versions,
         },
     }
-    return model, Results(design, settings, answers, metrics)
+    return model, Results(
+        design, settings, PredictionTable.join(tables.values()), outcomes, metrics
+    )
 
 
 def _listed(given: Any) -> list[Any]:

@@ -1,32 +1,23 @@
 """A study's tables of results."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from dubito.decision.reasons import Reason
 from dubito.evaluation.intervals import FEWEST_UNITS
 from dubito.evaluation.metrics import misses_of
-from dubito.experiments.study.cells import Form, Number, Table
 from dubito.experiments.study.checklists import checklists
 from dubito.experiments.study.cohort_tables import cohort, data_quality, flow, problems
-from dubito.experiments.study.design import INTERNAL
 from dubito.experiments.study.results import Results
+from dubito.experiments.tables import MEASURES, Form, Number, Table
 
-_MEASURES: dict[str, tuple[str, Form]] = {
-    "auroc": ("AUROC", "score"),
-    "sensitivity": ("Sensitivity", "rate"),
-    "specificity": ("Specificity", "rate"),
-    "ppv": ("PPV", "rate"),
-    "npv": ("NPV", "rate"),
-    "calibration_slope": ("Calibration slope", "coarse"),
-    "calibration_intercept": ("Calibration intercept", "coarse"),
-}
-_OF_DECISIONS: dict[str, tuple[str, Form]] = {
-    "accuracy": ("Accuracy", "rate"),
-    "brier": ("Brier score", "score"),
-    "coverage": ("Accepted", "rate"),
-    "accepted_error": ("Wrong among the accepted", "rate"),
-}
+_OF_SCORES = (
+    *("auroc", "sensitivity", "specificity", "ppv", "npv"),
+    *("calibration_slope", "calibration_intercept"),
+)
+_OF_DECISIONS = ("accuracy", "brier", "coverage", "accepted_error")
 
 
 def study_tables(results: Results) -> dict[str, Table]:
@@ -40,7 +31,7 @@ def performance(results: Results) -> Table:
         {"Validation": each.title, "Method": method, "Cases": figures["n"]} | _measured(figures)
         for each, method, figures in results.each_result()
     ]
-    positive = results.design.output.positive_name
+    positive = results.design.positive
     note = (
         f"The positive class is {positive}. A well calibrated model has a slope of 1 and an "
         "intercept of 0. A slope below 1 means that its probabilities are too extreme, and an "
@@ -94,11 +85,16 @@ def classes(results: Results) -> Table:
 
 
 def folds(results: Results) -> Table:
-    design, methods = results.design, results.metrics["methods"]
+    design = results.design
     rows = [
-        {"Fold": fold + 1, "Cases": int((design.folds == fold).sum())}
-        | {f"AUROC of {m}": Number(x[INTERNAL]["auroc_by_fold"][fold]) for m, x in methods.items()}
-        for fold in range(design.fold_count)
+        {"Validation": each.title, "Fold": split.fold}
+        | {"Cases": int(np.isin(each.rows, split.scored).sum())}
+        | {
+            f"AUROC of {method}": Number(results.figures(each, method)["auroc_by_fold"][place])
+            for method in results.settings
+        }
+        for each in design.cohorts_of(design.internal)
+        for place, split in enumerate(design.internal.splits)
     ]
     return Table("Each fold", rows)
 
@@ -119,10 +115,11 @@ def subgroups(results: Results) -> Table:
 
 def comparisons(results: Results) -> Table:
     rows = []
-    for each in results.metrics["comparisons"]:
-        name, form = (_MEASURES | _OF_DECISIONS)[each["measure"]]
+    pairs = ((c, each) for c in results.design.cohorts for each in results.comparisons(c))
+    for among, each in pairs:
+        name, form = MEASURES[each["measure"]]
         rows.append(
-            {"Validation": results.title_of(each["validation"])}
+            {"Validation": among.title}
             | {"A": each["methods"][0], "B": each["methods"][1], "Measure": name}
             | {f"Of {x}": Number(each[key], form) for x, key in (("A", "first"), ("B", "second"))}
             | {"A minus B": difference(each, "points" if form == "rate" else form)}
@@ -137,13 +134,13 @@ def comparisons(results: Results) -> Table:
 
 def clinician(results: Results) -> Table:
     rows = [
-        {"Validation": results.title_of(name), "Positive from": level["at_least"]}
+        {"Validation": each.title, "Positive from": level["at_least"]}
         | {key.title(): Number.among(level, key, "rate") for key in ("sensitivity", "specificity")}
         | {
             f"Sensitivity of {method} at that specificity": Number(rate, "rate")
             for method, rate in level["matched_sensitivity"].items()
         }
-        for name, rated in results.each_rated()
+        for each, rated in results.each_rated()
         for level in rated.get("thresholds", ())
     ]
     note = "The model's threshold was matched on these same cases, so that column only describes."
@@ -152,7 +149,7 @@ def clinician(results: Results) -> Table:
 
 def added_value(results: Results) -> Table:
     rows = [
-        {"Validation": results.title_of(name), "Method": method, "Cases": rated["n"]}
+        {"Validation": each.title, "Method": method, "Cases": rated["n"]}
         | {"Odds ratio": odds_ratio(added), "p": Number(added["p"], "p")}
         | {"AUROC of the clinician": Number(added["combined"]["second"])}
         | {"AUROC of both": Number(added["combined"]["first"])}
@@ -160,7 +157,7 @@ def added_value(results: Results) -> Table:
             "Gain": difference(added["combined"]),
             "p of the gain": Number(added["combined"]["p"], "p"),
         }
-        for name, rated in results.each_rated()
+        for each, rated in results.each_rated()
         for method, added in rated.get("added_value", {}).items()
     ]
     note = (
@@ -172,8 +169,9 @@ def added_value(results: Results) -> Table:
 
 def learning_curve(results: Results) -> Table:
     rows = [
-        {"Training cases": x["cases"], "AUROC": Number.within(x, "auroc")}
-        for x in results.metrics["learning_curve"]["points"]
+        {"Validation": each.title, "Training cases": x["cases"], "AUROC": Number.within(x, "auroc")}
+        for each, curve in results.curves()
+        for x in curve["points"]
     ]
     return Table(f"The learning curve of {results.first}", rows)
 
@@ -210,10 +208,8 @@ def odds_ratio(added: Mapping[str, Any]) -> Number:
     return Number.within(added, "odds_ratio", "coarse")
 
 
-def _measured(
-    figures: Mapping[str, Any], measures: Mapping[str, tuple[str, Form]] = _MEASURES
-) -> dict[str, Number]:
-    return {name: Number.among(figures, key, form) for key, (name, form) in measures.items()}
+def _measured(figures: Mapping[str, Any], keys: Sequence[str] = _OF_SCORES) -> dict[str, Number]:
+    return {MEASURES[key].title: Number.among(figures, key, MEASURES[key].form) for key in keys}
 
 
 TABLES: dict[str, Callable[[Results], Table]] = {

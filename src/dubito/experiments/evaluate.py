@@ -1,11 +1,10 @@
 """`dubito.evaluate`, and the three files that an evaluation saves."""
 
-import io
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from dubito.data.in_memory import Values, with_groups
 from dubito.data.task import Positive
 from dubito.evaluation.results import Results, run_evaluation
 from dubito.evaluation.shortcut import check_thumbnails
+from dubito.experiments.tables import write_rows
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.report.anonymity import anonymised
@@ -22,13 +22,9 @@ from dubito.report.wording import condition_rows, missed_line
 from dubito.support.display import as_html
 from dubito.support.launch import is_main_process
 from dubito.support.outputs import Input, Outputs, as_inputs, writing
-from dubito.support.text import CsvWriter
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# They are newer than `label` and `condition`, whose places users' scripts may count on.
-_LATER_COLUMNS = ("finding", "parts", "parts_total", "quality", "audit", "model", "seen", "site")
 
 logger = logging.getLogger(__name__)
 
@@ -53,15 +49,7 @@ class Evaluation(Results):
 
     def to_pandas(self) -> "pd.DataFrame":
         """A row for each case under each condition."""
-        import pandas as pd
-
-        names = _label_names(self)
-        frames = [
-            predictions.to_pandas().assign(label=names, condition=condition)
-            for condition, predictions in self.predictions.items()
-        ]
-        frame = pd.concat(frames, ignore_index=True)
-        return frame[_in_order(frame.columns)]
+        return self.table.to_pandas()
 
     def save(
         self, folder: str | os.PathLike, *, anonymous: bool = False, force: bool = False
@@ -81,7 +69,7 @@ class Evaluation(Results):
         shown = anonymised(self) if anonymous else self
         with writing(outputs) as drafts:
             drafts.write_text(metrics, json.dumps(shown.metrics, indent=1) + "\n")
-            drafts.write_text(predictions, _as_csv(list(_rows(shown))))
+            write_rows(drafts, predictions, shown.table.shown())
             drafts.write_text(report, render_page(shown, with_pictures=not anonymous))
             if all(each.unreadable.all() for each in self.predictions.values()):
                 drafts.failure = "No image could be read."
@@ -135,7 +123,8 @@ def evaluate(
     for each in _conclusions(results):
         if each.tone == "bad":
             logger.warning("%s. %s", each.title, each.text)
-    return Evaluation(**vars(results), _inputs=as_inputs(data, labels))
+    found = {each.name: getattr(results, each.name) for each in fields(results)}
+    return Evaluation(**found, _inputs=as_inputs(data, labels))
 
 
 def _conclusions(results: Results) -> list[Conclusion]:
@@ -150,23 +139,3 @@ def _check_shortcuts(results: Results) -> None:
     if results.by_finding:
         each_own = {name: own.metrics["shortcut"] for name, own in results.by_finding.items()}
         results.metrics["shortcut"] = {"findings": each_own}
-
-
-def _label_names(results: Results) -> list[str | None]:
-    return [results.model.classes[label] if label >= 0 else None for label in results.labels]
-
-
-def _rows(results: Results) -> Iterator[dict[str, Any]]:
-    for condition, predictions in results.predictions.items():
-        for row, label in zip(predictions.rows(), _label_names(results), strict=True):
-            yield row | {"label": label, "condition": condition}
-
-
-def _in_order(columns: Iterable[str]) -> list[str]:
-    return sorted(columns, key=_LATER_COLUMNS.__contains__)
-
-
-def _as_csv(rows: list[dict[str, Any]]) -> str:
-    text = io.StringIO()
-    CsvWriter(text, _in_order(rows[0])).write(rows)
-    return text.getvalue()

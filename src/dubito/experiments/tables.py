@@ -1,12 +1,45 @@
-"""A table that is both a CSV file of plain numbers and a readable part of the page."""
+"""The measures that experiments report, and tables of them, as numbers and as text."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
 
 from dubito.report.wording import MISSING, decimal, percent, points
+from dubito.support.outputs import Drafts
+from dubito.support.text import CsvWriter
 
 Form = Literal["rate", "points", "score", "coarse", "p"]
+
+
+class Measure(NamedTuple):
+    title: str
+    form: Form = "score"
+
+
+METRICS = {  # by their keys in what `measure` returns
+    "accuracy": Measure("Accuracy", "rate"),
+    "balanced_accuracy": Measure("Balanced accuracy", "rate"),
+    "sensitivity": Measure("Sensitivity", "rate"),
+    "specificity": Measure("Specificity", "rate"),
+    "ppv": Measure("PPV", "rate"),
+    "npv": Measure("NPV", "rate"),
+    "auroc": Measure("AUROC"),
+    "ece": Measure("Expected calibration error"),
+    "brier": Measure("Brier score"),
+    "coverage": Measure("Accepted", "rate"),
+    "accepted_error": Measure("Wrong among the accepted", "rate"),
+    "wrong_and_accepted": Measure("Wrong and still accepted", "rate"),
+    "unfamiliar_rate": Measure("Referred as unfamiliar", "rate"),
+}
+MEASURES = METRICS | {
+    "calibration_slope": Measure("Calibration slope", "coarse"),
+    "calibration_intercept": Measure("Calibration intercept", "coarse"),
+    "piw": Measure("Prediction interval width, by predicted class"),
+    "pv": Measure("Prediction variance, by predicted class"),
+    "distance": Measure("Distance from the clean tokens", "coarse"),
+    "relative_distance": Measure("Distance over the clean tokens' length"),
+}
 
 
 @dataclass(frozen=True)
@@ -57,6 +90,12 @@ class Table:
     def records(self) -> list[dict[str, Any]]:
         """With each interval in two more columns."""
         return [{k: x for cell in row.items() for k, x in _spread(*cell)} for row in self.rows]
+
+
+def write_rows(drafts: Drafts, path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """As CSV, with every column that any row has."""
+    with drafts.open(path) as file:
+        CsvWriter(file, list(dict.fromkeys(name for row in rows for name in row))).write(rows)
 
 
 def _spread(heading: str, cell: Any) -> list[tuple[str, Any]]:
