@@ -56,9 +56,10 @@ def test_predict_refers_a_case_with_a_bad_part_and_names_it(
     assert "1-2.png" in rows["v1"]["reason"] and "2-1.png" in rows["v2"]["reason"]
 
 
-def test_without_metadata_files_are_scored_alone_with_a_warning(visit_model, visits, caplog):
-    assert len(visit_model.predict([visits / "0-0.png", visits / "0-1.png"])) == 2
-    assert "--metadata" in caplog.text
+def test_without_metadata_files_are_scored_alone_and_referred(visit_model, visits, caplog):
+    found = visit_model.predict([visits / "0-0.png", visits / "0-1.png"])
+    assert found.reasons == ["incomplete: it has no row in the table of metadata"] * 2
+    assert np.isfinite(found.probabilities).all() and "--metadata" in caplog.text
 
 
 def test_a_model_of_single_images_refuses_a_case_column():

@@ -242,7 +242,7 @@ def test_an_audit_from_the_draw_to_the_verdict(run, model, model_folder, home, t
     rows = pd.read_csv(cases)
     drawn = rows[rows["audit"] == "yes"]
     assert 15 < len(drawn) < 60 and set(drawn["decision"]) == {"accept"}
-    assert list(rows.columns[-3:]) == ["model", "seen", "audit"]
+    assert list(rows.columns[-4:]) == ["model", "seen", "audit", "patient_hash"]
 
     def audit(frame):
         frame.to_csv(labels, index=False)

@@ -97,6 +97,17 @@ def test_the_images_of_a_patient_count_once(audit):
     assert counts(audit([cases], [labels], "--json")) == (10, 2, "undecided")
 
 
+def test_patients_known_at_prediction_need_not_be_named_again(audit, model, make_images):
+    files = sorted(make_images(20, seed=22).glob("*/*.png"))
+    metadata = pd.DataFrame({"image": files, "patient": [f"MRN{n // 10}" for n in range(40)]})
+    cases = model.predict(files, metadata=metadata, audit=1).to_pandas()
+    assert "MRN" not in cases.to_csv()
+    labels = labelled(cases, [file.parent.name for file in files])
+    assert counts(audit([cases], [labels], "--json"))[0] == 4
+    labels["patient"] = metadata["patient"]
+    assert counts(audit([cases], [labels[::2]], "--json"))[0] == 4
+
+
 def test_a_case_is_drawn_however_it_is_named(model, make_images, monkeypatch):
     images = make_images(40, seed=21)
     rows = model.predict([images / f"benign/{n}.png" for n in range(40)])

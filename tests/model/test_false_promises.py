@@ -60,6 +60,16 @@ def test_cases_added_to_learn_from_never_certify(of_patients, train, clinic, tmp
     assert sum(again.record.counts["fit"].values()) == 120 and certified_on(again) == 80
 
 
+def test_cases_added_to_learn_from_stay_so_in_every_command(model, clinic, run, tmp_path):
+    rows = table(clinic, split=["train"] * 120 + ["fit"] * 40 + ["train"] * 20)
+    rows["Sampling"] = [""] * 160 + ["Chosen"] * 20
+    rows.to_csv(tmp_path / "labels.csv", index=False)
+    held_out = model.calibrate(clinic, labels=rows).seen_cases.held_out[None, 0]
+    assert sum(np.sum(~part.simulated) for part in held_out) == 120
+    run("inspect", clinic, "--labels", tmp_path / "labels.csv", "--out", tmp_path / "out")
+    assert (pd.read_csv(tmp_path / "out" / "splits.csv")["sampling"] == "chosen").sum() == 60
+
+
 def test_reviews_of_referred_cases_teach_but_never_certify(train, clinic, model):
     rows = table(clinic, model_decision=[""] * 120 + ["refer"] * 60)
     split = train(rows, {}, method="softmax")
@@ -116,6 +126,25 @@ def test_with_several_sites_one_must_be_named(two_sites, clinic, run, tmp_path):
         both.predict(image, site="B", metadata=pd.DataFrame({"image": [image], "site": ["A"]}))
     both.save(tmp_path / "model")
     assert run("predict", tmp_path / "model", image).code == 2
+
+
+def test_naming_a_site_does_not_lend_its_rule_to_another(two_sites, clinic):
+    _, both = two_sites
+    files = [clinic / "benign" / f"{number}.png" for number in range(2)]
+
+    def at_b(*sites):
+        return both.predict(files, site="B", metadata=pd.DataFrame({"image": files, "site": sites}))
+
+    with pytest.raises(dubito.DubitoError, match="table puts some cases at 'C'"):
+        at_b("B", "C")
+    assert at_b("Bonn", "Bonn").sites == at_b("b", "").sites == ["B", "B"]
+
+
+def test_a_site_keeps_its_patients_when_its_number_gains_a_decimal_point(train, clinic):
+    rows = table(clinic, patient=[*range(100), *range(70, 150)], site=["1"] * 100 + ["1.0"] * 80)
+    again = train(rows[:100]).calibrate(clinic, labels=rows[100:])
+    assert again.record.sites == ["1"]
+    assert sum(np.sum(~part.simulated) for part in again.seen_cases.held_out["1", 0]) == 50
 
 
 def test_an_attack_meets_the_head_of_the_cases_own_site(two_sites, clinic):

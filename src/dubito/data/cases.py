@@ -36,7 +36,7 @@ class Case:
     unit: str | None = None  # shared by the cases that groups and duplicates tie together
     findings: Mapping[str, bool] = field(default_factory=dict, hash=False)  # those that are known
     sketch: bytes | None = field(default=None, compare=False, repr=False)  # see sketches.py
-    described: bool = True  # False if a table was given for prediction, and has no row for it
+    described: bool = True  # False if prediction was given or needs a table, and it has no row
 
     @property
     def labels(self) -> list[str]:

@@ -12,6 +12,7 @@ from dubito.data.folders import cases_from_folders
 from dubito.data.headers import with_header_covariates
 from dubito.data.in_memory import Grouped, Images, completed, dataset_of
 from dubito.data.masks import mask_problems, masks_by_name
+from dubito.data.sampling import with_sampling
 from dubito.data.tables.labels import cases_from_table
 from dubito.data.tables.options import TableOptions
 from dubito.readers.files import list_images
@@ -36,7 +37,7 @@ def open_dataset(
     """Open class folders, split folders, a folder with a label table, a MedMNIST set, or images."""
     table = table or TableOptions()
     if not isinstance(data, str | os.PathLike):
-        return dataset_of(data, labels, table)
+        return with_sampling(dataset_of(data, labels, table))
     if labels is None and table.findings:
         raise DubitoError(
             f"The findings {listing(table.findings)} are columns of a table, but none was given. "
@@ -58,7 +59,8 @@ def open_dataset(
         found = _from_folders(root, files, masks, skipped, table)
     else:
         found = cases_from_table(labels, root, files, masks, table)
-    return replace(completed(found, table), skipped=tuple(skipped), inputs=as_inputs(root, labels))
+    found = with_sampling(completed(found, table))
+    return replace(found, skipped=tuple(skipped), inputs=as_inputs(root, labels))
 
 
 def _from_folders(

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from dubito.data.cases import Case, Dataset
+from dubito.data.names import cell_of, folded
 
 HIDDEN = "hidden"  # in place of the model's decision, where an audit's reader must not learn it
 SAMPLING, RANDOM, CHOSEN = "sampling", "random", "chosen"  # a saved splits table's column
@@ -10,11 +11,10 @@ SAMPLING, RANDOM, CHOSEN = "sampling", "random", "chosen"  # a saved splits tabl
 
 def is_random(case: Case) -> bool:
     """False for a review of a case that the model chose, and for one added only to learn from."""
-    cells = case.attributes
-    if cells.get(SAMPLING) in (RANDOM, CHOSEN):
-        return cells[SAMPLING] == RANDOM
-    is_review = cells.get("model_decision") in ("accept", "refer", HIDDEN)
-    return not is_review or cells.get("random") == "yes"
+    if (mark := _cell(case, SAMPLING)) in (RANDOM, CHOSEN):
+        return mark == RANDOM
+    is_review = _cell(case, "model_decision") in ("accept", "refer", HIDDEN)
+    return not is_review or _cell(case, "random") == "yes"
 
 
 def with_sampling(dataset: Dataset) -> Dataset:
@@ -24,12 +24,17 @@ def with_sampling(dataset: Dataset) -> Dataset:
     """
     cases = dataset.cases
     is_divided = all(case.role or case.split == "test" for case in cases)
-    if is_divided and not any(case.attributes.get(SAMPLING) == RANDOM for case in cases):
+    if is_divided and not any(_cell(case, SAMPLING) == RANDOM for case in cases):
         return dataset
 
     def marked(case: Case) -> Case:
-        if case.role != "fit" or case.attributes.get(SAMPLING) == RANDOM:
+        if case.role != "fit" or _cell(case, SAMPLING) == RANDOM:
             return case
         return replace(case, attributes={**case.attributes, SAMPLING: CHOSEN})
 
     return replace(dataset, cases=tuple(map(marked, cases)))
+
+
+def _cell(case: Case, column: str) -> str:
+    """People edit these tables by hand, and a spreadsheet adds capitals."""
+    return folded(cell_of(case, column) or "")

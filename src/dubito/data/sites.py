@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dubito.data.cases import Case, composed, listing
-from dubito.data.names import plain
+from dubito.data.names import folded, plain
 from dubito.data.patients import is_placeholder
 from dubito.support.errors import DubitoError
 
@@ -23,8 +23,8 @@ def site_of(case: Case) -> str | None:
 
 
 def same_site(one: str | None, other: str | None) -> bool:
-    """Like `--where`, it ignores capitals."""
-    return composed(one or "").strip().casefold() == composed(other or "").strip().casefold()
+    """Like `--where`, it ignores capitals, and takes 1.0 for 1."""
+    return folded(one or "") == folded(other or "")
 
 
 def site_names(cases: Sequence[Case]) -> list[str]:
@@ -34,8 +34,8 @@ def site_names(cases: Sequence[Case]) -> list[str]:
 def sites_of(cases: Sequence[Case]) -> list[str | None]:
     """Each case's site, with one spelling for each."""
     written = list(map(site_of, cases))
-    spelling = {x.casefold(): x for x in sorted(set(filter(None, written)), reverse=True)}
-    return [site and spelling[site.casefold()] for site in written]
+    spelling = {folded(x): x for x in sorted(set(filter(None, written)), reverse=True)}
+    return [site and spelling[folded(site)] for site in written]
 
 
 def cases_of_site(cases: Sequence[Case], site: str | None) -> tuple[list[Case], list[str | None]]:

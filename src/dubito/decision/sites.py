@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dubito.data.cases import Case, listing
-from dubito.data.sites import same_site, site_of
+from dubito.data.sites import same_site, site_names, site_of
 from dubito.data.task import Task
 from dubito.decision.findings_summary import summarise_findings
 from dubito.decision.policy import Policy
@@ -57,7 +57,10 @@ class BySite:
         named = [site_of(case) if self.site_names else None for case in cases]
         known = {name: self.site_named(name) for name in set(named)}
         if chosen is not None:
-            if others := sorted({x for x in known.values() if x and x != chosen}):
+            others = [x for x in site_names(cases) if not same_site(x, chosen)]
+            # A table with one site, which the model lacks, may just have its own name for it.
+            is_renamed = len(site_names(cases)) == 1 and not any(known.values())
+            if others and not is_renamed:
                 raise DubitoError(
                     f"--site is '{chosen}', but the table puts some cases at {listing(others)}. "
                     f"Leave out --site to follow the table, or add --where site={chosen}."

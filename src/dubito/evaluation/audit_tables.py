@@ -18,6 +18,7 @@ from dubito.data.tables.sheets import LabelTable, read_table, table_name
 from dubito.data.tables.sheets import Row as TableRow
 from dubito.data.tables.where import rows_where
 from dubito.data.task import ABSENT, PRESENT, Task
+from dubito.model.audit_draw import patient_hash
 from dubito.model.prediction_tables import read_prediction_rows
 from dubito.storage.record import Record
 from dubito.support.errors import DubitoError
@@ -83,7 +84,7 @@ def read_labels(
             if (group := groups.get(row.number)) and len(
                 found := find(row.cells[columns.image])
             ) == 1:
-                patients[found[0]] = patient_key(group)
+                patients[found[0]] = patient_hash(patient_key(group))
     return Readings(dict(labels), patients)
 
 

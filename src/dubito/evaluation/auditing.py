@@ -25,6 +25,7 @@ from dubito.evaluation.audit_tables import (
     read_labels,
     read_predictions,
 )
+from dubito.model.audit_draw import PATIENT_HASH
 from dubito.storage.record import Record
 from dubito.support.errors import DubitoError
 
@@ -110,7 +111,10 @@ def _cases(policy: Policy, output: Output, rows: Rows, readings: Readings) -> Au
     if disputed := sum(bool(x) and label is None for x, label in zip(said, labels, strict=True)):
         logger.warning(f"Readers disagree on {disputed:,} cases, which count as unlabelled.")
     index = {name: number for number, name in enumerate([None, *output.classes], -1)}
-    patients = [readings.patients.get(path, f"\0{path}") for path, _ in own]
+    patients = [
+        readings.patients.get(path) or row.get(PATIENT_HASH) or f"\0{path}"
+        for (path, _), row in own.items()
+    ]
     return AuditedCases(
         truth=np.array([index[label] for label in labels], int),
         answers=np.array([REFERRED if call is None else index[call] for call in calls], int),

@@ -7,6 +7,8 @@ from pathlib import Path
 from dubito.model.predictions import Predictions
 from dubito.support.errors import DubitoError
 
+PATIENT_HASH = "patient_hash"
+
 
 @dataclass(frozen=True)
 class AuditDraw:
@@ -32,7 +34,13 @@ class AuditDraw:
             "yes" if is_accepted and lot < self.share and case.role not in ("fit", "tune") else None
             for is_accepted, lot, case in zip(rows.accepted, lots, rows.identities, strict=True)
         ]
-        return replace(rows, extra=rows.extra | {"audit": marks})
+        patients = [case.patient and patient_hash(case.patient) for case in rows.identities]
+        return replace(rows, extra=rows.extra | {"audit": marks, PATIENT_HASH: patients})
+
+
+def patient_hash(patient: str) -> str:
+    """Tells an audit which rows are one patient's, without writing their id into the table."""
+    return "p" + hashlib.sha256(ascii(patient).encode()).hexdigest()[:12]
 
 
 def _lot(model_id: str, name: str, atypicality: float) -> float:

@@ -53,10 +53,10 @@ def describe_inputs(
     if metadata is not None or is_dicom_keyword(column):
         return gather(cases, column)
     logger.warning(
-        f"This model was certified on cases made of all the images that share a '{column}'. "
-        "Without --metadata TABLE each file is scored alone, and the guarantee may not hold."
+        f"This model was certified on cases made of all the images that share a '{column}', so "
+        "files that are scored alone are referred. Give a table with that column as --metadata."
     )
-    return cases
+    return [replace(case, described=False) for case in cases]
 
 
 def _described(cases: list[Case], metadata: LabelTable, options: TableOptions) -> list[Case]:

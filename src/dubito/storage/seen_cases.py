@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from dubito.data.cases import Case, unit_indices
+from dubito.data.names import folded
 from dubito.data.patients import patient_key
 from dubito.data.sites import site_of
 from dubito.data.sketches import VIEWS, WORDS, are_known, reach_among
@@ -109,7 +110,7 @@ class CaseIndex:
 def _patient_keys(case: Case, sites: Sequence[str]) -> list[str]:
     """A case of several files stands for its patient, where no other is named."""
     patient = case.group or (case.path if isinstance(case.source, Gathered) else None)
-    return [f"{site.casefold()}\0{patient_key(patient)}" for site in sites] if patient else []
+    return [f"{folded(site)}\0{patient_key(patient)}" for site in sites] if patient else []
 
 
 def _sketches(cases: Iterable[Case]) -> np.ndarray:

@@ -15,7 +15,6 @@ from dubito.data.dataset import Data, Labels, open_dataset
 from dubito.data.grades import Grades
 from dubito.data.in_memory import Values, with_groups
 from dubito.data.patches import assign_case_roles
-from dubito.data.sampling import with_sampling
 from dubito.data.sites import sites_of
 from dubito.data.splits import too_few_to_calibrate, warn_of
 from dubito.data.task import Positive, Task
@@ -102,7 +101,7 @@ def train(
 def open_training_data(data: Data, labels: Labels, settings: Settings) -> Dataset:
     dataset = open_dataset(data, labels, settings.table)
     announce_grades(outputs_of(dataset, settings), settings)  # bad targets stop before the survey
-    return with_sampling(dataset)
+    return dataset
 
 
 def open_network(settings: Settings, module: nn.Module | None) -> Encoder:
