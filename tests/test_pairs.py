@@ -31,10 +31,6 @@ SETTINGS = {
     "slides": {"tiling": {"tile": 32, "min_tissue": 0, "drop_blurred": False, "rule": "mean"}},
     "fine-tuning": {"finetune": 1},
 }
-UNBUILT = {
-    *((x, "export") for x in ("findings", "covariates", "several images", "volumes", "regions")),
-    ("slides", "export"),
-}
 
 
 def lay_out(folder, pair):
@@ -102,10 +98,16 @@ def use(pair, folder, encoder, run):
 
 @pytest.mark.parametrize("pair", list(combinations(FEATURES, 2)), ids=" with ".join)
 def test_a_pair_works_or_is_in_the_table(pair, tmp_path, tiny_vit, run):
-    if pair in UNBUILT:
-        pytest.skip("not built yet")
     if reason := REFUSED.get(pair) or REFUSED.get(pair[::-1]):
         with pytest.raises(dubito.DubitoError, match=re.escape(reason[:60])):
             list(use(pair, tmp_path, tiny_vit, run))
     else:
         assert all(is_right(rows).mean() >= 0.7 for rows in use(pair, tmp_path, tiny_vit, run))
+
+
+def test_the_manual_lists_the_refused_pairs():
+    manual = (Path(__file__).parents[1] / "docs" / "reference.md").read_text()
+    section = manual.partition("## Features that do not combine")[2].partition("\n## ")[0]
+    listed = re.findall(r"^\| (.+) with (.+?) \| (.+) \|$", section.replace("`", ""), re.MULTILINE)
+    expected = {pair: reason.replace("`", "") for pair, reason in REFUSED.items()}
+    assert {(first.lower(), second): reason for first, second, reason in listed} == expected

@@ -94,6 +94,12 @@ def test_an_export_answers_as_it_did(released, saved, run, tmp_path):
     assert_same(found, released["cases"], released["model"])
 
 
+def test_an_export_that_does_not_know_its_cases_is_not_calibrated(saved, run, tmp_path):
+    pytest.importorskip("onnxruntime")
+    done = run("calibrate", saved / "exports" / "sites", "--max-error", 0.2, "--out", tmp_path)
+    assert done.code == 2 and "Export its model again" in done.err
+
+
 @each("audits", "table")
 def test_a_released_table_is_audited_as_it_was(released, models, saved, run):
     cases, labels = (saved / "audits" / f"{released['table']}{x}.csv" for x in ("", "-labels"))

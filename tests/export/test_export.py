@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import runpy
 import shutil
 import subprocess
@@ -13,16 +14,19 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 import tifffile
 from PIL import Image
 
 import dubito
-from dubito.data.task import Task
 from dubito.export import graph
 from dubito.export.card import model_card
+from dubito.export.exported_model import ExportedModel
 from dubito.export.exporting import export_model, obstacle_in
 from dubito.export.manifest import Manifest
+from dubito.export.session import Session
+from dubito.model.inputs import load_batch
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1-certified"
 
@@ -37,6 +41,17 @@ def assert_same_rows(ours, theirs):
         for name, value in their.items():
             if our[name] != value:
                 assert float(our[name]) == pytest.approx(float(value), abs=2e-3), name
+
+
+def example_answers(export, paths, capsys, site=None):
+    capsys.readouterr()
+    runpy.run_path(str(export / "example.py"))["main"](list(map(str, paths)), site)
+    return list(map(json.loads, capsys.readouterr().out.splitlines()))
+
+
+def assert_example_agrees(export, expected, capsys, site=None):
+    answers = example_answers(export, dict.fromkeys(x["path"] for x in expected), capsys, site)
+    assert_same_rows(answers, [{name: row[name] for name in answers[0]} for row in expected])
 
 
 @pytest.fixture(scope="module")
@@ -96,9 +111,7 @@ def test_drift_has_the_same_effect(run, source, exported, make_images, on_drift)
 
 def test_the_example_decides_by_the_graph_alone(source, exported, new_images, capsys):
     expected = dubito.load(source).predict(new_images, on_drift="warn").rows()
-    runpy.run_path(str(exported / "example.py"))["main"]([row["path"] for row in expected])
-    answers = list(map(json.loads, capsys.readouterr().out.splitlines()))
-    assert_same_rows(answers, [{name: row[name] for name in answers[0]} for row in expected])
+    assert_example_agrees(exported, expected, capsys)
 
 
 def test_the_example_refers_what_it_would_misread(exported, new_images, tmp_path, capsys):
@@ -161,7 +174,7 @@ runtime.disable_telemetry_events.assert_called_once()
     assert finished.returncode == 0, finished.stderr
 
 
-def test_predict_and_serve_import_no_torch(exported, new_images):
+def test_predict_serve_and_new_targets_need_no_torch(exported, new_images, tmp_path):
     script = """
 import sys
 sys.modules["torch"] = sys.modules["onnx"] = None
@@ -174,32 +187,131 @@ def run(app, listener):
         answer = client.post("/page/upload", files={"file": open(sys.argv[2], "rb")}).json()
         print(answer["prediction"], len(answer["members"]))
 listening.run = run
-for command in (["predict", *sys.argv[1:]], ["serve", sys.argv[1], "--port", "0"]):
+calibrate = ["calibrate", sys.argv[1], "--max-error", "0.2", "--out", sys.argv[3]]
+for command in (["predict", *sys.argv[1:3]], ["serve", sys.argv[1], "--port", "0"], calibrate):
+    if command is calibrate:
+        del sys.modules["onnx"]
     try:
         main(command)
     except SystemExit as stop:
         assert not stop.code
 """
-    command = [sys.executable, "-c", script, exported, new_images / "larger.png"]
+    command = [sys.executable, "-c", script, exported, new_images / "larger.png", tmp_path]
     finished = subprocess.run(command, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
-    header, row, _, served = finished.stdout.splitlines()
+    header, row, _, served, *_, saved = finished.stdout.splitlines()
+    assert saved.startswith("Saved the calibrated")
     assert served == f"{next(csv.DictReader([header, row]))['prediction']} 2"
 
 
-def test_an_adapted_site_keeps_its_head(run, model, make_images, new_images, tmp_path):
-    """At this site the tints mean the opposite, so only its own head is right."""
-    site = make_images(40, classes=("malignant", "benign"), seed=3)
-    dubito.adapt(model, site, site="north", max_error="none").save(tmp_path / "model")
-    finished = run("export", tmp_path / "model", "--out", tmp_path / "export")
-    assert "'north'" in finished.err and "not in the export: 'original'" in finished.err
-    refusal = run("predict", tmp_path / "export", site, "--site", "original").err
-    assert "The export has no rule" in refusal and "use the model itself" in refusal
-    inputs = (new_images / "benign", "--site", "north")
+def test_each_site_keeps_its_head_and_rule(run, model, make_images, new_images, tmp_path, capsys):
+    """In the north the tints mean the opposite, so only its own head is right there."""
+    north = make_images(40, classes=("malignant", "benign"), seed=3)
+    dubito.adapt(model, north, site="north", max_error="none").save(tmp_path / "model")
+    export, files = tmp_path / "export", sorted((new_images / "benign").iterdir())
+    assert run("export", tmp_path / "model", "--out", export).code == 0
+    sites = [("north", "original", "south")[number % 3] for number in range(len(files))]
+    pd.DataFrame({"image": files, "site": sites}).to_csv(tmp_path / "sites.csv", index=False)
+    inputs = (*files, "--metadata", tmp_path / "sites.csv", "--on-drift", "warn")
     ours, theirs = (rows_of(run("predict", tmp_path / x, *inputs)) for x in ("export", "model"))
     assert_same_rows(ours, theirs)
-    assert sum(row["prediction"] == "malignant" for row in ours) > 10
-    assert [x.site for x in Manifest.read(tmp_path / "export").policies] == ["north"]
+    for site, usual in {"north": "malignant", "original": "benign"}.items():
+        own = [row for row in theirs if row["site"] == site]
+        assert Counter(row["prediction"] for row in own).most_common(1)[0][0] == usual
+        assert_example_agrees(export, own, capsys, site)
+    with pytest.raises(SystemExit, match=r"--site.*north"):
+        example_answers(export, files, capsys)
+    pixels = load_batch(files, model.predictor.size)[0].numpy()
+    at = {
+        x: Session(export / "model.onnx")({"pixels": pixels, "site": np.array([x])})
+        for x in (1, -1)
+    }
+    assert at[1]["accepted"].any() and not at[-1]["accepted"].any()
+
+    # A new site comes first, and must not take over the correction of the site that was first.
+    west, calibrated = make_images(20, seed=5), tmp_path / "calibrated"
+    options = ("--site", "west", "--max-error", "none", "--out", calibrated)
+    assert run("calibrate", export, west, *options).code == 0
+    for site, like in {"west": "original", "north": "north"}.items():
+        own = [row for row in theirs if row["site"] == like]
+        answers = example_answers(calibrated, [row["path"] for row in own], capsys, site)
+        assert [x["prediction"] for x in answers] == [row["prediction"] for row in own]
+
+
+@pytest.mark.parametrize("has_data", [False, True])
+def test_calibrating_an_export_is_calibrating_its_model(
+    run, source, exported, make_images, new_images, tmp_path, capsys, has_data
+):
+    site = "east" if has_data else None
+    data = [make_images(60, seed=11), "--site", site] if has_data else []
+    printed, rows, precision = [], [], ("--precision", "float32")
+    for folder in (exported, source):
+        out = tmp_path / folder.name
+        targets = ("--max-error", 0.3, "--sensitivity", 0.6)
+        done = run("calibrate", folder, *data, *targets, *precision, "--out", out)
+        # A copy that lies on the operating point may turn on rounding.
+        printed.append(re.sub(r"\(\d+% accepted\)", "", done.out).splitlines()[:-1])
+        found = rows_of(
+            run("predict", out, new_images, *data[1:], *precision, "--on-drift", "warn")
+        )
+        rows.append([row | {"model": ""} for row in found])
+    assert printed[0] == printed[1] and "30%" in " ".join(printed[0])
+    assert_same_rows(*rows)
+    both = ExportedModel.load(tmp_path / "export"), dubito.load(tmp_path / "model")
+    ours, theirs = (x.seen_cases.held_out[site, 0].calibration for x in both)
+    assert ours.simulated.any()
+    np.testing.assert_allclose(ours.evidence.doubt, theirs.evidence.doubt, atol=1e-4)
+    before = rows_of(run("predict", exported, new_images, "--on-drift", "warn"))
+    assert [row["decision"] for row in before] != [row["decision"] for row in rows[0]]
+    assert_example_agrees(tmp_path / "export", rows[0], capsys, site)
+    assert "30%" in (tmp_path / "export" / "MODEL_CARD.md").read_text()
+    assert Manifest.read(tmp_path / "export").policy.id != Manifest.read(exported).policy.id
+
+
+def test_an_export_knows_its_training_images(run, model, exported, tmp_path):
+    fitted = [case.source for case in model._dataset.in_role("fit")]
+    finished = run("predict", exported, *fitted)
+    assert {row["seen"] for row in rows_of(finished)} == {"fit"}
+    assert "drift" not in finished.err + finished.out
+    table = [{"image": x.source, "label": x.label} for x in model._dataset.in_role("fit")]
+    pd.DataFrame(table).to_csv(tmp_path / "fit.csv", index=False)
+    options = ("--labels", tmp_path / "fit.csv", "--out", tmp_path / "out")
+    assert "needs new cases" in run("calibrate", exported, model._dataset.root, *options).err
+
+
+def test_calibrating_loses_no_export(run, exported, tmp_path):
+    assert "in place" in run("calibrate", exported, "--max-error", 0.2, "--force").err
+    other = shutil.copytree(exported, tmp_path / "other")
+    finished = run("calibrate", exported, "--max-error", 0.001, "--out", other, "--force")
+    assert finished.code == 2 and "certifies nothing" in finished.err
+    assert Manifest.read(other) == Manifest.read(exported)
+
+
+def test_findings_of_weighed_parts_with_a_covariate(run, make_images, tiny_vit, tmp_path, capsys):
+    """Cases have one to three images. Age tells of one finding, and the tint of the other."""
+    rows = []
+    for number, file in enumerate(sorted((images := make_images(48)).glob("*/*.png"))):
+        patient = 3 * (number // 6) + (0, 1, 1, 2, 2, 2)[number % 6]
+        findings = {"red mark": int(file.parent.name == "malignant"), "old": patient % 2}
+        age = 40 + 30 * (patient % 2) + patient % 7
+        rows.append({"image": file, "patient": f"p{patient}", "age": age, **findings})
+    pd.DataFrame(rows).to_csv(labels := tmp_path / "labels.csv", index=False)
+    table = {"findings": ["red mark", "old"], "covariates": ["age"], "case_column": "patient"}
+    options = {"full_size": False, "components": 8, "hidden": 4, "recipe": {"epochs": 2}}
+    config = {"table": table, "options": options, "damaged_copies": 8, "backbone_images": 4}
+    config["parts"] = {"pooling": {"mode": "attention", "recipe": {"epochs": 2}}}
+    model = dubito.train(images, labels=labels, encoder=tiny_vit, config=config, max_error=0.3)
+    assert all(output.pooling.attends for output in model.predictor.outputs)
+    model.save(tmp_path / "model")
+    export_model(tmp_path / "model", tmp_path / "export")
+    rows[0]["age"] = 999
+    pd.DataFrame(rows).to_csv(labels, index=False)
+    inputs = (images, "--metadata", labels)
+    ours, theirs = (rows_of(run("predict", tmp_path / x, *inputs)) for x in ("export", "model"))
+    assert_same_rows(ours, theirs)
+    assert {row["parts"] for row in ours} == {"1", "2", "3"} and "999" in ours[0]["reason"]
+    with pytest.raises(SystemExit, match="several images"):
+        example_answers(tmp_path / "export", [rows[0]["image"]], capsys)
 
 
 def test_another_site_has_its_own_rule_and_id(run, tmp_path):
@@ -232,7 +344,6 @@ def test_released_models_are_exported(run, name, tmp_path):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("slides-vote", "slides"),
         ("paper", "ladine"),
         ("card", "card"),
         ("own-module", "your own module"),
@@ -245,22 +356,11 @@ def test_what_cannot_be_exported_is_named(run, name, words, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_newer_kinds_of_model_are_named(model):
+def test_a_proof_and_a_huge_encoder_are_obstacles(model):
     record = model.record
-
-    def with_settings(**values):
-        settings = type(record.settings).parse(values)
-        return obstacle_in(record.model_copy(update={"settings": settings}), 0)
-
-    def with_task(task):
-        return obstacle_in(record.model_copy(update={"task": task}), 0)
-
-    assert with_settings() is None
-    assert "several images" in with_settings(parts={"limit": 4})
-    assert "regions" in with_settings(table={"region_column": "box"})
-    assert "provable" in with_settings(method="provable")
-    assert "findings" in with_task(Task.of_findings(["effusion", "mass"]))
-    assert "covariates" in with_task(record.task.model_copy(update={"covariates": ("age",)}))
+    proving = record.model_copy(update={"settings": type(record.settings)(method="provable")})
+    assert obstacle_in(record, 0) is None
+    assert "provable" in obstacle_in(proving, 0)
     assert "2 GB" in obstacle_in(record, 2**31)
 
 
@@ -268,11 +368,14 @@ def test_newer_kinds_of_model_are_named(model):
 def test_a_wrong_graph_is_not_written(run, fault, monkeypatch, tmp_path):
     build = graph.build
 
-    def spoilt(predictor, rules):
+    def spoilt(predictor, manifest):
         if fault == "rule":
-            return build(predictor, [x.model_copy(update={"max_doubt": None}) for x in rules])
-        whole = build(predictor, rules)
-        predictor.head.temperature.mul_(2)
+            closed = {"rules": tuple(rule.withdrawn() for rule in manifest.policy.rules)}
+            return build(
+                predictor, manifest.with_policies([manifest.policy.model_copy(update=closed)])
+            )
+        whole = build(predictor, manifest)
+        predictor.outputs[0].head.temperature.mul_(2)
         return whole
 
     monkeypatch.setattr(graph, "build", spoilt)
@@ -290,7 +393,7 @@ def test_only_an_unedited_export_is_replaced(run, tmp_path):
     assert (run(*arguments).code, card.read_text()) == (2, "my notes")
 
 
-@pytest.mark.parametrize("name", ["model.onnx", "export.json"])
+@pytest.mark.parametrize("name", ["model.onnx", "export.json", "seen-cases.safetensors"])
 def test_a_changed_export_is_refused(run, softmax_export, name, tmp_path):
     file = shutil.copytree(softmax_export, tmp_path / "copy") / name
     file.write_bytes(file.read_bytes().replace(b"doubt", b"DOUBT", 1))
@@ -310,8 +413,10 @@ def test_what_an_export_cannot_do_is_explained(run, softmax_export):
         dubito.load(softmax_export)
 
 
-def test_the_card_keeps_names_as_text(model, exported):
-    manifest = Manifest.read(exported).model_copy(update={"classes": ("<b>|x", "[a](b)")})
-    card = model_card(manifest, model.record)
+def test_the_card_keeps_names_as_text(exported):
+    manifest = Manifest.read(exported)
+    output = manifest.task.output.model_copy(update={"classes": ("<b>|x", "[a](b)")})
+    task = manifest.task.model_copy(update={"outputs": (output,)})
+    card = model_card(manifest.model_copy(update={"task": task}))
     assert r"0 is \<b\>\|x, 1 is \[a\](b) |" in card
     assert "not a medical device" in card

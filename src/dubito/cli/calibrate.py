@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from dubito.cli import data_options, options
+from dubito.cli.opening import check_calibrated_place, open_model
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
@@ -13,7 +14,9 @@ from dubito.support.errors import DubitoError
 
 @data_options.with_table_options
 def calibrate(
-    model: options.ModelFolder,
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="A folder that `train` saved, or an export.")
+    ],
     data: Annotated[
         str | None,
         typer.Argument(
@@ -60,12 +63,9 @@ def calibrate(
     """Certify a model for new targets or a new site, without retraining."""
     if out is None and not force:
         raise DubitoError(f"Give --out for the calibrated model, or --force to replace {model}.")
-    import dubito
-    from dubito.storage.folder import check_destination
-
     out = out or model
-    check_destination(out, force)
-    calibrated = dubito.load(model, device=device, precision=precision).calibrate(
+    check_calibrated_place(model, out, force)
+    calibrated = open_model(model, device, precision).calibrate(
         data,
         labels=labels,
         table=table,

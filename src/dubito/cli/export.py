@@ -31,8 +31,6 @@ def export(
         f"on {check.images} synthetic images, and {check.same_decisions:,} of "
         f"{check.held_out_cases:,} held-out scores get the same decision."
     )
-    if site := manifest.policy.site:
-        logger.info(f"The graph holds the rule for the site '{site}'.")
-    if manifest.policy.rules[0].max_doubt is None:
-        logger.warning("This model has no certified rule, so its export refers every image.")
-    say(f"Exported to {out}. Read MODEL_CARD.md there, and try example.py.")
+    if all(policy.rules[0].max_doubt is None for policy in manifest.policies):
+        logger.warning("This model has no certified rule, so its export refers every case.")
+    say(f"Exported to {out}. Read MODEL_CARD.md there: it says how to run it.")

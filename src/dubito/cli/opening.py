@@ -1,4 +1,4 @@
-"""The MODEL of `predict` and `serve`: a saved model, or an export, which needs no PyTorch."""
+"""The MODEL of several commands: a saved model, or an export, which needs no PyTorch."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -50,8 +50,23 @@ def open_model(
     require_export_extra("onnxruntime")
     from dubito.export.exported_model import ExportedModel
 
-    # It has all that these two commands ask of a model of single images.
-    return cast("Model", ExportedModel.open(expanded(folder), quick_start))
+    # These commands ask only for the core that the two classes share, and for `save`.
+    return cast("Model", ExportedModel.load(expanded(folder), quick_start))
+
+
+def check_calibrated_place(folder: Path, out: Path, force: bool) -> None:
+    """Raise now what saving a calibrated copy at `out` would raise."""
+    from dubito.export.manifest import is_export
+
+    if is_export(folder):
+        require_export_extra("onnx", "onnxruntime")
+        from dubito.export.exported_model import calibration_outputs
+
+        calibration_outputs(folder, out, force)
+    else:
+        from dubito.storage.folder import check_destination
+
+        check_destination(out, force)
 
 
 def require_export_extra(*packages: str) -> None:

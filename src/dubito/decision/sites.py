@@ -1,7 +1,8 @@
 """A policy for each site, so that a small hospital never shelters under a large one's results."""
 
+import hashlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from dubito.data.cases import Case, listing
 from dubito.data.sites import same_site, site_names, site_of
@@ -10,17 +11,36 @@ from dubito.decision.findings_summary import summarise_findings
 from dubito.decision.policy import Policy
 from dubito.decision.summary import outdated, summarise
 from dubito.support.errors import DubitoError
+from dubito.support.frozen import Frozen
 
 BLANK = ""  # the site of a case that names none, where the model has several
 ADD_A_SITE = "To add one, label some of that site's cases and run `dubito adapt` with --site."
 
 
-class BySite:
-    """For a frozen record of `policies`. A site of None is one that was given no name."""
+class BySite(Frozen):
+    """The base of a record of `policies`. A site of None is one that was given no name."""
 
     if TYPE_CHECKING:
         task: Task
         policies: tuple[Policy, ...]  # for each site and output. The newest site comes first
+
+    def with_policies(self, policies: Sequence[Policy]) -> Self:
+        """A site keeps its id, unless one of its policies is new."""
+
+        def id_at(site: str | None) -> str:
+            own = tuple(policy for policy in policies if policy.site == site)
+            if all(policy.id for policy in own):
+                return own[0].id
+            text = self.model_copy(update={"policies": own}).model_dump_json()
+            return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+        ids = {site: id_at(site) for site in {policy.site for policy in policies}}
+        named = tuple(policy.model_copy(update={"id": ids[policy.site]}) for policy in policies)
+        return self.model_copy(update={"policies": named})
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.task.outputs[0].classes
 
     @property
     def policy(self) -> Policy:
@@ -33,6 +53,11 @@ class BySite:
     @property
     def site_names(self) -> list[str]:
         return [site for site in self.sites if site is not None]
+
+    @property
+    def certifies_nothing(self) -> bool:
+        """Whether every policy promises something, and none could keep its promise."""
+        return all(policy.targets.promises and not policy.certified for policy in self.policies)
 
     def policies_at(self, site: str | None) -> list[Policy]:
         """One for each output, or none at a site that the model lacks."""

@@ -2,16 +2,15 @@
 
 import re
 
-import jinja2
-
 from dubito.export.manifest import Manifest
-from dubito.storage.record import Record
 from dubito.support.text import printable
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~]")
 
 
-def model_card(manifest: Manifest, record: Record) -> str:
+def model_card(manifest: Manifest) -> str:
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dubito.export", "."),
         undefined=jinja2.StrictUndefined,
@@ -22,9 +21,9 @@ def model_card(manifest: Manifest, record: Record) -> str:
     guarantee = manifest.guarantee()
     return environment.get_template("card.md.jinja").render(
         export=manifest,
-        commit=record.encoders[0].commit,
+        columns=manifest.task.findings or manifest.classes,
         guarantee=guarantee.replace("`", "").splitlines(),
-        counts={role: counts for role, counts in record.counts.items() if any(counts.values())},
+        counts={role: own for role, own in manifest.counts.items() if any(own.values())},
     )
 
 

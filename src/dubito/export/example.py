@@ -1,12 +1,14 @@
 """Predict images with the exported model beside this file. Research software, not a medical device.
 
     pip install onnxruntime numpy pillow
-    python example.py IMAGE...
+    python example.py [--site NAME] IMAGE...
 
-It reads 8-bit images such as JPEG and PNG, and decides each one alone. `dubito predict` also reads
+It reads whole 8-bit images such as JPEG and PNG, and decides each one alone. It does not run a
+model of several images, volumes, regions or covariates. `dubito predict` does. That also reads
 DICOM and 16-bit images, and checks whether a batch differs from the calibration images.
 """
 
+import argparse
 import json
 import os
 import sys
@@ -35,26 +37,47 @@ def read(path: str, size: int) -> np.ndarray:
     return np.stack([np.asarray(plane) for plane in resized])
 
 
-def main(paths: list[str]) -> None:
+def main(paths: list[str], site: str | None = None) -> None:
     folder = Path(__file__).parent
     about = json.loads((folder / "export.json").read_text(encoding="utf-8"))
+    settings, sites = about["settings"], about["sites"]
+    if settings["parts"] or settings["table"]["region_column"] or about["task"]["covariates"]:
+        sys.exit(
+            "This example reads only single whole images, and this model takes several images, "
+            "volumes, regions or covariates. Use `dubito predict`."
+        )
+    site = sites[0] if site is None and len(sites) == 1 else site
+    if site not in sites:
+        sys.exit(f"Give --site one of this model's sites: {[name for name in sites if name]}.")
     session = onnxruntime.InferenceSession(folder / "model.onnx", None, ["CPUExecutionProvider"])
+    inputs = {}
+    if "site" in [each.name for each in session.get_inputs()]:
+        inputs["site"] = np.array([sites.index(site)], np.int64)
     for path in paths:
         try:
-            inputs = {"pixels": read(path, about["image_size"])[None]}
+            inputs["pixels"] = read(path, about["image_size"])[None]
         except (OSError, ValueError) as error:
             print(json.dumps({"path": path, "decision": "refer", "reason": f"unreadable: {error}"}))
             continue
-        outputs = session.run(["prediction", "probabilities", "accepted"], inputs)
-        index, probabilities, accepted = (output[0] for output in outputs)
-        answer = {
-            "path": path,
-            "prediction": about["classes"][index],
-            "confidence": float(probabilities[index]),
-            "decision": "accept" if accepted else "refer",
-        }
-        print(json.dumps(answer))
+        names = [each.name for each in session.get_outputs()]
+        found = {name: x[0] for name, x in zip(names, session.run(names, inputs), strict=True)}
+        for finding in about["findings"] or [None]:
+            prefix = f"{finding}: " if finding else ""
+            index = found[prefix + "prediction"]
+            answer = {
+                "path": path,
+                **({"finding": finding} if finding else {}),
+                "prediction": about["classes"][index],
+                "confidence": float(found[prefix + "probabilities"][index]),
+                "decision": "accept" if found[prefix + "accepted"] else "refer",
+            }
+            print(json.dumps(answer))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or sys.exit(__doc__))
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("paths", nargs="+", metavar="IMAGE")
+    parser.add_argument("--site", help="where the images come from, if the model has several")
+    main(**vars(parser.parse_args()))

@@ -1,87 +1,126 @@
-"""An exported folder, answering `predict` and `serve` as a `Model` does, without PyTorch."""
+"""An exported folder: the core of a model around an ONNX graph, and the files that hold it."""
 
+import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
+import safetensors.numpy
 
-from dubito.data.cases import Case
-from dubito.decision.reasons import TOO_LARGE, Reason, Referral
-from dubito.export.manifest import GRAPH, ExportSettings, Manifest
-from dubito.export.session import GraphScores, Session
-from dubito.model.deployed import Batch, Deployed
-from dubito.model.predictions import Predictions
-from dubito.model.repeats import Identity, sketches_of
-from dubito.readers.parts import Reader
-from dubito.support.errors import UnreadableImageError
-from dubito.support.prefetch import prefetched
-from dubito.support.progress import progress
+from dubito.export.card import model_card
+from dubito.export.manifest import CARD, EXAMPLE, FILES, GRAPH, MANIFEST, SEEN_CASES, Manifest
+from dubito.export.session import Graph, Session
+from dubito.model.deployed import Deployed
+from dubito.storage.seen_cases import CaseIndex, SeenCases
+from dubito.support.errors import DubitoError
+from dubito.support.locations import expanded
+from dubito.support.outputs import Outputs, writing
+
+if TYPE_CHECKING:
+    import onnx
 
 logger = logging.getLogger(__name__)
 
-_BATCH_SIZE = 4
+_LEAST_AGREEMENT = 0.99  # a case that lies on a threshold may turn on rounding
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ExportedModel(Deployed):
+    predictor: Graph
     record: Manifest
-    reader: Reader
-    session: Session
-    _site: str | None = None
-    _on_drift: str | None = None
+    _folder: Path
 
     @classmethod
-    def open(cls, folder: Path, quick_start: bool = False) -> Self:
+    def load(cls, folder: Path, quick_start: bool = False) -> Self:
         manifest = Manifest.read(folder)
         for warning in manifest.outdated_rules():
             logger.warning("%s Then export it again.", warning)
-        reader = Reader(scale=manifest.settings.intensity)
-        return cls(manifest, reader, Session(folder / GRAPH, quick_start))
+        seen_cases = SeenCases(CaseIndex(b"", {}), {})
+        if SEEN_CASES in manifest.checksums:
+            arrays = safetensors.numpy.load_file(folder / SEEN_CASES)
+            seen_cases = SeenCases.from_arrays(arrays, manifest.policies)
+        graph = Graph.of(Session(folder / GRAPH, quick_start), manifest)
+        return cls(graph, manifest, seen_cases, manifest.settings.reader(), folder.resolve())
 
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.record.classes
+    def save(self, path: str | os.PathLike, *, force: bool = False) -> None:
+        """Write a calibrated copy: the same network, with its new rules."""
+        import onnx
 
-    @property
-    def settings(self) -> ExportSettings:
-        return self.record.settings
+        from dubito.export.rules import set_rules
 
-    @property
-    def guarantee(self) -> str:
-        return self.record.guarantee(self._site)
+        outputs = calibration_outputs(self._folder, Path(path), force)
+        if Manifest.read(self._folder) != self.predictor.manifest:
+            raise DubitoError(f"The export {self._folder} was replaced meanwhile. Calibrate again.")
+        corrections = tuple(self.predictor.corrections[site] for site in self.record.sites)
+        manifest = self.record.model_copy(update={"corrections": corrections})
+        whole = onnx.load(self._folder / GRAPH, load_external_data=False)
+        set_rules(whole, manifest)
+        failure = "This calibration certifies nothing." if manifest.certifies_nothing else None
+        write_export(outputs, whole, manifest, self.seen_cases, failure)
 
-    def stream_showing(
-        self, cases: Sequence[Case], show: None, batch_size: int | None = None
-    ) -> Iterator[Predictions]:
-        """Each case as it is decided by itself."""
-        size = batch_size or _BATCH_SIZE
-        batches = [slice(start, start + size) for start in range(0, len(cases), size)]
-        sites, loaded = self.sites_of(cases), prefetched(self._load, (cases[x] for x in batches), 1)
-        with progress("Predicting", len(cases)) as bar:
-            for own, (pixels, failures) in zip(batches, loaded, strict=True):
-                scores = GraphScores(self.session(pixels=pixels))
-                for row in np.flatnonzero(~np.isfinite(scores.outputs["probabilities"]).all(1)):
-                    failures[row] = failures[row] or TOO_LARGE
-                identities = [
-                    Identity.of(case, sketches_of([image.transpose(1, 2, 0)]))
-                    for image, case in zip(pixels, cases[own], strict=True)
-                ]
-                bar.update(len(pixels))
-                yield self._decide(
-                    Batch(cases[own], sites[own], failures, identities, {}), [scores]
-                )
 
-    def _load(self, cases: Sequence[Case]) -> tuple[np.ndarray, list[Referral | None]]:
-        """An unreadable image is left black."""
-        size = self.record.image_size
-        pixels = np.zeros((len(cases), 3, size, size), np.float32)
-        failures: list[Referral | None] = [None] * len(cases)
-        for row, case in enumerate(cases):
-            try:
-                pixels[row] = self.reader.load(case.source, size)[0].transpose(2, 0, 1)
-            except UnreadableImageError as error:
-                failures[row] = Referral(Reason.UNREADABLE, error.cause)
-        return pixels, failures
+def calibration_outputs(source: Path, out: Path, force: bool) -> Outputs:
+    """The files of a calibrated copy. Raises now if that could not be made or written."""
+    if SEEN_CASES not in Manifest.read(expanded(source)).checksums:
+        raise DubitoError(
+            f"{source} is from an earlier release, and does not know which cases it was trained "
+            "on. So it cannot be calibrated. Export its model again."
+        )
+    # Several files cannot be replaced in one step, and this may be a site's only copy.
+    if expanded(out).resolve() == expanded(source).resolve():
+        raise DubitoError("An export is never calibrated in place. Give --out a new folder.")
+    return export_outputs("calibrate", out, [expanded(source) / name for name in FILES], force)
+
+
+def export_outputs(command: str, out: Path, inputs: Sequence[Path], force: bool) -> Outputs:
+    """An export's files. Raises now if they could not be written."""
+    if (expanded(out) / "model.json").exists():
+        raise DubitoError(f"{out} holds a model. Give the export a folder of its own.")
+    outputs = Outputs(command, [out / name for name in FILES], inputs, force)
+    outputs.check()
+    return outputs
+
+
+def write_export(
+    outputs: Outputs,
+    whole: "onnx.ModelProto",
+    manifest: Manifest,
+    seen_cases: SeenCases,
+    failure: str | None = None,
+) -> Manifest:
+    """Write all of the files, if the graph's rules decide as the policies do, or none.
+
+    With a `failure`, no earlier export is replaced.
+    """
+    from dubito.export.rules import agreement
+
+    same = agreement(whole, manifest, seen_cases)
+    if same.sum() < _LEAST_AGREEMENT * len(same):
+        raise disagreement(f"only {same.sum():,} of {len(same):,} decisions are the same")
+    counts = {"held_out_cases": len(same), "same_decisions": int(same.sum())}
+    files = {
+        GRAPH: whole.SerializeToString(),
+        SEEN_CASES: safetensors.numpy.save(seen_cases.to_arrays(manifest.policies)),
+    }
+    changes = {
+        "self_check": manifest.self_check.model_copy(update=counts),
+        "checksums": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+    }
+    manifest = manifest.model_copy(update=changes)
+    files |= {MANIFEST: manifest.to_json().encode(), CARD: model_card(manifest).encode()}
+    files[EXAMPLE] = Path(__file__).with_name(EXAMPLE).read_bytes()
+    with writing(outputs) as drafts:
+        drafts.failure = failure
+        for path in outputs.files:
+            drafts[path].write_bytes(files[path.name])
+    return manifest
+
+
+def disagreement(cause: str) -> DubitoError:
+    return DubitoError(
+        f"The ONNX graph does not answer as the model does: {cause}. Nothing was written. "
+        "Use the model itself, or export one with the default encoder."
+    )

@@ -3,7 +3,8 @@
 import hashlib
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,11 +14,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dubito.data.task import Output
 from dubito.decision.evidence import TINY
-from dubito.decision.rule import Rule
-from dubito.encoders.features import Extractor
-from dubito.export.session import PIXELS, onnxruntime, quiet_options
-from dubito.model.predictor import OutputPredictor, Predictor
+from dubito.export.manifest import Manifest
+from dubito.export.operators import OPERATORS
+from dubito.export.rules import CORRECTIONS, set_rules, tables_of
+from dubito.export.session import COVARIATES, PARTS, PIXELS, SITE, onnxruntime, quiet_options
+from dubito.heads.pooling import SIZES
+from dubito.model.predictor import Predictor
 from dubito.support.errors import DubitoError
 from dubito.uncertainty import measures
 
@@ -25,15 +29,11 @@ OPSET = 20  # the first with GELU
 LARGEST_FILE = 2**31  # bytes, in ONNX's format
 
 
-def in_float32(predictor: Predictor) -> Predictor:
-    """The same weights, without the faster arithmetic that this machine may have chosen."""
-    return Predictor(Extractor(predictor.extractor.encoders), list(predictor.outputs)).eval()
-
-
-def build(predictor: OutputPredictor, rules: Sequence[Rule]) -> onnx.ModelProto:
+def build(predictor: Predictor, manifest: Manifest) -> onnx.ModelProto:
     """The graph of a plain float32 predictor on the CPU, for batches of any size."""
-    whole = _simplified(_traced(predictor, rules))
+    whole = _simplified(_traced(predictor, manifest))
     _share_weights(whole.graph)
+    set_rules(whole, manifest)
     # By parts, since protobuf cannot measure a whole that is too large.
     size = sum(part.ByteSize() for part in [*whole.graph.initializer, *whole.graph.node])
     if size >= LARGEST_FILE:
@@ -44,23 +44,38 @@ def build(predictor: OutputPredictor, rules: Sequence[Rule]) -> onnx.ModelProto:
     return whole
 
 
-def _traced(predictor: OutputPredictor, rules: Sequence[Rule]) -> bytes:
-    """By the TorchScript exporter, which needs no further package and takes a few seconds."""
-    whole, file = _Whole(predictor, rules).eval(), io.BytesIO()
-    pixels = torch.zeros(2, 3, predictor.size, predictor.size)
-    torch.onnx.register_custom_op_symbolic("aten::special_entr", _entropy_terms, OPSET)
-    torch.onnx.register_custom_op_symbolic("aten::_upsample_bicubic2d_aa", _smooth_resize, OPSET)
+def _traced(predictor: Predictor, manifest: Manifest) -> bytes:
+    """By the TorchScript exporter, which needs no further package and takes a few seconds.
+
+    The rules' tables are inputs for now, so that nothing is folded into them. Inputs that the
+    model has no use for are dropped.
+    """
+    sizes = [2, 1] if predictor.spec.pooling else [1, 1]
+    tables = {name: torch.from_numpy(x) for name, x in tables_of(manifest).items()}
+    inputs = {
+        PIXELS: torch.zeros(sum(sizes), 3, predictor.size, predictor.size),
+        PARTS: torch.tensor(sizes),
+        COVARIATES: torch.from_numpy(manifest.task.coded([{}, {}])),
+        SITE: torch.tensor([0, 0]),
+        **tables,
+    }
+    whole, file = _Whole(predictor, manifest, list(inputs)).eval(), io.BytesIO()
+    for name, symbolic in OPERATORS.items():
+        torch.onnx.register_custom_op_symbolic(name, symbolic, OPSET)
     with torch.no_grad(), warnings.catch_warnings():
         # The tracer warns of every size that it takes as fixed. The self-check tests the result.
         warnings.simplefilter("ignore")
-        names = list(whole(pixels))
+        names = list(whole(*inputs.values()))
+        axes = {name: {0: "cases"} for name in [PARTS, COVARIATES, *names]}
+        axes |= {PIXELS: {0: "images"}, SITE: {0: "sites"}}
+        axes |= {name: {i: f"{name} {i}" for i in range(x.ndim)} for name, x in tables.items()}
         torch.onnx.export(
             whole,
-            (pixels,),
+            tuple(inputs.values()),
             file,  # type: ignore[arg-type]
-            input_names=[PIXELS],
+            input_names=list(inputs),
             output_names=names,
-            dynamic_axes={name: {0: "images"} for name in [PIXELS, *names]},
+            dynamic_axes=axes,
             opset_version=OPSET,
             do_constant_folding=False,  # it would copy each weight for each view
             dynamo=False,
@@ -113,100 +128,73 @@ def _names_kept(graph: onnx.GraphProto) -> Iterator[str]:
 
 
 class _Whole(nn.Module):
-    def __init__(self, predictor: OutputPredictor, rules: Sequence[Rule]) -> None:
+    def __init__(self, predictor: Predictor, manifest: Manifest, input_names: list[str]) -> None:
         super().__init__()
-        self.predictor, self.rules = predictor, rules
+        self.task, self.input_names = manifest.task, input_names
+        self.bands = len(manifest.policy.rules)
+        by_site = zip(manifest.corrections, manifest.sites, strict=True)
+        heads = {str(number): predictor.site_heads(site) for number, site in by_site if number}
+        self.predictor = predictor.with_site_heads(dict(heads.items()))
+        self.corrections = ["0", *heads]  # as sites that are named by number. The first has none
 
-    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        found = self.predictor.assess(pixels)
-        evidence = {
-            "probabilities": F.normalize(found.samples.mixture, p=1),
-            "likeliest": found.predicted,
-            "doubt": measures.doubt(found.samples, found.predicted),
-            "atypicality": found.atypicality,
-            "quality": found.bands,
-        }
-        members = {"members": found.samples.probabilities}
-        decisions = _decide(self.rules, **evidence)
-        return decisions | evidence | measures.as_columns(found.samples) | members
+    def forward(self, *values: Tensor) -> dict[str, Tensor]:
+        inputs = dict(zip(self.input_names, values, strict=True))
+        features = self.predictor.features(inputs[PIXELS]) | {SIZES: inputs[PARTS]}
+        whose = inputs[CORRECTIONS][inputs[SITE]]
+        assessments = self.predictor.assess(features, self.corrections, whose)
+        assessments = self.predictor.with_covariates(assessments, inputs[COVARIATES])
+        outputs: dict[str, Tensor] = {}
+        for output, found in zip(self.task.outputs, assessments, strict=True):
+            evidence = {
+                "probabilities": F.normalize(found.samples.mixture, p=1),
+                "likeliest": found.predicted,
+                "doubt": measures.doubt(found.samples, found.predicted),
+                "atypicality": found.atypicality,
+                "quality": found.bands,
+            }
+            rows = inputs[SITE] * self.bands + found.bands
+            own = _decide(partial(_look_up, inputs, output, rows), evidence) | evidence
+            own |= measures.as_columns(found.samples) | {"members": found.samples.probabilities}
+            outputs |= {output.named(name): values for name, values in own.items()}
+        return outputs
 
 
-def _decide(
-    rules: Sequence[Rule],
-    probabilities: Tensor,
-    likeliest: Tensor,
-    doubt: Tensor,
-    atypicality: Tensor,
-    quality: Tensor,
-) -> dict[str, Tensor]:
-    """`Policy.decide` as table look-ups, for programs that have only the graph.
+def _look_up(tables: dict[str, Tensor], output: Output, rows: Tensor, name: str) -> Tensor:
+    return tables[output.named(name)][rows]
 
-    Dubito itself uses the policy, and every export is checked against that.
-    """
+
+def _decide(rule: Callable[[str], Tensor], evidence: dict[str, Tensor]) -> dict[str, Tensor]:
+    """`Policy.decide`, where `rule` gives each case's row of a table in `rules.py`."""
+    probabilities, likeliest = evidence["probabilities"], evidence["likeliest"]
     classes = torch.arange(int(probabilities.shape[1]))
-
-    def for_each_case(by_band: list[Any]) -> Tensor:
-        return torch.tensor(by_band)[quality]
 
     def of_class(values: Tensor, index: Tensor) -> Tensor:
         return values.gather(1, index[:, None])[:, 0]
 
-    predicted = likeliest
-    for band, rule in enumerate(rules):
-        if point := rule.operating_point:
-            runner_up = probabilities.masked_fill(classes == point.label, -1).argmax(1)
-            calls = runner_up.where(likeliest == point.label, likeliest)
-            calls = calls.masked_fill(probabilities[:, point.label] >= point.threshold, point.label)
-            predicted = calls.where(quality == band, predicted)
-    if predicted is not likeliest:
-        doubt = doubt.where(predicted == likeliest, 1 - of_class(probabilities, predicted))
-    limits = for_each_case([rule.max_doubt or (-1.0,) * len(classes) for rule in rules])
-    familiar = atypicality <= for_each_case([rule.unfamiliar_above for rule in rules])
-    others = (probabilities + TINY) * (predicted[:, None] != classes)
-    of_error = doubt
-    if (error := rules[0].certificate.error_risk) and error.tolerance:
-        of_error = doubt * (others * torch.tensor(error.too_far)[predicted]).sum(1) / others.sum(1)
-    sure = of_error <= of_class(limits, predicted)
-    for band, rule in enumerate(rules):
-        for rule_out in rule.rule_outs:
-            own, found = (
-                torch.tensor([index in some for index in range(len(classes))])
-                for some in (rule_out.classes, rule_out.found_as)
-            )
-            suspicion = doubt * (others * own).sum(1) / others.sum(1)
-            sure = sure & ((quality != band) | found[predicted] | (suspicion < rule_out.below))
-    likely = probabilities >= for_each_case([rule.set_bars for rule in rules])
-    sets = likely | (predicted[:, None] == classes)
-    if rules[0].ranks:
-        ranks = torch.tensor(rules[0].ranks)
-        is_at_most = (ranks[:, None] <= ranks).float()
-        sets = (sets.float() @ is_at_most > 0) & (sets.float() @ is_at_most.T > 0)
-    return {
-        "prediction": predicted + 0,  # an output needs a node of its own
-        "accepted": familiar & sure,
-        "unfamiliar": ~familiar,
-        "prediction_set": sets,
-    }
+    # A class with an operating point is called exactly when it reaches that.
+    has_point, reaches = rule("called_from") < torch.inf, probabilities >= rule("called_from")
+    calls = probabilities.masked_fill(has_point, -1).masked_fill(reaches, 2).argmax(1)
+    is_moved = of_class(reaches, calls) | of_class(has_point, likeliest)
+    predicted = calls.where(is_moved, likeliest)
+    doubt = evidence["doubt"].where(predicted == likeliest, 1 - of_class(probabilities, predicted))
+    is_predicted = predicted[:, None] == classes
 
+    def doubt_for(chosen: Tensor) -> Tensor:
+        """As in `Evidence`, for several choices of classes (N, choices, C)."""
+        others = ((probabilities + TINY) * ~is_predicted)[:, None]
+        return doubt[:, None] * (others * chosen).sum(2) / others.sum(2)
 
-def _entropy_terms(graph: Any, p: Any) -> Any:
-    """-p log p, which the exporter does not know."""
-    floor = graph.op("Constant", value_t=torch.tensor(torch.finfo(torch.float32).tiny))
-    return graph.op("Neg", graph.op("Mul", p, graph.op("Log", graph.op("Max", p, floor))))
-
-
-def _smooth_resize(graph: Any, grid: Any, size: Any, *_: Any) -> Any:
-    """Antialiased bicubic resizing, with which timm fits its position vectors to a view."""
-    unused = graph.op("Constant", value_t=torch.zeros(0))
-    return graph.op(
-        "Resize",
-        grid,
-        unused,
-        unused,
-        graph.op("Cast", size, to_i=onnx.TensorProto.INT64),
-        axes_i=[2, 3],
-        mode_s="cubic",
-        antialias_i=1,
-        cubic_coeff_a_f=-0.5,
-        exclude_outside_i=1,
+    is_sure = of_class(doubt_for(rule("is_wrong")) <= rule("max_doubt"), predicted)
+    is_found = (is_predicted[:, None] * rule("rule_out_found_as")).sum(2) > 0
+    allowed = is_found | (doubt_for(rule("rule_out_classes")) < rule("rule_out_below"))
+    familiar = evidence["atypicality"] <= rule("unfamiliar_above")
+    likely = (is_predicted | (probabilities >= rule("set_bars"))).float()[:, None]
+    is_between = (likely @ rule("is_at_most") > 0) & (
+        likely @ rule("is_at_most").transpose(1, 2) > 0
     )
+    return {
+        "prediction": predicted,
+        "accepted": familiar & is_sure & allowed.all(1),
+        "unfamiliar": ~familiar,
+        "prediction_set": is_between[:, 0],
+    }

@@ -4,103 +4,138 @@ import json
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
-from dubito.data.cases import listing
 from dubito.data.tables.options import TableOptions
 from dubito.data.task import Task
 from dubito.decision.policy import Policy
 from dubito.decision.sites import BySite
+from dubito.decision.targets import Targets
 from dubito.readers.intensity import Scale
+from dubito.readers.parts import Reader
+from dubito.readers.several import PartsReader
+from dubito.readers.volumes.windows import Window
 from dubito.storage import format_2
-from dubito.support.errors import DubitoError, ModelFileError
+from dubito.support.errors import ModelFileError
 from dubito.support.files import checksum_of
 from dubito.support.frozen import Frozen
 from dubito.support.locations import expanded
 from dubito.support.manifests import manifest_text, read_manifest
 
 FORMAT_VERSION = 2
-GRAPH, MANIFEST, CARD, EXAMPLE = FILES = "model.onnx", "export.json", "MODEL_CARD.md", "example.py"
-ONE_HEAD = (
-    "An export holds only the sites that share its head. For another site, use the model itself, "
-    "or export a model that was trained or last adapted at that site."
-)
+GRAPH, SEEN_CASES, MANIFEST = "model.onnx", "seen-cases.safetensors", "export.json"
+CARD, EXAMPLE = "MODEL_CARD.md", "example.py"
+FILES = GRAPH, SEEN_CASES, MANIFEST, CARD, EXAMPLE
+
+# Programs that have only the graph read these. Dubito finds them in the task and the policies.
+_DERIVED = ("id", "classes", "qualities", "findings", "sites")
 
 
 class SelfCheck(Frozen):
     images: int  # synthetic ones, through the whole graph and the source model in float32
     largest_difference: float  # in a probability
-    held_out_cases: int  # their scores, through the graph's rule and the policy
-    same_decisions: int
+    held_out_cases: int = 0  # their scores, through the graph's rule and the policy
+    same_decisions: int = 0
+
+
+class PartSettings(Frozen):
+    limit: int
+    window: Window | None
 
 
 class ExportSettings(Frozen):
-    """Those of the model's `Settings` that still matter."""
+    """Those of the model's `Settings` that still matter. The defaults are for format 1."""
 
     method: str
     encoder: str
     intensity: Scale
     on_drift: Literal["refer", "warn"]
+    seed: int = 0
+    targets: Targets = Targets()
+    positive: str | tuple[str, ...] | None = None
+    tolerance: int = 0
+    table: TableOptions = TableOptions()
+    parts: PartSettings | None = None
+    region_margin: float = 0.0
 
-    # A case is one whole image.
-    table: ClassVar[TableOptions] = TableOptions()
-    parts: ClassVar[None] = None
     parts_column: ClassVar[None] = None
 
+    def reader(self) -> Reader:
+        margin = self.region_margin if self.table.region_column else None
+        if self.parts:
+            window = self.parts.window or "stated"
+            return PartsReader(self.parts.limit, window, scale=self.intensity, margin=margin)
+        return Reader(scale=self.intensity, margin=margin)
 
-class Manifest(Frozen, BySite):
+    def check_targets(self, task: Task) -> None:
+        self.targets.check(task.with_positive(self.positive))
+
+
+class Manifest(BySite):
     """It stands in for the model's `Record`."""
 
     voting: ClassVar[tuple[()]] = ()
-    fewest_parts: ClassVar[int] = 1
 
     format_version: int = FORMAT_VERSION
-    id: str  # that of the rule in the graph
-    classes: tuple[str, ...]
-    qualities: tuple[str, ...]  # the names of the graph's `quality`, if it grades that
     image_size: int
     task: Task
     settings: ExportSettings
-    policies: tuple[Policy, ...]  # one for each site. The graph holds the first
-    self_check: SelfCheck
+    encoder_commit: str | None = None
+    policies: tuple[Policy, ...]
+    corrections: tuple[int, ...]  # for each site, which of the graph's it uses. 0 is none
+    fewest_parts: int = 1
+    counts: dict[str, dict[str, int]] = Field(default_factory=dict)  # cases by role and class
+    self_check: SelfCheck = SelfCheck(images=0, largest_difference=0)
     versions: dict[str, str]  # of libraries
-    graph_sha256: str
+    checksums: dict[str, str] = Field(default_factory=dict)  # SHA-256, by file
 
-    def require_site(self, name: str) -> str:
-        if site := self.site_named(name):
-            return site
-        names = self.site_names
-        known = f"Its sites are {listing(names)}" if names else "It names no site"
-        raise DubitoError(f"The export has no rule for the site '{name}'. {known}. {ONE_HEAD}")
+    @property
+    def takes_site(self) -> bool:
+        """Whether `site` is an input of the graph."""
+        return len(self.sites) > 1 or any(self.corrections)
 
     def to_json(self) -> str:
-        return manifest_text(json.loads(self.model_dump_json()))
+        found = (
+            self.policy.id,
+            self.classes,
+            self.policy.qualities,
+            self.task.findings,
+            self.sites,
+        )
+        derived = dict(zip(_DERIVED, found, strict=True))
+        return manifest_text(derived | json.loads(self.model_dump_json()))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """The rule is both here and in the graph, so neither file may have changed."""
-        fields = read_manifest(folder / MANIFEST, "export", FORMAT_VERSION, damaged)
+        """The rules are both here and in the graph, so no file may have changed."""
+        fields = _upgraded(read_manifest(folder / MANIFEST, "export", FORMAT_VERSION, damaged))
         try:
-            manifest = cls.model_validate(_upgraded(fields))
+            manifest = cls.model_validate({k: x for k, x in fields.items() if k not in _DERIVED})
         except ValidationError:
             raise damaged(folder, f"{MANIFEST} has fields that this Dubito does not know") from None
-        if not (folder / GRAPH).is_file():
-            raise damaged(folder, f"{GRAPH} is missing")
-        if checksum_of(folder / GRAPH) != manifest.graph_sha256:
-            raise damaged(folder, f"{GRAPH} does not match its checksum")
+        for name in filter(manifest.checksums.__contains__, FILES):
+            if not (folder / name).is_file():
+                raise damaged(folder, f"{name} is missing")
+            if checksum_of(folder / name) != manifest.checksums[name]:
+                raise damaged(folder, f"{name} does not match its checksum")
         return manifest
 
 
 def _upgraded(fields: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 did not say whether its positive class was named or guessed."""
+    """Format 1 held only sites that share one head, and none of the model's seen cases."""
     if fields["format_version"] > 1:
         return fields
-    ids = fields.pop("site_ids")
+    ids, checksums = fields.pop("site_ids"), {GRAPH: fields.pop("graph_sha256")}
     policies = [
         format_2.upgrade_policy(policy, ids.get(policy["site"], fields["id"]))
         for policy in fields["policies"]
     ]
-    return fields | {"task": format_2.upgrade_task(fields["task"], None), "policies": policies}
+    return fields | {
+        "task": format_2.upgrade_task(fields["task"], None),
+        "policies": policies,
+        "corrections": [0] * len(policies),
+        "checksums": checksums,
+    }
 
 
 def is_export(folder: Path) -> bool:

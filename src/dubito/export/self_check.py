@@ -1,75 +1,51 @@
-"""Comparing a graph with the model that it was made from."""
+"""Comparing a graph with the network that it was made from."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import onnx
 import torch
 
-from dubito.decision.evidence import Evidence
-from dubito.decision.policy import Policy
 from dubito.encoders.resizing import resize
-from dubito.export.manifest import SelfCheck
-from dubito.export.session import DECISIONS, EVIDENCE, GraphScores, Session
-from dubito.model.predictor import OutputPredictor
-from dubito.support.errors import DubitoError
+from dubito.export.exported_model import disagreement
+from dubito.export.manifest import Manifest, SelfCheck
+from dubito.export.session import Graph, Session
+from dubito.model.network import Inputs, Network, Scores
 
 _PROBABILITY_TOLERANCE = 1e-3
 _MEASURE_TOLERANCE = 0.02  # one draw's vote may turn on rounding
-_LEAST_AGREEMENT = 0.99  # and so may a case that lies on a threshold
 
 
-def check_graph(
-    graph: onnx.ModelProto, predictor: OutputPredictor, policy: Policy, held_out: Evidence
-) -> SelfCheck:
-    """A model keeps no image, so the network is tried on synthetic ones.
-
-    Few of those would be accepted, so the rule is tried on the scores of the held-out cases.
-    """
-    pixels = _synthetic_images(predictor.size)
-    session, expected = Session(graph.SerializeToString(), True), predictor.assess(pixels)
-    batches = np.split(pixels.numpy(), [1])  # neither has the size that was traced
-    found = GraphScores.concatenate([GraphScores(session(pixels=batch)) for batch in batches])
-    ours, theirs = _numbers(found.evidence()), _numbers(expected.evidence())
-    ours, theirs = ours | found.uncertainty(), theirs | expected.uncertainty()
-    for name, values in theirs.items():
-        tolerance = _PROBABILITY_TOLERANCE if name == "probabilities" else _MEASURE_TOLERANCE
-        if not np.allclose(ours[name], values, tolerance, tolerance):
-            raise _disagreement(f"{name} differs by {np.abs(ours[name] - values).max():.2g}")
-    same = _same_decisions(graph, policy, held_out)
-    if same < _LEAST_AGREEMENT * len(held_out):
-        raise _disagreement(f"only {same:,} of {len(held_out):,} decisions are the same")
-    return SelfCheck(
-        images=len(pixels),
-        largest_difference=np.abs(ours["probabilities"] - theirs["probabilities"]).max(),
-        held_out_cases=len(held_out),
-        same_decisions=same,
-    )
+def check_network(whole: onnx.ModelProto, source: Network, manifest: Manifest) -> SelfCheck:
+    """A model keeps no image, so the two are tried on synthetic ones."""
+    graph, images, largest = Graph.of(Session(whole.SerializeToString(), True), manifest), 0, 0.0
+    for inputs in _synthetic_batches(manifest):
+        found = (x.run(inputs, x.batch_size, None, None, False)[0] for x in (graph, source))
+        for ours, theirs in zip(*(map(_numbers, scores) for scores in found), strict=True):
+            for name, values in theirs.items():
+                limit = _PROBABILITY_TOLERANCE if name == "probabilities" else _MEASURE_TOLERANCE
+                if not np.allclose(ours[name], values, limit, limit):
+                    raise disagreement(f"{name} differs by {np.abs(ours[name] - values).max():.2g}")
+            largest = max(largest, np.abs(ours["probabilities"] - theirs["probabilities"]).max())
+        images += len(inputs.pixels)
+    return SelfCheck(images=images, largest_difference=largest)
 
 
-def _numbers(evidence: Evidence) -> dict[str, np.ndarray]:
-    return dict(zip(EVIDENCE, vars(evidence).values(), strict=True))
+def _numbers(scores: Scores) -> dict[str, np.ndarray]:
+    return vars(scores.evidence()) | scores.uncertainty()
 
 
-def _same_decisions(graph: onnx.ModelProto, policy: Policy, evidence: Evidence) -> int:
-    if not len(evidence):
-        return 0
-    rule = onnx.utils.Extractor(graph).extract_model(list(EVIDENCE), list(DECISIONS))
-    inputs = {
-        k: x.astype("f4") if x.dtype.kind == "f" else x for k, x in _numbers(evidence).items()
-    }
-    found, expected = Session(rule.SerializeToString())(**inputs), policy.decide(evidence)
-    same = (found["accepted"] == expected.accepted) & (found["prediction"] == expected.predicted)
-    return int(np.sum(same & (found["prediction_set"] == expected.sets).all(1)))
-
-
-def _synthetic_images(size: int) -> torch.Tensor:
-    """Clouds of colour, from smooth to noisy."""
-    random = torch.Generator().manual_seed(0)
+def _synthetic_batches(manifest: Manifest) -> Iterator[Inputs]:
+    """Clouds of colour at every site, in batches of other sizes than the one that was traced."""
+    random, size = torch.Generator().manual_seed(0), manifest.image_size
     clouds = (torch.rand(3, side, side, generator=random) for side in (3, 8, 24, size))
-    return torch.stack([resize(cloud, size) for cloud in clouds])
-
-
-def _disagreement(cause: str) -> DubitoError:
-    return DubitoError(
-        f"The ONNX graph does not answer as the model does: {cause}. Nothing was written. "
-        "Use the model itself, or export one with the default encoder."
-    )
+    images = torch.stack([resize(cloud, size) for cloud in clouds]).numpy()
+    width, most_parts = manifest.task.coded([]).shape[1], 3 if manifest.settings.parts else 1
+    start = 0
+    for count in (1, max(3, len(manifest.sites))):
+        sizes = [1 + (case + 1) % most_parts for case in range(count)]
+        pixels = images.take(range(start, start + sum(sizes)), 0, mode="wrap")
+        sites = [manifest.sites[case % len(manifest.sites)] for case in range(count)]
+        covariates = torch.randn(count, width, generator=random).numpy()
+        yield Inputs(range(count), pixels, sizes, covariates, sites)
+        start += len(pixels)

@@ -1,15 +1,21 @@
 """Running an exported graph in ONNX Runtime, on the CPU."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import ClassVar, NoReturn, Self
 
 import numpy as np
 
+from dubito.data.task import Output
 from dubito.decision.evidence import Evidence
+from dubito.encoders.cache import FeatureCache
+from dubito.export.manifest import Manifest
+from dubito.model.network import Corrections, Inputs, Result, Transform
 from dubito.support.errors import DubitoError
+from dubito.support.prefetch import prefetched
 
 # Import ONNX Runtime only from here: without this, it reports to Microsoft as soon as it loads.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -17,7 +23,7 @@ import onnxruntime
 
 onnxruntime.disable_telemetry_events()  # Windows' own tracing does not read the variable
 
-PIXELS = "pixels"  # the graph's one input
+PIXELS, PARTS, COVARIATES, SITE = "pixels", "parts", "covariates", "site"  # the graph's inputs
 EVIDENCE = ("probabilities", "likeliest", "doubt", "atypicality", "quality")  # as in `Evidence`
 DECISIONS = ("prediction", "accepted", "unfamiliar", "prediction_set")
 
@@ -40,21 +46,30 @@ class Session:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", str(int(quick_start)))
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._running = threading.Lock()  # one run uses every core
 
-    def __call__(self, **inputs: np.ndarray) -> dict[str, np.ndarray]:
+    def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Every output, by name. Inputs that this graph does not take are left out."""
+        taken = {each.name: inputs[each.name] for each in self._session.get_inputs()}
         names = [output.name for output in self._session.get_outputs()]
-        return dict(zip(names, self._session.run(names, inputs), strict=True))
+        with self._running:
+            return dict(zip(names, self._session.run(names, taken), strict=True))
 
 
 @dataclass(frozen=True)
 class GraphScores:
-    """The graph's outputs for N cases, by name, as the `Scores` of their predictions."""
+    """What the graph gives for N cases and one of the task's outputs, as `Scores`."""
 
     outputs: dict[str, np.ndarray]
 
     @property
     def samples(self) -> NoReturn:
         raise DubitoError("An export gives measures, not samples. Use the model that it came from.")
+
+    @classmethod
+    def of(cls, output: Output, found: Mapping[str, np.ndarray]) -> Self:
+        names = (name.split()[-1] for name in found)  # without the findings' names
+        return cls({name: found[output.named(name)] for name in names})
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -88,3 +103,62 @@ class GraphScores:
 
     def members(self) -> np.ndarray:
         return self.outputs["members"]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An exported `Network`. Only its scores are read, since Dubito decides by the policies."""
+
+    batch_size: ClassVar[int] = 4
+
+    session: Session
+    manifest: Manifest  # that the graph was written with
+    corrections: Mapping[str | None, int]  # by site, which may since have been added or renamed
+
+    @classmethod
+    def of(cls, session: Session, manifest: Manifest) -> Self:
+        return cls(session, manifest, dict(zip(manifest.sites, manifest.corrections, strict=True)))
+
+    @property
+    def size(self) -> int:
+        return self.manifest.image_size
+
+    @property
+    def qualities(self) -> tuple[str, ...]:
+        return self.manifest.policy.qualities
+
+    def spread(self, work: Callable[[int], Result], jobs: Sequence[int]) -> Iterator[Result]:
+        return prefetched(work, jobs, 2)  # one batch is read while another runs
+
+    def run(
+        self,
+        inputs: Inputs,
+        batch_size: int,
+        transform: Transform | None,
+        cache: FeatureCache | None,
+        keeps_features: bool,
+    ) -> tuple[list[GraphScores], tuple[()]]:
+        """The graph gives no features, so there are none to cache or keep."""
+        pixels = inputs.pixels
+        if transform:  # the damaged copies of a calibration
+            import torch
+
+            pixels = transform(torch.from_numpy(pixels), inputs.owners).numpy()
+        in_graph = [*self.manifest.corrections, 0]  # the last is for any other site
+        sites = [in_graph.index(self.corrections.get(site, 0)) for site in inputs.sites]
+        found = self.session(
+            {
+                PIXELS: pixels,
+                PARTS: np.array(inputs.sizes, np.int64),
+                COVARIATES: inputs.covariates,
+                SITE: np.array(sites, np.int64),
+            }
+        )
+        return [GraphScores.of(output, found) for output in self.manifest.task.outputs], ()
+
+    def site_heads(self, site: str | None) -> Corrections:
+        """One number stands for the site's correction of every output."""
+        return [self.corrections.get(site) or None]
+
+    def with_site_heads(self, heads: Mapping[str | None, Corrections]) -> Self:
+        return replace(self, corrections={site: own[0] or 0 for site, own in heads.items()})

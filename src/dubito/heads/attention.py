@@ -18,13 +18,13 @@ def softmax_by_case(scores: Tensor, sizes: Tensor) -> Tensor:
     """Weights that sum to one within each case, whose parts are consecutive rows."""
     owners = torch.repeat_interleave(sizes)
     index = owners.view(-1, *[1] * (scores.ndim - 1)).expand_as(scores)
-    lowest = scores.new_full((len(sizes), *scores.shape[1:]), -torch.inf)
+    lowest = scores.new_full((sizes.shape[0], *scores.shape[1:]), -torch.inf)
     powers = (scores - lowest.scatter_reduce(0, index, scores.detach(), "amax")[owners]).exp()
     return powers / sum_by_case(powers, sizes)[owners]
 
 
 def sum_by_case(values: Tensor, sizes: Tensor) -> Tensor:
-    totals = values.new_zeros(len(sizes), *values.shape[1:])
+    totals = values.new_zeros(sizes.shape[0], *values.shape[1:])
     return totals.index_add(0, torch.repeat_interleave(sizes), values)
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +13,9 @@ from dubito.data.task import Task
 from dubito.decision.evidence import HeldOut, LabelledEvidence
 from dubito.decision.policy import fit_policy, split_site_cases
 from dubito.storage.seen_cases import Certified
-from dubito.storage.settings import Settings
+
+if TYPE_CHECKING:
+    from dubito.storage.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +38,7 @@ class HeldOutScores:
 
 def certify(
     task: Task,
-    settings: Settings,
+    settings: "Settings",
     qualities: Sequence[str],
     calibration: HeldOutScores,
     tune: HeldOutScores | None = None,

@@ -1,24 +1,43 @@
-"""What a model and its export both do around the network. None of it needs PyTorch."""
+"""The core of a model and of its export: from cases to decisions, with no need of PyTorch."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from dubito.data.cases import Case
+from dubito.data.cases import Case, Dataset
 from dubito.data.covariates import covariate_fault
+from dubito.data.dataset import Data, Labels, open_dataset
+from dubito.data.findings import named_as, spelling
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
+from dubito.data.task import Positive
 from dubito.decision.policy import Policy
 from dubito.decision.reasons import Reason, Referral
 from dubito.decision.sites import BLANK
+from dubito.decision.targets import MaxError, Sensitivity
+from dubito.encoders.cache import FeatureCache
+from dubito.model.audit_draw import AuditDraw
 from dubito.model.drift import Watcher
+from dubito.model.inference import Scorer
+from dubito.model.labelled_cases import survey_cases
 from dubito.model.listing import Cases, list_cases
-from dubito.model.predictions import Predictions, Scores
+from dubito.model.network import Network, Scores, Transform
+from dubito.model.predictions import Predictions
+from dubito.model.recalibration import calibrate_sites, recertify, with_targets
 from dubito.model.repeats import Identity
 from dubito.readers.parts import Reader
+from dubito.storage.seen_cases import SeenCases
 from dubito.support.errors import DubitoError
+from dubito.support.launch import process_count
+
+if TYPE_CHECKING:
+    from dubito.model.parts import PartScores
+    from dubito.storage.settings import Settings
+
+Show = Callable[[Predictions, Sequence["PartScores"]], None]
 
 
 @dataclass(frozen=True)
@@ -32,24 +51,175 @@ class Batch:
     counts: Mapping[str, list[Any]]  # columns such as `parts`
 
 
+@dataclass(frozen=True, repr=False, eq=False)
 class Deployed:
-    """The base of frozen dataclasses that have these fields."""
+    """The base of `Model` and `ExportedModel`, which add their network and their saved form."""
 
+    predictor: Network
     record: Any  # a `Record`, or an export's `Manifest`
+    seen_cases: SeenCases
     reader: Reader
-    _site: str | None  # of every case. None leaves it to each case's row
-    _on_drift: str | None  # in place of the settings' own
+    _: KW_ONLY
+    _site: str | None = None  # of every case. None leaves it to each case's row
+    _on_drift: str | None = None  # in place of the settings' own
+    _skipped: bool = False  # whether it met unreadable cases while it was made
+    _is_recalibrated: bool = False
+    _adaptation: str = ""  # what `adapt` found
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.record.classes
+
+    @property
+    def settings(self) -> "Settings":
+        return self.record.settings
+
+    @property
+    def guarantee(self) -> str:
+        """In plain words, what is guaranteed of accepted cases, or why nothing is."""
+        return f"{self.record.guarantee(self._site)}\n{self._adaptation}".rstrip()
+
+    def predict(
+        self,
+        inputs: Cases,
+        *,
+        batch_size: int | None = None,
+        mpp: float | None = None,
+        metadata: "LabelTable | None" = None,
+        site: str | None = None,
+        on_drift: str | None = None,
+        audit: float | None = None,
+    ) -> Predictions:
+        """Predict files, folders, arrays or Pillow images. An unreadable one keeps its row.
+
+        `metadata` has a row for each image, with the columns that the model was trained with. A
+        model of slides or several images also takes each case's name mapped to its parts. `mpp` is
+        slides' true microns per pixel, whatever their files state. `site` names the cases' site,
+        where `metadata` does not. `on_drift` is `refer` or `warn`. `audit` is the share of
+        accepted cases to draw for review.
+        """
+        model = self.at_resolution(mpp).at_site(site).reacting(on_drift)
+        draw, watcher = AuditDraw(audit), model.watcher()
+        parts = model.stream_showing(model.list_cases(inputs, metadata), None, batch_size)
+        rows = watcher.judge(Predictions.concatenate(list(parts)))
+        watcher.log_warning()
+        return draw(rows)
+
+    def stream(
+        self,
+        inputs: Cases,
+        *,
+        batch_size: int | None = None,
+        mpp: float | None = None,
+        metadata: "LabelTable | None" = None,
+        site: str | None = None,
+        on_drift: str | None = None,
+        audit: float | None = None,
+    ) -> Iterator[Predictions]:
+        """Like `predict`, a batch or a slide at a time, so that memory stays flat.
+
+        Drift refers cases only from the alarm onwards, since the earlier ones have been given out.
+        """
+        model = self.at_resolution(mpp).at_site(site).reacting(on_drift)
+        parts = model.watcher().following(
+            model.stream_showing(model.list_cases(inputs, metadata), None, batch_size)
+        )
+        return map(AuditDraw(audit), parts)
+
+    def calibrate(
+        self,
+        data: str | os.PathLike | None = None,
+        *,
+        labels: str | os.PathLike | None = None,
+        table: Mapping[str, str | None] | None = None,
+        mpp: float | None = None,
+        max_error: MaxError = None,
+        sensitivity: Sensitivity = None,
+        set_coverage: float | None = None,
+        sets_by_class: bool | None = None,
+        operating_point: Mapping[str, float] | None = None,
+        positive: Positive = None,
+        site: str | None = None,
+        tolerance: int | None = None,
+    ) -> Self:
+        """A copy that is certified for new targets, on a new site's labelled `data`, or both.
+
+        `site` names the site of `data`. `mpp` is as in `predict`; the copy does not keep it.
+        """
+        changes = {
+            "max_error": max_error,
+            "sensitivity": sensitivity,
+            "set_coverage": set_coverage,
+            "sets_by_class": sets_by_class,
+            "operating_point": operating_point,
+        }
+        record = with_targets(self.record, changes, positive, tolerance)
+        columns = TableOptions.parse(table or {})
+        if data is None:
+            if labels is not None or columns != TableOptions() or mpp is not None or site:
+                raise DubitoError(
+                    "Labels, columns, --site and --mpp describe images. Give their folder."
+                )
+            record = recertify(record, self.seen_cases, changes)
+            return self.recertified(self.predictor, record, self.seen_cases, self._skipped)
+        dataset = self.at_resolution(mpp).open(data, labels, columns)
+        model = replace(self, record=record).at_resolution(mpp)
+        record, seen_cases, predictor, skipped = calibrate_sites(
+            model.scorer, record, self.seen_cases, dataset, site
+        )
+        return self.recertified(predictor, record, seen_cases, skipped or bool(dataset.unreadable))
+
+    # What follows is not public. It serves the other layers.
+
+    @property
+    def skipped_unreadable(self) -> bool:
+        return self._skipped
+
+    @property
+    def scorer(self) -> Scorer:
+        return Scorer(self.predictor, self.reader, self.record.task.covariates)
+
+    def recertified(
+        self,
+        predictor: Network,
+        record: Any,
+        seen_cases: SeenCases,
+        skipped: bool,
+        report: str = "",
+    ) -> Self:
+        return replace(
+            self,
+            predictor=predictor,
+            record=record,
+            seen_cases=seen_cases,
+            _skipped=skipped,
+            _is_recalibrated=True,
+            _site=None,
+            _adaptation=report,
+        )
+
+    def open(self, data: Data, labels: Labels, table: TableOptions) -> Dataset:
+        """A surveyed data set whose cases are what this model scores."""
+        table = table.remembering(self.settings.table)
+        dataset, record = open_dataset(data, labels, table), self.record
+        if record.task.findings:
+            named = set(map(spelling, dataset.findings))
+            if dataset.lists_findings and not named >= set(map(spelling, record.task.findings)):
+                record.task.check_findings(dataset.findings)
+            dataset = named_as(dataset, record.task.findings)
+        rules = [voting.aggregation for voting in record.voting]
+        return survey_cases(dataset, self.reader, record.task, rules, self.settings, table)
 
     def at_resolution(self, mpp: float | None) -> Self:
-        return self._with(reader=self.reader.at_resolution(mpp))
+        return replace(self, reader=self.reader.at_resolution(mpp))
 
     def at_site(self, site: str | None) -> Self:
-        return self if site is None else self._with(_site=self.record.require_site(site))
+        return self if site is None else replace(self, _site=self.record.require_site(site))
 
     def reacting(self, on_drift: str | None) -> Self:
         if on_drift not in (None, "refer", "warn"):
             raise DubitoError(f"--on-drift takes refer or warn, not {on_drift!r}.")
-        return self._with(_on_drift=on_drift or self._on_drift)
+        return replace(self, _on_drift=on_drift or self._on_drift)
 
     def watcher(self) -> Watcher:
         return Watcher(self.record, (self._on_drift or self.record.settings.on_drift) == "refer")
@@ -71,6 +241,48 @@ class Deployed:
         )
         self.sites_of(cases)  # it refuses now what would otherwise stop the first batch
         return cases
+
+    def stream_showing(
+        self, cases: Sequence[Case], show: Show | None, batch_size: int | None = None
+    ) -> Iterator[Predictions]:
+        """Each case as it is decided by itself, and `show` is given the parts behind each row."""
+        return self.score(cases, batch_size=batch_size, show=show)
+
+    def score(
+        self,
+        cases: Sequence[Case],
+        *,
+        transform: Transform | None = None,
+        cache: FeatureCache | None = None,
+        batch_size: int | None = None,
+        description: str = "Predicting",
+        show: Show | None = None,
+    ) -> Iterator[Predictions]:
+        if process_count() > 1:
+            from dubito.support.parallel import require_agreement
+
+            require_agreement([case.path for case in cases], "inputs")
+        sites = self.sites_of(cases)
+        for scored in self.scorer.score(
+            [case.source for case in cases],
+            attributes=[case.attributes for case in cases],
+            sites=sites,
+            transform=transform,
+            cache=cache,
+            batch_size=batch_size,
+            description=description,
+        ):
+            rows = slice(scored.rows.start, scored.rows.stop)
+            identities = list(map(self._identity, cases[rows], scored.sketches))
+            batch = Batch(cases[rows], sites[rows], scored.failures, identities, scored.counts)
+            predictions = self._decide(batch, scored.assessments)
+            if show and scored.parts:
+                show(predictions, scored.parts)
+            yield predictions
+
+    def _identity(self, case: Case, sketches: np.ndarray) -> Identity:
+        roles = self.seen_cases.index.roles_of_copies(sketches)
+        return Identity.of(case, sketches, next(filter(None, roles), None))
 
     def _decide(self, batch: Batch, outputs: Sequence[Scores]) -> Predictions:
         """Case by case, each with a row for every output, under the rule of its own site."""
@@ -135,6 +347,3 @@ class Deployed:
             detail = f"the model has no rule for the site '{site}'; label 40 and run dubito adapt"
             return Referral(Reason.UNCERTIFIED, detail)
         return None
-
-    def _with(self: Any, **changes: Any) -> Any:
-        return replace(self, **changes)

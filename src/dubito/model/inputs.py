@@ -1,6 +1,6 @@
 """From the sources of cases to batches of pixels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,15 +44,3 @@ def load_checked(case: Case, size: int, reader: Reader) -> Tensor:
     except UnreadableImageError as error:
         message = f"{case.path} changed during training: {error.cause}. Run it again."
         raise DubitoError(message) from None
-
-
-def in_groups(cases: Iterable[Tensor], least: int) -> Iterator[list[Tensor]]:
-    """Whole cases, as few at a time as have `least` parts, so that memory stays flat."""
-    group: list[Tensor] = []
-    for parts in cases:
-        group.append(parts)
-        if sum(map(len, group)) >= least:
-            yield group
-            group = []
-    if group:
-        yield group

@@ -3,15 +3,18 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from dubito.data.cases import Dataset
 from dubito.data.gathering import survey_gathered
 from dubito.data.patches import group_patches, has_patch_labels, slide_column
 from dubito.data.tables.options import TableOptions
 from dubito.data.task import Output, Task
-from dubito.decision.voting import Aggregation
 from dubito.readers.parts import Reader
-from dubito.storage.settings import Settings
+
+if TYPE_CHECKING:
+    from dubito.decision.voting import Aggregation
+    from dubito.storage.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -20,8 +23,8 @@ def survey_cases(
     dataset: Dataset,
     reader: Reader,
     task: Task,
-    rules: Sequence[Aggregation],
-    settings: Settings,
+    rules: Sequence["Aggregation"],
+    settings: "Settings",
     table: TableOptions,
     training: bool = False,
 ) -> Dataset:
@@ -36,7 +39,7 @@ def survey_cases(
     return dataset if dataset.findings else replace(dataset, classes=task.output.classes)
 
 
-def _gathered(dataset: Dataset, column: str, output: Output, aggregation: Aggregation) -> Dataset:
+def _gathered(dataset: Dataset, column: str, output: Output, aggregation: "Aggregation") -> Dataset:
     output.indices(dataset.cases)  # refuses unknown classes
     classes = output.classes
     slides = group_patches(

@@ -1,52 +1,30 @@
 """A trained model: a predictor, and the policy that accepts or refers its answers."""
 
-import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 from torch import Tensor
 
-from dubito.data.cases import Case, Dataset
-from dubito.data.dataset import Data, Labels, open_dataset
-from dubito.data.findings import named_as, spelling
+from dubito.data.cases import Dataset
 from dubito.data.gathering import ungather
 from dubito.data.splits import write_splits
-from dubito.data.tables.columns import TableOptions
-from dubito.data.tables.sheets import LabelTable
-from dubito.data.task import Positive
-from dubito.decision.targets import MaxError, Sensitivity
-from dubito.encoders.cache import FeatureCache
-from dubito.model.audit_draw import AuditDraw
-from dubito.model.deployed import Batch, Deployed
-from dubito.model.inference import Scorer, Transform
+from dubito.model.deployed import Deployed
+from dubito.model.inference import Scorer
 from dubito.model.inputs import load_batch
-from dubito.model.labelled_cases import survey_cases
-from dubito.model.listing import Cases
-from dubito.model.parts import PartScores
-from dubito.model.predictions import Predictions
 from dubito.model.predictor import Predictor
-from dubito.model.recalibration import calibrate_sites, recertify, with_targets
-from dubito.model.repeats import Identity
-from dubito.readers.parts import Reader
+from dubito.model.voting_scorer import VotingScorer
 from dubito.storage.record import Record
 from dubito.storage.saved_model import SavedModel
-from dubito.storage.seen_cases import SeenCases
-from dubito.storage.settings import Settings
 from dubito.support.display import as_html
 from dubito.support.errors import DubitoError, ModelFileError, UnreadableImageError
 from dubito.support.launch import is_main_process
 from dubito.support.locations import expanded
 from dubito.support.outputs import Outputs, writing
-from dubito.support.parallel import gather, require_agreement
-
-logger = logging.getLogger(__name__)
-
-Show = Callable[[Predictions, Sequence[PartScores]], None]
+from dubito.support.parallel import gather
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,29 +33,9 @@ class Model(Deployed):
 
     predictor: Predictor
     record: Record
-    seen_cases: SeenCases
-    reader: Reader
     _dataset: Dataset | None = None  # these are known only to the process that made it
     _once_saved: Callable[[], None] | None = None
-    _skipped: bool = False  # whether it met unreadable cases that `_dataset` does not list
-    _is_recalibrated: bool = False
     _folder: Path | None = None  # that it was loaded from
-    _site: str | None = None
-    _on_drift: str | None = None  # in place of the settings' own
-    _adaptation: str = ""  # what `adapt` found
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.record.classes
-
-    @property
-    def settings(self) -> Settings:
-        return self.record.settings
-
-    @property
-    def guarantee(self) -> str:
-        """In plain words, what is guaranteed of accepted cases, or why nothing is."""
-        return f"{self.record.guarantee(self._site)}\n{self._adaptation}".rstrip()
 
     def __repr__(self) -> str:
         names = self.record.task.findings or list(self.classes)
@@ -94,96 +52,6 @@ class Model(Deployed):
             if any(by_class.values())
         ]
         return as_html(title, rows, self.guarantee.splitlines())
-
-    def predict(
-        self,
-        inputs: Cases,
-        *,
-        batch_size: int | None = None,
-        mpp: float | None = None,
-        metadata: "LabelTable | None" = None,
-        site: str | None = None,
-        on_drift: str | None = None,
-        audit: float | None = None,
-    ) -> Predictions:
-        """Predict files, folders, arrays or Pillow images. An unreadable one keeps its row.
-
-        `metadata` has a row for each image, with the columns that the model was trained with. A
-        model of slides or several images also takes each case's name mapped to its parts. `mpp` is
-        slides' true microns per pixel, whatever their files state. `site` names the cases' site,
-        where `metadata` does not. `on_drift` is `refer` or `warn`. `audit` is the share of
-        accepted cases to draw for review.
-        """
-        model = self.at_resolution(mpp).at_site(site).reacting(on_drift)
-        draw, watcher = AuditDraw(audit), model.watcher()
-        parts = model.stream_showing(model.list_cases(inputs, metadata), None, batch_size)
-        rows = watcher.judge(Predictions.concatenate(list(parts)))
-        watcher.log_warning()
-        return draw(rows)
-
-    def stream(
-        self,
-        inputs: Cases,
-        *,
-        batch_size: int | None = None,
-        mpp: float | None = None,
-        metadata: "LabelTable | None" = None,
-        site: str | None = None,
-        on_drift: str | None = None,
-        audit: float | None = None,
-    ) -> Iterator[Predictions]:
-        """Like `predict`, a batch or a slide at a time, so that memory stays flat.
-
-        Drift refers cases only from the alarm onwards, since the earlier ones have been given out.
-        """
-        model = self.at_resolution(mpp).at_site(site).reacting(on_drift)
-        parts = model.watcher().following(
-            model.stream_showing(model.list_cases(inputs, metadata), None, batch_size)
-        )
-        return map(AuditDraw(audit), parts)
-
-    def calibrate(
-        self,
-        data: str | os.PathLike | None = None,
-        *,
-        labels: str | os.PathLike | None = None,
-        table: Mapping[str, str | None] | None = None,
-        mpp: float | None = None,
-        max_error: MaxError = None,
-        sensitivity: Sensitivity = None,
-        set_coverage: float | None = None,
-        sets_by_class: bool | None = None,
-        operating_point: Mapping[str, float] | None = None,
-        positive: Positive = None,
-        site: str | None = None,
-        tolerance: int | None = None,
-    ) -> Self:
-        """A copy that is certified for new targets, on a new site's labelled `data`, or both.
-
-        `site` names the site of `data`. `mpp` is as in `predict`; the copy does not keep it.
-        """
-        changes = {
-            "max_error": max_error,
-            "sensitivity": sensitivity,
-            "set_coverage": set_coverage,
-            "sets_by_class": sets_by_class,
-            "operating_point": operating_point,
-        }
-        record = with_targets(self.record, changes, positive, tolerance)
-        columns = TableOptions.parse(table or {})
-        if data is None:
-            if labels is not None or columns != TableOptions() or mpp is not None or site:
-                raise DubitoError(
-                    "Labels, columns, --site and --mpp describe images. Give their folder."
-                )
-            record = recertify(record, self.seen_cases, changes)
-            return self.recertified(self.predictor, record, self.seen_cases, self._skipped)
-        dataset = self.at_resolution(mpp).open(data, labels, columns)
-        model = replace(self, record=record).at_resolution(mpp)
-        record, seen_cases, predictor, skipped = calibrate_sites(
-            model.scorer, record, self.seen_cases, dataset, site
-        )
-        return self.recertified(predictor, record, seen_cases, skipped or bool(dataset.unreadable))
 
     def save(self, path: str | os.PathLike, *, force: bool = False) -> None:
         """Write the model's folder, whole or not at all. `force` replaces a model that is there."""
@@ -220,9 +88,11 @@ class Model(Deployed):
         return self._skipped or bool(self._dataset and self._dataset.unreadable)
 
     @property
-    def scorer(self) -> Scorer:
-        record = self.record
-        return Scorer(self.predictor, self.reader, record.voting, covariates=record.task.covariates)
+    def scorer(self) -> Scorer[Predictor]:
+        covariates, voting = self.record.task.covariates, self.record.voting
+        if voting:
+            return VotingScorer(self.predictor, self.reader, covariates, voting=voting)
+        return super().scorer
 
     def of_output(self, index: int) -> Self:
         """A model of one of its findings alone."""
@@ -239,37 +109,6 @@ class Model(Deployed):
         """Whether the predictor maps a case's `picture` to its answer, as attacks need."""
         return not self.reader.has_parts
 
-    def recertified(
-        self,
-        predictor: Predictor,
-        record: Record,
-        seen_cases: SeenCases,
-        skipped: bool,
-        report: str = "",
-    ) -> Self:
-        return replace(
-            self,
-            predictor=predictor,
-            record=record,
-            seen_cases=seen_cases,
-            _skipped=skipped,
-            _is_recalibrated=True,
-            _site=None,
-            _adaptation=report,
-        )
-
-    def open(self, data: Data, labels: Labels, table: TableOptions) -> Dataset:
-        """A surveyed data set whose cases are what this model scores."""
-        table = table.remembering(self.settings.table)
-        dataset, record = open_dataset(data, labels, table), self.record
-        if record.task.findings:
-            named = set(map(spelling, dataset.findings))
-            if dataset.lists_findings and not named >= set(map(spelling, record.task.findings)):
-                record.task.check_findings(dataset.findings)
-            dataset = named_as(dataset, record.task.findings)
-        rules = [voting.aggregation for voting in record.voting]
-        return survey_cases(dataset, self.reader, record.task, rules, self.settings, table)
-
     def picture(self, source: Any) -> Tensor | None:
         """The case at the model's size (3, size, size), or None if it is unreadable."""
         size = self.predictor.size
@@ -278,49 +117,10 @@ class Model(Deployed):
         except UnreadableImageError:
             return None
 
-    def stream_showing(
-        self, cases: Sequence[Case], show: Show | None, batch_size: int | None = None
-    ) -> Iterator[Predictions]:
-        """Each case as it is decided by itself, and `show` is given the parts behind each row."""
-        return self.score(cases, batch_size=batch_size, show=show)
-
-    def score(
-        self,
-        cases: Sequence[Case],
-        *,
-        transform: Transform | None = None,
-        cache: FeatureCache | None = None,
-        batch_size: int | None = None,
-        description: str = "Predicting",
-        show: Show | None = None,
-    ) -> Iterator[Predictions]:
-        require_agreement([case.path for case in cases], "inputs")
-        sites = self.sites_of(cases)
-        for scored in self.scorer.score(
-            [case.source for case in cases],
-            attributes=[case.attributes for case in cases],
-            sites=sites,
-            transform=transform,
-            cache=cache,
-            batch_size=batch_size,
-            description=description,
-        ):
-            rows = slice(scored.rows.start, scored.rows.stop)
-            identities = list(map(self._identity, cases[rows], scored.sketches))
-            batch = Batch(cases[rows], sites[rows], scored.failures, identities, scored.counts)
-            predictions = self._decide(batch, scored.assessments)
-            if show and scored.parts:
-                show(predictions, scored.parts)
-            yield predictions
-
-    def _identity(self, case: Case, sketches: np.ndarray) -> Identity:
-        roles = self.seen_cases.index.roles_of_copies(sketches)
-        return Identity.of(case, sketches, next(filter(None, roles), None))
-
 
 def _check_guarantee_survives(new: Record, folder: Path) -> None:
     """A calibration that certifies nothing has failed, and must not replace one that worked."""
-    if any(policy.certified or not policy.targets.promises for policy in new.policies):
+    if not new.certifies_nothing:
         return
     with suppress(ModelFileError):
         if any(policy.certified for policy in SavedModel.read(folder).record.policies):

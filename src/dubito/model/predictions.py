@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dubito.decision.evidence import Evidence
 from dubito.decision.reasons import Reason, Referral
+from dubito.model.network import Scores
 from dubito.model.repeats import Identity
 from dubito.support.display import as_html
 
@@ -24,31 +25,6 @@ SET_SEPARATOR = "|"
 _SHOWN = 10  # rows, in a notebook
 _MAIN_COLUMNS = ("path", "finding", "prediction", "confidence", "decision", "reason")
 _MEASURES = ("entropy", "mutual_information", "variation_ratio", "aleatoric", "piw", "pv")
-
-
-class Scores(Protocol):
-    """What a network makes of N cases, whether it ran in PyTorch or as an exported graph."""
-
-    @property
-    def samples(self) -> "Samples": ...
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self: ...
-
-    def __getitem__(self, cases: np.ndarray) -> Self: ...
-
-    def called(self, predicted: np.ndarray) -> Self:
-        """With the predictions that an operating point gives."""
-
-    def without(self, mask: np.ndarray) -> Self: ...
-
-    def evidence(self) -> Evidence: ...
-
-    def uncertainty(self) -> dict[str, np.ndarray]:
-        """The measures that it has, by their columns' names: (N,), or by class (N, C)."""
-
-    def members(self) -> np.ndarray:
-        """Each member's probabilities (N, K, C)."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,8 +1,7 @@
 """The network as deployed: pixels to features, and features to each output's `Samples`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,7 +11,12 @@ from dubito.encoders.taps import FINAL
 from dubito.heads.base import Head, HeadSpec
 from dubito.heads.layers import Members
 from dubito.heads.output_network import OutputNetwork
+from dubito.heads.pooling import SIZES
 from dubito.model.assessment import Assessment
+from dubito.model.inference import usual_batch_size
+from dubito.model.network import Inputs, Result, Transform
+from dubito.support.devices import turn_on
+from dubito.support.parallel import spread
 from dubito.uncertainty.samples import Samples
 
 
@@ -32,6 +36,36 @@ class Predictor(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.extractor.device
+
+    @property
+    def batch_size(self) -> int:
+        return usual_batch_size(self.device)
+
+    def spread(self, work: Callable[[int], Result], jobs: Sequence[int]) -> Iterator[Result]:
+        return spread(work, jobs)
+
+    def run(
+        self,
+        inputs: Inputs,
+        batch_size: int,
+        transform: Transform | None,
+        cache: FeatureCache | None,
+        keeps_features: bool,
+    ) -> tuple[list[Assessment], list[Features]]:
+        """Features are kept on the CPU, as each output pooled them."""
+        pixels, sites = torch.from_numpy(inputs.pixels), list(dict.fromkeys(inputs.sites))
+        whose = torch.tensor(list(map(sites.index, inputs.sites)))
+        with turn_on(self.device):
+            pixels = transform(pixels, inputs.owners) if transform else pixels
+            with torch.no_grad():
+                encoded = [self.features(batch, cache) for batch in pixels.split(batch_size)]
+                features = {name: torch.cat([x[name] for x in encoded]) for name in encoded[0]}
+                features[SIZES] = torch.tensor(inputs.sizes, device=self.device)
+                found = self.assess(features, sites, whose)
+                if inputs.covariates.size:  # training scores cases before it has weighed these
+                    found = self.with_covariates(found, torch.from_numpy(inputs.covariates))
+                pooled = (output.pool(features) for output in self.outputs if keeps_features)
+                return found, [{name: x.cpu() for name, x in each.items()} for each in pooled]
 
     def of_output(self, index: int, site: str | None = None) -> "OutputPredictor":
         return OutputPredictor(self, self.outputs[index], site)
@@ -56,9 +90,11 @@ class Predictor(nn.Module):
         return self.extractor.cached(pixels.cpu(), self.spec.taps, cache)
 
     @torch.no_grad()
-    def assess(self, features: Features, sites: Sequence[str | None] = ()) -> list[Assessment]:
-        """One for each output. Each case gets the correction of its own site, if there is one."""
-        return [_at_sites(output, output.pool(features), sites) for output in self.outputs]
+    def assess(
+        self, features: Features, sites: Sequence[str | None] = (None,), whose: Tensor | None = None
+    ) -> list[Assessment]:
+        """One for each output. Among several `sites`, `whose` (N,) picks each case's correction."""
+        return [_at_sites(output, output.pool(features), sites, whose) for output in self.outputs]
 
     @torch.no_grad()
     def with_covariates(self, assessments: Sequence[Assessment], coded: Tensor) -> list[Assessment]:
@@ -118,13 +154,14 @@ def is_label_free(head: Head, key: str) -> bool:
     return key.startswith(tuple(f"head.{name}." for name in head.label_free))
 
 
-def _at_sites(output: OutputNetwork, pooled: Features, sites: Sequence[str | None]) -> Assessment:
-    distinct = list(dict.fromkeys(sites)) or [None]
-    found = [_assess(output, pooled, site) for site in distinct]
-    if len(found) == 1:
+def _at_sites(
+    output: OutputNetwork, pooled: Features, sites: Sequence[str | None], whose: Tensor | None
+) -> Assessment:
+    found = [_assess(output, pooled, site) for site in sites]
+    if whose is None or len(sites) == 1:
         return found[0]
-    whose = np.array(list(map(distinct.index, sites)))
-    return Assessment.concatenate(found)[whose * len(whose) + np.arange(len(whose))]
+    cases = found[0].predicted.shape[0]  # `len` would be fixed in an exported graph
+    return Assessment.concatenate(found)[whose * cases + torch.arange(cases)]
 
 
 def _assess(output: OutputNetwork, pooled: Features, site: str | None) -> Assessment:

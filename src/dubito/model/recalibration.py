@@ -5,9 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
-from typing import Any
-
-from torch import nn
+from typing import TYPE_CHECKING, Any
 
 from dubito.data.cases import Case, Dataset, listing
 from dubito.data.patient_hints import parted_patients
@@ -18,21 +16,21 @@ from dubito.decision.policy import Policy, fit_policy
 from dubito.decision.targets import Targets
 from dubito.model.certifying import HeldOutScores, certify
 from dubito.model.inference import Scorer
-from dubito.model.predictor import Predictor
-from dubito.storage.record import Record
+from dubito.model.network import Corrections, Network
 from dubito.storage.seen_cases import Certified, SeenCases
 from dubito.support.errors import DubitoError
+
+if TYPE_CHECKING:  # an export's manifest has all that is asked of it here
+    from dubito.storage.record import Record
 
 logger = logging.getLogger(__name__)
 
 _UNNAMED = "original"  # what a site with no name is called once another is added
 
-Heads = Sequence[nn.Module | None]  # a site's correction of each output, where it has one
-
 
 def with_targets(
-    record: Record, changes: Mapping[str, Any], positive: Positive, tolerance: int | None
-) -> Record:
+    record: "Record", changes: Mapping[str, Any], positive: Positive, tolerance: int | None
+) -> "Record":
     """With these changes in its settings. A target of None stays as it is."""
     old = (
         record.settings.targets.renewed() if record.policy.is_outdated else record.settings.targets
@@ -48,7 +46,7 @@ def with_targets(
     return record.model_copy(update={"settings": settings, "task": task})
 
 
-def recertify(record: Record, seen_cases: SeenCases, changes: Mapping[str, Any]) -> Record:
+def recertify(record: "Record", seen_cases: SeenCases, changes: Mapping[str, Any]) -> "Record":
     """Every site's policies, after `with_targets`. A site keeps its own targets, but for these."""
     changed = {name for name, value in changes.items() if value is not None}
 
@@ -66,8 +64,8 @@ def recertify(record: Record, seen_cases: SeenCases, changes: Mapping[str, Any])
 
 
 def calibrate_sites(
-    scorer: Scorer, record: Record, seen_cases: SeenCases, dataset: Dataset, site: str | None
-) -> tuple[Record, SeenCases, Predictor, bool]:
+    scorer: Scorer, record: "Record", seen_cases: SeenCases, dataset: Dataset, site: str | None
+) -> tuple["Record", SeenCases, Network, bool]:
     """Certify each site of the data, and say last whether any case was unreadable.
 
     A site keeps any correction that `adapt` gave it, so none of its probabilities changes.
@@ -95,13 +93,13 @@ def calibrate_sites(
 
 
 def with_sites(
-    predictor: Predictor,
-    record: Record,
+    predictor: Network,
+    record: "Record",
     seen_cases: SeenCases,
     certified: Sequence[Certified],
     scores: HeldOutScores,
-    heads: Mapping[str | None, Heads],
-) -> tuple[Record, SeenCases, Predictor]:
+    heads: Mapping[str | None, Corrections],
+) -> tuple["Record", SeenCases, Network]:
     """With these sites added or replaced, each with its `heads`. The others keep all they have."""
     new = {policy.site: heads[policy.site] for policy, _ in certified}
     names = (_UNNAMED if number == 1 else f"{_UNNAMED} {number}" for number in count(1))
@@ -123,6 +121,6 @@ def with_sites(
     return changed, SeenCases.of(index, certified), predictor.with_site_heads(all_heads)
 
 
-def _counts(cases: Sequence[Case], record: Record) -> dict[str, int]:
+def _counts(cases: Sequence[Case], record: "Record") -> dict[str, int]:
     found = Counter(label for case in cases for label in case.labels)
     return {name: found[name] for name in record.task.findings or record.classes}

@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -37,8 +37,6 @@ MANIFEST = "model.json"
 
 _SHARD_BYTES = 2**30
 _SHARD_NAME = re.compile(r"tensors-[0-9a-f]{16}\.safetensors")
-
-Value = TypeVar("Value")
 
 
 def check_destination(folder: Path, force: bool, inputs: Sequence[Input] = ()) -> None:
@@ -124,16 +122,12 @@ def damaged(folder: Path, cause: str) -> ModelFileError:
     return ModelFileError(f"The model {folder} is damaged: {cause}. Copy or train it again.")
 
 
-def under(prefix: str, named: Mapping[str, Value]) -> dict[str, Value]:
-    return {key.removeprefix(prefix): x for key, x in named.items() if key.startswith(prefix)}
-
-
 def _read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).is_file():
         if (folder / "export.json").is_file():
             raise ModelFileError(
-                f"{folder} is an export, which only `dubito predict` and `dubito serve` take. "
-                "Give the model that it came from."
+                f"{folder} is an export, which only the commands predict, serve, calibrate and "
+                "audit take. Give the model that it came from."
             )
         cause = f"it has no {MANIFEST}" if folder.exists() else "there is no such folder"
         raise ModelFileError(f"{folder} is not a model: {cause}. Give what `dubito train` saved.")

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from dubito.storage import format_1, format_2
-from dubito.storage.folder import read_bundle, under, write_bundle
+from dubito.storage.folder import read_bundle, write_bundle
+from dubito.storage.prefixes import under
 from dubito.storage.record import ALGORITHMS, Record
 from dubito.storage.seen_cases import SeenCases
 from dubito.support.errors import ModelFileError

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from dubito.storage.folder import under
+from dubito.storage.prefixes import under
 from dubito.support.files import replacing
 from dubito.support.launch import is_main_process
 from dubito.support.parallel import share

@@ -168,7 +168,7 @@ def train_on(
         scorer.reader,
         dataset,
         partial(workspace.clear, folder),
-        images.skipped_unreadable or unread,
+        _skipped=images.skipped_unreadable or unread,
     )
 
 

@@ -23,6 +23,7 @@ from dubito.model.inference import Scorer
 from dubito.model.inputs import load_checked
 from dubito.model.parts import PartScores
 from dubito.model.predictor import Predictor
+from dubito.model.voting_scorer import VotingScorer
 from dubito.readers.parts import Reader
 from dubito.readers.slides.tiles import Patches
 from dubito.storage.settings import Settings
@@ -92,10 +93,11 @@ def fit_scorer(
     run: Run, predictor: Predictor, bags: Sequence[Case], tune: Sequence[Case]
 ) -> Scorer:
     """Where parts vote, the gate is set on tuning parts, and the rest on the `tune` cases."""
-    scorer = Scorer(predictor, run.settings.reader())
     if (tiling := run.settings.tiling) is None:
-        return scorer
-    scorer = replace(scorer, voting=_with_gates(run, predictor, tiling))
+        return Scorer(predictor, run.settings.reader())
+    scorer = VotingScorer(
+        predictor, run.settings.reader(), voting=_with_gates(run, predictor, tiling)
+    )
     if bags and predictor.outputs[0].attended:
         fit_bag_heads(run, scorer, bags)
     if tiling.rule == "attention" and not all(output.bag for output in predictor.outputs):
