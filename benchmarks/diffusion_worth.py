@@ -5,8 +5,8 @@ Run: python benchmarks/diffusion_worth.py MODEL DATA [--labels TABLE] [--shift n
 """
 
 import argparse
-import copy
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,14 +22,13 @@ from dubito.encoders.features import Features
 from dubito.evaluation.intervals import Bootstrap, estimate, interval
 from dubito.evaluation.selection import select_cases
 from dubito.evaluation.shifts import parse_shift
-from dubito.heads.optimisation import TrainingData
+from dubito.heads.optimisation import Examples, TrainingData
 from dubito.heads.papers.ladine import Ladine
-from dubito.heads.papers.sampler import Sampler, SamplerOptions
 from dubito.support.devices import turn_on
 from dubito.training.features import encode_cases
 from dubito.uncertainty import measures
 from dubito.uncertainty.calibration import fit_temperature
-from dubito.uncertainty.samples import Samples, equal_weights
+from dubito.uncertainty.samples import Samples
 
 Head = Callable[[Features], Samples]
 BOTH = "both"
@@ -45,42 +44,36 @@ class Fixed(nn.Module):
     def forward(self, features: Features) -> Tensor:
         return self.logits(features)
 
-    def fit(self, lesson: TrainingData) -> Tensor:
-        return lesson.fit.map(self)
+    def fit(self, data: TrainingData) -> Tensor:
+        return data.fit.map(self)
 
 
-def mappings_alone(method: Ladine, lesson: TrainingData) -> Head:
-    held_out = lesson.tune.map(method.mapping_logits)
+def mappings_alone(method: Ladine, data: TrainingData) -> Head:
+    held_out = data.tune.map(method.mapping_logits)
     temperature = fit_temperature(
-        lambda t: Samples.from_logits(held_out / t).mixture, lesson.tune.truth(), 1.0
+        lambda t: Samples.from_logits(held_out / t).mixture, data.tune.truth(), 1.0
     )
     return lambda features: Samples.from_logits(method.mapping_logits(features) / temperature)
 
 
-def diffusion_alone(method: Ladine, lesson: TrainingData) -> Head:
+def diffusion_alone(method: Ladine, data: TrainingData) -> Head:
     """z says nothing, so the denoisers have only the image code."""
-    code, classes = method.blueprint.taps[-1].name, method.blueprint.classes
+    code, classes = method.spec.taps[-1].name, method.spec.classes
     blank = Fixed(lambda features: features[code].new_zeros(len(features[code]), classes))
-    return with_new_denoisers(method, lesson, [blank] * len(method.mappings))
+    return with_new_denoisers(method, data, [blank] * len(method.mappings))
 
 
-def as_published(method: Ladine, lesson: TrainingData) -> Head:
+def as_published(method: Ladine, data: TrainingData) -> Head:
     """The denoisers learn from z as it is on the mappings' own training images."""
-    return with_new_denoisers(method, lesson, [Fixed(mapping) for mapping in method.mappings])
+    return with_new_denoisers(method, data, [Fixed(mapping) for mapping in method.mappings])
 
 
-def every_step(method: Ladine, lesson: TrainingData) -> Head:
-    slow, options = copy.deepcopy(method), SamplerOptions(steps=1000, ancestral=True)
-    slow.sampler = Sampler(len(method.mappings), method.blueprint.classes, options)
-    return slow.to(lesson.fit.device)
-
-
-def with_new_denoisers(method: Ladine, lesson: TrainingData, mappings: list[Fixed]) -> Head:
+def with_new_denoisers(method: Ladine, data: TrainingData, mappings: list[Fixed]) -> Head:
     appendix = method.options.appendix and method.options.appendix.model_copy(update={"z_noise": 0})
-    new = Ladine(method.blueprint, method.options.model_copy(update={"appendix": appendix}))
+    new = Ladine(method.spec, method.options.model_copy(update={"appendix": appendix}))
     new.mappings = nn.ModuleList(mappings)
-    new.to(lesson.fit.device).learn(lesson)
-    new.eval().requires_grad_(False).calibrate(lesson)
+    new.to(data.fit.device).learn(data)
+    new.eval().requires_grad_(False).calibrate(data)
     return new
 
 
@@ -88,7 +81,6 @@ RIVALS = {
     "mappings alone": mappings_alone,
     "diffusion alone": diffusion_alone,
     "both, as published": as_published,
-    "both, 1,000 steps": every_step,
 }
 
 
@@ -110,14 +102,13 @@ def sample_all(
 def statistics(
     samples: Samples, predicted: Tensor, labels: np.ndarray, bootstrap: Bootstrap
 ) -> dict[str, np.ndarray]:
-    """Accuracy in %, ECE, the Brier score, and how well each measure finds errors (AUROC)."""
+    """Accuracy in %, ECE, and how well each measure finds errors (AUROC)."""
 
     def of_answer(values: Tensor) -> np.ndarray:
         return values.gather(1, predicted[:, None])[:, 0].double().numpy()
 
     right, everyone = predicted.numpy() == labels, np.ones(len(labels), bool)
     confidence = of_answer(samples.mixture)
-    truth = np.eye(samples.mixture.shape[1])[labels]
     doubts = {
         "PIW": of_answer(measures.prediction_interval_width(samples)),
         "PV": of_answer(measures.prediction_variance(samples)),
@@ -126,7 +117,6 @@ def statistics(
     return {
         "Accuracy": 100 * bootstrap.mean(right, everyone),
         "ECE": bootstrap.ece(confidence, right, everyone),
-        "Brier": bootstrap.mean(((samples.mixture.numpy() - truth) ** 2).sum(1) / 2, everyone),
         **{
             f"{name} finds errors": bootstrap.auroc(x, ~right, everyone)
             for name, x in doubts.items()
@@ -152,11 +142,6 @@ def compare(title: str, found: dict[str, dict[str, np.ndarray]], reference: str)
         row(f"{reference} minus {name}", *cells(gains, "+"))
 
 
-def first_members(samples: Samples, count: int) -> Samples:
-    parts = (samples.draws[:, :count], samples.probabilities[:, :count], samples.logits[:, :count])
-    return Samples(*parts, equal_weights(parts[0]))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
@@ -164,29 +149,22 @@ def main() -> None:
     parser.add_argument("--labels")
     parser.add_argument("--shift", action="append", default=[])
     parser.add_argument("--limit", type=int, help="test images")
-    parser.add_argument("--rivals", nargs="*", choices=RIVALS, default=list(RIVALS)[:3])
-    parser.add_argument("--by-depth", action="store_true", help="also the first K members alone")
     given = parser.parse_args()
     model = dubito.load(given.model)
     method, output = model.predictor.outputs[0].head, model.record.task.output
     dataset = model.open(given.data, given.labels, TableOptions())
     heads: dict[str, Head] = {BOTH: method}
-    if given.rivals:
-        roles = model.seen_cases.index.roles(dataset.cases)
-        fit, tune = (
-            encode_cases(
-                model.predictor.extractor,
-                method.blueprint.taps,
-                [case for case, role in zip(dataset.cases, roles, strict=True) if role == wanted],
-                output,
-                "Encoding",
-                model.settings,
-            )
-            for wanted in ("fit", "tune")
-        )
-        for name in given.rivals:
-            torch.manual_seed(0)
-            heads[name] = RIVALS[name](method, TrainingData(fit, tune, Path()))
+    roles = model.seen_cases.index.roles(dataset.cases)
+
+    def examples(wanted: str) -> Examples:
+        cases = [case for case, role in zip(dataset.cases, roles, strict=True) if role == wanted]
+        found = encode_cases(model.predictor.extractor, method.spec.taps, cases, "", model.settings)
+        return replace(found, labels=torch.from_numpy(output.indices(cases)))
+
+    data = TrainingData(examples("fit"), examples("tune"), Path())
+    for name, rival in RIVALS.items():
+        torch.manual_seed(0)
+        heads[name] = rival(method, data)
 
     test = select_cases(model, dataset, given.limit, 0).cases
     labels, bootstrap = output.indices(test), Bootstrap(unit_indices(test))
@@ -196,15 +174,9 @@ def main() -> None:
         return statistics(samples, predicted, labels, bootstrap)
 
     for shift in [None, *given.shift]:
-        samples, title = (
-            sample_all(model, heads, test, shift),
-            f"{shift or 'clean'}, n = {len(test)}",
-        )
+        samples = sample_all(model, heads, test, shift)
+        title = f"{shift or 'clean'}, n = {len(test)}"
         compare(title, {name: judge(heads[name], samples[name]) for name in heads}, BOTH)
-        if given.by_depth:
-            depths = range(1, len(method.mappings) + 1)
-            found = {f"K = {k}": judge(method, first_members(samples[BOTH], k)) for k in depths}
-            compare(title, found, f"K = {min(5, depths[-1])}")
 
 
 if __name__ == "__main__":

@@ -15,15 +15,6 @@ def rate(hits: np.ndarray) -> str:
     )
 
 
-def figure(metrics: dict, key: str, percent: bool = True) -> str:
-    """One figure of an evaluation's condition."""
-    if metrics[key] is None:
-        return "none"
-    values = [metrics[key], *metrics["intervals"][key]]
-    value, low, high = (f"{100 * x:.1f}" if percent else f"{x:.3f}" for x in values)
-    return f"{value} ({low}-{high})"
-
-
 def spread(values: list[float], digits: int = 2) -> str:
     """The median of repeated timings, and their range."""
     return "{:.{d}f} ({:.{d}f}-{:.{d}f})".format(*np.quantile(values, [0.5, 0, 1]), d=digits)

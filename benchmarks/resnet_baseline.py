@@ -83,15 +83,19 @@ def compare(models, resnet, test):
     truth = models["Default"].record.task.output.indices(test)
     columns = [column for name in models for column in (name, "Accepted")]
     header(f"n = {len(test)}", *columns, "ResNet-18")
-    for condition in plan_conditions(models["Default"], SHIFTS, (), (), 0):
-        change, answers, cells = condition.change or (lambda pixels, _: pixels), [], []
+    for condition in plan_conditions(SHIFTS, (), (), 0):
+        change, answers, cells = (
+            condition.transform(models["Default"], test) or (lambda pixels, _: pixels),
+            [],
+            [],
+        )
         for start in range(0, len(test), BATCH):
             with torch.no_grad():
                 answers += (
                     resnet(change(pixels_of(test[start : start + BATCH]), None)).argmax(1).tolist()
                 )
         for model in models.values():
-            evidence = condition.score(model, test, truth)[0].evidence
+            evidence = condition.score(model, test)[0].evidence
             cells += [evidence.predicted == truth, model.record.policy.accepts(evidence)]
         row(condition.name, *map(rate, cells), rate(answers == truth))
 

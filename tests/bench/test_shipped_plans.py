@@ -25,7 +25,7 @@ def test_a_shipped_plan_fills_its_tables(
     assert plan_runs(plan)  # its own settings are valid, at full size too
     shrunk = {name: {"encoder": tiny_vit, "finetune": 1} for name in plan.variants if "Res" in name}
     brief = {"options": {"appendix": {"denoiser_recipe": {"epochs": 1}}}}
-    shrunk |= {name: brief for name, variant in plan.variants.items() if "preset" in variant}
+    shrunk |= {name: brief for name, x in plan.variants.items() if "paper" in x.get("preset", "")}
     toy = write_plan(
         out / path.name,
         extends=path,

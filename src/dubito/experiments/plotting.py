@@ -70,5 +70,5 @@ def legend_below(figure: "Figure", *panels: "Axes") -> None:
 def label(text: str) -> str:
     """Short enough to leave room for the plot. A legend would hide a name such as `_other`."""
     text = printable(text)
-    text = text if len(text) <= 60 else f"{text[:59]}\N{HORIZONTAL ELLIPSIS}"
+    text = text if len(text) <= 60 else f"{text[:29]}\N{HORIZONTAL ELLIPSIS}{text[-30:]}"
     return f" {text}" if text.startswith("_") else text
