@@ -8,17 +8,18 @@ from PIL import Image
 
 from dubito.data.inspection import inspect_data
 from dubito.data.tables.options import TableOptions
+from dubito.service.answering import Service
 from dubito.service.http.access import Access
 from dubito.service.http.app import create_app
-from dubito.service.http.reviewing import Reading
 from dubito.service.review.export import export_labels
 from dubito.service.review.parts import described_cases
+from dubito.service.review.reading import Reading
 from dubito.service.review.reviews import ReviewDatabase
 from dubito.service.review.worklist import read_worklist
 
 
 def client_of(model, reading=None):
-    return TestClient(create_app(model, Access(), 1, reading), base_url="http://localhost")
+    return TestClient(create_app(Service(model), Access(), 1, reading), base_url="http://localhost")
 
 
 def test_several_uploads_are_one_case(visit_model, visits):
@@ -45,7 +46,7 @@ def test_a_review_shows_every_part_and_labels_them_all(
     database = ReviewDatabase(tmp_path / "reviews.sqlite", create=True)
     client, route = client_of(visit_model, Reading([case], database)), f"/page/cases/{case.id}"
 
-    assert client.get(f"{route}/frames").json() == [1, 1, 40]
+    assert [part["frames"] for part in client.get(f"{route}/frames").json()["parts"]] == [1, 1, 40]
     first, last = (client.get(f"{route}/image?part=2&frame={n}").content for n in (0, 39))
     assert np.mean(Image.open(io.BytesIO(last))) > np.mean(Image.open(io.BytesIO(first))) + 200
     assert client.post(route, json={"verdict": "labelled", "label": "ill"}).status_code == 200

@@ -12,6 +12,7 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 import dubito
+from dubito.service.answering import Service
 from dubito.service.http.access import Access
 from dubito.service.http.app import create_app
 
@@ -82,7 +83,7 @@ def test_a_stream_refers_from_the_alarm_onwards(model, home, foreign):
 
 
 def test_the_service_watches_its_recent_cases(model, home, foreign):
-    client = TestClient(create_app(model, Access(), 1), base_url="http://localhost")
+    client = TestClient(create_app(Service(model), Access(), 1), base_url="http://localhost")
 
     def reason(file):
         return client.post("/predict", files={"file": file.read_bytes()}).json()["reason"]

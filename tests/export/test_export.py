@@ -181,7 +181,7 @@ sys.modules["torch"] = sys.modules["onnx"] = None
 from fastapi.testclient import TestClient
 from dubito.cli.app import main
 from dubito.service.http import listening
-def run(app, listener):
+def run(app, listener, certificate):
     with TestClient(app, base_url="http://localhost") as client:
         assert client.get("/page/setup").json()["guarantee"]
         answer = client.post("/page/upload", files={"file": open(sys.argv[2], "rb")}).json()

@@ -18,6 +18,7 @@ from dubito.decision.targets import Targets
 from dubito.encoders.features import Extractor
 from dubito.model.drift import Watcher
 from dubito.model.repeats import Identity, sketches_of
+from dubito.service.answering import Service
 from dubito.service.http.access import Access
 from dubito.service.http.app import create_app
 
@@ -160,7 +161,9 @@ def test_adapting_to_exported_reviews_treats_each_finding_alone(
 
 
 def test_the_service_takes_covariates_as_fields(findings_model, other_ward, predicted):
-    client = TestClient(create_app(findings_model, Access(), 1), base_url="http://localhost")
+    client = TestClient(
+        create_app(Service(findings_model), Access(), 1), base_url="http://localhost"
+    )
     file = {"file": ("1.png", (other_ward.folder / "1.png").read_bytes())}
     fields = {name: other_ward.rows[1][name] for name in ("age", "ward")}
     answer = client.post("/predict", files=file, data=fields).json()

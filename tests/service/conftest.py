@@ -11,10 +11,11 @@ import uvicorn
 from fastapi.testclient import TestClient
 from playwright.sync_api import expect
 
+from dubito.service.answering import Service
 from dubito.service.http.access import Access
 from dubito.service.http.app import create_app
 from dubito.service.http.listening import link, listen
-from dubito.service.http.reviewing import Reading
+from dubito.service.review.reading import Reading
 from dubito.service.review.reviews import ReviewDatabase, standing
 from dubito.service.review.worklist import read_worklist
 
@@ -69,7 +70,7 @@ def make_app(model, table, database):
     def make(access=None, blind=False, cases=None, reader=""):
         reviews = ReviewDatabase(database.path, reader=reader)
         reading = Reading(cases or read_worklist(table, model.classes), reviews, blind)
-        return create_app(model, access or Access(), 1, reading)
+        return create_app(Service(model), access or Access(), 1, reading)
 
     return make
 
@@ -80,24 +81,29 @@ def connect(make_app):
 
 
 @pytest.fixture
-def host(make_app):
+def serving():
     """Serves on a loopback port from a thread, and returns the link that a user would get."""
     with ExitStack() as stack:
 
-        def host(access=None, **options):
+        def serving(app, access=None):
             listener = stack.enter_context(listen("127.0.0.1", 0))
-            server = uvicorn.Server(uvicorn.Config(make_app(access, **options), log_config=None))
+            server = uvicorn.Server(uvicorn.Config(app, log_config=None))
             thread = threading.Thread(target=server.run, args=([listener],))
             thread.start()
             stack.callback(thread.join)
             stack.callback(setattr, server, "should_exit", True)
             return link(listener, access and access.token)
 
-        yield host
+        yield serving
 
 
 @pytest.fixture
-def open_tab(chromium, host):
+def host(make_app, serving):
+    return lambda access=None, **options: serving(make_app(access, **options), access)
+
+
+@pytest.fixture
+def open_tab(chromium, serving):
     """Opens tabs that must raise no error, and ask nothing of any other host."""
     pages, faults, requests = [], [], []
     expect.set_options(timeout=PATIENCE)

@@ -18,9 +18,10 @@ from PIL import Image
 
 import dubito
 from dubito.data.dataset import open_dataset
-from dubito.service.review import schema
+from dubito.service import schema
+from dubito.service.database import address_of
 from dubito.service.review.fingerprints import fingerprint
-from dubito.service.review.reviews import ConflictError, Review, ReviewDatabase, address_of
+from dubito.service.review.reviews import ConflictError, Review, ReviewDatabase
 from dubito.service.review.worklist import read_worklist
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "format-1" / "reviews.sqlite"
@@ -181,7 +182,7 @@ def test_format_1_is_upgraded_with_every_row(database, tmp_path):
     copy = Path(shutil.copy(FORMAT_1, tmp_path))
     reviews, disclosures = (sql(copy, f"SELECT * FROM {t}") for t in ("reviews", "disclosures"))
     upgraded, file = ReviewDatabase(copy, create=True), Path("/synthetic/scans/0.png")
-    assert sql(copy, "PRAGMA user_version") == [(2,)]
+    assert sql(copy, "PRAGMA user_version") == [(3,)]
     assert [row[:10] for row in sql(copy, "SELECT * FROM reviews")] == reviews
     assert sql(copy, "SELECT path, time FROM disclosures") == disclosures
     for table in ("reviews", "disclosures"):
@@ -193,8 +194,8 @@ def test_format_1_is_upgraded_with_every_row(database, tmp_path):
 
 
 def test_an_upgrade_that_fails_changes_nothing(tmp_path, monkeypatch):
-    copy, (first, second) = Path(shutil.copy(FORMAT_1, tmp_path)), schema._STEPS
-    monkeypatch.setattr(schema, "_STEPS", (first, (*second, "SELECT * FROM a_full_disk")))
+    copy, (*first, last) = Path(shutil.copy(FORMAT_1, tmp_path)), schema._STEPS
+    monkeypatch.setattr(schema, "_STEPS", (*first, (*last, "SELECT * FROM a_full_disk")))
     with pytest.raises(dubito.DubitoError, match="Cannot use"):
         ReviewDatabase(copy, create=True)
     assert copy.read_bytes() == FORMAT_1.read_bytes()
@@ -260,9 +261,9 @@ def test_an_export_replaces_only_an_earlier_export(run, tmp_path):
 
 
 def test_a_newer_or_foreign_database_is_refused_and_left_alone(database, table, tmp_path):
-    sql(database.path, "PRAGMA user_version = 3")
+    sql(database.path, "PRAGMA user_version = 4")
     sql(tmp_path / "other.db", "CREATE TABLE reviews (stars)")
-    causes = {database.path: "format 3", tmp_path / "other.db": "not a Dubito", table: "not a Dub"}
+    causes = {database.path: "format 4", tmp_path / "other.db": "not a Dubito", table: "not a Dub"}
     for path, cause in causes.items():
         before = path.read_bytes()
         with pytest.raises(dubito.DubitoError, match=f"{path.name} is .*{cause}"):

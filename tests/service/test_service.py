@@ -37,6 +37,8 @@ def test_predict_gives_the_rows_of_the_command_line(connect, run, model_folder, 
         assert response.status_code == (200 if row["status"] == "ok" else 422)
         if row["status"] == "error":
             assert answer.pop("detail") == f"{file.name}: {row['reason']}"
+        if file != dicom:  # the table has these columns because one of its inputs is DICOM
+            assert [row.pop(f"{x}_uid") for x in ("study", "series", "instance")] == [None] * 3
         assert list(answer) == list(row)
         assert answer == pytest.approx(row | {"path": file.name}, abs=1e-4)
 

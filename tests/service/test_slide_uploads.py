@@ -9,6 +9,7 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 import dubito
+from dubito.service.answering import Service
 from dubito.service.http.access import Access
 from dubito.service.http.app import create_app
 
@@ -21,7 +22,7 @@ def test_a_slide_gets_its_row_and_an_overview(images, tiny_vit, tmp_path):
             pixels = np.vstack([np.hstack(tiles[:3]), np.hstack(tiles[3:])])
             Image.fromarray(pixels).save(file := tmp_path / name / f"{slide}.png")
     model = dubito.train(tmp_path, encoder=tiny_vit, method="softmax", tile=32)
-    client = TestClient(create_app(model, Access(), 1), base_url="http://localhost")
+    client = TestClient(create_app(Service(model), Access(), 1), base_url="http://localhost")
 
     upload = {"file": ("slide.png", file.read_bytes())}
     row = client.post("/predict", files=upload).json()

@@ -18,7 +18,8 @@ def audit(
     cases: Annotated[
         list[Path],
         typer.Option(
-            metavar="PREDICTIONS", help="A table from `predict --audit`. Repeat it for more."
+            metavar="PREDICTIONS",
+            help="A table from `predict --audit`, or the store of `serve`. Repeat it for more.",
         ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
@@ -27,20 +28,27 @@ def audit(
         options.in_panel(
             "Data",
             "TABLE",
-            "The true labels of the drawn and the referred cases. Repeat it for more.",
+            "The true labels of the drawn and the referred cases, beyond a store's own reviews. "
+            "Repeat it for more.",
         ),
     ] = None,
     *,
     table: data_options.Table,
 ) -> None:
     """Check each promise on cases that were drawn at random. Exit 3 if one is broken."""
-    if not labels:
+    stores = [path for path in cases if path.is_dir()]
+    if not labels and not stores:
         raise DubitoError("Give the true labels of the drawn cases with --labels TABLE.")
     from dubito.data.tables.options import TableOptions
+    from dubito.evaluation.audit_tables import read_predictions
     from dubito.evaluation.auditing import run_audit
     from dubito.report import audit as wording
+    from dubito.service.auditing import read_stores
 
-    result = run_audit(read_record(model), cases, labels, TableOptions.parse(table))
+    record = read_record(model)
+    rows, reviewed = read_stores(stores, [policy.id for policy in record.policies])
+    rows |= read_predictions([path for path in cases if path not in stores])
+    result = run_audit(record, rows, labels or [], TableOptions.parse(table), reviewed)
     figures = wording.as_json(result)
     say(*[json.dumps(figures)] if as_json else wording.in_words(result))
     if figures["verdict"] == "broken":

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -10,9 +11,10 @@ from unicodedata import normalize
 import typer
 
 from dubito.cli import options
-from dubito.cli.opening import open_model
+from dubito.cli.opening import open_model, require_dicom_extra
 from dubito.cli.options import in_panel
-from dubito.cli.terminal import say
+from dubito.cli.review_options import ReviewOptions
+from dubito.cli.terminal import quiet_libraries, say
 from dubito.support.errors import DubitoError
 
 logger = logging.getLogger(__name__)
@@ -25,7 +27,9 @@ def serve(
     ] = None,
     cases: Annotated[
         Path | None,
-        in_panel("Review", "PREDICTIONS", "Referred and audit cases, or a label-review.csv."),
+        in_panel(
+            "Review", "PREDICTIONS", "A table of predictions, a label-review.csv, or a store."
+        ),
     ] = None,
     images: Annotated[
         Path | None, in_panel("Review", "DIR", "Where that table's relative paths start.")
@@ -53,6 +57,36 @@ def serve(
         in_panel("Review", "FILE.csv", "Write the reviews as a label table, and do not serve."),
     ] = None,
     force: options.Force = False,
+    store: Annotated[
+        Path | None,
+        in_panel("Record", "DIR", "Keep images, answers and reviews. For DICOM: dubito-store."),
+    ] = None,
+    store_gb: Annotated[
+        float, in_panel("Record", "GB", "The most that the store's images may take.", min=0)
+    ] = 100,
+    audit: Annotated[
+        float | None,
+        in_panel("Record", "SHARE", "Draw this share of the accepted cases for review."),
+    ] = None,
+    dicom_port: Annotated[
+        int | None,
+        in_panel("DICOM", "N", "Receive images on this port. 0 picks one.", min=0, max=65535),
+    ] = None,
+    ae_title: Annotated[str, in_panel("DICOM", "TITLE", "This node's own.")] = "DUBITO",
+    allow_ae: Annotated[
+        list[str] | None,
+        in_panel("DICOM", "TITLE", "Who may send. Needed beyond loopback. May be repeated."),
+    ] = None,
+    send_to: Annotated[
+        str | None, in_panel("DICOM", "TITLE@HOST:PORT", "Deliver the results there.")
+    ] = None,
+    quiet_seconds: Annotated[
+        float, in_panel("DICOM", "N", "A case of several images is complete after this.", min=0)
+    ] = 30,
+    modality: Annotated[
+        list[str] | None,
+        in_panel("DICOM", "CODE", "Score only these. By default, those of the training images."),
+    ] = None,
     host: Annotated[
         str, in_panel("Network", "ADDRESS", "Any but loopback needs a token.")
     ] = "127.0.0.1",
@@ -62,63 +96,78 @@ def serve(
         in_panel("Network", "NAME", "Another name that clients or a proxy call this server."),
     ] = None,
     max_upload: Annotated[int, in_panel("Network", "MB", "The largest upload.", min=1)] = 100,
+    tls_cert: Annotated[
+        Path | None, in_panel("Network", "FILE", "A certificate and its key, as PEM. Turns on TLS.")
+    ] = None,
+    tls_ca: Annotated[
+        Path | None, in_panel("Network", "FILE", "Who signed the certificates of DICOM peers.")
+    ] = None,
     device: options.Device = None,
     precision: options.Precision = None,
     site: options.Site = None,
     on_drift: options.OnDrift = None,
 ) -> None:
-    """Serve predictions over HTTP, and a page on which to review referred cases."""
-    database = reviews or (cases and cases.parent / f"{cases.stem}.reviews.sqlite")
+    """Serve predictions over HTTP and DICOM, and a page on which to review referred cases."""
     if reader is not None and not reader.strip():
         raise DubitoError("--reader is empty. Give a name or initials, or leave it out.")
+    if dicom_port is None and (allow_ae or send_to or modality or tls_ca):
+        raise DubitoError("--allow-ae, --send-to, --modality and --tls-ca need --dicom-port N.")
+    if store is None and dicom_port is not None:
+        store = Path("dubito-store")
+    if audit is not None and store is None:
+        raise DubitoError("--audit needs a record of what it draws. Add --store DIR.")
     reader = normalize("NFC", reader or "").strip()
+    review = ReviewOptions(cases, store, images, metadata, reviews, reader, blind, everything)
     if export:
-        return _export(database, reader, export, cases, force)
+        return review.export(export, force)
     if model is None:
         raise DubitoError("Give the MODEL to serve: a folder that `train` saved.")
-    if cases is None and (images or metadata or reviews or reader or blind or everything):
-        raise DubitoError(
-            "--images, --metadata, --reviews, --reader, --blind and --all need --cases PREDICTIONS."
-        )
+    review.check()
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
         raise DubitoError("Serving needs an extra. In Dubito's folder: pip install '.[serve]'")
+    from dubito.service.answering import Service
     from dubito.service.http import listening
     from dubito.service.http.access import Access
+    from dubito.service.http.app import create_app
+    from dubito.service.store import ReceivingStore
 
-    with listening.listen(host, port) as listener:  # first, since the model is slow to load
-        address = listener.getsockname()[0]
+    with ExitStack() as stack:  # the model is slow to load, so all else is checked first
+        listener = stack.enter_context(listening.listen(host, port, tls_cert))
+        address, node = listener.getsockname()[0], None
         names = {host, *(allow_host or [])} - {address, "localhost"}
         access = Access.for_address(address, names, os.environ.get("DUBITO_TOKEN"))
-        from dubito.service.http.app import create_app
-        from dubito.service.http.reviewing import Reading
-        from dubito.service.review.parts import described_cases
-        from dubito.service.review.reviews import ReviewDatabase
-        from dubito.service.review.worklist import read_worklist
+        if dicom_port is not None:
+            require_dicom_extra()
+            from dubito.service.dicom.network import Peer
+            from dubito.service.dicom.node import Node
 
-        loaded, reading = open_model(model, device, precision), None
-        loaded = loaded.at_site(site).reacting(on_drift)
+            node = Node(
+                address,
+                dicom_port,
+                ae_title,
+                allow_ae or (),
+                Peer.parse(send_to) if send_to else None,
+                quiet_seconds,
+                modality or (),
+                tls_cert,
+                tls_ca,
+            )
+        loaded = open_model(model, device, precision).at_site(site).reacting(on_drift)
         if cases is None:
             loaded.sites_of([])  # with several sites, uploads need one to be named
-        if cases and database:
-            described = described_cases(loaded, metadata, images)
-            worklist = read_worklist(cases, loaded.classes, images, everything, described)
-            reading = Reading(worklist, ReviewDatabase(database, create=True, reader=reader), blind)
-            logger.info(f"Cases to review: {len(worklist):,}. Reviews are kept in {database}.")
-        if access.exposed:
+        kept = None
+        if store:
+            kept = stack.enter_context(ReceivingStore.open(store, store_gb, everything))
+            logger.info(f"The store {store} keeps up to {store_gb:g} GB of images.")
+        service = Service(loaded, kept, audit)
+        app = create_app(service, access, max_upload, review.open(loaded), review.open_store())
+        stack.enter_context(quiet_libraries())
+        if access.exposed and not tls_cert:
             logger.warning("HTTP is not encrypted. Beyond a trusted network, use TLS or SSH.")
-        app = create_app(loaded, access, max_upload, reading)
-        say(f"Serving at {listening.link(listener, access.token)}")
+        lines = [f"Serving at {listening.link(listener, access.token, bool(tls_cert))}"]
+        if node:
+            dicom_port = stack.enter_context(node.running(service))
+            lines.append(f"Receiving as {ae_title}@{address}:{dicom_port}")
+        say(*lines)
         logger.info("Press Ctrl+C to stop.")
-        return listening.run(app, listener)
-
-
-def _export(
-    database: Path | None, reader: str, table: Path, cases: Path | None, force: bool
-) -> None:
-    from dubito.service.review.export import export_labels
-    from dubito.service.review.reviews import ReviewDatabase
-
-    if database is None:
-        raise DubitoError("--export needs the reviews. Give --cases as when serving, or --reviews.")
-    count = export_labels(ReviewDatabase(database, reader=reader), table, [cases], force)
-    say(f"Saved {count:,} label{'s' * (count != 1)} to {table}.")
+        return listening.run(app, listener, tls_cert)

@@ -1,7 +1,9 @@
 """Results go to standard output and all else to standard error, always as plain text."""
 
 import logging
+import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -38,3 +40,15 @@ def route_logging() -> Iterator[None]:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """For a service's log: no progress bars, and no warnings, which can quote a patient's data."""
+    before = os.environ.get("DUBITO_QUIET", "")
+    os.environ["DUBITO_QUIET"] = "1"
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        os.environ["DUBITO_QUIET"] = before

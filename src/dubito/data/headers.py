@@ -1,4 +1,4 @@
-"""Covariates from DICOM headers, for those that no table holds."""
+"""What DICOM headers say of cases: their modalities, and covariates that no table holds."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,6 +6,7 @@ from datetime import date
 from typing import Any
 
 from dubito.data.cases import Case
+from dubito.data.covariates import Covariate
 from dubito.data.names import plain
 from dubito.readers.images import dicom_tag, is_dicom_keyword
 from dubito.readers.parts import files_of
@@ -21,7 +22,7 @@ _KEYWORDS = {
 def with_header_covariates(cases: Sequence[Case], names: Sequence[str], remedy: str) -> list[Case]:
     """Each of `names` is age, sex, weight or a DICOM keyword, and some file must have it."""
     for name in names:
-        keyword = name if is_dicom_keyword(name) else _KEYWORDS.get(plain(name))
+        keyword = header_keyword(name)
         values = [keyword and _value(files_of(case.source)[0], keyword) for case in cases]
         if not any(values):
             nor = ", and no DICOM header has it" if keyword else ""
@@ -31,6 +32,29 @@ def with_header_covariates(cases: Sequence[Case], names: Sequence[str], remedy: 
             for case, value in zip(cases, values, strict=True)
         ]
     return list(cases)
+
+
+def header_covariates(source: Any, covariates: Sequence[Covariate]) -> dict[str, str]:
+    """The values that one case's header holds, by name."""
+    keywords = {x.name: keyword for x in covariates if (keyword := header_keyword(x.name))}
+    values = {name: _value(files_of(source)[0], keyword) for name, keyword in keywords.items()}
+    return {name: value for name, value in values.items() if value}
+
+
+def modalities_of(cases: Sequence[Case]) -> tuple[str, ...]:
+    """Empty unless every image states its own."""
+    found = set()
+    for file in (file for case in cases for file in files_of(case.source)):
+        modality = (dicom_tag(file, "Modality") or "OT").upper()
+        if modality == "OT":  # "other", as converters write it
+            return ()
+        found.add(modality)
+    return tuple(sorted(found))
+
+
+def header_keyword(name: str) -> str | None:
+    """The DICOM attribute that holds a covariate, if one does."""
+    return name if is_dicom_keyword(name) else _KEYWORDS.get(plain(name))
 
 
 def _value(source: Any, keyword: str) -> str | None:

@@ -125,6 +125,7 @@ class Output(Frozen):
 class Task(Frozen):
     outputs: tuple[Output, ...]
     covariates: tuple[Covariate, ...] = ()
+    modalities: tuple[str, ...] = ()  # of the training images, if all were DICOM
     unlearned: tuple[str, ...] = ()  # findings that training knew, but had too few cases of
 
     @classmethod

@@ -59,6 +59,11 @@ class BySite(Frozen):
         """Whether every policy promises something, and none could keep its promise."""
         return all(policy.targets.promises and not policy.certified for policy in self.policies)
 
+    @property
+    def ids_without_promises(self) -> list[str]:
+        """Those of the rules that were asked for no guarantee, and so accept without one."""
+        return sorted({policy.id for policy in self.policies if not policy.targets.promises})
+
     def policies_at(self, site: str | None) -> list[Policy]:
         """One for each output, or none at a site that the model lacks."""
         return [policy for policy in self.policies if policy.site == site]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dubito.data.cases import composed
 from dubito.data.findings import spelling
@@ -20,10 +20,12 @@ from dubito.data.tables.where import rows_where
 from dubito.data.task import ABSENT, PRESENT, Task
 from dubito.model.audit_draw import patient_hash
 from dubito.model.prediction_tables import read_prediction_rows
-from dubito.storage.record import Record
 from dubito.support.errors import DubitoError
 
-REMEDY = "Run `dubito predict --audit 0.1`, and label the cases that it draws."
+if TYPE_CHECKING:  # an export is audited without PyTorch
+    from dubito.storage.record import Record
+
+REMEDY = "Add `--audit 0.1` to `dubito predict` or `serve`, and label the cases that it draws."
 SHARE = "share drawn"  # added to each row: of the accepted cases in its table
 _ROUNDING = 0.01  # how far one image's confidence may move from run to run
 
@@ -34,6 +36,10 @@ Row = Mapping[str, Any]
 class Readings(NamedTuple):
     labels: dict[Key, set[str]]  # every reader's, for each case that has one
     patients: dict[str, str]  # by path, where a table names one
+
+    def joined(self, other: "Readings") -> "Readings":
+        labels = {key: said | other.labels.get(key, set()) for key, said in self.labels.items()}
+        return Readings(other.labels | labels, self.patients | other.patients)
 
 
 def is_drawn(row: Row) -> bool:
@@ -68,7 +74,7 @@ def _with_shares(rows: Sequence[Row]) -> list[Row]:
 
 
 def read_labels(
-    sources: Sequence[LabelTable], paths: Collection[str], record: Record, options: TableOptions
+    sources: Sequence[LabelTable], paths: Collection[str], record: "Record", options: TableOptions
 ) -> Readings:
     find, labels, patients = _finder(paths), defaultdict(set), {}
     for source in sources:
@@ -89,7 +95,7 @@ def read_labels(
 
 
 def _table(
-    source: LabelTable, find: Finder, record: Record, options: TableOptions
+    source: LabelTable, find: Finder, record: "Record", options: TableOptions
 ) -> tuple[list[TableRow], Columns]:
     names, rows = header_and_rows(read_table(source, options.encoding), find, options)
     rows, trained = rows_where(names, rows, options.where), record.settings.table

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,11 +23,12 @@ from dubito.evaluation.audit_tables import (
     Row,
     is_drawn,
     read_labels,
-    read_predictions,
 )
 from dubito.model.audit_draw import PATIENT_HASH
-from dubito.storage.record import Record
 from dubito.support.errors import DubitoError
+
+if TYPE_CHECKING:  # an export is audited without PyTorch
+    from dubito.storage.record import Record
 
 logger = logging.getLogger(__name__)
 
@@ -54,9 +55,13 @@ class AuditResult:
 
 
 def run_audit(
-    record: Record, tables: Sequence[Path], sources: Sequence[LabelTable], options: TableOptions
+    record: "Record",
+    rows: Rows,
+    sources: Sequence[LabelTable],
+    options: TableOptions,
+    reviewed: Readings | None = None,
 ) -> AuditResult:
-    rows = read_predictions(tables)
+    """The labels are those in the `sources`, with any that were already `reviewed`."""
     drawn = _drawn(rows)
     policies = [policy for policy in _policies_of(record, drawn) if policy.certified]
     if not policies:
@@ -65,7 +70,15 @@ def run_audit(
             "its errors, and `dubito calibrate` sets targets."
         )
     readings = read_labels(sources, {path for path, _ in rows}, record, options)
+    if reviewed:
+        readings = reviewed.joined(readings)
     _check_drawn_at_random(rows, drawn, readings.labels)
+    return check_promises(record, policies, rows, readings)
+
+
+def check_promises(
+    record: "Record", policies: Sequence[Policy], rows: Rows, readings: Readings
+) -> AuditResult:
     outputs = [record.task.outputs[policy.output] for policy in policies]
     each = [_cases(*pair, rows, readings) for pair in zip(policies, outputs, strict=True)]
 
@@ -155,7 +168,7 @@ def _drawn(rows: Rows) -> Rows:
     return drawn
 
 
-def _policies_of(record: Record, drawn: Rows) -> Iterator[Policy]:
+def _policies_of(record: "Record", drawn: Rows) -> Iterator[Policy]:
     """Each site's rule has its own id."""
     known = list(dict.fromkeys(policy.id for policy in record.policies))
     ids = {str(row.get("model") or "") for row in drawn.values()}

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from dubito.model.network import Network, Scores, Transform
 from dubito.model.predictions import Predictions
 from dubito.model.recalibration import calibrate_sites, recertify, with_targets
 from dubito.model.repeats import Identity
+from dubito.model.uids import with_uids
 from dubito.readers.parts import Reader
 from dubito.storage.seen_cases import SeenCases
 from dubito.support.errors import DubitoError
@@ -54,6 +55,8 @@ class Batch:
 @dataclass(frozen=True, repr=False, eq=False)
 class Deployed:
     """The base of `Model` and `ExportedModel`, which add their network and their saved form."""
+
+    has_gradients: ClassVar[bool] = False  # which heat maps need
 
     predictor: Network
     record: Any  # a `Record`, or an export's `Manifest`
@@ -246,7 +249,7 @@ class Deployed:
         self, cases: Sequence[Case], show: Show | None, batch_size: int | None = None
     ) -> Iterator[Predictions]:
         """Each case as it is decided by itself, and `show` is given the parts behind each row."""
-        return self.score(cases, batch_size=batch_size, show=show)
+        return with_uids(cases, self.score(cases, batch_size=batch_size, show=show))
 
     def score(
         self,

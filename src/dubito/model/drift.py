@@ -49,17 +49,22 @@ class Watcher:
 
     def follow(self, rows: Predictions) -> Predictions:
         """These next rows, referred for as long as their site's recent cases have drifted."""
+        alarms = self.alarms(rows)
+        return drifted(rows, alarms) if self.refers else rows
+
+    def alarms(self, rows: Predictions, quiet: bool = False) -> np.ndarray:
+        """Takes in these next rows, and returns whether the alarm is on at each."""
         alarms = np.zeros(len(rows), bool)
         for watch, own in self._by_site(rows):
             was_alarmed = watch.is_alarmed
             alarms[own] = watch.follow(rows.take(own))
-            if alarms[own].any() and not was_alarmed:
+            if alarms[own].any() and not was_alarmed and not quiet:
                 referred = ", so they are referred" if self.refers else ""
                 logger.warning(
                     "Possible drift: the recent images differ from the calibration images. The "
                     f"error guarantee may not hold{referred}. {NEXT_STEP}"
                 )
-        return drifted(rows, alarms) if self.refers else rows
+        return alarms
 
     def following(self, stream: Iterable[Predictions]) -> Iterator[Predictions]:
         yield from map(self.follow, stream)

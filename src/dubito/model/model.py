@@ -31,6 +31,8 @@ from dubito.support.parallel import gather
 class Model(Deployed):
     """Made by `dubito.train` or `dubito.load`."""
 
+    has_gradients = True
+
     predictor: Predictor
     record: Record
     _dataset: Dataset | None = None  # these are known only to the process that made it

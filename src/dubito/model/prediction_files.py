@@ -50,6 +50,19 @@ class RowWriter:
     def __call__(self, rows: Rows) -> None:
         self._write(rows)
 
+    def copying_to(self, copy: list[dict[str, Any]]) -> "RowWriter":
+        """A writer that also keeps in `copy` what this one holds."""
+
+        def write(rows: Rows) -> None:
+            self(rows)
+            copy.extend(rows)
+
+        def restart() -> None:
+            self.restart()
+            copy.clear()
+
+        return RowWriter(write, restart if self.can_restart else None)
+
 
 @contextmanager
 def row_writer(table: Outputs | None) -> Iterator[RowWriter]:

@@ -122,11 +122,19 @@ def is_dicom_keyword(name: str) -> bool:
 
 def dicom_tag(source: ImageSource, keyword: str) -> str | None:
     """A header's value as text. None if it has none, or the source is not readable DICOM."""
+    return dicom_tags(source, keyword)[0]
+
+
+def dicom_tags(source: ImageSource, *keywords: str) -> list[str | None]:
+    """`dicom_tag` for each of several keywords, in one reading."""
     with suppress(UnreadableImageError), blaming(source), opened(source) as (file, kind):
         if kind == "dicom":
             from dubito.readers.dicom.header import is_keyword, read_tags, text
 
-            if not is_keyword(keyword):
-                raise DubitoError(f"'{keyword}' is not a DICOM keyword, such as SeriesInstanceUID.")
-            return text(read_tags(file, keyword), keyword) or None
-    return None
+            if unknown := [keyword for keyword in keywords if not is_keyword(keyword)]:
+                raise DubitoError(
+                    f"'{unknown[0]}' is not a DICOM keyword, such as SeriesInstanceUID."
+                )
+            header = read_tags(file, *keywords)
+            return [text(header, keyword) or None for keyword in keywords]
+    return [None] * len(keywords)

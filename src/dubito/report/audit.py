@@ -61,7 +61,7 @@ def in_words(result: AuditResult) -> Iterator[str]:
     elif verdict == "undecided":
         yield (
             "Label every case that is drawn or referred, and run the audit again. A larger share "
-            "in `predict --audit` decides it sooner."
+            "in `--audit` decides it sooner."
         )
 
 

@@ -5,6 +5,7 @@ import logging
 from dubito.data.cases import Dataset, listing
 from dubito.data.covariates import Covariate, warn_of_covariates
 from dubito.data.findings import learnable
+from dubito.data.headers import modalities_of
 from dubito.data.task import Task
 from dubito.storage.settings import Settings
 from dubito.support.errors import DubitoError
@@ -42,4 +43,5 @@ def plan_task(dataset: Dataset, settings: Settings) -> Task:
     cases = dataset.in_role("fit", "tune")
     covariates = tuple(Covariate.fit(name, cases) for name in settings.table.covariates)
     warn_of_covariates(covariates, [case.attributes for case in cases])
-    return plan_outputs(dataset, settings).model_copy(update={"covariates": covariates})
+    inputs = {"covariates": covariates, "modalities": modalities_of(cases)}
+    return plan_outputs(dataset, settings).model_copy(update=inputs)

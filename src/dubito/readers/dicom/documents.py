@@ -18,7 +18,16 @@ _SCOUT = re.compile(
     r"\b(locali[sz]er|\w*scout|topogram\w*|scanogram|surview|(3|three) ?pl\w* loc)\b"
 )
 _NO_IMAGES = ("SR", "KO", "PR", "DOC", "REG", "RTSTRUCT", "RTPLAN", "RTRECORD", "ECG")  # modalities
-TAGS = ("SOPClassUID", "Modality", "ImageType", "SeriesDescription", "ConversionType")
+TAGS = (
+    "SOPClassUID",
+    "Modality",
+    "ImageType",
+    "SeriesDescription",
+    "ConversionType",
+    "Manufacturer",
+)
+MANUFACTURER = "Dubito"  # of its own results, which an archive may send back
+_OWN_RESULT = "one of Dubito's own results"
 _SECONDARY_CAPTURE = uid.SecondaryCaptureImageStorage  # its multi-frame kinds begin with it
 _PAPER_SHARE = 0.7
 _MOST_INKS, _FEWEST_LINES = 3, 3
@@ -30,6 +39,8 @@ def is_segmentation(header: Dataset) -> bool:
 
 def no_image(header: Dataset) -> str | None:
     """What the object is, if its header shows that it is no image. A damaged image is one."""
+    if header.get("Manufacturer") == MANUFACTURER:
+        return _OWN_RESULT
     if is_segmentation(header):
         return "a segmentation mask"
     if sop_class(header) == uid.RTDoseStorage:
@@ -68,6 +79,8 @@ def may_be_text(header: Dataset) -> bool:
 
 def not_a_case(header: Dataset, pixels: np.ndarray) -> str | None:
     """What the object is instead, if it should not be classified."""
+    if header.get("Manufacturer") == MANUFACTURER:
+        return _OWN_RESULT
     kind, image_type = sop_class(header) or "", text(header, "ImageType")
     if kind == uid.VLWholeSlideMicroscopyImageStorage and re.search("LABEL|OVERVIEW", image_type):
         return "a photograph of a slide's label"

@@ -17,6 +17,7 @@ from dubito.support.errors import DubitoError
 
 _MEGABYTE = 1_000_000
 _SHORTEST_TOKEN = 16
+_PAGES = ("/", "/monitor")  # where there is a token, they hold no data until they fetch it
 _RESPONSE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -55,9 +56,9 @@ class Access:
             raise HTTPException(400, f"The Host {host!r} is not this server. {remedy}")
         own_origins = (None, f"http://{host}", f"https://{host}")
         from_elsewhere = headers.get("sec-fetch-site") in ("cross-site", "same-site")
-        if headers.get("origin") not in own_origins or (from_elsewhere and path != "/"):
+        if headers.get("origin") not in own_origins or (from_elsewhere and path not in _PAGES):
             raise HTTPException(403, "The request's Origin is another site's page.")
-        holds_no_data = path in ("/", "/health") or path.startswith("/static/")
+        holds_no_data = path in (*_PAGES, "/health") or path.startswith("/static/")
         if self.token and not holds_no_data:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             matches = secrets.compare_digest(given.encode(), self.token.encode())

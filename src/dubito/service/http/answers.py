@@ -35,6 +35,10 @@ class Prediction(BaseModel):
     quality: str | None = Field(None, description="The band of image quality, if it is graded")
     model: str | None = Field(None, description="A short id of the model that answered")
     seen: str | None = Field(None, description="The image's role in making the model, if any")
+    study_uid: str | None = Field(None, description="Only for DICOM, as are the next two")
+    series_uid: str | None = None
+    instance_uid: str | None = None
+    audit: str | None = Field(None, description="With --audit: `yes` if it was drawn")
 
 
 class Findings(BaseModel):

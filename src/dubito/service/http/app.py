@@ -4,7 +4,7 @@ import logging
 import mimetypes
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastapi import FastAPI, Request, Response, Security
 from fastapi.exceptions import RequestValidationError
@@ -12,14 +12,15 @@ from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
+from dubito.service.answering import Service
 from dubito.service.http.access import Access, Guard
 from dubito.service.http.answers import AsciiJson, Health
-from dubito.service.http.reviewing import Reading, review_routes
+from dubito.service.http.monitoring import monitor_routes
+from dubito.service.http.reviewing import review_routes
 from dubito.service.http.uploads import upload_routes
+from dubito.service.review.reading import Reading
+from dubito.service.store import Store
 from dubito.support.errors import DubitoError
-
-if TYPE_CHECKING:  # an export is served without PyTorch
-    from dubito.model.model import Model
 
 _STATIC = Path(__file__).with_name("static")
 
@@ -28,8 +29,13 @@ mimetypes.add_type("text/javascript", ".js")  # the Windows registry may call it
 
 
 def create_app(
-    model: "Model", access: Access, max_upload_mb: int, reading: Reading | None = None
+    service: Service,
+    access: Access,
+    max_upload_mb: int,
+    reading: Reading | None = None,
+    monitored: Store | None = None,
 ) -> FastAPI:
+    model, blind = service.model, bool(reading and reading.blind)
     app = FastAPI(
         title="Dubito",
         version=version("dubito"),
@@ -64,7 +70,8 @@ def create_app(
 
     # The guard checks the token. This only puts it in the OpenAPI description.
     bearer = [Security(HTTPBearer(auto_error=False))] if access.token else []
-    app.include_router(upload_routes(model, bool(reading and reading.blind)), dependencies=bearer)
+    app.include_router(upload_routes(service, blind), dependencies=bearer)
+    app.include_router(monitor_routes(model, monitored, blind, bool(access.token)))
     if reading:
         app.include_router(review_routes(model, reading))
     app.mount("/static", StaticFiles(directory=_STATIC))

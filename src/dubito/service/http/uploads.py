@@ -5,9 +5,8 @@ import base64
 import re
 import shutil
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -17,8 +16,9 @@ from fastapi import APIRouter, HTTPException, Request, Response, UploadFile
 from starlette.datastructures import FormData
 
 from dubito.data.cases import Case
+from dubito.data.headers import header_covariates
 from dubito.data.regions import is_box, with_regions
-from dubito.model.drift import Watcher
+from dubito.service.answering import Service
 from dubito.service.http.answers import AsciiJson, Findings, Prediction, Refusal
 from dubito.service.review.pictures import as_png
 from dubito.support.errors import DubitoError
@@ -39,19 +39,16 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def upload_routes(model: "Model", blind: bool) -> APIRouter:
-    router = APIRouter()
-    # One at a time, always on the same thread: waiting uploads cost no decoded pixels.
-    worker = ThreadPoolExecutor(1, thread_name_prefix="predict")
-    answer_one = partial(_predict, model, model.watcher())
+def upload_routes(service: Service, blind: bool) -> APIRouter:
+    router, model = APIRouter(), service.model
 
-    async def answer(request: Request, illustrated: bool) -> Response:
+    async def answer(request: Request, is_trial: bool) -> Response:
         if blind:
             raise HTTPException(403, "A server started with --blind gives no predictions.")
         form = await request.form()
         if len(form.getlist("file")) > 1 and not model.settings.parts:  # they are not one case
             raise HTTPException(422, "The request holds several files. Send one at a time.")
-        row = await asyncio.wrap_future(worker.submit(answer_one, form, illustrated))
+        row = await asyncio.wrap_future(service.worker.submit(_predict, service, form, is_trial))
         if row["status"] == "error":
             return AsciiJson({"detail": f"{row['path']}: {row['reason']}", **row}, 422)
         return AsciiJson(row)
@@ -63,18 +60,21 @@ def upload_routes(model: "Model", blind: bool) -> APIRouter:
         """Predict one image, with its uncertainty and a decision to accept or refer.
 
         For a model of several images, several files make one case. A region or a covariate that
-        the model needs is a further field, named after its column.
+        the model needs is a further field, named after its column. A covariate may also be in the
+        DICOM header.
         """
-        return await answer(request, illustrated=False)
+        return await answer(request, is_trial=False)
 
     @router.post("/page/upload", include_in_schema=False)
     async def case_card(request: Request, file: UploadFile) -> Response:
-        return await answer(request, illustrated=True)
+        return await answer(request, is_trial=True)
 
     return router
 
 
-def _predict(model: "Model", watcher: Watcher, form: FormData, illustrated: bool) -> dict[str, Any]:
+def _predict(service: Service, form: FormData, is_trial: bool) -> dict[str, Any]:
+    """A trial on the page is not recorded, and its row comes with a picture."""
+    model = service.model
     with TemporaryDirectory(prefix="dubito-") as folder:
         names: dict[str, str] = {}  # the client's, by the files here
 
@@ -97,15 +97,15 @@ def _predict(model: "Model", watcher: Watcher, form: FormData, illustrated: bool
         try:
             files = list(map(save, form.getlist("file")))
             name = ", ".join(names.values())
-            case = _case(model, files, form, save)
-            result = watcher.follow(*model.stream_showing([case], None))
-            rows = [x | {"path": name, "reason": renamed(x["reason"])} for x in result.rows()]
-            row = _of_findings(rows) if model.record.task.findings else rows[0]
-            if illustrated and row["status"] == "ok":
-                row["image"] = base64.b64encode(as_png(model, case.source)).decode()
-                row["members"] = np.nan_to_num(result.assessment.members()[0]).T.tolist()
+            case = replace(_case(model, files, form, save), path=name)
         except DubitoError as error:
             raise HTTPException(422, renamed(str(error))) from None
+        result = service.answer(case, files, keep=not is_trial)
+        rows = [row | {"reason": renamed(row["reason"])} for row in result.rows()]
+        row = _of_findings(rows) if model.record.task.findings else rows[0]
+        if is_trial and row["status"] == "ok":
+            row["image"] = base64.b64encode(as_png(model, case.source)).decode()
+            row["members"] = np.nan_to_num(result.assessment.members()[0]).T.tolist()
     return row
 
 
@@ -116,21 +116,22 @@ def _of_findings(rows: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _check_covariates(model: "Model", cells: dict[str, str]) -> None:
-    """A caller sees no warning, so a value that the model cannot read is refused."""
+def _check_covariates(model: "Model", cells: dict[str, str], form: FormData) -> None:
+    """A caller sees no warning, so a field that the model cannot read is refused."""
     for covariate in model.record.task.covariates:
         if (name := covariate.name) not in cells:
             detail = f"This model needs the text field '{name}'. If it is not known, send it empty."
             raise HTTPException(422, detail)
-        if not covariate.understands(cells):
+        if name in form and not covariate.understands(cells):
             kind = "a value that training saw often" if covariate.shares else "a number"
             raise HTTPException(422, f"The field '{name}' must be {kind}, or empty.")
 
 
 def _case(model: "Model", files: list[Path], form: FormData, save: Callable[[Any], Path]) -> Case:
     """A region that is given as text must be a box, since a path would be this machine's."""
-    cells = {name: value for name, value in form.items() if isinstance(value, str)}
-    _check_covariates(model, cells)
+    cells = header_covariates(files[0], model.record.task.covariates)
+    cells |= {name: value for name, value in form.items() if isinstance(value, str)}
+    _check_covariates(model, cells, form)
     cases = [Case(str(file), file, "", attributes=cells) for file in files]
     if (column := model.settings.table.region_column) and (region := form.get(column)):
         if isinstance(region, str) and not is_box(region):

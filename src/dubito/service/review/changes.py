@@ -19,6 +19,7 @@ class Change(BaseModel):
     note: str | None = None
     restore: int | None = None  # undo: take the labels of this revision
     revision: int | None = None  # the one that the reader was looking at
+    version: str | None = None  # of the pictures on the screen
 
 
 def state_of(

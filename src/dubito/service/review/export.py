@@ -45,6 +45,8 @@ def exported_reviews(database: ReviewDatabase, reader: str | None = None) -> lis
 def label_table(reviews: Sequence[Review], with_model: bool = True) -> str:
     text = io.StringIO()
     hidden = {} if with_model else _WITHOUT_THE_MODEL
+    if hidden and not all(review.random for review in reviews):
+        hidden = hidden | {"random": None}  # it would show which cases were drawn
     rows = [row | hidden for review in reviews for row in _rows(review)]
     columns = list(dict.fromkeys([*_COLUMNS, *(name for row in rows for name in row)]))
     CsvWriter(text, columns).write(rows)
@@ -80,6 +82,8 @@ def _advise(reviews: Sequence[Review]) -> None:
         logger.info("Some were drawn for audit. Give this table to `dubito audit` as --labels.")
     if all(review.random for review in reviews):
         logger.info("These are a random sample, and can certify a model, if you skipped no case.")
+    elif any(review.random for review in reviews):
+        logger.info("Those that are marked `random` can certify a model, if you skipped no case.")
     elif all(review.audit or review.decision != "accept" for review in reviews):
         logger.warning(BIAS_WARNING)
     else:

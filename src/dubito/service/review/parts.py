@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from dubito.readers.images import is_dicom_keyword
 from dubito.readers.parts import View
+from dubito.service.answering import hashed, source_of
 from dubito.service.review.pictures import OVERVIEW_PIXELS, png_of
 from dubito.service.review.worklist import Described, ListedCase
 from dubito.support.errors import DubitoError
@@ -28,12 +29,18 @@ class Part:
 
 def pictures_of(model: "Model", case: ListedCase) -> list[Part]:
     """Called for every frame that is sent, so the last few cases are kept."""
-    return _pictures(model, case, tuple(map(_stamp, case.files)))
+    return _pictures(model, case, version_of(case))
+
+
+def version_of(case: ListedCase) -> str:
+    """It changes whenever one of the case's files does, or a new one joins them."""
+    return hashed(repr(list(map(_stamp, case.files))))
 
 
 @lru_cache(_KEPT_CASES)
-def _pictures(model: "Model", case: ListedCase, stamps: tuple[object, ...]) -> list[Part]:
-    views = model.reader.views(case.source or case.file, OVERVIEW_PIXELS)
+def _pictures(model: "Model", case: ListedCase, version: str) -> list[Part]:
+    source = source_of(model.reader, case.files) if model.record.voting else case.source
+    views = model.reader.views(source or case.file, OVERVIEW_PIXELS)
     return [Part(view.frames, partial(_frame, cache(partial(_pngs, view)))) for view in views]
 
 

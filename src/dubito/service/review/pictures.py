@@ -20,8 +20,12 @@ def as_png(model: "Model", source: Any) -> bytes:
 
 
 def png_of(pixels: np.ndarray) -> bytes:
+    png = io.BytesIO()
+    as_image(pixels).save(png, "PNG", compress_level=1)
+    return png.getvalue()
+
+
+def as_image(pixels: np.ndarray) -> Image.Image:
     if pixels.dtype != np.uint8:
         pixels = np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
-    png = io.BytesIO()
-    Image.fromarray(pixels).save(png, "PNG", compress_level=1)
-    return png.getvalue()
+    return Image.fromarray(pixels)

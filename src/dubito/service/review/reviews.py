@@ -1,19 +1,15 @@
 """The review database. Rows are only ever added, so it is its own history."""
 
-import os
+import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from datetime import UTC, datetime
 from itertools import takewhile
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Literal
-from urllib.parse import quote
 
-from dubito.service.review import schema
+from dubito.service.database import Database, now
 from dubito.service.review.fingerprints import fingerprint
-from dubito.support.errors import DubitoError
 from dubito.support.text import encodable
 
 Verdict = Literal["labelled", "unsure", "open"]
@@ -33,10 +29,10 @@ class Review:
     audit: bool = False  # accepted, and drawn at random for review
     model: str | None = None
     parts: str = ""  # for a case of several files, JSON: the case column, its value, and the files
-    random: bool = False  # from a shuffled list of all the cases
+    random: bool = False  # it would have been listed whatever the model had said of it
     # The database fills in the rest.
     path: str = ""
-    fingerprint: str = ""
+    fingerprint: str = ""  # of each of its `files`, joined by commas
     reader: str = ""
     time: str = ""
     revision: int = 0  # counts the changes to the whole database
@@ -44,6 +40,10 @@ class Review:
     @property
     def answer(self) -> tuple[Verdict, str | None]:
         return self.verdict, self.label
+
+    @property
+    def files(self) -> list[str]:
+        return sorted(json.loads(self.parts)[2]) if self.parts else [self.path]
 
 
 _COLUMNS = [field.name for field in fields(Review)]
@@ -53,122 +53,89 @@ class ConflictError(Exception):
     """A change would replace another that its author has not seen."""
 
 
-class ReviewDatabase:
+class ReviewDatabase(Database):
     """As one reader sees it. The reviews of other readers show only in `histories`."""
 
-    def __init__(self, path: Path, *, create: bool = False, reader: str = "") -> None:
-        self.path, self.reader = path, encodable(reader)
-        if create:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if not path.exists():
-                path.touch()
-        elif not path.is_file():
-            raise DubitoError(f"{path}: no such review database. Name it with --reviews.")
-        with self._transaction(write=create):
-            pass  # checks the format
+    def __init__(
+        self, path: Path, *, create: bool = False, reader: str = "", root: Path | None = None
+    ) -> None:
+        """Paths are saved relative to `root`, if there is one, so that the folder can move."""
+        super().__init__(path, create=create)
+        self.reader, self._root = encodable(reader), root
 
-    def add(self, file: Path, reviews: Iterable[Review], *, seen: int | None = None) -> int:
+    def add(self, file: Path, reviews: Sequence[Review], *, seen: int | None = None) -> int:
         """Record one change, unless the case has one past the revision `seen`.
 
         Returns its revision, once it is on disk.
         """
-        # A change that is made while the file is away must still count when it is back.
-        content = fingerprint(file) or next((r.fingerprint for r in self.history(file)), "")
-        case = {"path": key(file), "reader": self.reader, "fingerprint": content, "time": _now()}
-        with self._transaction(write=True) as database:
+        files = replace(reviews[0], path=str(file)).files
+        content = ",".join(_fingerprints(files, self._own(file)))
+        saved = [_with_paths(replace(review, path=str(file)), self._saved) for review in reviews]
+        case = {"path": self._key(file), "reader": self.reader, "fingerprint": content}
+        with self.transaction(write=True) as database:
             later = "SELECT 1 FROM reviews WHERE path = ? AND reader = ? AND revision > ?"
-            if database.execute(later, [key(file), self.reader, seen]).fetchone():
+            if database.execute(later, [self._key(file), self.reader, seen]).fetchone():
                 raise ConflictError
             revision = _revision(database) + 1
             database.executemany(
                 f"INSERT INTO reviews ({', '.join(_COLUMNS)}) VALUES (:{', :'.join(_COLUMNS)})",
-                [asdict(review) | case | {"revision": revision} for review in reviews],
+                [asdict(review) | case | {"time": now(), "revision": revision} for review in saved],
             )
         return revision
 
-    def disclose(self, paths: Iterable[str]) -> None:
+    def disclose(self, paths: Iterable[str | Path]) -> None:
         """Note that the reader is about to see these cases' predictions or names."""
-        with self._transaction(write=True) as database:
-            rows = [(path, self.reader, _now()) for path in paths]
+        with self.transaction(write=True) as database:
+            rows = [(self._key(path), self.reader, now()) for path in paths]
             database.executemany("INSERT OR IGNORE INTO disclosures VALUES (?, ?, ?)", rows)
 
     def is_disclosed(self, file: Path) -> bool:
-        with self._transaction() as database:
+        with self.transaction() as database:
             query = "SELECT 1 FROM disclosures WHERE path = ? AND reader = ?"
-            return database.execute(query, [key(file), self.reader]).fetchone() is not None
+            return database.execute(query, [self._key(file), self.reader]).fetchone() is not None
 
     def revision(self) -> int:
-        with self._transaction() as database:
+        with self.transaction() as database:
             return _revision(database)
 
-    def history(self, file: Path) -> list[Review]:
-        """The reader's reviews of the image that is now at this path, oldest first."""
-        return _of_present_file(self._select("path = ? AND reader = ?", key(file), self.reader))
+    def history(self, file: Path, parts: Sequence[Path] = ()) -> list[Review]:
+        """The reader's reviews of the images that this case now has, oldest first."""
+        return of_present_files(self._own(file), parts or [file])
+
+    def by_every_reader(self, file: Path, parts: Sequence[Path]) -> list[Review]:
+        """Each reader's last word on each finding, of the images that this case now has."""
+        return standing(of_present_files(self._select("path = ?", self._key(file)), parts))
 
     def histories(self, since: int = 0) -> dict[str, list[Review]]:
         """Every reader's reviews of each path that changed after a revision, oldest change first.
 
-        The list is empty where another file has taken the path.
+        The list is empty where other images have taken the names.
         """
         changed = "path IN (SELECT path FROM reviews WHERE revision > ?)"
         found: dict[str, list[Review]] = {}
         for review in self._select(changed, since):
             found[review.path] = [*found.pop(review.path, []), review]
-        return {path: _of_present_file(reviews) for path, reviews in found.items()}
+        return {path: of_present_files(each, each[-1].files) for path, each in found.items()}
+
+    def _own(self, file: Path) -> list[Review]:
+        return self._select("path = ? AND reader = ?", self._key(file), self.reader)
 
     def _select(self, condition: str, *values: str | int) -> list[Review]:
-        with self._transaction() as database:
+        with self.transaction() as database:
             query = f"SELECT {', '.join(_COLUMNS)} FROM reviews WHERE {condition} ORDER BY id"
             reviews = [Review(*row) for row in database.execute(query, values)]
+        if root := self._root:
+            reviews = [_with_paths(review, lambda path: str(root / path)) for review in reviews]
         return [
             replace(r, blind=bool(r.blind), audit=bool(r.audit), random=bool(r.random))
             for r in reviews
         ]
 
-    @contextmanager
-    def _transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        try:
-            with ExitStack() as stack:
-                database = sqlite3.connect(address_of(self.path.absolute()), timeout=10, uri=True)
-                stack.enter_context(closing(database))
-                database.execute("PRAGMA synchronous = EXTRA")
-                database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-                version = self._version(database)
-                if version < schema.FORMAT_VERSION and not write:  # reading changes no file
-                    original = database
-                    database = stack.enter_context(closing(sqlite3.connect(":memory:")))
-                    original.backup(database)
-                with database:
-                    schema.upgrade(database, version)
-                    yield database
-        except sqlite3.Error as error:
-            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
-                raise self._foreign() from None
-            raise DubitoError(
-                f"Cannot use the review database {self.path}: {error}. "
-                "Check the file, its rights and free space."
-            ) from None
+    def _saved(self, path: str | Path) -> str:
+        return Path(path).relative_to(self._root).as_posix() if self._root else str(path)
 
-    def _version(self, database: sqlite3.Connection) -> int:
-        version = schema.version_of(database)
-        if version is None:
-            raise self._foreign()
-        if version > schema.FORMAT_VERSION:
-            raise DubitoError(
-                f"{self.path} is a review database of format {version}, and this release reads "
-                f"up to format {schema.FORMAT_VERSION}. Upgrade Dubito to open it."
-            )
-        return version
-
-    def _foreign(self) -> DubitoError:
-        return DubitoError(
-            f"{self.path} is not a Dubito review database. Name another file with --reviews."
-        )
-
-
-def address_of(path: PurePath) -> str:
-    """Never opens a new, empty file. Slashes are escaped, or a network path would name a host."""
-    return f"file:{quote(os.fsencode(path), safe='')}?mode=rw"
+    def _key(self, path: str | Path) -> str:
+        return encodable(self._saved(path))
 
 
 def key(file: Path) -> str:
@@ -189,17 +156,38 @@ def _last(thread: Sequence[Review]) -> Review:
     return replace(thread[-1], blind=chosen.blind)
 
 
-def _of_present_file(reviews: Sequence[Review]) -> list[Review]:
-    """A file that has gone keeps its reviews, since it may only have moved."""
+def of_present_files(reviews: Sequence[Review], files: Sequence[str | Path]) -> list[Review]:
+    """Those of the reviews that were made of the images that are now in these files."""
     if not reviews:
         return []
-    present = fingerprint(Path(reviews[-1].path)) or reviews[-1].fingerprint
-    return [review for review in reviews if review.fingerprint == present]
+    present = _fingerprints(sorted(map(str, files)), reviews)
+
+    def fits(review: Review) -> bool:
+        reviewed = review.fingerprint.split(",")
+        if not review.parts or len(reviewed) != len(present):
+            return reviewed == present
+        # A part has none if it was away when format 2 was upgraded.
+        return all(then in ("", today) for then, today in zip(reviewed, present, strict=True))
+
+    return list(filter(fits, reviews))
+
+
+def _fingerprints(files: Sequence[str], reviews: Sequence[Review]) -> list[str]:
+    """A file that has gone keeps the one that it last had, since it may only have moved."""
+    known = {
+        encodable(file): content
+        for review in reviews
+        for file, content in zip(review.files, review.fingerprint.split(","), strict=True)
+    }
+    return [fingerprint(Path(file)) or known.get(encodable(file), "") for file in files]
+
+
+def _with_paths(review: Review, convert: Callable[[str], str]) -> Review:
+    if review.parts:
+        column, name, files = json.loads(review.parts)
+        review = replace(review, parts=json.dumps([column, name, list(map(convert, files))]))
+    return replace(review, path=convert(review.path))
 
 
 def _revision(database: sqlite3.Connection) -> int:
     return database.execute("SELECT max(revision) FROM reviews").fetchone()[0] or 0
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -66,7 +66,9 @@ class ListedCase:
     audited: set[str] = field(default_factory=set)  # the findings that were drawn for audit
     source: Any = None  # where that is more than the file
     column: str | None = None  # the one that gathered its files, if it has several
-    is_random: bool = False  # whether its list holds all the cases, shuffled
+    is_random: bool = False  # whether it would be listed whatever the model had said of it
+    may_be_drawn: bool = False  # whether an audit was drawing cases when it was answered
+    arrival: int = 0  # in a store, the number of its answer
 
     @property
     def files(self) -> list[Path]:

@@ -30,6 +30,7 @@ async function request(path, read, seconds, options = {}) {
 }
 
 export const getJson = (path) => request(path, "json", PATIENCE.text);
+export const getText = (path) => request(path, "text", PATIENCE.image);
 export const getBlob = (path) => request(path, "blob", PATIENCE.image);
 
 export function postJson(path, value) {

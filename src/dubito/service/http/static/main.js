@@ -44,11 +44,12 @@ async function onDrop(event) {
 
 async function start() {
   const setup = await getJson("setup");
-  if (setup.reading?.cases.length) modes.review = new Review(setup);
+  if (setup.reading?.cases.length || setup.reading?.live) modes.review = new Review(setup);
   if (!setup.reading?.blind) modes.upload = new Upload(setup);
   if (!modes.review && !modes.upload) throw new Error("There are no cases to review.");
 
   $("guarantee").textContent = setup.guarantee;
+  $("monitor").hidden = !setup.reading?.live || setup.reading.blind;
   $("tabs").hidden = !(modes.review && modes.upload);
   $("tab-review").onclick = () => switchTo("review");
   $("tab-upload").onclick = () => switchTo("upload");

@@ -13,6 +13,7 @@ import { Worklist, describe, showHistory } from "./worklist.js";
 
 const GLANCE = 500; // milliseconds; the second half of a double click comes sooner
 const SLOW = 2000;
+const CHANGED = 412; // the status when a case's images are no longer those on screen
 
 export class Review {
   #keys = {
@@ -26,12 +27,13 @@ export class Review {
     b: () => $("blind").click(),
   };
   #classes;
-  #isAudit;
   #list;
   #labels;
   #note;
   #blind;
   #index; // one past the last case is the end
+  #id; // of the case on screen
+  #version; // of its pictures
   #state; // of that case, as the reader last saw its labels
   #verdicts = []; // those that the screen gives grounds for
   #shownAt = 0;
@@ -45,8 +47,10 @@ export class Review {
 
   constructor({ classes, reading }) {
     this.#classes = classes;
-    this.#isAudit = reading.audit;
-    this.#list = new Worklist(reading, (index) => this.#move(() => this.#open(index)));
+    this.#list = new Worklist(reading, {
+      onChoose: (index) => this.#move(() => this.#open(index)),
+      onRefresh: () => this.#openArrival(),
+    });
     this.#labels = new Labels(classes, (choice) => this.#label(choice));
     this.#note = new Note({
       onLeave: () => this.#queue(() => this.#saveNote()),
@@ -85,10 +89,6 @@ export class Review {
     await this.#work;
     showStatus("");
     $("end").hidden = true;
-  }
-
-  get #id() {
-    return this.#list.cases[this.#index]?.id;
   }
 
   #queue(task) {
@@ -150,11 +150,11 @@ export class Review {
   }
 
   async #saveLabel({ finding, verdict, label }) {
-    const { revision, answers } = this.#state;
+    const [{ revision, answers }, version] = [this.#state, this.#version];
     const rest = answers.filter((answer) => !answer.finding || answer.verdict === "open");
     const findings = finding ? [finding] : rest.map((answer) => answer.finding);
     const advice = (state) => `It is now: ${describe(state)}. Choose again to replace that.`;
-    const state = await this.#saveAnswers({ findings, verdict, label, revision }, advice);
+    const state = await this.#saveAnswers({ findings, verdict, label, revision, version }, advice);
     if (state.undo) {
       this.#undoable.push({ index: this.#index, undo: state.undo });
       $("undo").disabled = false;
@@ -189,7 +189,7 @@ export class Review {
       if (error.state) {
         this.#drawReview(error.state);
         this.#shownAt = performance.now(); // or a double click would overrule the warning
-      }
+      } else if (error.status === CHANGED) await this.#open(this.#index);
       throw error;
     }
   }
@@ -210,9 +210,14 @@ export class Review {
     localStorage.setItem("blind", blind);
   }
 
+  #openArrival() {
+    const isWaiting = !$("end").hidden && !this.#moves && !this.#note.inUse;
+    if (isWaiting && this.#list.cases[this.#list.nextOpen(-1)]) this.#move(() => this.#openNext());
+  }
+
   async #openNext() {
     await this.#list.refresh();
-    await this.#open(this.#list.nextOpen(this.#index));
+    await this.#open(this.#list.nextOpen(this.#id ? this.#index : -1));
   }
 
   /** Changes the whole screen at once, unless the reader has begun a note on the case before. */
@@ -221,45 +226,48 @@ export class Review {
     const id = this.#list.cases[index]?.id;
     const isHeld = () => this.#note.id !== id && this.#note.inUse;
     if (isHeld()) return false;
-    const [state, panes] = id
-      ? await Promise.all([getJson(`cases/${id}?disclose=${!this.#blind}`), this.#panesOf(id)])
-      : [];
+    const state = id && (await getJson(`cases/${id}?disclose=${!this.#blind}`));
+    const pictures = id && (await this.#picturesOf(id, state.version));
     if (isHeld()) return false;
-    [this.#index, this.#shownAt, this.#verdicts] = [index, performance.now(), []];
+    [this.#index, this.#id, this.#shownAt, this.#verdicts] = [index, id, performance.now(), []];
     this.#list.select(index);
     this.#note.show(id, state);
-    if (id) this.#drawCase(state, panes);
+    if (id) this.#drawCase(state, pictures);
     else this.#drawNoCase("End of the list");
     $("end").hidden = Boolean(id);
 
     // Only the pictures are fetched early. Fetching a prediction counts as seeing it.
     const next = this.#list.cases[this.#list.nextOpen(index)]?.id;
-    if (next && next !== id) this.#ahead = { id: next, panes: this.#panesOf(next) };
+    if (next && next !== id) this.#ahead = { id: next, pictures: this.#picturesOf(next) };
     return true;
   }
 
-  /** Resolves to a pane for each part, or to the error if any part cannot be shown. */
-  async #panesOf(id) {
-    const early = this.#ahead.id === id && (await this.#ahead.panes);
-    if (Array.isArray(early)) return early;
-    const paneOf = (frames, part) =>
+  /** Resolves to a pane for each part with their `version`, or to the `error`. */
+  async #picturesOf(id, version) {
+    const early = this.#ahead.id === id && (await this.#ahead.pictures);
+    if (early?.panes && early.version === version) return early;
+    const paneOf = ({ frames }, part) =>
       Pane.load(frames, (frame) => getBlob(`cases/${id}/image?part=${part}&frame=${frame}`));
-    return getJson(`cases/${id}/frames`)
-      .then((parts) => Promise.all(parts.map(paneOf)))
-      .catch((error) => error);
+    try {
+      const { version, parts } = await getJson(`cases/${id}/frames`);
+      return { version, panes: await Promise.all(parts.map(paneOf)) };
+    } catch (error) {
+      return { error };
+    }
   }
 
-  #drawCase(state, panes) {
+  #drawCase(state, { panes, version, error }) {
+    this.#version = version;
     $("title").textContent = `Case ${this.#index + 1} of ${this.#list.cases.length}`;
     this.#drawReview(state);
     this.#drawModel(state);
-    if (Array.isArray(panes)) {
+    if (panes) {
       showPanes(panes);
       this.#verdicts = ["labelled", "unsure"];
-    } else if (panes.status === 422) {
-      showMessage(`${panes.message} It takes no label: skip it, or choose “Cannot tell”.`);
+    } else if (error.status === 422) {
+      showMessage(`${error.message} It takes no label: skip it, or choose “Cannot tell”.`);
       this.#verdicts = ["unsure"];
-    } else showMessage(`The image did not load, so it takes no label. ${panes.message}`);
+    } else showMessage(`The image did not load, so it takes no label. ${error.message}`);
   }
 
   #drawNoCase(title) {
@@ -281,6 +289,6 @@ export class Review {
     $("name").textContent = name?.split(/[\\/]/).slice(-2).join("/") ?? "Name hidden";
     $("name").title = name ?? "";
     if (rows) showCard(rows, this.#classes);
-    else showWithheld(name && this.#isAudit ? "audit" : disclosed ? "shown" : "blind");
+    else showWithheld(name ? "audit" : disclosed ? "shown" : "blind");
   }
 }

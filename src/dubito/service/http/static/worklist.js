@@ -10,20 +10,18 @@ export const describe = ({ verdict, label }) =>
   ({ labelled: label, unsure: "cannot tell", open: "open" })[verdict];
 
 export class Worklist {
-  #buttons;
+  cases = [];
+  #buttons = [];
+  #places = new Map(); // by id
   #revision;
+  #arrived;
+  #isLive;
+  #onChoose;
 
-  constructor(reading, onChoose) {
-    this.cases = reading.cases;
-    this.#revision = reading.revision;
-    this.#buttons = this.cases.map((_, index) => {
-      const button = element("button");
-      button.tabIndex = -1; // the arrow keys walk the list
-      button.onclick = () => onChoose(index);
-      $("worklist").append(element("li", "", button));
-      return button;
-    });
-    this.cases.forEach((_, index) => this.#drawCase(index));
+  constructor(reading, { onChoose, onRefresh }) {
+    [this.#revision, this.#arrived, this.#isLive] = [reading.revision, reading.arrived, reading.live];
+    this.#onChoose = onChoose;
+    for (const each of reading.cases) this.#put(each.id, each);
     this.#drawProgress();
     $("reader").textContent = reading.reader && `Reader: ${reading.reader}`;
     $("bias").textContent = reading.bias_warning;
@@ -33,7 +31,7 @@ export class Worklist {
       button.onclick = () => $("export-dialog").showModal();
     }
     $("download").onclick = () => download().catch(showError);
-    this.#watch();
+    this.#watch(onRefresh);
   }
 
   /** The first open case after `index`, going round to the start. With none, one past the last. */
@@ -45,20 +43,20 @@ export class Worklist {
   }
 
   /** Returns the case's index. */
-  update(id, { verdict, label, note }) {
-    const index = this.cases.findIndex((each) => each.id === id);
-    Object.assign(this.cases[index], { verdict, label, note });
-    this.#drawCase(index);
+  update(id, state) {
+    const index = this.#put(id, state);
     this.#drawProgress();
     return index;
   }
 
-  /** Takes in what other tabs have saved. */
+  /** Takes in what other tabs have saved, and the cases that have arrived. */
   async refresh() {
-    const { revision, cases } = await getJson(`changes?since=${this.#revision}`);
-    if (revision <= this.#revision) return;
-    this.#revision = revision;
-    for (const [id, state] of Object.entries(cases)) this.update(id, state);
+    const query = `since=${this.#revision}&arrived=${this.#arrived}`;
+    const { revision, arrived, cases } = await getJson(`changes?${query}`);
+    if (revision < this.#revision) return;
+    [this.#revision, this.#arrived] = [revision, arrived];
+    for (const [id, state] of Object.entries(cases)) this.#put(id, state);
+    this.#drawProgress();
   }
 
   select(index) {
@@ -67,12 +65,28 @@ export class Worklist {
     this.#buttons[index]?.parentElement.scrollIntoView({ block: "nearest", inline: "center" });
   }
 
-  async #watch() {
+  async #watch(onRefresh) {
     for (;;) {
       await new Promise((resolve) => setTimeout(resolve, REFRESH));
       // A failure can wait: the reader's next action will meet it, and say so.
-      if (!document.hidden) await this.refresh().catch(() => {});
+      if (!document.hidden) await this.refresh().then(onRefresh, () => {});
     }
+  }
+
+  /** A new case joins the end. Returns its index. */
+  #put(id, { verdict, label, note, revision }) {
+    if (!this.#places.has(id)) {
+      const [index, button] = [this.cases.length, element("button")];
+      button.tabIndex = -1; // the arrow keys walk the list
+      button.onclick = () => this.#onChoose(index);
+      $("worklist").append(element("li", "", button));
+      this.#buttons.push(button);
+      this.#places.set(id, index);
+    }
+    const index = this.#places.get(id);
+    this.cases[index] = { id, verdict, label, note, revision };
+    this.#drawCase(index);
+    return index;
   }
 
   #drawCase(index) {
@@ -87,9 +101,10 @@ export class Worklist {
   #drawProgress() {
     const count = (verdict) => this.cases.filter((each) => each.verdict === verdict).length;
     const [labelled, unsure, open] = ["labelled", "unsure", "open"].map(count);
-    Object.assign($("progress"), { max: this.cases.length, value: labelled + unsure });
+    Object.assign($("progress"), { max: this.cases.length || 1, value: labelled + unsure });
     $("count").textContent = `${labelled + unsure} of ${this.cases.length} reviewed`;
-    $("end-title").textContent = open ? "Some cases are open again" : "Every case is reviewed";
+    const done = this.#isLive ? "Waiting for new cases" : "Every case is reviewed";
+    $("end-title").textContent = open ? "Some cases are open again" : done;
     $("end-summary").textContent = $("export-summary").textContent =
       `Labelled: ${labelled}. Cannot tell: ${unsure}. Still open: ${open}.`;
   }

@@ -1,6 +1,10 @@
 """The formats of the review database. A new file passes through them all, as an old one does."""
 
+import json
 import sqlite3
+from pathlib import Path
+
+from dubito.service.review.fingerprints import fingerprint
 
 APPLICATION_ID = int.from_bytes(b"Dubi")
 
@@ -43,6 +47,52 @@ _STEPS = (
         "INSERT INTO disclosures SELECT path, '', time FROM unnamed_disclosures",
         "DROP TABLE unnamed_disclosures",
     ),
+    (
+        # Format 2 took no fingerprint of a case's parts, so those that are there now stand in.
+        "UPDATE reviews SET fingerprint = fingerprint_of_parts(parts) WHERE parts != ''",
+        """CREATE TABLE cases (
+            id TEXT PRIMARY KEY,
+            name TEXT NOT NULL,
+            case_column TEXT,
+            patient TEXT,
+            scanner TEXT NOT NULL,
+            skipped TEXT,
+            received TEXT NOT NULL,
+            due REAL,
+            answer INTEGER REFERENCES answers (id),
+            awaits_review INTEGER NOT NULL DEFAULT 0,
+            is_kept INTEGER NOT NULL DEFAULT 1
+        )""",
+        "CREATE INDEX cases_waiting ON cases (due) WHERE due IS NOT NULL",
+        "CREATE INDEX cases_by_answer ON cases (answer)",
+        "CREATE INDEX cases_kept ON cases (awaits_review, received) WHERE is_kept",
+        """CREATE TABLE files (
+            case_id TEXT NOT NULL REFERENCES cases (id),
+            name TEXT NOT NULL,
+            size INTEGER NOT NULL,
+            PRIMARY KEY (case_id, name)
+        )""",
+        """CREATE TABLE answers (
+            id INTEGER PRIMARY KEY,
+            case_id TEXT NOT NULL REFERENCES cases (id),
+            version INTEGER NOT NULL,
+            time TEXT NOT NULL,
+            model TEXT NOT NULL,
+            files TEXT NOT NULL,
+            rows TEXT NOT NULL,
+            share REAL,
+            is_sampled INTEGER NOT NULL,
+            has_drifted INTEGER NOT NULL,
+            scores TEXT NOT NULL,
+            UNIQUE (case_id, version)
+        )""",
+        """CREATE TABLE outbox (
+            answer INTEGER NOT NULL REFERENCES answers (id),
+            kind TEXT NOT NULL,
+            due REAL NOT NULL,
+            PRIMARY KEY (answer, kind)
+        )""",
+    ),
 )
 FORMAT_VERSION = len(_STEPS)
 
@@ -58,6 +108,12 @@ def version_of(database: sqlite3.Connection) -> int | None:
 
 def upgrade(database: sqlite3.Connection, version: int) -> None:
     """Call this inside a transaction, so that a failure leaves the old format whole."""
+    database.create_function("fingerprint_of_parts", 1, _fingerprint_of_parts)
     for reached, step in enumerate(_STEPS[version:], version + 1):
         for statement in (*step, f"PRAGMA user_version = {reached}"):
             database.execute(statement)
+
+
+def _fingerprint_of_parts(parts: str) -> str:
+    _, _, files = json.loads(parts)
+    return ",".join(fingerprint(Path(file)) for file in sorted(files))

@@ -1,0 +1,1 @@
+"""The DICOM door: receiving instances, and making and sending results."""
