@@ -45,9 +45,10 @@ class Results:
 
     @cached_property
     def table(self) -> PredictionTable:
-        cases, task = self.selection.cases, self.model.record.task
         return PredictionTable.join(
-            PredictionTable.of(predictions, cases, task).assign(condition=name)
+            PredictionTable.of(predictions, self.selection.cases, self.labels).assign(
+                condition=name
+            )
             for name, predictions in self.predictions.items()
         )
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from dubito.data.cases import Case, unit_indices
-from dubito.data.task import Output, Task
+from dubito.data.task import Output
 from dubito.decision.reasons import Reason
 from dubito.evaluation.metrics import Outcomes
 from dubito.model.predictions import Predictions
@@ -33,10 +33,10 @@ class PredictionTable:
     cases: list[Case]  # of each row
 
     @classmethod
-    def of(cls, predictions: Predictions, cases: Sequence[Case], task: Task) -> Self:
-        """From one model's predictions for these cases."""
-        rows, labels = predictions.rows(), task.indices(cases).ravel().tolist()
-        places = np.arange(len(cases)).repeat(len(task.outputs)).tolist()
+    def of(cls, predictions: Predictions, cases: Sequence[Case], labels: np.ndarray) -> Self:
+        """From one model's predictions for these cases, and each row's true class or -1."""
+        rows = predictions.rows()
+        places = np.arange(len(cases)).repeat(len(rows) // len(cases)).tolist()
         for index, (row, label) in enumerate(zip(rows, labels, strict=True)):
             referral = predictions.referrals[index]
             row["label"] = predictions.classes[label] if label >= 0 else None

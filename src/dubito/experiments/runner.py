@@ -41,7 +41,8 @@ class Runner:
 
         def work() -> list[Row]:
             made = model()
-            table = PredictionTable.of(condition.score(made, cases)[0], cases, made.record.task)
+            labels = made.record.task.indices(cases).ravel()
+            table = PredictionTable.of(condition.score(made, cases)[0], cases, labels)
             roles = made.seen_cases.index.roles(cases)
             for row in table.rows:
                 path, row["seen"] = row.pop("path"), roles[row["_place"]]  # the store holds no path

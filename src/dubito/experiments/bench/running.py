@@ -1,13 +1,14 @@
 """Working through a plan: each model, under each condition."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
 
 from dubito.data import splits
-from dubito.data.cases import Dataset
+from dubito.data.cases import Case, Dataset
 from dubito.data.task import Task
+from dubito.evaluation.conditions import Condition
 from dubito.evaluation.table import Row
 from dubito.experiments.bench.figures import Figure, figures_of, token_drift
 from dubito.experiments.bench.plan import DRIFT, Plan
@@ -64,11 +65,16 @@ class Bench:
                     found += figures_of(table, output, condition.seed)
                 predictions += _numbered(table.shown(), samples, place)
             if DRIFT in report and condition.change:
-                cell = digest(key, key_of(cases), condition.name, condition.seed)
-                work = partial(lambda *x: token_drift(model(), *x), cases, condition)
-                found += (Figure(*each) for each in runner.stored("drift", cell, work))
+                found += self._drift(key, model, cases, condition)
             figures += (place | figure._asdict() for figure in found)
         return figures, predictions
+
+    def _drift(
+        self, key: str, model: Callable[[], Model], cases: Sequence[Case], condition: Condition
+    ) -> list[Figure]:
+        cell = digest(key, key_of(cases), condition.name, condition.seed)
+        stored = self._runner.stored("drift", cell, lambda: token_drift(model(), cases, condition))
+        return [Figure(*each) for each in stored]
 
     def _model(self, run: Run, key: str) -> Model:
         if isinstance(run.recipe, Path):
