@@ -138,19 +138,14 @@ def test_another_scanners_texture_is_unfamiliar_but_a_resaved_image_is_not(count
     assert (check(foreign, good) > at_that_site).float().mean() > 0.9
 
 
-def test_only_a_model_with_the_full_size_view_encodes_resaved_copies(unseen, tiny_vit):
-    for full_size in (True, False):
-        options = {"full_size": full_size}
-        settings = resolve_settings(config={"encoder": str(tiny_vit), "options": options})
-        encoder, dataset = open_encoder(str(tiny_vit)), open_dataset(unseen)
-        taps = plan_taps(encoder, settings)
-        cases = dataset.cases[:4]
-        found = encode_cases(Extractor([encoder]), taps, cases, "", settings, True)
-        extra = found.features.keys() - {tap.name for tap in taps}
-        assert len(extra) == full_size
-        for name in extra:
-            copies, own = found.features[name], found.features[name.removesuffix("-resaved")]
-            assert torch.equal(copies.any(1), found.kinds == 0) and not torch.equal(copies, own)
+def test_only_real_cases_get_a_resaved_copy(unseen, tiny_vit):
+    settings = resolve_settings(config={"encoder": str(tiny_vit)})
+    encoder, dataset = open_encoder(str(tiny_vit)), open_dataset(unseen)
+    taps = plan_taps(encoder, settings)
+    found = encode_cases(Extractor([encoder]), taps, dataset.cases[:4], "", settings, True)
+    (name,) = found.features.keys() - {tap.name for tap in taps}
+    copies, own = found.features[name], found.features[name.removesuffix("-resaved")]
+    assert torch.equal(copies.any(1), found.kinds == 0) and not torch.equal(copies, own)
 
 
 def test_the_exact_certificate_stays_available(unseen, tiny_vit):

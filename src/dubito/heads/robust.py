@@ -47,7 +47,7 @@ class Robust(Head):
         draws: PositiveInt = 16
         recipe: Recipe = Recipe(learning_rate=3e-3, epochs=15, least_batches=16, patience=3)
 
-    constants: ClassVar = {"good_above": 0.2, "checks_full_size": 1}
+    constants: ClassVar = {"good_above": 0.2, "checks_half_size": 1}
     qualities: ClassVar = damage.QUALITIES
     label_free: ClassVar = ("projections", "sharp_projections", "signs", "grader", "typicality")
     stack: Tensor  # (bands, members)
@@ -82,7 +82,9 @@ class Robust(Head):
         signs = spec.width(_QUALITY) + min(_SEEN_BY_GRADER, size)
         self.grader = FoldNetworks(1, signs, options.hidden // 2 + 1, bands)
         deepest = {tap.view: tap for tap in cheap if tap.form != "quality"}.values()
-        finest = views.scanner_taps(spec.taps) if "checks_full_size" in spec.constants else []
+        finest = views.scanner_taps(spec.taps) if "checks_half_size" in spec.constants else []
+        if "checks_full_size" in spec.constants:  # as models of format 2 do
+            finest = views.full_size(spec.taps)[:1]
         usual, fine = ({t.name: spec.width(t) for t in taps} for taps in (deepest, finest))
         self.typicality = BandTypicality(usual, bands, fine)
         self.register_buffer("stack", torch.zeros(bands, 2 * inputs + len(sharp)))

@@ -81,14 +81,21 @@ class Typicality(nn.Module):
         self.set_scale(torch.stack(distances, 1))
 
     def fit_blind(
-        self, examples: Examples, rows: Tensor, folds: Tensor, usual: Tensor | slice = slice(None)
+        self,
+        examples: Examples,
+        rows: Tensor,
+        folds: Tensor,
+        usual: Tensor | slice = slice(None),
+        with_resaved: bool = False,
     ) -> Tensor:
         """Fit to `rows`, and score each out of fold. The `usual` ones among them set the scale."""
-        distances = [
-            _blind_distances(gaussian, *_with_resaved(examples, name, rows, folds))[: len(rows)]
-            for name, gaussian in zip(self.names, self.gaussians, strict=True)
-        ]
-        table = torch.stack(distances, 1)
+        distances = []
+        for name, gaussian in zip(self.names, self.gaussians, strict=True):
+            features = examples.take(name, rows)
+            has_copies = with_resaved and resaved_name(name) in examples.features
+            copies = examples.take(resaved_name(name), rows) if has_copies else features[:, :0]
+            distances.append(_blind_distances(gaussian, *_with_copies(features, copies, folds)))
+        table = torch.stack(distances, 1)[: len(rows)]
         self.set_scale(table[usual])
         return self.overall_of(self.scaled(table)).cpu()
 
@@ -118,8 +125,8 @@ class Typicality(nn.Module):
 class BandTypicality(nn.Module):
     """A `Typicality` for each band of quality: a noisy image is compared with noisy ones.
 
-    Good images are also judged by their `sharp` features, which damaged copies lack. These have
-    their own scale, and learn from resaved copies that compression is not another scanner.
+    Good images are also judged by their `sharp` features, which show texture. These have their own
+    scale, and learn from resaved copies that compression is not another scanner.
     """
 
     def __init__(self, widths: dict[str, int], bands: int, sharp: dict[str, int]) -> None:
@@ -139,7 +146,7 @@ class BandTypicality(nn.Module):
             found[rows] = torch.where(bands[rows] == band, scores, found[rows])
         if self.sharp:
             rows = _enough(is_real & (bands == 0), is_real)
-            scores = _levelled(self.sharp.fit_blind(examples, rows, folds[rows]))
+            scores = _levelled(self.sharp.fit_blind(examples, rows, folds[rows], with_resaved=True))
             scores = scores.maximum(found[rows])
             found[rows] = torch.where(bands[rows] == 0, scores, found[rows])
         return found
@@ -164,16 +171,11 @@ def _enough(wanted: Tensor, otherwise: Tensor) -> Tensor:
     return (wanted if wanted.sum() >= _ENOUGH_HELD_OUT else otherwise).nonzero()[:, 0]
 
 
-def _with_resaved(
-    examples: Examples, name: str, rows: Tensor, folds: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows' features and then their resaved copies', with folds, and which to learn from.
+def _with_copies(features: Tensor, copies: Tensor, folds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The features and then their copies that are not all 0, with folds, and which to learn from.
 
     A case teaches only if it has a copy, so copies are half of the data in a set of any size.
     """
-    features = examples.take(name, rows)
-    has_copies = resaved_name(name) in examples.features
-    copies = examples.take(resaved_name(name), rows) if has_copies else torch.zeros(len(rows), 0)
     paired = copies.any(1).cpu()
     if len(folds[paired].unique()) < 2:
         return features, folds, torch.ones_like(paired)

@@ -19,8 +19,13 @@ def full_size(taps: Sequence[Tap]) -> list[Tap]:
 
 
 def scanner_taps(taps: Sequence[Tap]) -> list[Tap]:
-    """The full-size view's shallower block, where another scanner shows most clearly."""
-    return full_size(taps)[:1]
+    """The finest reduced view's middle block, where another scanner shows clearly.
+
+    The full-size view shows it little better, and also shows the size that a file was saved at.
+    """
+    encoded = [tap for tap in reduced(taps) if tap.needs_encoder]
+    finest = [tap for tap in encoded if tap.view == encoded[0].view]
+    return finest[-2:][:1]
 
 
 def by_view(taps: Sequence[Tap], widths: Mapping[str, int]) -> list[dict[str, int]]:
