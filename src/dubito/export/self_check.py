@@ -10,7 +10,7 @@ from dubito.encoders.resizing import resize
 from dubito.export.exported_model import disagreement
 from dubito.export.manifest import Manifest, SelfCheck
 from dubito.export.session import Graph, Session
-from dubito.model.network import Inputs, Network, Scores
+from dubito.model.network import Inputs, Network, RunOptions, Scores
 
 _PROBABILITY_TOLERANCE = 1e-3
 _MEASURE_TOLERANCE = 0.02  # one draw's vote may turn on rounding
@@ -20,7 +20,7 @@ def check_network(whole: onnx.ModelProto, source: Network, manifest: Manifest) -
     """A model keeps no image, so the two are tried on synthetic ones."""
     graph, images, largest = Graph.of(Session(whole.SerializeToString(), True), manifest), 0, 0.0
     for inputs in _synthetic_batches(manifest):
-        found = (x.run(inputs, x.batch_size, None, None, False)[0] for x in (graph, source))
+        found = (x.run(inputs, RunOptions(x.batch_size))[0] for x in (graph, source))
         for ours, theirs in zip(*(map(_numbers, scores) for scores in found), strict=True):
             for name, values in theirs.items():
                 limit = _PROBABILITY_TOLERANCE if name == "probabilities" else _MEASURE_TOLERANCE

@@ -11,9 +11,8 @@ import numpy as np
 
 from dubito.data.task import Output
 from dubito.decision.evidence import Evidence
-from dubito.encoders.cache import FeatureCache
 from dubito.export.manifest import Manifest
-from dubito.model.network import Corrections, Inputs, Result, Transform
+from dubito.model.network import Corrections, Inputs, Result, RunOptions
 from dubito.support.errors import DubitoError
 from dubito.support.prefetch import prefetched
 
@@ -130,20 +129,13 @@ class Graph:
     def spread(self, work: Callable[[int], Result], jobs: Sequence[int]) -> Iterator[Result]:
         return prefetched(work, jobs, 2)  # one batch is read while another runs
 
-    def run(
-        self,
-        inputs: Inputs,
-        batch_size: int,
-        transform: Transform | None,
-        cache: FeatureCache | None,
-        keeps_features: bool,
-    ) -> tuple[list[GraphScores], tuple[()]]:
+    def run(self, inputs: Inputs, options: RunOptions) -> tuple[list[GraphScores], tuple[()]]:
         """The graph gives no features, so there are none to cache or keep."""
         pixels = inputs.pixels
-        if transform:  # the damaged copies of a calibration
+        if options.transform:  # the damaged copies of a calibration
             import torch
 
-            pixels = transform(torch.from_numpy(pixels), inputs.owners).numpy()
+            pixels = options.transform(torch.from_numpy(pixels), inputs.owners).numpy()
         in_graph = [*self.manifest.corrections, 0]  # the last is for any other site
         sites = [in_graph.index(self.corrections.get(site, 0)) for site in inputs.sites]
         found = self.session(

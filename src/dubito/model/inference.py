@@ -15,7 +15,7 @@ from dubito.data.task import Output
 from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.reasons import TOO_LARGE, Reason, Referral
 from dubito.encoders.cache import FeatureCache
-from dubito.model.network import Inputs, Network, Transform
+from dubito.model.network import Inputs, Network, RunOptions, Transform
 from dubito.model.repeats import sketches_of
 from dubito.readers.parts import Reader
 from dubito.readers.regions import NoRegionError
@@ -80,8 +80,9 @@ class Scorer(Generic[AnyNetwork]):
         if batch_size is not None and batch_size < 1:
             raise DubitoError(f"The batch size must be at least 1, not {batch_size}.")
         size, coded = batch_size or self.predictor.batch_size, code(self.covariates, attributes)
+        options = RunOptions(size, transform, cache, self.keeps_features)
         with progress(description, len(sources), self.reader.noun) as bar:
-            yield from self._batches(sources, coded, sites, transform, cache, size, bar)
+            yield from self._batches(sources, coded, sites, options, bar)
 
     def score_cases(
         self,
@@ -162,11 +163,11 @@ class Scorer(Generic[AnyNetwork]):
         sources: Sequence[Any],
         coded: np.ndarray,
         sites: Sequence[str | None],
-        transform: Transform | None,
-        cache: FeatureCache | None,
-        batch_size: int,
+        options: RunOptions,
         bar: Any,
     ) -> Iterator[Scored]:
+        batch_size = options.batch_size
+
         def score_group(cases: Sequence[_Read]) -> Scored:
             rows = range(cases[0].row, cases[-1].row + 1)
             inputs = Inputs(
@@ -176,9 +177,7 @@ class Scorer(Generic[AnyNetwork]):
                 coded[rows.start : rows.stop],
                 sites[rows.start : rows.stop] or [None] * len(rows),
             )
-            found, kept = self.predictor.run(
-                inputs, batch_size, transform, cache, self.keeps_features
-            )
+            found, kept = self.predictor.run(inputs, options)
             is_finite = np.isfinite(np.hstack([x.evidence().probabilities for x in found])).all(1)
             failures = [
                 case.failure or (None if ok else TOO_LARGE)

@@ -36,6 +36,14 @@ class Inputs:
         return np.repeat(self.rows, self.sizes).tolist()
 
 
+@dataclass(frozen=True)
+class RunOptions:
+    batch_size: int  # parts at a time
+    transform: Transform | None = None
+    cache: FeatureCache | None = None
+    keeps_features: bool = False
+
+
 class Scores(Protocol):
     """What a network makes of N cases, for one output."""
 
@@ -76,12 +84,7 @@ class Network(Protocol):
         """Map `work` over `jobs`, in order, on as many threads and processes as suit it."""
 
     def run(
-        self,
-        inputs: Inputs,
-        batch_size: int,
-        transform: Transform | None,
-        cache: FeatureCache | None,
-        keeps_features: bool,
+        self, inputs: Inputs, options: RunOptions
     ) -> tuple[Sequence[Scores], Sequence["Features"]]:
         """For each output, the cases' scores and, if they are to be kept, their features."""
 

@@ -14,7 +14,7 @@ from dubito.heads.output_network import OutputNetwork
 from dubito.heads.pooling import SIZES
 from dubito.model.assessment import Assessment
 from dubito.model.inference import usual_batch_size
-from dubito.model.network import Inputs, Result, Transform
+from dubito.model.network import Inputs, Result, RunOptions
 from dubito.support.devices import turn_on
 from dubito.support.parallel import spread
 from dubito.uncertainty.samples import Samples
@@ -44,27 +44,22 @@ class Predictor(nn.Module):
     def spread(self, work: Callable[[int], Result], jobs: Sequence[int]) -> Iterator[Result]:
         return spread(work, jobs)
 
-    def run(
-        self,
-        inputs: Inputs,
-        batch_size: int,
-        transform: Transform | None,
-        cache: FeatureCache | None,
-        keeps_features: bool,
-    ) -> tuple[list[Assessment], list[Features]]:
+    def run(self, inputs: Inputs, options: RunOptions) -> tuple[list[Assessment], list[Features]]:
         """Features are kept on the CPU, as each output pooled them."""
         pixels, sites = torch.from_numpy(inputs.pixels), list(dict.fromkeys(inputs.sites))
         whose = torch.tensor(list(map(sites.index, inputs.sites)))
         with turn_on(self.device):
-            pixels = transform(pixels, inputs.owners) if transform else pixels
+            pixels = options.transform(pixels, inputs.owners) if options.transform else pixels
             with torch.no_grad():
-                encoded = [self.features(batch, cache) for batch in pixels.split(batch_size)]
+                encoded = [
+                    self.features(x, options.cache) for x in pixels.split(options.batch_size)
+                ]
                 features = {name: torch.cat([x[name] for x in encoded]) for name in encoded[0]}
                 features[SIZES] = torch.tensor(inputs.sizes, device=self.device)
                 found = self.assess(features, sites, whose)
                 if inputs.covariates.size:  # training scores cases before it has weighed these
                     found = self.with_covariates(found, torch.from_numpy(inputs.covariates))
-                pooled = (output.pool(features) for output in self.outputs if keeps_features)
+                pooled = (x.pool(features) for x in self.outputs if options.keeps_features)
                 return found, [{name: x.cpu() for name, x in each.items()} for each in pooled]
 
     def of_output(self, index: int, site: str | None = None) -> "OutputPredictor":

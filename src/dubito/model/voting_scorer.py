@@ -11,10 +11,9 @@ from torch import Tensor
 
 from dubito.decision.reasons import Reason, Referral
 from dubito.decision.voting import Voting
-from dubito.encoders.cache import FeatureCache
 from dubito.model.assessment import Assessment
 from dubito.model.inference import Scored, Scorer
-from dubito.model.network import Transform
+from dubito.model.network import RunOptions, Transform
 from dubito.model.parts import PartScores, no_votes, score_parts, vote
 from dubito.model.predictor import Predictor
 from dubito.model.repeats import sketches_of
@@ -37,12 +36,10 @@ class VotingScorer(Scorer[Predictor]):
         sources: Sequence[Any],
         coded: np.ndarray,
         sites: Sequence[str | None],
-        transform: Transform | None,
-        cache: FeatureCache | None,
-        batch_size: int,
+        options: RunOptions,
         bar: Any,
     ) -> Iterator[Scored]:
-        predictor = self.predictor
+        predictor, transform, cache = self.predictor, options.transform, options.cache
         bar.bar_format = "{l_bar}{bar}| {n:.1f}/{total} {unit}s [{elapsed}<{remaining}]"
 
         def advance(cases: float) -> None:
@@ -53,7 +50,14 @@ class VotingScorer(Scorer[Predictor]):
             try:
                 with self.reader.open(source) as parts:
                     found = score_parts(
-                        predictor, self.voting, source, parts, batch_size, advance, cache, shift
+                        predictor,
+                        self.voting,
+                        source,
+                        parts,
+                        options.batch_size,
+                        advance,
+                        cache,
+                        shift,
                     )
             except UnreadableImageError as error:
                 unread = PartScores(source, failure=Referral(Reason.UNREADABLE, error.cause))
