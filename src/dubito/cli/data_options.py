@@ -34,6 +34,10 @@ _TABLE_OPTIONS = {
     "group_column": _text("The patient, lesion or slide, which no split may part."),
     "split_column": _text("The table's column of train, val or test."),
     "case_column": _text("Make one case of the images that share this column or DICOM tag."),
+    "case_label": _text(
+        "With --case-column: each image keeps its own label, and the case has the worst.", "worst"
+    ),
+    "quality_column": _text("People's ratings of image quality, to learn. Blank is not rated."),
     "region_column": _text(
         "Crop each image to a column of masks or boxes, or to four such as x,y,width,height. "
         "Add :xyxy for corners, :cxcywh for centres or :xywh for sizes."

@@ -34,6 +34,7 @@ def inspect(
         int, typer.Option(min=0, metavar="N", help="Split as `train` does with this seed.")
     ] = 0,
     holdout: data_options.Holdout = None,
+    grades: options.Grades = None,
     *,
     table: data_options.Table,
 ) -> None:
@@ -42,7 +43,7 @@ def inspect(
     from dubito.data.tables.options import TableOptions
 
     outputs = inspection_files(out, data, labels, force) if out else None
-    inspection = inspect_data(data, labels, TableOptions.parse(table), holdout, seed)
+    inspection = inspect_data(data, labels, TableOptions.parse(table), holdout, seed, grades)
     if as_json:
         inspection.write_json(sys.stdout)
     else:

@@ -20,6 +20,10 @@ REFUSED = {
         "A slide (--tile) is scored on all of its tissue, and not on a crop. Leave out "
         "--region-column, or cut the regions beforehand and give them as patches."
     ),
+    ("slides", "ratings"): (
+        "A slide (--tile) has no band of quality, since its poor tiles are left out. Leave out "
+        "--quality-column."
+    ),
     ("slides", "export"): (
         "A slide (--tile) is too large to be the input of an ONNX graph. Run the model itself, "
         "with `dubito predict` or `dubito serve`."
@@ -29,6 +33,7 @@ REFUSED = {
 UNPROVABLE = {
     "slides": "proves the answer for one image, not for a slide's vote of tiles (--tile)",
     "covariates": "proves an answer from the image, which --covariates could overrule",
+    "worst part": "proves an answer from the mean of a case's images, not for --case-label worst",
     "fine-tuning": "does not learn from an encoder, so --finetune would change nothing",
 }
 

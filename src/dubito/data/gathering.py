@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -31,28 +32,41 @@ def has_parts(dataset: Dataset, table: TableOptions) -> bool:
 
 
 def survey_gathered(
-    dataset: Dataset, reader: Reader, table: TableOptions, training: bool = False
+    dataset: Dataset,
+    reader: Reader,
+    table: TableOptions,
+    training: bool = False,
+    order: Sequence[str] = (),
 ) -> Dataset:
     """Files are surveyed one by one, so that an image in two cases is found, and then gathered.
 
     A series is gathered first: its slices resemble one another, and blank ones are all the same.
+    Where parts keep their own labels, `order` has the classes from the mildest to the worst.
     """
     if table.region_column:
         files = list_images(dataset.root)[0] if dataset.root.is_dir() else []
         cases = with_regions(dataset.cases, table.region_column, dataset.root, set(files))
         dataset = replace(dataset, cases=tuple(cases))
+    if table.case_label:
+        _check_part_labels(dataset, table, order)
     if not table.case_column:
         return _surveyed(dataset, reader, training)
     stacks, name_of, problems = [], {}, list(dataset.problems)
     for name, members in _by_case(dataset.cases, table.case_column).items():
         found, left_out = _stacks(members)
         problems += left_out
-        _check_agreement(name, [case for slices in found for case in slices])
+        _check_agreement(name, [case for slices in found for case in slices], table)
+        if table.case_label and any(len(x) > 1 or has_frames(x[0].source) for x in found):
+            raise DubitoError(
+                f"The case '{name}' has a volume or clip, and --case-label worst is for single "
+                "images. Leave it out, and give each volume or clip a --case-column of its own."
+            )
         for slices in found:
             stacks.append(_series(name, slices) if len(slices) > 1 else slices[0])
             name_of[stacks[-1].path] = name
     dataset = replace(dataset, cases=tuple(stacks), problems=tuple(problems))
-    return _gathered(_surveyed(dataset, reader, training), name_of)
+    merge = partial(_by_worst, order) if table.case_label else _merged
+    return _gathered(_surveyed(dataset, reader, training), name_of, merge)
 
 
 def gather(cases: Sequence[Case], column: str) -> list[Case]:
@@ -72,6 +86,19 @@ def ungather(dataset: Dataset) -> Dataset:
     """One case for each file again, with all that its case has since been given."""
     cases = [file for case in dataset.cases for file in _files(case)]
     return replace(dataset, cases=tuple(cases))
+
+
+def has_part_labels(dataset: Dataset) -> bool:
+    return any(isinstance(case.source, Gathered) and case.source.rows for case in dataset.cases)
+
+
+def labelled_parts(cases: Sequence[Case]) -> list[Case]:
+    """Each part as a case with its own label, under its case's path, unit and role."""
+    return [
+        replace(file, path=case.path, digest=row.digest)
+        for case in cases
+        for file, row in zip(_files(case), case.source.rows, strict=True)
+    ]
 
 
 def case_name(case: Case, column: str) -> str | None:
@@ -143,23 +170,33 @@ def _is_damaged_dicom(case: Case) -> bool:
     return case.path.lower().endswith(".dcm") and dicom_tag(file, "Rows") is None
 
 
-def _check_agreement(name: str, members: Sequence[Case]) -> None:
-    answers: dict[str, list[Any]] = {
-        "label": [case.label or None for case in members],
-        "split": [case.role or case.split for case in members],
-    }
-    for finding in {finding for case in members for finding in case.findings}:
-        answers[f"finding '{finding}'"] = [case.findings.get(finding) for case in members]
-    if any(case.findings for case in members):
-        del answers["label"]  # it only names them, and a blank would make it differ
+def _check_part_labels(dataset: Dataset, table: TableOptions, order: Sequence[str]) -> None:
+    if not table.case_column:
+        raise DubitoError("--case-label needs --case-column, which says what images make a case.")
+    if not dataset.findings and (unknown := sorted({x.label for x in dataset.cases} - {*order})):
+        raise DubitoError(
+            f"The data has the classes {listing(unknown)}, which the model does not know. "
+            f"Its classes are {listing(order)}."
+        )
+
+
+def _check_agreement(name: str, members: Sequence[Case], table: TableOptions) -> None:
+    answers: dict[str, list[Any]] = {}
+    if not table.case_label:
+        findings = {finding for case in members for finding in case.findings}
+        answers = {f"finding '{x}'": [case.findings.get(x) for case in members] for x in findings}
+        # Beside findings, the label only names them, and a blank would make it differ.
+        answers = answers or {"label": [case.label or None for case in members]}
+    answers["split"] = [case.role or case.split for case in members]
     for what, values in answers.items():
         examples = {value: case.path for value, case in zip(values, members, strict=True)}
         examples.pop(None, None)
         if len(examples) > 1:
             said = " and ".join(f"{value} ({path})" for value, path in list(examples.items())[:3])
+            worst = "" if what == "split" else " If each part has its own, add --case-label worst."
             raise DubitoError(
                 f"The parts of the case '{name}' have conflicting values of the {what}: {said}. "
-                f"A case has one {what}. Correct the table, or choose a finer --case-column."
+                f"A case has one {what}. Correct the table, or choose a finer --case-column.{worst}"
             )
 
 
@@ -180,7 +217,9 @@ def _series(name: str, slices: Sequence[Case]) -> Case:
     return _merged(slices[0].path, slices)
 
 
-def _gathered(dataset: Dataset, name_of: dict[str, str]) -> Dataset:
+def _gathered(
+    dataset: Dataset, name_of: dict[str, str], merge: Callable[[str, Sequence[Case]], Case]
+) -> Dataset:
     """A case with an unreadable part is unreadable."""
     members = defaultdict(list)
     for case in join_units(dataset.cases, [name_of[case.path] for case in dataset.cases]):
@@ -200,8 +239,8 @@ def _gathered(dataset: Dataset, name_of: dict[str, str]) -> Dataset:
         for name, parts in spoilt.items()
         if name in members
     ]
-    unreadable = [_merged(name, members.pop(name, []) + parts) for name, parts in spoilt.items()]
-    cases = [_merged(name, parts) for name, parts in members.items()]
+    unreadable = [merge(name, members.pop(name, []) + parts) for name, parts in spoilt.items()]
+    cases = [merge(name, parts) for name, parts in members.items()]
     if dataset.finding_columns:  # one row's are enough, so only now is it known that none has any
         why = "left out: every finding is blank or uncertain"
         problems += [Problem(case.path, "no-label", why) for case in cases if not case.findings]
@@ -237,11 +276,29 @@ def _merged(name: str, members: Sequence[Case]) -> Case:
     return with_findings(merged, merged.findings) if merged.findings else merged
 
 
+def _by_worst(order: Sequence[str], name: str, members: Sequence[Case]) -> Case:
+    """A finding is present if any part has it, and absent only if every part is known not to."""
+    case = _merged(name, members)
+    case = replace(case, source=replace(case.source, rows=tuple(members)))
+    if not case.findings:
+        return replace(case, label=max((part.label for part in members), key=order.index))
+    said = {x: {part.findings.get(x) for part in members} for x in case.findings}
+    known = {x: True in each for x, each in said.items() if True in each or None not in each}
+    return with_findings(case, known)
+
+
 def _files(case: Case) -> list[Case]:
     if not isinstance(parts := case.source, Gathered):
         return [case]
-    labels = parts.labels or [case.label] * len(parts.names)
+    rows = parts.rows or [case] * len(parts.names)
     return [
-        replace(case, path=name, source=source, label=label)
-        for name, source, label in zip(parts.names, parts.sources, labels, strict=True)
+        replace(
+            case,
+            path=name,
+            source=source,
+            label=row.label,
+            findings=row.findings,
+            attributes=row.attributes,
+        )
+        for name, source, row in zip(parts.names, parts.sources, rows, strict=True)
     ]

@@ -13,15 +13,17 @@ from dubito.data.contact_sheet import write_contact_sheet
 from dubito.data.covariates import covariate_problems
 from dubito.data.dataset import open_dataset
 from dubito.data.gathering import has_parts, survey_gathered, ungather
+from dubito.data.grades import Grades
+from dubito.data.patches import assign_case_roles
 from dubito.data.splits import (
     SplitOptions,
     TooFewCasesError,
-    assign_roles,
     too_few_to_calibrate,
     write_splits,
 )
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
+from dubito.data.task import Task
 from dubito.readers.parts import Reader
 from dubito.readers.regions import USUAL_MARGIN
 from dubito.readers.several import PartsReader
@@ -104,6 +106,7 @@ def inspect_data(
     table: TableOptions | None = None,
     holdout: str | None = None,
     seed: int = 0,
+    grades: Grades = None,
 ) -> Inspection:
     """Take training's own steps, but report data that is too small where training would stop."""
     table = table or TableOptions()
@@ -112,9 +115,13 @@ def inspect_data(
     if has_parts(dataset, table):
         window = shared_window([case.source for case in dataset.cases])
         reader = PartsReader(window=window, margin=reader.margin)
-    dataset = given = survey_gathered(dataset, reader, table)
+    order: tuple[str, ...] = ()
+    if table.case_label and not dataset.findings:
+        order = Task.of_classes(dataset.classes, grades).output.by_severity().classes
+    dataset = survey_gathered(dataset, reader, table, order=order)
+    dataset = given = replace(dataset, classes=order or dataset.classes)
     try:
-        dataset = assign_roles(dataset, SplitOptions(holdout=holdout), seed)
+        dataset = assign_case_roles(dataset, SplitOptions(holdout=holdout), seed)
     except TooFewCasesError as error:
         problem = Problem("", "cannot-train", str(error))
         dataset = replace(dataset, problems=(*dataset.problems, problem))

@@ -10,7 +10,7 @@ from typing import Any
 from dubito.data.cases import Case, Dataset, listing
 from dubito.data.dataset import open_dataset
 from dubito.data.findings import with_findings
-from dubito.data.gathering import ungather
+from dubito.data.gathering import has_part_labels, ungather
 from dubito.data.names import plain
 from dubito.data.splits import SplitOptions, assign_roles, warn_of
 from dubito.data.tables.options import TableOptions
@@ -69,7 +69,9 @@ def group_patches(
             first = with_findings(first, found)
         mixed = len(set(labels)) > 1 and not names_known
         names, sources = zip(*((case.path, case.source) for case in members), strict=True)
-        patches: Any = Patches(names, sources, labels if mixed else None)
+        slide = {column: str(slide_of(first))}
+        rows = tuple(replace(case, attributes={**case.attributes, **slide}) for case in members)
+        patches: Any = Patches(names, sources, rows if mixed else ())
         shared = {
             key: value
             for key, value in first.attributes.items()
@@ -82,21 +84,17 @@ def group_patches(
                 source=patches,
                 label=label_of(labels) if mixed else first.label,
                 group=first.group or slide_of(first),
-                attributes=shared | {column: str(slide_of(first))},
+                attributes=shared | slide,
             )
         )
     return replace(dataset, cases=tuple(slides), group_column=dataset.group_column or column)
 
 
-def has_patch_labels(dataset: Dataset) -> bool:
-    return any(isinstance(case.source, Patches) and case.source.labels for case in dataset.cases)
-
-
 def assign_case_roles(
     dataset: Dataset, options: SplitOptions, seed: int, cross_fit: bool = False
 ) -> Dataset:
-    """`assign_roles`. Patches with labels of their own may have classes that no slide has."""
-    if not has_patch_labels(dataset):
+    """`assign_roles`. Parts with labels of their own may have classes that no case has."""
+    if not has_part_labels(dataset):
         return assign_roles(dataset, options, seed, cross_fit)
     patches = assign_roles(ungather(dataset), options, seed, cross_fit)
     roles = {(patch.unit, patch.digest, patch.split): patch.role for patch in patches.cases}

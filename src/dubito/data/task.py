@@ -96,6 +96,18 @@ class Output(Frozen):
             )
         return self.model_copy(update={"tolerance": int(grades)})
 
+    def by_severity(self) -> Self:
+        """With an order, so that a case has a worst part. Of two classes, the disease is worse."""
+        if self.order or self.finding:
+            return self
+        if len(self.classes) != 2 or not self.positive:
+            raise DubitoError(
+                f"--case-label worst needs to know which of {listing(self.classes)} is worse. "
+                "List them from the mildest to the worst with --grades."
+            )
+        order = tuple(sorted(self.classes, key=self.positive.__contains__))
+        return self.model_copy(update={"classes": order, "order": order})
+
     def label_of(self, case: Case) -> str | None:
         if self.finding is None:
             return None if case.label == UNLABELLED else case.label

@@ -42,7 +42,7 @@ def _promise(policy: Policy) -> Iterator[str]:
     yield from summary.not_guaranteed(found)
     yield f"{found.accepted / found.units:.0%} of {found.units:,} calibration cases were accepted."
     if held := [str(rule.quality) for rule in policy.rules[1:] if rule.max_doubt is not None]:
-        yield f"It also holds for simulated copies that are {', '.join(held)}."
+        yield f"It also holds for images that are {', '.join(held)}."
 
 
 def _failure(policy: Policy) -> Iterator[str]:

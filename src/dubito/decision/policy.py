@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dubito.data.ratings import is_rated
 from dubito.data.task import Output
 from dubito.decision.alternatives import find_alternatives
 from dubito.decision.certificate import Certificate
@@ -85,7 +86,8 @@ class Policy(Frozen):
         if rule.max_doubt is not None:
             return Referral(Reason.UNCERTAIN)
         if band and self.certified:
-            detail = f"the image is {rule.quality}, and nothing is guaranteed for such images"
+            verb = "looks like those rated" if is_rated(rule.quality) else "is"
+            detail = f"the image {verb} {rule.quality}, and nothing is guaranteed for such images"
             return Referral(Reason.UNCERTIFIED, detail)
         return Referral(Reason.UNCERTIFIED)
 
@@ -105,7 +107,7 @@ def fit_policy(
     model. For an `approximate` one they are scored out of fold, and `tune` is not used.
     """
     names: Sequence[str | None] = qualities or [None]
-    usual = _usual_bands(calibration if approximate else tune)
+    usual = _usual_bands(calibration if approximate else tune, names)
     real = None if approximate else tune.real_in(usual), calibration.real_in(usual)
     good = fit_rule(output, *real, targets, seed, names[0])
 
@@ -121,8 +123,10 @@ def fit_policy(
             checks = fit_drift_checks(calibration.real_in([band]), good.unfamiliar_above)
             own = {"quality": name, "drift_checks": checks, "is_usual": band > 0}
             return good.model_copy(update=own)
-        cases = None if approximate else tune.in_band(band), calibration.in_band(band)
-        rule = fit_rule(output, *cases, targets, seed, name)
+        planning, testing = (
+            x.real_in([band]) if is_rated(name) else x.in_band(band) for x in (tune, calibration)
+        )
+        rule = fit_rule(output, None if approximate else planning, testing, targets, seed, name)
         # Damage that passes where good images fail has been lucky.
         keeps_promises = set(good.certificate.guaranteed) <= set(rule.certificate.guaranteed)
         if good.max_doubt is None or not keeps_promises:
@@ -134,15 +138,15 @@ def fit_policy(
     return Policy(targets=targets, rules=rules, approximate=approximate)
 
 
-def _usual_bands(cases: LabelledEvidence) -> list[int]:
+def _usual_bands(cases: LabelledEvidence, names: Sequence[str | None]) -> list[int]:
     """The first band, and any other that many real images fall in, as at a site with poor scanners.
 
     They share one rule, certified on real images. Simulated copies would outnumber those, and hide
-    their errors.
+    their errors. A band that people rated is always certified by itself.
     """
     counts = np.bincount(cases.evidence.bands[~cases.simulated], minlength=1)
     is_usual = counts >= max(_USUAL_SHARE * counts.sum(), _FEWEST_USUAL)
-    return [band for band in range(len(counts)) if not band or is_usual[band]]
+    return [x for x in range(len(counts)) if not x or (is_usual[x] and not is_rated(names[x]))]
 
 
 def split_site_cases(cases: LabelledEvidence, seed: int = 0) -> HeldOut:

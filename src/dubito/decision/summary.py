@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from dubito.data.ratings import is_rated
 from dubito.data.task import Output
 from dubito.decision.alternatives import describe_alternatives
 from dubito.decision.certificate import Certificate
@@ -204,16 +205,19 @@ def _damage(bands: Sequence[Rule]) -> Iterator[str]:
     together = ", taken together" if len(usual) > 1 else ""
     yield f"The guarantee is for images whose quality is graded {' or '.join(usual)}{together}."
     rules = [rule for rule in bands[1:] if not rule.is_usual]
-    held = [
-        f"{rule.quality} ({rule.certificate.accepted / rule.certificate.units:.0%} accepted)"
-        for rule in rules
-        if rule.max_doubt is not None
-    ]
-    if held:
-        yield f"It also holds, one by one, for simulated copies that are {', '.join(held)}."
+    for rated, images in ((False, "simulated copies"), (True, "real images")):
+        held = [
+            f"{rule.quality} ({rule.certificate.accepted / rule.certificate.units:.0%} accepted)"
+            for rule in rules
+            if rule.max_doubt is not None and is_rated(rule.quality) == rated
+        ]
+        if held:
+            yield f"It also holds, one by one, for {images} that are {', '.join(held)}."
     if failed := [str(rule.quality) for rule in rules if rule.max_doubt is None]:
         yield f"Images that are {' or '.join(failed)} could not be certified, and are referred."
     yield "No other kind of damage is covered."
+    if not any(is_rated(rule.quality) for rule in bands):
+        yield "Good means only that no such damage was seen, and not that an image is fit to read."
 
 
 def _independence(found: Certificate) -> str:

@@ -50,7 +50,7 @@ def _traced(predictor: Predictor, manifest: Manifest) -> bytes:
     The rules' tables are inputs for now, so that nothing is folded into them. Inputs that the
     model has no use for are dropped.
     """
-    sizes = [2, 1] if predictor.spec.pooling else [1, 1]
+    sizes = [2, 1] if predictor.spec.pooling or predictor.spec.by_worst_part else [1, 1]
     tables = {name: torch.from_numpy(x) for name, x in tables_of(manifest).items()}
     inputs = {
         PIXELS: torch.zeros(sum(sizes), 3, predictor.size, predictor.size),
@@ -155,6 +155,7 @@ class _Whole(nn.Module):
             rows = inputs[SITE] * self.bands + found.bands
             own = _decide(partial(_look_up, inputs, output, rows), evidence) | evidence
             own |= measures.as_columns(found.samples) | {"members": found.samples.probabilities}
+            own |= {} if found.deciding is None else {"deciding": found.deciding}
             outputs |= {output.named(name): values for name, values in own.items()}
         return outputs
 

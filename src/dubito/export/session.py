@@ -65,6 +65,10 @@ class GraphScores:
     def samples(self) -> NoReturn:
         raise DubitoError("An export gives measures, not samples. Use the model that it came from.")
 
+    @property
+    def deciding(self) -> np.ndarray | None:
+        return self.outputs.get("deciding")
+
     @classmethod
     def of(cls, output: Output, found: Mapping[str, np.ndarray]) -> Self:
         names = (name.split()[-1] for name in found)  # without the findings' names
@@ -97,7 +101,7 @@ class GraphScores:
         return Evidence(*(x.astype(float) if x.dtype.kind == "f" else x for x in found))
 
     def uncertainty(self) -> dict[str, np.ndarray]:
-        others = {*EVIDENCE, *DECISIONS, "members"}
+        others = {*EVIDENCE, *DECISIONS, "members", "deciding"}
         return {name: values for name, values in self.outputs.items() if name not in others}
 
     def members(self) -> np.ndarray:

@@ -30,6 +30,8 @@ class HeadSpec(Frozen):
     widths: dict[str, int]  # by tap name, `FINAL` included, and of any `COVARIATES`
     constants: dict[str, float] = Field(default_factory=dict)  # the method's, when it was trained
     pooling: PoolingOptions | None = None  # None where a case is one image
+    by_worst_part: bool = False  # in place of pooling: each part is scored, and the worst decides
+    ratings: tuple[str, ...] = ()  # of image quality, by people. The good one is first
     bag: BagOptions | None = None  # where attention scores a slide from its tiles
 
     def width(self, tap: Tap) -> int:

@@ -11,6 +11,8 @@ from PIL import Image
 from torch import Generator, Tensor
 from torch.nn import functional as F
 
+from dubito.data.ratings import GOOD, SIMULATED
+
 _HARSHER = 0.6  # clipped noise, or the same noise in all channels, hides more at a given deviation
 _ALL_PARTS = 0.7  # of the copies of a case; in the others, each part is spared half of the time
 
@@ -138,4 +140,4 @@ _KINDS = {
     "another camera": _another_camera,
 }
 KINDS = tuple(_KINDS)
-QUALITIES = ("good", *KINDS[:-1])  # another camera's picture is no worse, so it has no band
+QUALITIES = (GOOD, *SIMULATED)  # another camera's picture is no worse, so it has no band

@@ -23,16 +23,19 @@ class Assessment:
     atypicality: Tensor  # (N,)
     bands: Tensor  # (N,) of image quality; 0 where that is not graded
     proof: Proof | None = None
+    deciding: Tensor | None = None  # (N,) each case's worst part, where that decides
 
     @classmethod
     def concatenate(cls, parts: Sequence["Assessment"]) -> "Assessment":
         proofs = [part.proof for part in parts if part.proof]
+        deciding = [part.deciding for part in parts if part.deciding is not None]
         return cls(
             Samples.concatenate([part.samples for part in parts]),
             torch.cat([part.predicted for part in parts]),
             torch.cat([part.atypicality for part in parts]),
             torch.cat([part.bands for part in parts]),
             Proof(*map(torch.cat, zip(*proofs, strict=True))) if proofs else None,
+            torch.cat(deciding) if deciding else None,
         )
 
     def shifted(self, shift: Tensor, by_median: bool) -> "Assessment":
@@ -45,7 +48,10 @@ class Assessment:
         cases = torch.from_numpy(cases) if isinstance(cases, np.ndarray) else cases
         proof = self.proof and Proof(*(values[cases] for values in self.proof))
         samples, predicted = self.samples[cases], self.predicted[cases]
-        return Assessment(samples, predicted, self.atypicality[cases], self.bands[cases], proof)
+        deciding = None if self.deciding is None else self.deciding[cases]
+        return Assessment(
+            samples, predicted, self.atypicality[cases], self.bands[cases], proof, deciding
+        )
 
     def called(self, predicted: np.ndarray) -> "Assessment":
         return replace(self, predicted=torch.from_numpy(predicted))
@@ -59,9 +65,8 @@ class Assessment:
 
         predicted = self.predicted.masked_fill(cases, -1)
         proof = self.proof and Proof(blank(self.proof.radius), self.proof.enough & ~cases)
-        return Assessment(
-            self.samples.map(blank), predicted, blank(self.atypicality), self.bands, proof
-        )
+        samples, atypicality = self.samples.map(blank), blank(self.atypicality)
+        return Assessment(samples, predicted, atypicality, self.bands, proof, self.deciding)
 
     def evidence(self) -> Evidence:
         samples = self.samples.map(Tensor.double)

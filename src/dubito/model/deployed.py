@@ -50,6 +50,7 @@ class Batch:
     failures: Sequence[Referral | None]  # why it has no score
     identities: Sequence[Identity]
     counts: Mapping[str, list[Any]]  # columns such as `parts`
+    files: Sequence[Sequence[str | None]]  # of each case's parts
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -277,7 +278,9 @@ class Deployed:
         ):
             rows = slice(scored.rows.start, scored.rows.stop)
             identities = list(map(self._identity, cases[rows], scored.sketches))
-            batch = Batch(cases[rows], sites[rows], scored.failures, identities, scored.counts)
+            batch = Batch(
+                cases[rows], sites[rows], scored.failures, identities, scored.counts, scored.files
+            )
             predictions = self._decide(batch, scored.assessments)
             if show and scored.parts:
                 show(predictions, scored.parts)
@@ -316,6 +319,11 @@ class Deployed:
             extra["quality"] = [None if unread else names_of_bands[band] for band, unread in graded]
         extra["model"] = [policy.id] * len(failed)
         extra["seen"] = [identity.role for identity in batch.identities]
+        if scores.deciding is not None:
+            each = zip(batch.cases, batch.files, scores.deciding.tolist(), failed, strict=True)
+            extra["decided_by"] = [
+                None if unread else files[part] or case.path for case, files, part, unread in each
+            ]
         if self.record.site_names:
             extra["site"] = [site or None for site in batch.sites]
         return Predictions(

@@ -11,6 +11,7 @@ import numpy as np
 
 from dubito.data.cases import Case, unit_indices
 from dubito.data.covariates import Cells, Covariate, code
+from dubito.data.ratings import SIMULATED
 from dubito.data.task import Output
 from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.reasons import TOO_LARGE, Reason, Referral
@@ -47,6 +48,7 @@ class Scored:
     counts: dict[str, list[Any]] = field(default_factory=dict)  # the columns that the rows gain
     parts: Sequence["PartScores"] = ()  # of the one case, for each output, if its parts voted
     features: Sequence["Features"] = ()  # on the CPU, as each output pooled them, if they are kept
+    files: Sequence[Sequence[str | None]] = ()  # of each case's parts, where they have names
 
 
 class _Read(NamedTuple):
@@ -54,6 +56,7 @@ class _Read(NamedTuple):
     parts: np.ndarray  # (parts, size, size, 3). One black image, if the case is unreadable
     available: int  # parts, before any was skipped
     failure: Referral | None
+    files: Sequence[str | None] = ()
 
 
 @dataclass(frozen=True)
@@ -153,7 +156,8 @@ class Scorer(Generic[AnyNetwork]):
             if failure:
                 logger.warning("Calibrating without %s: %s.", cases[row].path, failure)
         some = np.sort(np.random.default_rng(seed).permutation(chosen)[:copied])
-        copies = [scored(some, kind)[0] for kind in self.qualities[1:] if len(some)]
+        kinds = [kind for kind in self.qualities if kind in SIMULATED]
+        copies = [scored(some, kind)[0] for kind in kinds if len(some)]
         unreadable = any(each and each.reason is Reason.UNREADABLE for each in failures)
         by_output = zip(real, *copies, strict=True)
         return list(map(LabelledEvidence.concatenate, by_output)), unreadable
@@ -192,7 +196,15 @@ class Scorer(Generic[AnyNetwork]):
                 for name, values in columns.items()
                 if self.reader.has_parts
             }
-            return Scored(rows, found, failures, sketches, counts, features=kept)
+            return Scored(
+                rows,
+                found,
+                failures,
+                sketches,
+                counts,
+                features=kept,
+                files=[x.files for x in cases],
+            )
 
         def score_batch(start: int) -> list[Scored]:
             own = enumerate(sources[start : start + batch_size], start)
@@ -207,7 +219,8 @@ class Scorer(Generic[AnyNetwork]):
         size = self.predictor.size
         try:
             with self.reader.open(source) as opened:
-                return _Read(row, opened.everything(size), opened.available, None)
+                files = opened.places(range(len(opened))).get("path", ())
+                return _Read(row, opened.everything(size), opened.available, None, files)
         except UnreadableImageError as error:
             reason = Reason.NO_REGION if isinstance(error, NoRegionError) else Reason.UNREADABLE
             black = np.zeros((1, size, size, 3), np.float32)

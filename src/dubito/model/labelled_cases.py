@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dubito.data.cases import Dataset
-from dubito.data.gathering import survey_gathered
-from dubito.data.patches import group_patches, has_patch_labels, slide_column
+from dubito.data.gathering import has_part_labels, survey_gathered
+from dubito.data.patches import group_patches, slide_column
 from dubito.data.tables.options import TableOptions
 from dubito.data.task import Output, Task
 from dubito.readers.parts import Reader
@@ -29,12 +29,12 @@ def survey_cases(
     training: bool = False,
 ) -> Dataset:
     """`rules` say how parts vote on each output, if they do."""
-    if not rules:
+    if not rules and not table.case_label:
         return survey_gathered(dataset, reader, table, training)
-    if reader.holds_parts([case.source for case in dataset.cases]):
+    if rules and reader.holds_parts([case.source for case in dataset.cases]):
         column = slide_column(dataset, settings.parts_column)
         dataset = _gathered(dataset, column, task.outputs[0], rules[0])
-    dataset = survey_gathered(dataset, reader, table, training)
+    dataset = survey_gathered(dataset, reader, table, training, task.outputs[0].order or ())
     # A part may have a class that no case has.
     return dataset if dataset.findings else replace(dataset, classes=task.output.classes)
 
@@ -46,7 +46,7 @@ def _gathered(dataset: Dataset, column: str, output: Output, aggregation: "Aggre
         dataset, column, lambda labels: classes[aggregation.label(list(map(classes.index, labels)))]
     )
     logger.info(f"{len(dataset.cases):,} patches make {len(slides.cases):,} slides.")
-    if has_patch_labels(slides):
+    if has_part_labels(slides):
         logger.warning(
             "Patches of one slide have different labels, so each keeps its own, and the slide's "
             f"label is what the {aggregation.rule} rule makes of them."

@@ -50,6 +50,10 @@ class Scores(Protocol):
     @property
     def samples(self) -> "Samples": ...
 
+    @property
+    def deciding(self) -> Any:
+        """(N,) the place of each case's deciding part, or None unless the worst part decides."""
+
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self: ...
 

@@ -10,7 +10,7 @@ from dubito.encoders.features import Extractor, Features
 from dubito.encoders.taps import FINAL
 from dubito.heads.base import Head, HeadSpec
 from dubito.heads.layers import Members
-from dubito.heads.output_network import OutputNetwork
+from dubito.heads.output_network import DECIDING, OutputNetwork
 from dubito.heads.pooling import SIZES
 from dubito.model.assessment import Assessment
 from dubito.model.inference import usual_batch_size
@@ -27,7 +27,7 @@ class Predictor(nn.Module):
         super().__init__()
         self.extractor, self.outputs = extractor, Members[OutputNetwork](outputs)
         self.spec: HeadSpec = outputs[0].head.spec
-        self.qualities = outputs[0].head.qualities
+        self.qualities = outputs[0].qualities
 
     @property
     def size(self) -> int:
@@ -161,7 +161,8 @@ def _at_sites(
 
 def _assess(output: OutputNetwork, pooled: Features, site: str | None) -> Assessment:
     head, samples = output.head, output(pooled, site).map(Tensor.cpu)
-    predicted, bands = head.label(samples), head.band(pooled)
-    bands = torch.zeros_like(predicted) if bands is None else bands.cpu()
-    atypicality = head.atypicality(pooled).cpu()
-    return Assessment(samples, predicted, atypicality, bands, head.prove(pooled, predicted))
+    predicted, bands = head.label(samples), output.band(pooled).cpu()
+    atypicality = output.atypicality(pooled).cpu()
+    deciding = pooled[DECIDING].cpu() if DECIDING in pooled else None
+    proof = head.prove(pooled, predicted)
+    return Assessment(samples, predicted, atypicality, bands, proof, deciding)

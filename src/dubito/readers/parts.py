@@ -22,7 +22,9 @@ class Gathered:
 
     names: tuple[str, ...]
     sources: tuple[Any, ...]
-    labels: tuple[str, ...] | None = None  # only where they differ within the case
+    rows: tuple[Any, ...] = field(
+        default=(), repr=False
+    )  # a `Case` each, if they keep their labels
 
 
 def files_of(source: Any) -> list[Any]:

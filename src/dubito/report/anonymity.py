@@ -7,6 +7,8 @@ from dubito.evaluation.results import Results
 from dubito.model.predictions import Predictions
 from dubito.storage.record import Record
 
+_NAMING = ("site", "decided_by")  # columns
+
 
 def anonymised(results: Results, numbers: Mapping[str, int] | None = None) -> Results:
     """Cases and subgroups get numbers. No rule can tell a site's name from a patient's."""
@@ -42,5 +44,5 @@ def _numbered(predictions: Predictions, numbers: Mapping[str, int]) -> Predictio
         paths=[f"case {numbers[path]}" for path in predictions.paths],
         # Details quote files.
         referrals=[each and replace(each, detail="") for each in predictions.referrals],
-        extra={name: column for name, column in predictions.extra.items() if name != "site"},
+        extra={name: column for name, column in predictions.extra.items() if name not in _NAMING},
     )

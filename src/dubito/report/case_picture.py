@@ -27,11 +27,13 @@ class Shares:
     weights: np.ndarray  # (P,) summing to one
     alone: np.ndarray  # (P, C) the probabilities that a case of that part alone would get
     support: np.ndarray  # (P,) its weight times its log odds of the case's class
+    deciding: int | None = None  # where the worst part decides, whatever its support
 
     @property
     def order(self) -> list[int]:
         """The part that decided the case comes first."""
-        return np.argsort(-self.support, kind="stable").tolist()
+        by_support = np.argsort(-self.support, kind="stable").tolist()
+        return sorted(by_support, key=lambda part: part != self.deciding)
 
 
 @torch.no_grad()
@@ -42,10 +44,14 @@ def shares_of(predictor: OutputPredictor, pixels: Tensor, predicted: int) -> Sha
     pooling, sizes = predictor.network.pooling, torch.tensor([len(pixels)], device=predictor.device)
     weights = pooling.weights(features, sizes).cpu() if pooling else torch.ones(1)
     each = predictor.assess_features(features).samples  # with no `SIZES`, a case to a part
+    deciding = None
+    if worst := predictor.network.worst:
+        deciding = int(worst(each.mixture, sizes.cpu())[0])
+        weights = worst.shares(len(pixels), deciding)
     scores = each.map(Tensor.double).smooth_log_mixture
     others = scores.index_fill(1, torch.tensor([predicted]), -torch.inf).logsumexp(1)
     support = weights * (scores[:, predicted] - others)
-    return Shares(weights.numpy(), each.mixture.numpy(), support.numpy())
+    return Shares(weights.numpy(), each.mixture.numpy(), support.numpy(), deciding)
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,12 @@ def upgrade(old: Json, arrays: Mapping[str, Any]) -> Json:
     task = upgrade_task(old["task"], old["settings"]["positive"])
     parts = old["settings"]["parts"]
     settings = {"parts": parts and parts | {"window": "stated"}, "grades": None, "tolerance": 0}
+    settings["table"] = old["settings"]["table"] | {"case_label": None, "quality_column": None}
     kept = {key: value for key, value in old.items() if key != "blueprint"}
     return kept | {
         "task": task,
         "settings": old["settings"] | settings,
-        "heads": old["blueprint"] | {"by_median": False},
+        "heads": old["blueprint"] | {"by_median": False, "by_worst_part": False, "ratings": []},
         "voting": [old["voting"]] if old["voting"] else [],
         "policies": policies,
         "fewest_parts": 1,

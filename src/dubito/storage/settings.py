@@ -155,6 +155,8 @@ class Settings(Frozen):
         used = {
             "slides": self.tiling,
             "several images": self.table.case_column,
+            "worst part": self.table.case_label,
+            "ratings": self.table.quality_column,
             "volumes": self.parts,
             "regions": self.table.region_column,
             "covariates": self.table.covariates,

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 
 from dubito.data.cases import Case, unit_indices
 from dubito.data.task import Task
-from dubito.model.inference import Scorer, joined
-from dubito.training.heads import BlindScores
+from dubito.model.inference import Scorer
+from dubito.training.heads import BlindScores, score_unseen
 
 
 def fit_covariates(
@@ -29,7 +28,7 @@ def fit_covariates(
     coded, of_fit = (
         torch.from_numpy(task.coded([case.attributes for case in x])) for x in (cases, fit)
     )
-    shifted, scores = [], out_of_fold or _scored(scorer, task, cases)
+    shifted, scores = [], out_of_fold or score_unseen(scorer, task, cases, "Weighing covariates")
     for output, network, blind in zip(task.outputs, scorer.predictor.outputs, scores, strict=True):
         assert network.covariates is not None
         labels, units = (torch.from_numpy(x) for x in (output.indices(fit), unit_indices(fit)))
@@ -43,14 +42,3 @@ def fit_covariates(
         assessment = blind.assessment.shifted(shifts[blind.cases], network.head.spec.by_median)
         shifted.append(replace(blind, assessment=assessment))
     return shifted if out_of_fold else []
-
-
-def _scored(scorer: Scorer, task: Task, cases: Sequence[Case]) -> list[BlindScores]:
-    assessments, failures = joined(scorer.score_cases(cases, "Weighing covariates"))
-    has_score, found = np.array([failure is None for failure in failures]), []
-    for output, assessment in zip(task.outputs, assessments, strict=True):
-        labels, units = output.indices(cases), unit_indices(cases)
-        rows = np.flatnonzero(has_score & (labels >= 0))
-        kinds = np.zeros_like(rows)
-        found.append(BlindScores(assessment[rows], labels[rows], units[rows], rows, kinds))
-    return found

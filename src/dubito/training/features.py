@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import IO
 
 import numpy as np
@@ -89,7 +88,8 @@ def encode_cases(
     cache, seed, reader = FeatureCache(), settings.seed, settings.image_reader()
     batch_size, widths = usual_batch_size(extractor.device), measure_widths(extractor, taps)
     usual = _usual_parts(cases, reader)
-    copy_of, kinds = _plan_copies(len(cases), len(damage), usual, settings.damaged_copies)
+    turns = _turns(cases, settings)
+    copy_of, kinds = _plan_copies(turns, len(damage), usual, settings.damaged_copies)
     fine = views.scanner_taps(taps) if damage else []
     every = math.ceil(len(cases) * usual / _ENOUGH_RESAVED)
     widths |= {resaved_name(tap.name): widths[tap.name] for tap in fine}
@@ -173,15 +173,23 @@ def _usual_parts(cases: Sequence[Case], reader: Reader) -> float:
     return sum(counts) / len(counts)
 
 
+def _turns(cases: Sequence[Case], settings: Settings) -> list[int]:
+    """Labelled parts of one case take one turn, so that their copies make copies of the case."""
+    names = [case.path if settings.table.case_label else row for row, case in enumerate(cases)]
+    turns = {name: turn for turn, name in enumerate(dict.fromkeys(names))}
+    return [turns[name] for name in names]
+
+
 def _plan_copies(
-    cases: int, kinds: int, parts: float = 1, wanted: int | None = None
+    turns: Sequence[int], kinds: int, parts: float = 1, wanted: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each row's case, and its kind of damage or 0. In a large set the kinds take turns."""
+    cases = len(turns)
     each = min(wanted / cases if wanted else max(_ENOUGH_COPIES / (cases * parts), 1), kinds)
     ends = np.floor(np.arange(cases + 1) * each).astype(np.int64)
     rows = [
         (case, kind)
-        for case, (start, stop) in enumerate(pairwise(ends))
+        for case, (start, stop) in enumerate(ends[turn : turn + 2] for turn in turns)
         for kind in [0, *(1 + turn % kinds for turn in range(start, stop))]
     ]
     copy_of, kind_of = np.array(rows, np.int64).T.copy()

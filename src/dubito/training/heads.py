@@ -8,8 +8,9 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from dubito.data.cases import Case
-from dubito.data.task import Output
+from dubito.data.cases import Case, unit_indices
+from dubito.data.ratings import SIMULATED, rating_indices
+from dubito.data.task import Output, Task
 from dubito.decision.evidence import LabelledEvidence
 from dubito.encoders.base import Encoder
 from dubito.encoders.taps import FINAL, Tap
@@ -18,6 +19,7 @@ from dubito.heads.optimisation import Curve, Examples, Recipe, TrainingData
 from dubito.heads.output_network import OutputNetwork
 from dubito.heads.registry import method_named
 from dubito.model.assessment import Assessment
+from dubito.model.inference import Scorer, joined
 from dubito.storage.settings import Settings
 from dubito.support.launch import is_main_process
 from dubito.support.parallel import one_core, share, share_weights
@@ -40,11 +42,25 @@ class BlindScores:
     cases: np.ndarray  # each row's place among the training cases
     kinds: np.ndarray  # each row's kind of damage, or 0
 
-    def evidence(self, bands: int) -> LabelledEvidence:
+    def evidence(self) -> LabelledEvidence:
         """A kind of damage that has no band of its own certifies nothing."""
         found = self.assessment.evidence()
         whole = LabelledEvidence(found, self.labels, self.units, self.kinds > 0, self.cases)
-        return whole.take(self.kinds < bands)
+        return whole.take(self.kinds <= len(SIMULATED))
+
+
+def score_unseen(
+    scorer: Scorer, task: Task, cases: Sequence[Case], description: str
+) -> list[BlindScores]:
+    """For each output, of the labelled `cases`, which the networks did not learn from."""
+    assessments, failures = joined(scorer.score_cases(cases, description))
+    has_score, found = np.array([failure is None for failure in failures]), []
+    for output, assessment in zip(task.outputs, assessments, strict=True):
+        labels, units = output.indices(cases), unit_indices(cases)
+        rows = np.flatnonzero(has_score & (labels >= 0))
+        kinds = np.zeros_like(rows)
+        found.append(BlindScores(assessment[rows], labels[rows], units[rows], rows, kinds))
+    return found
 
 
 def plan_taps(encoder: Encoder, settings: Settings) -> list[Tap]:
@@ -58,6 +74,8 @@ def fit_outputs(
     """Under a launcher the main process fits, and every process returns the result."""
     label_free = cache(partial(_fit_label_free, run, spec, features))
     networks, scores = [], []
+    column = run.settings.table.quality_column or ""
+    ratings = torch.from_numpy(rating_indices(features.fit_cases, column, spec.ratings))
     with progress("Fitting heads", len(run.task.outputs), "output") as bar:
         for index, output in enumerate(run.task.outputs):
             curves: list[Curve] = []
@@ -70,7 +88,8 @@ def fit_outputs(
                 network, blind = OutputNetwork(_new_head(spec, run.settings)), None
                 if is_main_process():
                     _move_what_exists(network, run.device)
-                    blind = _fit(network, data, backbone, label_free, known, run.settings.seed)
+                    seed = run.settings.seed
+                    blind = _fit(network, data, backbone, label_free, known, ratings, seed)
                 else:
                     network.to_empty(device=run.device)
             share_weights(network)
@@ -112,9 +131,13 @@ def _fit(
     for_backbone: TrainingData,
     label_free: LabelFree,
     known: torch.Tensor,
+    ratings: torch.Tensor,
     seed: int,
 ) -> BlindScores | None:
-    """`known` marks the rows of `data` among all those that `label_free` learns from."""
+    """`known` marks the rows of `data` among all those that `label_free` learns from.
+
+    `ratings` are each case's, of its quality.
+    """
     head = network.head
     torch.manual_seed(seed)  # so that methods on one encoder share the backbone's head
     with one_core() if all(tap.is_pooled for tap in head.spec.taps) else nullcontext():
@@ -127,6 +150,10 @@ def _fit(
         else:  # attention gives other features, which need their own
             graded = head.fit_label_free(pooled)
         blind = head.fit(pooled, graded)
+        if network.rater:
+            simulated = blind.bands if blind else torch.zeros_like(pooled.fit.labels)
+            bands = network.rater.fit(pooled.fit, ratings[pooled.fit.cases], simulated)
+            blind = blind and blind._replace(bands=bands)
     return blind and _blind_scores(blind, pooled.fit, head)
 
 

@@ -15,6 +15,7 @@ from dubito.data.dataset import Data, Labels, open_dataset
 from dubito.data.grades import Grades
 from dubito.data.in_memory import Values, with_groups
 from dubito.data.patches import assign_case_roles
+from dubito.data.ratings import find_ratings
 from dubito.data.sites import sites_of
 from dubito.data.splits import too_few_to_calibrate, warn_of
 from dubito.data.task import Positive, Task
@@ -48,6 +49,7 @@ from dubito.training.run import Encode, Run
 from dubito.training.task_planning import announce_grades, outputs_of, plan_outputs, plan_task
 from dubito.training.view_choice import choose_taps
 from dubito.training.voting import TrainingImages, fit_scorer, training_images, voting_rules
+from dubito.training.worst_part import fit_worst_part
 
 logger = logging.getLogger(__name__)
 
@@ -157,6 +159,9 @@ def train_on(
             predictor, blind, fewest_parts = _fit_predictor(run, encoder)
         scorer = fit_scorer(run, predictor, images.bags, tune)
     out_of_fold = [x for x in blind if x is not None and not scorer.voting]  # of whole cases
+    if settings.table.case_label:
+        out_of_fold = fit_worst_part(run, scorer, fit, tune, out_of_fold)
+        fewest_parts = min(len(case.source.names) for case in [*fit, *tune])
     out_of_fold = fit_covariates(scorer, task, fit, tune, out_of_fold)
     scorer = replace(scorer, covariates=task.covariates)
     certified, unread = _certify(scorer, dataset, task, settings, out_of_fold)
@@ -195,7 +200,7 @@ def _certify(
         task,
         settings,
         scorer.qualities,
-        scores("fit", [x.evidence(len(scorer.qualities)) for x in out_of_fold])
+        scores("fit", [x.evidence() for x in out_of_fold])
         if approximate
         else scores("calibration", calibration),
         scores("tune", tune),
@@ -208,6 +213,8 @@ def _certify(
 def _fit_predictor(run: Run, encoder: Encoder) -> tuple[Predictor, list[BlindScores | None], int]:
     """With each output's scores out of fold, and the fewest parts that a case had."""
     settings, taps = run.settings, plan_taps(encoder, run.settings)
+    table = settings.table
+    ratings = find_ratings(run.fit, table.quality_column) if table.quality_column else ()
     encoders = finetune_encoders(run, encoder, taps) if settings.finetune else [encoder]
     extractor = Extractor(encoders, settings.precision).to(run.device)
     taps = choose_taps(run, extractor, taps)
@@ -221,7 +228,9 @@ def _fit_predictor(run: Run, encoder: Encoder) -> tuple[Predictor, list[BlindSco
         taps=tuple(taps),
         widths=widths,
         constants=method_named(settings.method).constants,
-        pooling=settings.parts.pooling if settings.parts else None,
+        pooling=settings.parts.pooling if settings.parts and not table.case_label else None,
+        by_worst_part=bool(table.case_label),
+        ratings=ratings,
     )
     networks, blind = fit_outputs(run, spec, features, for_backbone)
     sizes = (x.parts.sizes.min() if x.parts else 1 for x in (features.fit, features.tune) if x)

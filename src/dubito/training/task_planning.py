@@ -21,12 +21,14 @@ def outputs_of(dataset: Dataset, settings: Settings) -> Task:
         task = Task.of_findings(dataset.findings)
     else:
         task = Task.of_classes(dataset.classes, settings.class_order, settings.positive)
+        if settings.table.case_label:
+            task = Task(outputs=(task.output.by_severity(),))
     settings.check_targets(task)
     return task.with_tolerance(settings.tolerance)
 
 
 def announce_grades(task: Task, settings: Settings) -> None:
-    if (order := task.outputs[0].order) and settings.class_order is None:
+    if len(order := task.outputs[0].order or ()) > 2 and settings.class_order is None:
         logger.info(f"{listing(order)} are taken for grades. If they are not, add --grades none.")
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dubito.data.cases import Case, Dataset, listing, unit_indices
-from dubito.data.patches import has_patch_labels
+from dubito.data.gathering import has_part_labels, labelled_parts
 from dubito.data.splits import TooFewCasesError
 from dubito.data.task import Task
 from dubito.decision.gate import fit_gate
@@ -65,8 +65,10 @@ def voting_rules(task: Task, settings: Settings) -> list[Aggregation]:
 def training_images(
     dataset: Dataset, task: Task, encoder: Encoder, settings: Settings, device: torch.device
 ) -> Iterator[TrainingImages]:
-    """The cases themselves or, where parts vote, a sample of those with corrected labels."""
+    """The cases, or their labelled parts or, where parts vote, a sample with corrected labels."""
     fit, tune = dataset.in_role("fit"), dataset.in_role("tune")
+    if settings.table.case_label:
+        fit, tune = labelled_parts(fit), labelled_parts(tune)
     if (tiling := settings.tiling) is None:
         yield TrainingImages(fit, tune)
         return
@@ -78,7 +80,7 @@ def training_images(
     with sampling as (tiles, skipped):
         _check_enough([tile for tile in tiles if tile.role == "fit"], task, dataset)
         bags = _bags(fit, tiles) if _tries_attention(dataset, tiling) else []
-        if tiling.correct_labels and not has_patch_labels(dataset):
+        if tiling.correct_labels and not has_part_labels(dataset):
             # Tuning tiles need it as much. It sways what they tune, but sees no calibration slide.
             rules = voting_rules(task, settings)
             tiles = correct_labels(tiles, task, rules, encoder, settings, device)
@@ -117,7 +119,7 @@ def fit_scorer(
 
 def _tries_attention(dataset: Dataset, tiling: Tiling) -> bool:
     """Not where the user has spoken for a rule, or has labelled the patches themselves."""
-    if tiling.rule or tiling.share != USUAL_SHARE or has_patch_labels(dataset):
+    if tiling.rule or tiling.share != USUAL_SHARE or has_part_labels(dataset):
         return tiling.rule == "attention"
     return len(set(unit_indices(dataset.in_role("fit")))) >= _FEWEST_BAGS
 

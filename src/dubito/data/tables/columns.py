@@ -95,7 +95,7 @@ def other_columns(
     """Raises an error that lists the candidates wherever a choice would be a guess."""
     chosen = {
         purpose: column_named(names, name, f"--{purpose}-column")
-        for purpose in ("label", "group", "split")
+        for purpose in ("label", "group", "split", "quality")
         if (name := getattr(options, f"{purpose}_column")) is not None
     }
     filled = [i for i in range(len(names)) if any(row.cells[i] for row in rows)]

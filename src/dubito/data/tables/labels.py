@@ -87,8 +87,8 @@ def _cases(
         if case:
             found.append(with_findings(case, findings[path]) if findings.get(path) else case)
 
-    # A file with no label is still part of its case, if other files have one.
-    column = options.case_column
+    # A file with no label is still part of its case, if they all share one.
+    column = None if options.case_label else options.case_column
     names = [(column and cell_of(case, column)) or "" for case in found]
     labels = {name: x.label for name, x in zip(names, found, strict=True) if name and x.label}
     blank = "its label is blank, or an error such as #N/A"

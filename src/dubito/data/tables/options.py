@@ -1,7 +1,7 @@
 """What a user may say about a label table: its columns, its encoding, and the rows to keep."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator
 
@@ -11,7 +11,7 @@ from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 
 # They say what a model's cases are.
-_REMEMBERED = ("case_column", "region_column", "findings", "covariates")
+_REMEMBERED = ("case_column", "case_label", "region_column", "findings", "covariates")
 
 
 class TableOptions(Frozen):
@@ -22,6 +22,8 @@ class TableOptions(Frozen):
     group_column: str | None = None
     split_column: str | None = None
     case_column: str | None = None  # or a DICOM tag
+    case_label: Literal["worst"] | None = None  # None: the parts of a case share one label
+    quality_column: str | None = None
     region_column: str | None = None  # or four; either may end in a form of box, such as :xyxy
     findings: tuple[str, ...] = ()  # one column of lists, or several of yes and no
     covariates: tuple[str, ...] = ()
@@ -78,7 +80,8 @@ class TableOptions(Frozen):
     @property
     def needs_table(self) -> bool:
         """Cases and covariates may come from DICOM headers."""
-        return self != TableOptions(case_column=self.case_column, covariates=self.covariates)
+        by_header = TableOptions(case_column=self.case_column, covariates=self.covariates)
+        return self.model_copy(update={"case_label": None}) != by_header
 
     def needs_one(self, column: str) -> bool:
         """Whether a case cannot be used if its rows differ in this column."""

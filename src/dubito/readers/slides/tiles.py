@@ -80,4 +80,4 @@ class PatchTiles(Tiles):
         return {"path": [self.patches.names[index] for index in indices]}
 
     def label(self, index: int) -> str | None:
-        return self.patches.labels[index] if self.patches.labels else None
+        return self.patches.rows[index].label if self.patches.rows else None
