@@ -27,7 +27,7 @@ def with_rates(figures, **rates):
 def promise(kind, figures, key):
     rate, n = figures[key], 0 if figures[key] is None else 100
     counts = {"n": n, "wrong": round(n * (rate or 0)), "rate": rate}
-    about = {"name": "ill", "kind": kind, "limit": 0.1, "guaranteed": True}
+    about = {"name": "ill", "kind": kind, "limit": 0.1, "tolerance": 0, "guaranteed": True}
     return about | counts | {"intervals": {"rate": figures["intervals"].get(key)}}
 
 

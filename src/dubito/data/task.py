@@ -39,6 +39,11 @@ class Output(Frozen):
         return " or ".join(self.positive) or None
 
     @property
+    def has_grades(self) -> bool:
+        """Whether one wrong answer can be further off than another."""
+        return len(self.order or ()) > 2
+
+    @property
     def ranks(self) -> tuple[int, ...]:
         """Each class's place in the order. Empty where the classes are not grades."""
         return tuple(map(self.order.index, self.classes)) if self.order else ()

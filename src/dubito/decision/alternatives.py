@@ -27,7 +27,7 @@ def find_alternatives(
     if not targets.promises:
         return ()
     share, alternatives = found.accepted / max(found.units, 1), []
-    if output.order and len(output.order) > 2 and share < _FEW_ACCEPTED:
+    if output.has_grades and share < _FEW_ACCEPTED:
         alternatives += [x for x in _for_grades(output, targets, accepts) if x.accepts > share]
     if not found.guaranteed:
         alternatives += _looser_errors(output, targets, accepts)

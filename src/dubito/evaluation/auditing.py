@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,6 +24,9 @@ from dubito.evaluation.audit_tables import (
     is_drawn,
     read_labels,
 )
+from dubito.evaluation.grades import closeness, ranks_of
+from dubito.evaluation.intervals import Bootstrap
+from dubito.evaluation.metrics import reported
 from dubito.model.audit_draw import PATIENT_HASH
 from dubito.support.errors import DubitoError
 
@@ -52,6 +55,7 @@ class AuditResult:
     unlabelled_drawn: int
     unlabelled_referred: int
     images_per_patient: float
+    grading: dict[str, Any] | None = None  # of the drawn cases, if the classes are grades
 
 
 def run_audit(
@@ -102,6 +106,7 @@ def check_promises(
         int(np.sum(~labelled & ~referred)),
         int(np.sum(~labelled & referred)) if needs_referred else 0,
         labelled.sum() / max(patients, 1),
+        _grading(outputs[0], each),
     )
 
 
@@ -134,6 +139,23 @@ def _cases(policy: Policy, output: Output, rows: Rows, readings: Readings) -> Au
         weights=np.array([1 if is_drawn(row) else row[SHARE] for row in own.values()], float),
         units=np.unique(np.array(patients, object), return_inverse=True)[1],
     )
+
+
+def _grading(output: Output, each: Sequence[AuditedCases]) -> dict[str, Any] | None:
+    """With `errors`, the count of each pair of a true and a given grade, the largest first."""
+    truth, answers = np.hstack([[cases.truth, cases.answers] for cases in each])
+    if not output.has_grades or not (drawn := (truth >= 0) & (answers != REFERRED)).any():
+        return None
+    units = np.concatenate([cases.units * len(each) + site for site, cases in enumerate(each)])
+    true, given = ranks_of(output, truth[drawn]), ranks_of(output, answers[drawn])
+    pairs, names = Counter(zip(true.tolist(), given.tolist(), strict=True)), output.order or ()
+    errors = [
+        {"label": names[label], "prediction": names[call], "n": pairs[label, call]}
+        for label, call in sorted(pairs, key=lambda pair: (-abs(pair[0] - pair[1]), -pair[0]))
+        if label != call
+    ]
+    figures = reported(closeness(true, given, Bootstrap(units[drawn])))
+    return {"n": int(drawn.sum()), **figures, "errors": errors}
 
 
 def _settled(said: set[str], call: str | None) -> str | None:

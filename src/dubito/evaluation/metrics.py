@@ -10,6 +10,7 @@ import numpy as np
 from dubito.data.task import Output
 from dubito.decision.risks import answers_of, are_missed, are_wrong
 from dubito.decision.summary import worst_first
+from dubito.evaluation.grades import closeness, ranks_of
 from dubito.evaluation.intervals import JEFFREYS, Bootstrap, estimate, interval
 from dubito.uncertainty.scores import ratio, squared_errors
 
@@ -44,7 +45,7 @@ def measure(
     Brier score, ECE and kappa, which need a prediction, leave unreadable cases out. Sensitivity
     and its kin are those of the positive classes against the rest or, with none, the mean over
     classes. A case is `missed` if it is accepted under another label, unless both are positive.
-    Kappa is for classes that have an order, or are named as scores.
+    For grades, an accepted error or a miss lies beyond the tolerance, and accuracy stays exact.
     """
     bootstrap, classes = Bootstrap(outcomes.units, seed), output.classes
     labels, predicted = outcomes.labels, outcomes.predicted
@@ -69,7 +70,8 @@ def measure(
         statistics["auroc"] = by_class[(output.positive or classes)[-1]]["auroc"]
         by_class = {name: x | {"auroc": statistics["auroc"]} for name, x in by_class.items()}
     if output.order:
-        statistics["kappa"] = _quadratic_kappa(outcomes, np.array(output.ranks), bootstrap)
+        of_grades = closeness(ranks_of(output, labels), ranks_of(output, predicted), bootstrap)
+        statistics |= of_grades if output.has_grades else {"kappa": of_grades["kappa"]}
     answers = answers_of(predicted, outcomes.accepted)
     confusion, decisions = np.zeros((2, len(classes), len(classes) + 1), dtype=int)
     np.add.at(confusion, (labels, predicted), 1)  # the last column takes the unreadable
@@ -101,6 +103,16 @@ def measure(
         "answers": decisions.tolist(),
         "per_class": per_class,
     }
+
+
+def measure_cut_offs(outcomes: Outcomes, output: Output, seed: int = 0) -> dict[str, Any]:
+    """For each grade but the lowest, the figures of that grade or worse against the others."""
+    bootstrap, order, found = Bootstrap(outcomes.units, seed), output.order or (), {}
+    for rank in range(1, len(order)):
+        among = output.numbers(order[rank:])
+        figures = reported(_against_rest(outcomes, among, None, bootstrap, JEFFREYS))
+        found[order[rank]] = {"n": int(np.isin(outcomes.labels, among).sum()), **figures}
+    return found
 
 
 def misses_of(figures: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
@@ -173,18 +185,6 @@ def _prevalence_of(
     if prevalence is None or output.positive in ((), names):
         return prevalence
     return 1 - prevalence if set(names) == set(output.classes) - set(output.positive) else None
-
-
-def _quadratic_kappa(outcomes: Outcomes, scores: np.ndarray, bootstrap: Bootstrap) -> np.ndarray:
-    """Cohen's kappa with squared score differences as weights, from moments."""
-    scored = outcomes.predicted >= 0
-    scores = scores - scores.min()
-    true, given = scores[outcomes.labels], scores[outcomes.predicted]
-    seen = bootstrap.mean((true - given) ** 2, scored)
-    cross = bootstrap.mean(true, scored) * bootstrap.mean(given, scored)
-    by_chance = np.round(bootstrap.mean(true**2 + given**2, scored) - 2 * cross, 12)
-    real = bootstrap.total(scored)  # half a unit of chance agreement keeps 1 from looking certain
-    return (1 - ratio(seen, by_chance)) * ratio(real, real + bootstrap.imagined(scored))
 
 
 def mean_of(statistics: list[np.ndarray]) -> np.ndarray:

@@ -30,6 +30,7 @@ def judge_promises(
             "name": risk.name,
             "kind": "sensitivity" if isinstance(risk, MissRisk) else "error",
             "promise": risk.promise,
+            "tolerance": risk.tolerance,
             "guaranteed": promise.is_guaranteed,
             "limit": risk.limit,
         }

@@ -33,6 +33,11 @@ METRICS = {  # by their keys in what `measure` returns
     "unfamiliar_rate": Measure("Referred as unfamiliar", "rate"),
 }
 MEASURES = METRICS | {
+    "kappa": Measure("Quadratic kappa"),
+    "within_one": Measure("Within one grade", "rate"),
+    "mae": Measure("Mean grades off", "coarse"),
+    "under_graded": Measure("Graded too low", "rate"),
+    "over_graded": Measure("Graded too high", "rate"),
     "calibration_slope": Measure("Calibration slope", "coarse"),
     "calibration_intercept": Measure("Calibration intercept", "coarse"),
     "piw": Measure("Prediction interval width, by predicted class"),
@@ -90,6 +95,11 @@ class Table:
     def records(self) -> list[dict[str, Any]]:
         """With each interval in two more columns."""
         return [{k: x for cell in row.items() for k, x in _spread(*cell)} for row in self.rows]
+
+
+def measured(figures: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Number]:
+    """These measures as the cells of a row, by their titles."""
+    return {MEASURES[key].title: Number.among(figures, key, MEASURES[key].form) for key in keys}
 
 
 def write_rows(drafts: Drafts, path: Path, rows: Sequence[Mapping[str, Any]]) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from dubito.decision.audit import FALSE_ALARM_CHANCE, VERDICTS, fewest_to_hold
-from dubito.decision.risks import MissRisk, percent
+from dubito.decision.risks import ErrorRisk, MissRisk, percent
 from dubito.decision.summary import missed_by_class
 from dubito.evaluation.auditing import AuditResult, Checked
+from dubito.report.grading import grading_line
 
 
 def as_json(result: AuditResult) -> dict[str, Any]:
@@ -21,6 +22,7 @@ def as_json(result: AuditResult) -> dict[str, Any]:
     return figures(_worst(errors or result.promises)) | {
         "missed": sum(result.missed[name][0] for name in set(names)),
         "verdict": _worst(result.promises).audit.verdict,
+        **({"grading": result.grading} if result.grading else {}),
         "promises": [
             {"name": each.name, **figures(each), "verdict": each.audit.verdict}
             for each in result.promises
@@ -29,6 +31,12 @@ def as_json(result: AuditResult) -> dict[str, Any]:
 
 
 def in_words(result: AuditResult) -> Iterator[str]:
+    if grading := result.grading:
+        yield f"On {grading['n']:,} drawn cases: {grading_line(grading)}"
+        worst = (
+            f"{x['label']} called {x['prediction']}, {x['n']:,}" for x in grading["errors"][:3]
+        )
+        yield f"The largest errors: {'; '.join(worst) or 'none'}."
     missed = missed_by_class(result.missed, result.positive) or "none"
     yield f"Missed and accepted, among the drawn cases: {missed}."
     verdict = _worst(result.promises).audit.verdict
@@ -72,7 +80,8 @@ def _figures(promise: Checked) -> Iterator[str]:
     if isinstance(risk, MissRisk):
         yield f"Of {audit.n:,} labelled cases, {audit.wrong:,} were missed, and the rate is {span}."
     else:
-        yield f"Of {audit.n:,} audited cases, {audit.wrong:,} were wrong, so the error is {span}."
+        wrong = f"{audit.wrong:,} were {risk.fault if isinstance(risk, ErrorRisk) else 'wrong'}"
+        yield f"Of {audit.n:,} audited cases, {wrong}, so the error is {span}."
     if audit.verdict != "undecided":
         return
     if (needed := fewest_to_hold(audit.faults, risk.limit) - audit.weight) > 0:

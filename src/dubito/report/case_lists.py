@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dubito.decision.reasons import Reason, Referral
+from dubito.decision.risks import are_wrong
 from dubito.evaluation.conditions import CLEAN
+from dubito.evaluation.grades import grades_off
 from dubito.evaluation.results import Results
 from dubito.report.galleries import picture_address
 from dubito.support.parallel import threaded
@@ -84,10 +86,12 @@ def _listed(
 
 def _orders(results: Results) -> dict[str, list[int]]:
     predictions, output = results.predictions[CLEAN], results.model.record.task.output
-    accepted, wrong = predictions.accepted, predictions.evidence.predicted != results.labels
+    accepted, predicted = predictions.accepted, predictions.evidence.predicted
+    wrong = are_wrong(output, results.labels, predicted) | (predicted < 0)
+    apart = grades_off(output, results.labels, predicted)
     positive = output.numbers(output.positive)
-    missed = np.isin(results.labels, positive) & ~np.isin(predictions.evidence.predicted, positive)
-    order = np.lexsort((predictions.evidence.doubt, ~wrong, ~missed))
+    missed = np.isin(results.labels, positive) & ~np.isin(predicted, positive)
+    order = np.lexsort((predictions.evidence.doubt, ~wrong, ~missed, -apart))
     masks = {
         "missed": accepted & missed,
         "wrong": accepted & wrong & ~missed,

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dubito.decision.evidence import Evidence
+from dubito.decision.risks import ErrorRisk
 from dubito.heads.optimisation import Curve
 from dubito.uncertainty.scores import reliability, risk_coverage
 
@@ -88,12 +89,12 @@ def reliability_chart(evidence: Evidence, labels: np.ndarray) -> Chart:
 
 
 def risk_chart(
-    evidence: Evidence, labels: np.ndarray, accepted: np.ndarray, max_error: float | None
+    evidence: Evidence, labels: np.ndarray, accepted: np.ndarray, error: ErrorRisk
 ) -> Chart:
-    """Over all cases: those with no score come last, and count as wrong."""
-    correct = evidence.predicted == labels
-    coverage, risk = risk_coverage(evidence.doubt, correct)
-    lines = [Line((0, 1), (max_error, max_error), "guide", "target")] if max_error else []
+    """Over all cases: those with no score come last, and count as wrong. A limit of 0 is none."""
+    correct = (evidence.predicted >= 0) & ~error.event(labels, evidence.predicted)
+    coverage, risk = risk_coverage(error.doubt(evidence), correct)
+    lines = [Line((0, 1), (error.limit, error.limit), "guide", "target")] if error.limit else []
     lines.append(Line(coverage, risk, "c0", "any threshold on doubt"))
     if accepted.any():
         lines.append(Line([accepted.mean()], [1 - correct[accepted].mean()], "c1", "the rule", [6]))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from dubito.decision.risks import in_grades
 from dubito.decision.risks import percent as exact_percent
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.metrics import misses_of
@@ -122,7 +123,10 @@ def _error_verdicts(clean: Figures) -> Iterator[Conclusion]:
         yield Conclusion("warn", "Nothing was accepted", "Here every case was referred.")
     for each in clean["promises"]:
         if each["kind"] == "error" and each["n"]:
-            promise = f"At most {exact_percent(each['limit'])} of accepted cases should be wrong."
+            fault = (
+                f"more than {in_grades(each['tolerance'])} off" if each["tolerance"] else "wrong"
+            )
+            promise = f"At most {exact_percent(each['limit'])} of accepted cases should be {fault}."
             rate, span = each["rate"], each["intervals"]["rate"]
             yield _verdict("Error", promise, rate, span, _at_most(each["limit"]))
 

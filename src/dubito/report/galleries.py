@@ -12,6 +12,7 @@ from torch import Tensor
 from dubito.decision.reasons import Reason
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.diagnostics import uncertainty_scores
+from dubito.evaluation.grades import grades_off
 from dubito.evaluation.results import Results
 from dubito.report.explanation import can_explain, explain, overlay
 from dubito.support.devices import turn_on
@@ -90,8 +91,9 @@ def _rankings(results: Results) -> dict[str, list[int]]:
     scores = uncertainty_scores(predictions.rows(), predictions.evidence.doubt)
     predicted = predictions.evidence.predicted
     wrong = (predicted >= 0) & (predicted != results.labels)
+    apart = grades_off(results.model.record.task.output, results.labels, predicted)
     keys = {
-        "errors": np.where(wrong, -np.nan_to_num(scores["doubt"], nan=1), np.nan),
+        "errors": np.where(wrong, apart - np.nan_to_num(scores["doubt"], nan=1), np.nan),
         "epistemic": scores.get("mutual_information"),
         "aleatoric": scores.get("logit_variance", scores.get("aleatoric")),
     }

@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
+from dubito.decision.risks import ErrorRisk
 from dubito.evaluation import shortcut
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.metrics import misses_of
@@ -91,11 +92,11 @@ def _charts(results: Results) -> dict[str, charts.Chart | None]:
         name = watched_class(results.metrics["conditions"][CLEAN]) or record.task.output.positive[0]
         classes = {record.classes.index(name): name}
     limit = results.metrics["model"]["targets"]["max_error"]
-    max_error = None if limit == "none" else limit
+    error = ErrorRisk.of(record.task.output, 0 if limit == "none" else limit)
     return {
         "roc": charts.roc_chart(evidence, labels[scored], classes),
         "reliability": charts.reliability_chart(evidence, labels[scored]),
-        "risk": charts.risk_chart(clean.evidence, labels, clean.accepted, max_error),
+        "risk": charts.risk_chart(clean.evidence, labels, clean.accepted, error),
         "training": charts.training_chart(record.curves),
     }
 

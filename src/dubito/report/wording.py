@@ -7,6 +7,7 @@ from typing import Any
 from dubito.decision.summary import missed_by_class
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.metrics import misses_of
+from dubito.report.grading import grading_line
 from dubito.support.text import printable
 
 MISSING = "\N{EN DASH}"
@@ -41,7 +42,9 @@ def conditions_table(metrics: Mapping[str, Any]) -> str:
     lines = [list(rows[0]), *([cell.replace(MISSING, "-") for cell in r.values()] for r in rows)]
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     table = ("  ".join([name.ljust(first), *map(str.rjust, x, widths)]) for name, *x in lines)
-    return "\n".join([printable(missed_line(metrics)), *table])
+    clean = metrics["conditions"][CLEAN]
+    grading = [grading_line(clean)] if "within_one" in clean else []
+    return "\n".join([*grading, printable(missed_line(metrics)), *table])
 
 
 def missed_line(metrics: Mapping[str, Any]) -> str:
@@ -77,6 +80,7 @@ def _console_row(name: str, figures: Mapping[str, Any]) -> dict[str, str]:
     row = {
         "condition": name,
         "n": f"{figures['n']:,}",
+        **({"kappa": decimal(figures["kappa"])} if "within_one" in figures else {}),
         "accuracy (95% interval)": f"{percent(figures['accuracy'])} ({low} to {high})",
         "ECE": decimal(figures["ece"]),
         "accepted": percent(figures["coverage"]),

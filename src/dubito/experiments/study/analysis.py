@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from dubito.evaluation.findings import of_all_outputs
-from dubito.evaluation.intervals import rarest_units
-from dubito.evaluation.metrics import Outcomes, measure
+from dubito.evaluation.grades import quadratic_kappa, ranks_of
+from dubito.evaluation.intervals import Bootstrap, estimate, rarest_units
+from dubito.evaluation.metrics import Outcomes, measure, measure_cut_offs
 from dubito.evaluation.risks import THRESHOLDS, calibration_line, decision_curve, net_benefit
 from dubito.evaluation.table import PredictionTable
 from dubito.experiments.study.design import EXTERNAL, INTERNAL, Cohort, Design
@@ -37,9 +38,13 @@ def _of_cohort(design: Design, cohort: Cohort, table: PredictionTable) -> Metric
             subgroups[column] = {x: _measure(cohort, parts[x], design.seed) for x in parts}
     figures = _measure(cohort, outcomes, design.seed)
     figures |= {"subgroups": subgroups, "referrals": table.referrals()}
+    if cohort.output.has_grades:
+        figures["at_least"] = measure_cut_offs(outcomes, cohort.output, design.seed)
     if cohort.validation is design.internal:
-        folds = (np.isin(cohort.rows, split.scored) for split in design.internal.splits)
-        figures["auroc_by_fold"] = [_auroc(cohort, outcomes.take(x).scored) for x in folds]
+        folds = [outcomes.take(np.isin(cohort.rows, x.scored)) for x in design.internal.splits]
+        figures["auroc_by_fold"] = [_auroc(cohort, fold.scored) for fold in folds]
+        if cohort.output.has_grades:
+            figures["kappa_by_fold"] = [_kappa(cohort, fold) for fold in folds]
     return figures
 
 
@@ -79,6 +84,11 @@ def withhold_intervals(metrics: Metrics, outcomes: Outcomes) -> None:
             unsure += ["ppv", "npv"]
     for key in unsure:
         metrics["intervals"].pop(key, None)
+
+
+def _kappa(cohort: Cohort, outcomes: Outcomes) -> float | None:
+    true, given = (ranks_of(cohort.output, x) for x in (outcomes.labels, outcomes.predicted))
+    return estimate(quadratic_kappa(true, given, Bootstrap(outcomes.units)))
 
 
 def _auroc(cohort: Cohort, outcomes: Outcomes) -> float | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dubito.data.cases import Case, listing
-from dubito.data.names import plain
+from dubito.data.names import folded, plain
 from dubito.data.sites import is_site_column, site_names, sites_of
 from dubito.data.task import Output
 from dubito.evaluation.subgroups import column_names, find_subgroups
@@ -97,14 +97,14 @@ def read_clinician(cases: Sequence[Case], name: str, outputs: Sequence[Output]) 
     """Calls are class names, or yes and no. Scores are numbers or grades, and higher is worse."""
     output, rest = _rated_output(name, outputs)
     column = column_called(cases, rest, "--compare")
-    calls = {label.casefold(): index for index, label in enumerate(output.classes)}
+    calls = {folded(label): index for index, label in enumerate(output.classes)}
     cells = cells_of(cases, column, calls)
     distinct = sorted(set(cells.tolist()) - {""}, key=natural_key)
     if len(output.classes) == 2 and output.positive:
         (positive,) = output.numbers(output.positive)
         calls = {word: positive if said else 1 - positive for word, said in _CALLS.items()} | calls
-    if distinct and all(cell.casefold() in calls for cell in distinct):
-        values = np.array([calls.get(cell.casefold(), np.nan) for cell in cells])
+    if distinct and all(folded(cell) in calls for cell in distinct):
+        values = np.array([calls.get(folded(cell), np.nan) for cell in cells])
         return Clinician(column, output.finding, values, None)
     is_yes_or_no = len(output.classes) == 2 and all(x.casefold() in _CALLS for x in distinct)
     if not (score_of := _scale(distinct)) and not (distinct and is_yes_or_no):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dubito.evaluation.grades import compare_kappas, ranks_of
 from dubito.evaluation.intervals import Bootstrap, auroc_and_interval, interval
 from dubito.evaluation.paired import Difference, compare_aurocs, compare_rates
 from dubito.evaluation.risks import THRESHOLDS, added_value, decision_curve, net_benefit
@@ -91,9 +92,17 @@ def _as_rater(design: Design, cohort: Cohort) -> Rater:
 def _differences(
     cohort: Cohort, units: np.ndarray, among: np.ndarray, one: Rater, other: Rater
 ) -> Iterator[tuple[str, Difference]]:
-    """A case with no score counts as wrong, and is left out of the AUROCs."""
+    """A case with no score counts as wrong, and is left out of the kappas and AUROCs."""
     labels, truly = cohort.labels, cohort.are_watched(cohort.labels)
     scored = among & np.isfinite(one.scores + other.scores).all(1)
+    if cohort.output.has_grades and one.calls is not None and other.calls is not None:
+        columns = (labels, one.calls, other.calls)
+        true, *given = (ranks_of(cohort.output, x[among].astype(int)) for x in columns)
+        both, own = scored[among], units[among]
+        if kappas := compare_kappas(given[0][both], given[1][both], true[both], own[both]):
+            yield "kappa", kappas
+        near = [(x >= 0) & (np.abs(x - true) <= 1) for x in given]
+        yield "within_one", compare_rates(near[0], near[1], own)
     if cohort.has_both_sides(scored):
         curves = slice(1) if len(cohort.output.classes) == 2 else slice(None)  # two are mirrors
         ours, theirs = one.scores[scored, curves], other.scores[scored, curves]

@@ -12,6 +12,7 @@ from dubito.experiments.plotting import grid, label, legend_below, name_axes
 from dubito.experiments.study.comparisons import rated_cases
 from dubito.experiments.study.design import Cohort
 from dubito.experiments.study.results import Results
+from dubito.experiments.tables import MEASURES
 from dubito.support.text import printable
 from dubito.uncertainty.scores import auroc
 
@@ -117,6 +118,8 @@ def subgroups(results: Results) -> "Figure | None":
     height = 1 + len(names) * (0.14 + 0.08 * len(methods))
     figure, panels = grid(3, width=2.6, height=height, sharey=True)
     measures = {"auroc": "AUROC", "sensitivity": "Sensitivity", "specificity": "Specificity"}
+    if results.design.outputs[0].has_grades:
+        measures = {key: MEASURES[key].title for key in ("kappa", "within_one", "accuracy")}
     for axes, (key, title) in zip(panels, measures.items(), strict=True):
         for number, method in enumerate(methods):
             known = [(x, f) for x, m, f in found if m == method and f[key] is not None]

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from dubito.decision.risks import ErrorRisk, in_grades
 from dubito.decision.summary import missed_by_class
+from dubito.evaluation.grades import FEWEST_TO_COMPARE
 from dubito.evaluation.intervals import FEWEST_UNITS
 from dubito.evaluation.metrics import misses_of
 from dubito.experiments.study.design import EXTERNAL, INTERNAL, Cohort, Validation
@@ -24,7 +26,10 @@ def main_findings(results: Results) -> list[tuple[str, str]]:
     """Questions that a reviewer would ask, and their answers. Intervals are 95%."""
     found = [("Missed and accepted", _misses(results))]
     design = results.design
-    found += [(each.title, _discrimination(results, each)) for each in design.validations]
+    if design.outputs[0].has_grades:
+        found[:0] = [(each.title, _grading(results, each)) for each in design.validations]
+    else:
+        found += [(each.title, _discrimination(results, each)) for each in design.validations]
     if not (design.holdout or design.in_turn):
         advice = "None. Results at another hospital may be far worse. Use --holdout site."
         found.append(("External validation", advice))
@@ -41,6 +46,26 @@ def main_findings(results: Results) -> list[tuple[str, str]]:
 def methods_paragraph(results: Results) -> str:
     parts = (_cases, _models, _validation, _statistics, _software)
     return " ".join(sentence for part in parts for sentence in part(results))
+
+
+def _grading(results: Results, validation: Validation) -> str:
+    """Each method's kappa and errors, and how each other method differs from the first."""
+    sentences = [f"{len(validation.rows):,} cases."]
+    for method in results.settings:
+        figures = results.overall(validation, method)
+        near, low, high = (
+            Number.among(figures, x, "rate") for x in ("within_one", "under_graded", "over_graded")
+        )
+        sentences.append(
+            f"{method}: quadratic kappa {Number.among(figures, 'kappa')}, {near} within one grade, "
+            f"{low.text} graded too low and {high.text} too high."
+        )
+    (cohort,) = results.design.cohorts_of(validation)
+    for gap in results.comparisons(cohort):
+        one, other = gap["methods"]
+        if gap["measure"] == "kappa" and one == results.first and other in results.settings:
+            sentences.append(f"Kappa of {one} minus {other}: {difference(gap)}{_p(gap)}.")
+    return " ".join(sentences)
 
 
 def _discrimination(results: Results, validation: Validation) -> str:
@@ -86,7 +111,7 @@ def _referral(results: Results) -> str:
         share, error = (Number.among(figures, x, "rate") for x in ("coverage", "accepted_error"))
         text = f"{cohort.title}: {results.first} accepted {share.text}"
         if error.interval:
-            text += f", and {error} of those were wrong"
+            text += f", and {error} of those were {ErrorRisk.of(cohort.output, 0).fault}"
             if limit is not None and error.interval[0] > limit:
                 text += f", which breaks the limit of {100 * limit:g}%"
         sentences.append(f"{text}.")
@@ -99,11 +124,17 @@ def _beside_clinician(results: Results) -> Iterator[tuple[str, str]]:
         # A call is one point on an ROC curve, and the area under that would slight the clinician.
         is_score = results.metrics["clinician"]["levels"] is not None
         measure, name = ("auroc", "AUROC") if is_score else ("accuracy", "accuracy")
+        if cohort.output.has_grades and not is_score:
+            measure, name = "kappa", "quadratic kappa"
         comparisons = results.comparisons(cohort)
         gap = next(x for x in comparisons if (x["methods"], x["measure"]) == (pair, measure))
         verdict = "No difference is shown"
         if gap["p"] is None:
             verdict = f"No test, as a class has fewer than {FEWEST_UNITS} {results.design.noun}"
+            if measure == "kappa":
+                verdict = (
+                    f"No test, as there are fewer than {FEWEST_TO_COMPARE} {results.design.noun}"
+                )
         elif gap["low"] > 0 or gap["high"] < 0:
             verdict = f"The model is {'better' if gap['low'] > 0 else 'worse'}"
         yield (
@@ -207,8 +238,14 @@ def _models(results: Results) -> Iterator[str]:
     if settings.table.covariates:
         yield f"The covariates were {', '.join(settings.table.covariates)}."
     rates = ", ".join(f"{x:.0%} for {c}" for c, x in settings.targets.operating_point.items())
-    rule = f"a threshold set for a sensitivity of {rates}" if rates else "the most probable class"
+    output, rule = results.design.outputs[0], "the most probable class"
+    if rates:
+        rule = f"a threshold set for a sensitivity of {rates}"
+    elif output.has_grades and not settings.tiling and not method_named(settings.method).proves:
+        rule = "the median grade"
     yield f"The output was a probability for each class, and the prediction was {rule}."
+    if output.tolerance:
+        yield f"For referral, an answer within {in_grades(output.tolerance)} counted as right."
     yield "Classes were neither resampled nor reweighted."
 
 
@@ -245,6 +282,11 @@ def _validation(results: Results) -> Iterator[str]:
 def _statistics(results: Results) -> Iterator[str]:
     design = results.design
     by = f", overall and by {' and '.join(design.subgroups)}" if design.subgroups else ""
+    if design.outputs[0].has_grades:
+        yield (
+            "The main measure was Cohen's kappa with quadratic weights. Differences in kappa were "
+            f"tested by leaving out each of the {design.noun} in turn (the jackknife)."
+        )
     yield (
         "We report AUROC, sensitivity, specificity, predictive values, the calibration slope and "
         f"intercept, and net benefit{by}. The 95% intervals come from a Bayesian bootstrap of "

@@ -17,6 +17,7 @@ from dubito.data.tables.matching import FileIndex
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import read_table
 from dubito.data.tables.where import rows_where
+from dubito.data.task import Output
 from dubito.evaluation.agreement import agreement
 from dubito.evaluation.intervals import estimate, interval
 from dubito.evaluation.subgroups import column_names
@@ -31,7 +32,7 @@ _MOST_PAIRED = 6  # readers
 
 
 def reader_agreement(
-    dataset: Dataset, labels: Labels, options: TableOptions, seed: int
+    dataset: Dataset, labels: Labels, options: TableOptions, seed: int, output: Output
 ) -> list[dict[str, Any]]:
     """For all readers together if there are more than two, then for each pair."""
     if dataset.findings:  # a reading is one class
@@ -39,6 +40,9 @@ def reader_agreement(
     readings = _in_rows(dataset, labels, options) or _in_columns(dataset)
     readers = sorted({reader for each in readings.values() for reader in each}, key=natural_key)
     calls = sorted({call for each in readings.values() for call in each.values()})
+    grades = [name.casefold() for name in output.order or ()]
+    if are_grades := output.has_grades and set(calls) <= set(grades):
+        calls = grades
     unit_of = dict(zip((c.path for c in dataset.cases), unit_indices(dataset.cases), strict=True))
     units = np.array([unit_of.get(path, -1 - place) for place, path in enumerate(readings)])
 
@@ -47,10 +51,11 @@ def reader_agreement(
         ratings = np.array(rows)
         if (shared := (ratings >= 0).sum(1) > 1).sum() < 2:
             return None
-        found = agreement(ratings[shared], units[shared], seed)
+        found = agreement(ratings[shared], units[shared], seed, are_grades)
         known = {name: interval(x) for name, x in found.items() if estimate(x) is not None}
         values = {name: estimate(statistic) for name, statistic in found.items()}
-        return {"readers": list(chosen), "n": int(shared.sum()), **values, "intervals": known}
+        about = {"readers": list(chosen), "n": int(shared.sum()), "quadratic": are_grades}
+        return about | values | {"intervals": known}
 
     sets: list[Sequence[str]] = [readers] if len(readers) > 2 else []
     sets += combinations(readers, 2) if len(readers) <= _MOST_PAIRED else []

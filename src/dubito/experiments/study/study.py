@@ -26,6 +26,7 @@ from dubito.experiments.study.cohort import data_faults, flow_of_cases
 from dubito.experiments.study.columns import read_clinician, subgroups_of, values_of
 from dubito.experiments.study.comparisons import beside_clinician, compare_all
 from dubito.experiments.study.design import Design, design_study
+from dubito.experiments.study.grade_tables import grading
 from dubito.experiments.study.label_review import rank_labels
 from dubito.experiments.study.learning_curve import learning_curve, smaller_trainings
 from dubito.experiments.study.output import save_study
@@ -91,12 +92,10 @@ class Study:
         return f"<Study: {len(self._results.design.cases):,} cases, {list(self._results.settings)}>"
 
     def _repr_html_(self) -> str:
-        title = "Study, with 95% intervals"
-        return as_html(
-            title,
-            performance(self._results).rows,
-            [self.summary[0], *self.summary[1 + len(self._results.design.validations) :]],
-        )
+        rows = grading(self._results).rows or performance(self._results).rows
+        in_rows = tuple(f"{each.title}:" for each in self._results.design.validations)
+        notes = [line for line in self.summary if not line.startswith(in_rows)]
+        return as_html("Study, with 95% intervals", rows, notes)
 
 
 def study(
@@ -152,7 +151,7 @@ def study(
     task = plan_outputs(dataset, first)
     check_feasible(dataset, task, first.targets)
     design = design_study(dataset, task.outputs, folds, holdout, _listed(by), compare, first.seed)
-    readers = reader_agreement(dataset, labels, first.table, first.seed)
+    readers = reader_agreement(dataset, labels, first.table, first.seed, task.outputs[0])
     folder = workspace.workspace_for("study", digest([case.digest for case in design.cases]))
     with workspace.occupying(folder):
         runner = Runner(Store(folder), where)

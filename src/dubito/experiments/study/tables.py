@@ -1,17 +1,25 @@
 """A study's tables of results."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from dubito.decision.reasons import Reason
+from dubito.decision.risks import in_grades
 from dubito.evaluation.intervals import FEWEST_UNITS
 from dubito.evaluation.metrics import misses_of
 from dubito.experiments.study.checklists import checklists
 from dubito.experiments.study.cohort_tables import cohort, data_quality, flow, problems
+from dubito.experiments.study.grade_tables import (
+    OF_GRADES,
+    confusion,
+    cut_offs,
+    grading,
+    largest_errors,
+)
 from dubito.experiments.study.results import Results
-from dubito.experiments.tables import MEASURES, Form, Number, Table
+from dubito.experiments.tables import MEASURES, Form, Number, Table, measured
 
 _OF_SCORES = (
     *("auroc", "sensitivity", "specificity", "ppv", "npv"),
@@ -28,7 +36,8 @@ def study_tables(results: Results) -> dict[str, Table]:
 
 def performance(results: Results) -> Table:
     rows = [
-        {"Validation": each.title, "Method": method, "Cases": figures["n"]} | _measured(figures)
+        {"Validation": each.title, "Method": method, "Cases": figures["n"]}
+        | measured(figures, _OF_SCORES)
         for each, method, figures in results.each_result()
     ]
     positive = results.design.positive
@@ -51,11 +60,13 @@ def performance(results: Results) -> Table:
 def referral(results: Results) -> Table:
     rows = [
         {"Validation": each.title, "Method": method}
-        | _measured(figures, _OF_DECISIONS)
+        | measured(figures, _OF_DECISIONS)
         | {"Referred as": ", ".join(f"{why} {n:,}" for why, n in figures["referrals"].items())}
         for each, method, figures in results.each_result()
     ]
     note = "Each model chose its rule from its own training cases. No rule covers a new site."
+    if tolerance := results.design.outputs[0].tolerance:
+        note += f" An accepted case is wrong only if it is more than {in_grades(tolerance)} off."
     if any(Reason.UNCERTIFIED in figures["referrals"] for *_, figures in results.each_result()):
         note += " Cases marked uncertified were referred because no rule could be guaranteed."
     return Table("Accuracy and referral", rows, note)
@@ -76,7 +87,7 @@ def misses(results: Results) -> Table:
 def classes(results: Results) -> Table:
     rows = [
         {"Validation": each.title, "Method": method, "Class": name, "Cases": of_class["n"]}
-        | _measured(of_class)
+        | measured(of_class, _OF_SCORES)
         for each, method, figures in results.each_result()
         for name, of_class in figures["per_class"].items()
         if len(figures["per_class"]) > 2 or not figures["positive"]
@@ -90,8 +101,10 @@ def folds(results: Results) -> Table:
         {"Validation": each.title, "Fold": split.fold}
         | {"Cases": int(np.isin(each.rows, split.scored).sum())}
         | {
-            f"AUROC of {method}": Number(results.figures(each, method)["auroc_by_fold"][place])
+            f"{MEASURES[key].title} of {method}": Number(by_fold[place])
+            for key in ("kappa", "auroc")
             for method in results.settings
+            if (by_fold := results.figures(each, method).get(f"{key}_by_fold"))
         }
         for each in design.cohorts_of(design.internal)
         for place, split in enumerate(design.internal.splits)
@@ -102,7 +115,8 @@ def folds(results: Results) -> Table:
 def subgroups(results: Results) -> Table:
     rows = [
         {"Validation": each.title, "Method": method, "Subgroup": f"{column}: {value}"}
-        | {"Cases": figures["n"], **_measured(figures)}
+        | {"Cases": figures["n"]}
+        | measured(figures, OF_GRADES if each.output.has_grades else _OF_SCORES)
         for each, method, column, value, figures in results.each_subgroup()
     ]
     note = (
@@ -197,7 +211,10 @@ def readers(results: Results) -> Table:
         | {"Kappa": Number.among(each, "kappa", "coarse")}
         for each in results.metrics["readers"]
     ]
-    return Table("Agreement of the readers", rows, "Kappa is Cohen's for two, else Fleiss's.")
+    note = "Kappa is Cohen's for two, else Fleiss's."
+    if any(each["quadratic"] for each in results.metrics["readers"]):
+        note += " It has quadratic weights."
+    return Table("Agreement of the readers", rows, note)
 
 
 def difference(found: Mapping[str, Any], form: Form = "score") -> Number:
@@ -208,14 +225,11 @@ def odds_ratio(added: Mapping[str, Any]) -> Number:
     return Number.within(added, "odds_ratio", "coarse")
 
 
-def _measured(figures: Mapping[str, Any], keys: Sequence[str] = _OF_SCORES) -> dict[str, Number]:
-    return {MEASURES[key].title: Number.among(figures, key, MEASURES[key].form) for key in keys}
-
-
 TABLES: dict[str, Callable[[Results], Table]] = {
     build.__name__.replace("_", "-"): build
     for build in (
         *(flow, cohort, data_quality, problems, readers),
+        *(grading, confusion, cut_offs, largest_errors),
         *(
             misses,
             performance,

@@ -1,0 +1,17 @@
+"""How close answers came to the true grades, in one line of plain ASCII."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def grading_line(figures: Mapping[str, Any]) -> str:
+    if figures["mae"] is None:
+        return "No case was given a grade."
+    kappa = "undefined"
+    if figures["kappa"] is not None:
+        low, high = figures["intervals"]["kappa"]
+        kappa = f"{figures['kappa']:.3f} ({low:.3f} to {high:.3f})"
+    return (
+        f"Quadratic kappa {kappa}. Within one grade: {figures['within_one']:.1%}. "
+        f"Too low: {figures['under_graded']:.1%}. Too high: {figures['over_graded']:.1%}."
+    )
