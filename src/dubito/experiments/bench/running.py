@@ -26,7 +26,7 @@ from dubito.training.task_planning import plan_outputs
 
 logger = logging.getLogger(__name__)
 
-_IDENTIFYING = ("path", "reason", "site")  # a plan's folder is fit to share
+_IDENTIFYING = ("path", "reason", "site", "decided_by")  # a plan's folder is fit to share
 
 
 class Bench:
