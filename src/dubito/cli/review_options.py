@@ -53,7 +53,11 @@ class ReviewOptions:
         if not (self.cases and self._database):
             return None
         described = described_cases(model, self.metadata, self.images)
-        cases = read_worklist(self.cases, model.classes, self.images, self.everything, described)
+        output = model.record.task.outputs[0]
+        grades = output.order if output.order and output.has_grades else ()
+        cases = read_worklist(
+            self.cases, model.classes, self.images, self.everything, described, grades
+        )
         database = ReviewDatabase(self._database, create=True, reader=self.reader)
         logger.info(f"Cases to review: {len(cases):,}. Reviews are kept in {self._database}.")
         return Reading(cases, database, self.blind)

@@ -24,9 +24,7 @@ from dubito.evaluation.audit_tables import (
     is_drawn,
     read_labels,
 )
-from dubito.evaluation.grades import closeness, ranks_of
-from dubito.evaluation.intervals import Bootstrap
-from dubito.evaluation.metrics import reported
+from dubito.evaluation.metrics import measure_grading
 from dubito.model.audit_draw import PATIENT_HASH
 from dubito.support.errors import DubitoError
 
@@ -142,20 +140,11 @@ def _cases(policy: Policy, output: Output, rows: Rows, readings: Readings) -> Au
 
 
 def _grading(output: Output, each: Sequence[AuditedCases]) -> dict[str, Any] | None:
-    """With `errors`, the count of each pair of a true and a given grade, the largest first."""
     truth, answers = np.hstack([[cases.truth, cases.answers] for cases in each])
     if not output.has_grades or not (drawn := (truth >= 0) & (answers != REFERRED)).any():
         return None
     units = np.concatenate([cases.units * len(each) + site for site, cases in enumerate(each)])
-    true, given = ranks_of(output, truth[drawn]), ranks_of(output, answers[drawn])
-    pairs, names = Counter(zip(true.tolist(), given.tolist(), strict=True)), output.order or ()
-    errors = [
-        {"label": names[label], "prediction": names[call], "n": pairs[label, call]}
-        for label, call in sorted(pairs, key=lambda pair: (-abs(pair[0] - pair[1]), -pair[0]))
-        if label != call
-    ]
-    figures = reported(closeness(true, given, Bootstrap(units[drawn])))
-    return {"n": int(drawn.sum()), **figures, "errors": errors}
+    return measure_grading(output, truth[drawn], answers[drawn], units[drawn])
 
 
 def _settled(said: set[str], call: str | None) -> str | None:

@@ -1,5 +1,6 @@
 """The figures of an evaluation, with intervals, ready for JSON."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -103,6 +104,20 @@ def measure(
         "answers": decisions.tolist(),
         "per_class": per_class,
     }
+
+
+def measure_grading(
+    output: Output, truth: np.ndarray, answers: np.ndarray, units: np.ndarray
+) -> dict[str, Any]:
+    """For answers alone. `errors` counts each pair of a true and a given grade, largest first."""
+    true, given = ranks_of(output, truth), ranks_of(output, answers)
+    pairs, names = Counter(zip(true.tolist(), given.tolist(), strict=True)), output.order or ()
+    errors = [
+        {"label": names[label], "prediction": names[call], "n": pairs[label, call]}
+        for label, call in sorted(pairs, key=lambda pair: (-abs(pair[0] - pair[1]), -pair[0]))
+        if label != call
+    ]
+    return {"n": len(true), **reported(closeness(true, given, Bootstrap(units))), "errors": errors}
 
 
 def measure_cut_offs(outcomes: Outcomes, output: Output, seed: int = 0) -> dict[str, Any]:

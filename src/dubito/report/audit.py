@@ -8,7 +8,7 @@ from dubito.decision.audit import FALSE_ALARM_CHANCE, VERDICTS, fewest_to_hold
 from dubito.decision.risks import ErrorRisk, MissRisk, percent
 from dubito.decision.summary import missed_by_class
 from dubito.evaluation.auditing import AuditResult, Checked
-from dubito.report.grading import grading_line
+from dubito.report.grading import grading_line, largest_errors_line
 
 
 def as_json(result: AuditResult) -> dict[str, Any]:
@@ -33,10 +33,7 @@ def as_json(result: AuditResult) -> dict[str, Any]:
 def in_words(result: AuditResult) -> Iterator[str]:
     if grading := result.grading:
         yield f"On {grading['n']:,} drawn cases: {grading_line(grading)}"
-        worst = (
-            f"{x['label']} called {x['prediction']}, {x['n']:,}" for x in grading["errors"][:3]
-        )
-        yield f"The largest errors: {'; '.join(worst) or 'none'}."
+        yield largest_errors_line(grading)
     missed = missed_by_class(result.missed, result.positive) or "none"
     yield f"Missed and accepted, among the drawn cases: {missed}."
     verdict = _worst(result.promises).audit.verdict

@@ -1,4 +1,4 @@
-"""How close answers came to the true grades, in one line of plain ASCII."""
+"""How close answers came to the true grades, in words."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,3 +15,8 @@ def grading_line(figures: Mapping[str, Any]) -> str:
         f"Quadratic kappa {kappa}. Within one grade: {figures['within_one']:.1%}. "
         f"Too low: {figures['under_graded']:.1%}. Too high: {figures['over_graded']:.1%}."
     )
+
+
+def largest_errors_line(figures: Mapping[str, Any]) -> str:
+    errors = (f"{x['label']} called {x['prediction']}, {x['n']:,}" for x in figures["errors"][:3])
+    return f"The largest errors: {'; '.join(errors) or 'none'}."

@@ -8,6 +8,7 @@ from fastapi import APIRouter, HTTPException, Response
 
 from dubito.data.cases import listing
 from dubito.service.http.answers import AsciiJson
+from dubito.service.review.agreement import agreement_in_words
 from dubito.service.review.changes import Change
 from dubito.service.review.export import exported_reviews, label_table
 from dubito.service.review.fingerprints import fingerprint
@@ -34,6 +35,10 @@ def review_routes(model: "Model", reading: Reading) -> APIRouter:
     @router.get("/changes")
     def changes(since: int, arrived: int = 0) -> dict[str, Any]:
         return reading.changes(since, arrived)
+
+    @router.get("/agreement")
+    def agreement() -> dict[str, str]:
+        return {"text": agreement_in_words(reading, model.record.task.outputs[0])}
 
     @router.get("/cases/{case_id}")
     def show(case_id: str, disclose: bool = False) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ FINDING_CLASSES = ABSENT, PRESENT = ("absent", "present")
 # All that a reader is shown of a row. An evaluation's true `label` is left out on purpose.
 _WORDS = (
     *("path", "finding", "status", "prediction", "decision", "reason", "prediction_set"),
-    *("quality", "model"),
+    *("quality", "decided_by", "model"),
 )
 _NUMBERS = (
     *("confidence", "entropy", "mutual_information", "variation_ratio", "aleatoric"),
@@ -96,9 +96,11 @@ def read_worklist(
     images: Path | None = None,
     everything: bool = False,
     described: Described | None = None,
+    grades: Sequence[str] = (),
 ) -> list[ListedCase]:
     """Referred cases come most doubtful first, and suspect labels in the table's order.
 
+    Where the classes are these `grades`, that is the case whose error is likely to be largest.
     With `everything`, or with cases drawn for audit, the order is unrelated to the model.
     """
     raw = [
@@ -152,7 +154,9 @@ def read_worklist(
         return [replace(case, is_random=True) for case in shuffled]
     if everything or any(drawn):
         return shuffled
-    return list(cases.values()) if are_suspects else sorted(shuffled, key=_sureness)
+    if are_suspects:
+        return list(cases.values())
+    return sorted(shuffled, key=partial(_closeness, grades) if grades else _sureness)
 
 
 def _sureness(case: ListedCase) -> float:
@@ -160,6 +164,14 @@ def _sureness(case: ListedCase) -> float:
     referred = [row for row in case.rows.values() if row["decision"] == "refer"]
     sureness = (math.inf if r["status"] == "error" else r["confidence"] or 0 for r in referred)
     return min(sureness, default=1)
+
+
+def _closeness(grades: Sequence[str], case: ListedCase) -> float:
+    """Minus the number of grades by which the answer is expected to be off."""
+    if (row := case.rows[""])["prediction"] not in grades:
+        return math.inf if row["status"] == "error" else -math.inf
+    called = grades.index(row["prediction"])
+    return -sum(abs(rank - called) * (row[f"p_{name}"] or 0) for rank, name in enumerate(grades))
 
 
 def _check_columns(table: Path, first: Mapping[str, Any], classes: Sequence[str]) -> None:

@@ -63,6 +63,7 @@ function measures(row) {
   // A set of one only repeats the prediction, yet would seem to rule the other classes out.
   const set = row.prediction_set?.split("|") ?? [];
   if (set.length > 1) facts.unshift(["Prediction set", set.join(", ")]);
+  if (row.decided_by) facts.unshift(["Worst image", row.decided_by.split(/[\\/]/).at(-1)]);
   if (row.quality) facts.unshift(["Image quality", row.quality]);
   const cells = facts.flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]);
   return element("dl", "measures", ...cells);
@@ -74,8 +75,8 @@ function fill(...parts) {
 
 function ofClasses(row, classes) {
   const scored = row.confidence === null ? [] : [...classes];
-  // A few classes keep their places. Among many, the likeliest must not need scrolling to.
-  if (scored.length > 4) scored.sort((a, b) => row[`p_${b}`] - row[`p_${a}`]);
+  // A few classes, such as grades, keep their places. Among many, the likeliest come first.
+  if (scored.length > 6) scored.sort((a, b) => row[`p_${b}`] - row[`p_${a}`]);
   const hasSpread = scored.length > 0 && row.members?.[0].length > 1;
   const unfamiliar = row.reason?.startsWith("unfamiliar");
   const bar = (name) =>

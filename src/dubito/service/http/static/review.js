@@ -228,12 +228,14 @@ export class Review {
     if (isHeld()) return false;
     const state = id && (await getJson(`cases/${id}?disclose=${!this.#blind}`));
     const pictures = id && (await this.#picturesOf(id, state.version));
+    const agreement = id || this.#blind ? "" : (await getJson("agreement")).text;
     if (isHeld()) return false;
     [this.#index, this.#id, this.#shownAt, this.#verdicts] = [index, id, performance.now(), []];
     this.#list.select(index);
     this.#note.show(id, state);
     if (id) this.#drawCase(state, pictures);
     else this.#drawNoCase("End of the list");
+    $("end-agreement").textContent = agreement;
     $("end").hidden = Boolean(id);
 
     // Only the pictures are fetched early. Fetching a prediction counts as seeing it.
