@@ -12,7 +12,7 @@ from statsmodels.stats.inter_rater import cohens_kappa
 
 import dubito
 from dubito.evaluation.agreement import agreement
-from dubito.evaluation.grades import compare_kappas
+from dubito.evaluation.paired import compare_kappas
 
 GRADES = ["none", "mild", "marked", "severe"]
 

@@ -9,8 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special, stats
 
-from dubito.evaluation.intervals import rarest_units, student, sums_by_unit
+from dubito.evaluation.grades import kappa_from, kappa_terms
+from dubito.evaluation.intervals import effective_units, rarest_units, student, sums_by_unit
+from dubito.uncertainty.scores import ratio
 
+FEWEST_TO_COMPARE = 20  # units; with fewer, the jackknife's interval misses too often
 _GRID = (np.arange(400) + 0.5) / 400
 
 
@@ -75,6 +78,34 @@ def compare_rates(first: np.ndarray, second: np.ndarray, units: np.ndarray) -> D
     high, below = _lower_limit(losses, wins, ties)
     p, test = min(1.0, 2 * above, 2 * below), _named("McNemar's exact test", units)
     return Difference(float(first.mean()), float(second.mean()), gap, low, -high, p, test)
+
+
+def compare_kappas(
+    first: np.ndarray, second: np.ndarray, true: np.ndarray, units: np.ndarray
+) -> Difference | None:
+    """Of two sets of grades for the same cases, as ranks. None if only one grade is true.
+
+    The error is the jackknife's, which leaves out one unit at a time.
+    """
+    if len(np.unique(true)) < 2:
+        return None
+    sizes = sums_by_unit(np.ones(len(units)), units)
+
+    def kappas(given: np.ndarray) -> tuple[float, np.ndarray]:
+        """On all the cases, and without each unit."""
+        sums = np.array([sums_by_unit(term, units) for term in kappa_terms(true, given)])
+        totals = sums.sum(1, keepdims=True)
+        return kappa_from(totals / len(units)).item(), kappa_from(
+            ratio(totals - sums, len(units) - sizes)
+        )
+
+    (one, ours), (other, theirs) = kappas(first), kappas(second)
+    test, count = "Jackknife test of kappa", effective_units(units)
+    if count < FEWEST_TO_COMPARE or np.isnan(gaps := ours - theirs).any():
+        return Difference(one, other, one - other, None, None, None, test)
+    # Where both give nearly every case one answer, the sample hides the unit where they differ.
+    error = max(np.sqrt((len(gaps) - 1) * gaps.var()), 0.25 / count)
+    return Difference(one, other, one - other, *student(one - other, error, count), test)
 
 
 def _placements(scores: np.ndarray, side: np.ndarray) -> np.ndarray:

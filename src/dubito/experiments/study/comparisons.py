@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dubito.evaluation.grades import compare_kappas, ranks_of
+from dubito.evaluation.grades import ranks_of
 from dubito.evaluation.intervals import Bootstrap, auroc_and_interval, interval
-from dubito.evaluation.paired import Difference, compare_aurocs, compare_rates
+from dubito.evaluation.paired import Difference, compare_aurocs, compare_kappas, compare_rates
 from dubito.evaluation.risks import THRESHOLDS, added_value, decision_curve, net_benefit
 from dubito.experiments.study.columns import Clinician
 from dubito.experiments.study.design import Cohort, Design

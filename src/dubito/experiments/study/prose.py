@@ -5,9 +5,9 @@ from typing import Any
 
 from dubito.decision.risks import ErrorRisk, in_grades
 from dubito.decision.summary import missed_by_class
-from dubito.evaluation.grades import FEWEST_TO_COMPARE
 from dubito.evaluation.intervals import FEWEST_UNITS
 from dubito.evaluation.metrics import misses_of
+from dubito.evaluation.paired import FEWEST_TO_COMPARE
 from dubito.experiments.study.design import EXTERNAL, INTERNAL, Cohort, Validation
 from dubito.experiments.study.results import Results
 from dubito.experiments.study.tables import difference, odds_ratio
