@@ -72,6 +72,8 @@ def _discrimination(results: Results, validation: Validation) -> str:
     """Each method's AUROC, then the first method's for each finding and each site left out."""
     design, first = results.design, results.overall(validation)
     name = "mean AUROC" if "findings" in first else "AUROC"
+    if design.in_turn and validation.name == EXTERNAL:
+        name = f"pooled {name}"
     sentences = [f"{len(validation.rows):,} cases."]
     for method in results.settings:
         area = Number.among(results.overall(validation, method), "auroc")
@@ -93,6 +95,8 @@ def _misses(results: Results) -> str:
     for validation in results.design.validations:
         figures = results.overall(validation)
         missed = missed_by_class(misses_of(figures), figures.get("positive_classes", ()))
+        if not figures["coverage"]:  # or a model that answers nothing would pass for a safe one
+            missed = "none, as every case was referred"
         sentences.append(f"{validation.title}: {missed}.")
         for cohort in results.design.cohorts_of(validation):
             output = cohort.output
