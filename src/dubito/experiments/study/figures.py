@@ -109,7 +109,7 @@ def subgroup_decision_curves(results: Results) -> "Figure | None":
 
 def subgroups(results: Results) -> "Figure | None":
     found = [
-        (f"{column}: {value} ({figures['n']:,}), {cohort.title}", method, figures)
+        (f"{cohort.title}, {column}: {value} ({figures['n']:,})", method, figures)
         for cohort, method, column, value, figures in results.each_subgroup()
     ]
     if not (names := list(dict.fromkeys(name for name, _, _ in found))):
