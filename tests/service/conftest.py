@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+import tarfile
 import threading
 from contextlib import ExitStack
 from pathlib import Path
@@ -28,6 +29,15 @@ ROWS = [  # by doubt, the referred files are 2, 0, 3 and then the broken one
     ("scans/malignant/2.png", "ok", "benign", 0.55, 0.55, 0.45, BOTH, "refer", UNCERTAIN),
     ("scans/malignant/3.png", "ok", "malignant", 0.9, 0.1, 0.9, "malignant", "refer", UNFAMILIAR),
 ]
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    """Models and exports of every kind, as the last release saved them."""
+    archive = Path(__file__).parents[1] / "fixtures" / "format-2-features" / "saved.tar.xz"
+    with tarfile.open(archive) as content:
+        content.extractall(folder := tmp_path_factory.mktemp("saved"), filter="data")
+    return folder
 
 
 @pytest.fixture
@@ -67,8 +77,10 @@ def database(tmp_path):
 
 @pytest.fixture
 def make_app(model, table, database):
-    def make(access=None, blind=False, cases=None, reader=""):
+    def make(access=None, blind=False, cases=None, reader="", model=model, is_new=False):
         reviews = ReviewDatabase(database.path, reader=reader)
+        if reviews.chosen_blind() is None and not is_new:
+            reviews.choose_blind(False)
         reading = Reading(cases or read_worklist(table, model.classes), reviews, blind)
         return create_app(Service(model), access or Access(), 1, reading)
 

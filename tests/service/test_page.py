@@ -63,6 +63,22 @@ def test_a_card_claims_no_more_than_the_model_knows(page, host, press):
     assert "mislead" in card.inner_text() and "Prediction set" not in card.inner_text()
 
 
+def test_a_new_reader_sees_no_answer_until_they_choose(page, host, press, database, table):
+    page.goto(host(is_new=True))
+    page.get_by_role("button", name="Read blind", exact=True).click()
+    press(page)
+    page.goto(host(is_new=True))  # on another port
+    expect(page.locator("#card")).to_contain_text("Blind read")
+    assert not database.is_disclosed(table.parent / "scans/malignant/2.png")
+
+
+def test_a_model_with_no_guarantee_claims_none(page, host, model, table):
+    cases = read_worklist(table, model.classes, everything=True)
+    accepted = [case for case in cases if case.rows[""]["decision"] == "accept"]
+    page.goto(host(cases=accepted, model=model.calibrate(max_error="none")))
+    expect(page.locator("#card .decision")).to_contain_text("no guarantee")
+
+
 def test_the_blind_switch_fetches_no_prediction(page, host, press, database, tmp_path):
     page.goto(host())
     press(page, "b")
@@ -100,7 +116,7 @@ def test_a_reader_labels_several_findings(page, host, press, stored, model, find
     page.get_by_role("group", name="Hernia").get_by_label("Cannot tell").click()
     press(page, "a")
     expect(page.locator("#title")).to_have_text("Case 2 of 2")
-    expect(page.locator("#worklist .verdict")).to_have_text(["Mass", "open"])
+    expect(page.locator("#worklist .verdict")).to_have_text(["Mass; cannot tell: Hernia", "open"])
     assert stored() == {"Mass": ("present", ""), "Hernia": (None, ""), "Effusion": ("absent", "")}
     page.dblclick("#undo")
     press(page)
@@ -119,11 +135,15 @@ def test_parts_are_shown_together_and_frames_scroll(page, host, monkeypatch):
     clip.hover()
     page.mouse.wheel(0, 100)
     expect(clip).to_have_js_property("naturalWidth", 11)
+    for _ in range(30):  # one light stroke on a trackpad
+        clip.dispatch_event("wheel", {"deltaY": 4, "bubbles": True})
+    page.get_by_label("Step forward").click()
+    expect(clip).to_have_js_property("naturalWidth", 14)
     page.get_by_role("slider", name="Frame").fill("28")
     page.locator("#title").click()
     for _ in range(3):
         page.keyboard.press("ArrowDown")
-    expect(page.locator(".frames")).to_have_text("Frame 30 of 30")
+    expect(page.locator(".frames output")).to_have_text("Frame 30 of 30")
     expect(clip).to_have_js_property("naturalWidth", 39)
     expect(still).to_have_js_property("naturalWidth", 10)
 

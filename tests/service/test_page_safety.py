@@ -5,6 +5,8 @@ import csv
 import pytest
 from playwright.sync_api import expect
 
+from dubito.service.review.worklist import read_worklist
+
 PHONE = {"viewport": {"width": 390, "height": 740}, "has_touch": True, "is_mobile": True}
 SAVES = "**/page/cases/*"
 
@@ -38,7 +40,7 @@ def test_a_double_activation_labels_one_case(open_tab, host, press, stored, hand
 
 def test_the_list_has_an_end_that_takes_no_label(page, host, press, stored):
     page.goto(host())
-    press(page, "1", "1", "x", "n")
+    press(page, "1", "1", "x", "ArrowLeft", "ArrowRight", "n")
     page.keyboard.type("an empty file")
     press(page, "Enter", "1")  # it cannot be seen, so it cannot be benign
     expect(page.locator("#title")).to_have_text("Case 4 of 4")
@@ -96,15 +98,16 @@ def test_two_tabs_warn_before_one_replaces_the_other(open_tab, host, press, stor
     assert stored() == {"2.png": ("malignant", "a\nb"), "0.png": ("malignant", "")}
 
 
-@pytest.mark.parametrize("next_is_shown", [False, True])
-def test_a_note_straight_after_a_label_is_for_that_case(page, host, press, stored, next_is_shown):
+@pytest.mark.parametrize("milliseconds", [0, 100, 1500])
+def test_a_note_straight_after_a_label_is_for_that_case(page, host, press, stored, milliseconds):
     page.clock.install()
     page.goto(host())
     press(page, "n", "a", "Enter")
     page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
-    if next_is_shown:
+    if milliseconds:
         page.keyboard.press("1")
         expect(page.locator("#title")).to_have_text("Case 2 of 4")
+        page.clock.run_for(milliseconds)
         page.keyboard.press("n")
     else:
         page.evaluate("for (const key of '1n') dispatchEvent(new KeyboardEvent('keydown', {key}))")
@@ -114,6 +117,61 @@ def test_a_note_straight_after_a_label_is_for_that_case(page, host, press, store
     page.clock.resume()
     expect(page.locator("#title")).to_have_text("Case 2 of 4")
     assert stored() == {"2.png": ("benign", "a 2 cysts")}
+
+
+def test_a_note_at_the_end_of_the_list_undoes_nothing(page, host, press, stored):
+    page.clock.install()
+    page.goto(host())
+    press(page, "1")
+    page.clock.run_for(4000)
+    press(page, "n", "a", "Enter", "1", "2", "x")  # by now a note is for the case on screen
+    expect(page.locator("#end")).to_be_visible()
+    page.clock.run_for(60_000)
+    page.keyboard.type("nsuspicious nodule\n")
+    expect(page.locator("#status")).to_contain_text("note on case 4")
+    assert list(stored().values()) == [
+        ("benign", ""),
+        ("benign", "a"),
+        ("malignant", ""),
+        (None, "suspicious nodule"),
+    ]
+
+
+def keys_at_once(page, keys):
+    script = "keys => [...keys].forEach(key => dispatchEvent(new KeyboardEvent('keydown', {key})))"
+    page.evaluate(script, keys)
+
+
+def test_no_finding_is_saved_as_absent_after_its_key_was_pressed(
+    page, host, press, stored, model, findings_table
+):
+    def labels():
+        return [stored()[finding][0] for finding in ("Effusion", "Mass", "Hernia")]
+
+    page.clock.install()
+    page.goto(host(cases=read_worklist(findings_table, model.classes)))
+    press(page)
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 60)
+    keys_at_once(page, "2u3a")
+    expect(page.locator("#title")).to_have_text("Case 2 of 2")
+    assert labels() == ["absent", "absent", "present"]
+
+    error = page.locator("#error")
+    page.keyboard.press("1")  # before the case could be seen
+    expect(error).to_contain_text("Effusion was not saved")
+    page.clock.resume()
+    press(page, "a")
+    expect(error).to_contain_text("choice for Effusion was not saved")
+    press(page, "1")
+    expect(page.locator("#status")).to_contain_text("Effusion present")
+
+    page.route(SAVES, lambda route: route.abort(), times=1)
+    keys_at_once(page, "2a")
+    expect(error).to_contain_text("choice for Mass was not saved")
+    expect(page.locator("#title")).to_have_text("Case 2 of 2")
+    press(page, "2", "a")
+    expect(page.locator("#end")).to_be_visible()
+    assert labels() == ["present", "present", "absent"]
 
 
 def test_a_phone_shows_the_truth_about_the_last_save(open_tab, host, press, stored):

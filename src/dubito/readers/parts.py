@@ -36,8 +36,10 @@ def files_of(source: Any) -> list[Any]:
 class View:
     """One pane of a viewer: an image, or the frames to scroll through, as `decode` gives them."""
 
-    frames: int
+    frames: int  # 0 for a part that cannot be read
     read: Callable[[], Iterable[np.ndarray]]
+    file: Any = None  # the first of this part's, where a case has several
+    is_region: bool = False
 
 
 class Parts(ABC):
@@ -114,7 +116,7 @@ class Reader:
         if isinstance(source, Marked):
             with suppress(UnreadableImageError):
                 region = self._image(source)
-                views.append(View(1, lambda: [region]))
+                views.append(View(1, lambda: [region], is_region=True))
         return views
 
     def sample(self, source: Any, training: bool) -> np.ndarray:

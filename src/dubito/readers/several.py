@@ -22,7 +22,7 @@ MOST_PARTS = 512  # of a case, since all are held in memory
 
 _SURVEYED_SIDE = 96  # of each part
 _MOST_PICTURED = 9
-_MOST_SCROLLED = 400  # frames
+MOST_SCROLLED = 400  # frames
 
 
 class Run(NamedTuple):
@@ -140,26 +140,28 @@ class PartsReader(Reader):
         return next(Frames(replace(self, margin=None), [run]).images()), run.region
 
     def views(self, source: Any, longest: int) -> list[View]:
-        """Each image, volume or clip that can be read, which may be enough, and their regions."""
+        """Each image, volume or clip, even one that cannot be read, and their regions."""
         stacks, views = stacks_of(source), []
         whole = replace(self, margin=None)
         for stack in stacks:
             try:
                 for run in whole._runs([stack]):
-                    if len(frames := Frames(whole, [run.thinned(_MOST_SCROLLED)])) == 1:
+                    if len(frames := Frames(whole, [run.thinned(MOST_SCROLLED)])) == 1:
                         next(frames.images())
-                    views.append(View(len(frames), frames.images))
-            except UnreadableImageError:
+                    views.append(View(len(frames), frames.images, stack.files[0]))
+            except UnreadableImageError as error:
                 if len(stacks) == 1:
                     raise
-        if not views:
+                if not isinstance(error, NotACaseError):
+                    views.append(View(0, list, stack.files[0]))
+        if not any(view.frames for view in views):
             raise UnreadableImageError("case", "none of its parts can be read")
         if self.margin is not None:
             with suppress(UnreadableImageError):
                 for run in self._runs(stacks):
-                    region = Frames(self, [run.thinned(_MOST_SCROLLED)])
+                    region = Frames(self, [run.thinned(MOST_SCROLLED)])
                     next(region.images())
-                    views.append(View(len(region), region.images))
+                    views.append(View(len(region), region.images, run.stack.files[0], True))
         return views
 
     def joined(self, names: Sequence[str], sources: Sequence[Any]) -> Gathered:

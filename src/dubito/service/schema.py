@@ -50,6 +50,7 @@ _STEPS = (
     (
         # Format 2 took no fingerprint of a case's parts, so those that are there now stand in.
         "UPDATE reviews SET fingerprint = fingerprint_of_parts(parts) WHERE parts != ''",
+        "CREATE TABLE readers (name TEXT PRIMARY KEY, is_blind INTEGER NOT NULL)",
         """CREATE TABLE cases (
             id TEXT PRIMARY KEY,
             name TEXT NOT NULL,

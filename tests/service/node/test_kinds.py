@@ -2,9 +2,7 @@
 
 import os
 import sys
-import tarfile
 import time
-from pathlib import Path
 
 import httpx2
 import pytest
@@ -14,15 +12,6 @@ import dubito
 from dubito.service.answering import Service
 from dubito.service.http.access import Access
 from dubito.service.http.app import create_app
-
-SAVED = Path(__file__).parents[2] / "fixtures" / "format-2-features" / "saved.tar.xz"
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    with tarfile.open(SAVED) as archive:
-        archive.extractall(folder := tmp_path_factory.mktemp("saved"), filter="data")
-    return folder
 
 
 def texts(item):

@@ -64,6 +64,8 @@ def create_app(
             "findings": model.record.task.findings,
             "covariates": [covariate.name for covariate in model.record.task.covariates],
             "guarantee": model.guarantee,
+            "ids_without_promises": model.record.ids_without_promises,
+            "gathers": bool(model.settings.parts and model.settings.table.case_column),
             "max_upload_mb": max_upload_mb,
             "reading": reading and reading.overview(),
         }

@@ -1,18 +1,17 @@
 """The routes through which the page reviews cases. A case is named by its id, never by a path."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, Body, HTTPException, Response
 
 from dubito.data.cases import listing
 from dubito.service.http.answers import AsciiJson
 from dubito.service.review.agreement import agreement_in_words
 from dubito.service.review.changes import Change
 from dubito.service.review.export import exported_reviews, label_table
-from dubito.service.review.fingerprints import fingerprint
-from dubito.service.review.parts import pictures_of, version_of
+from dubito.service.review.parts import can_be_seen, pictures_of, version_of
 from dubito.service.review.reading import Reading
 from dubito.service.review.reviews import ConflictError
 from dubito.service.review.worklist import FINDING_CLASSES, ListedCase
@@ -40,6 +39,10 @@ def review_routes(model: "Model", reading: Reading) -> APIRouter:
     def agreement() -> dict[str, str]:
         return {"text": agreement_in_words(reading, model.record.task.outputs[0])}
 
+    @router.post("/blind")
+    def choose(is_blind: Annotated[bool, Body()]) -> None:
+        reading.database.choose_blind(is_blind)
+
     @router.get("/cases/{case_id}")
     def show(case_id: str, disclose: bool = False) -> dict[str, Any]:
         case = listed(case_id)
@@ -48,7 +51,7 @@ def review_routes(model: "Model", reading: Reading) -> APIRouter:
     @router.post("/cases/{case_id}")
     def review(case_id: str, change: Change) -> Response:
         case = listed(case_id)
-        _check(change, case, model.classes if "" in case.rows else FINDING_CLASSES)
+        _check(change, case, model)
         try:
             undo = reading.record(case, change)
         except ConflictError:
@@ -61,8 +64,9 @@ def review_routes(model: "Model", reading: Reading) -> APIRouter:
         """How many each part has."""
         version = version_of(case := listed(case_id))
         with _naming_no_file():
-            parts = [{"frames": part.frames} for part in pictures_of(model, case)]
-        return {"version": version, "parts": parts}
+            parts = pictures_of(model, case)
+        shown = [{"frames": x.frames, "caption": x.caption, "file": x.file} for x in parts]
+        return {"version": version, "parts": shown}
 
     @router.get("/cases/{case_id}/image")
     def image(case_id: str, part: int = 0, frame: int = 0) -> Response:
@@ -84,13 +88,14 @@ def review_routes(model: "Model", reading: Reading) -> APIRouter:
     return router
 
 
-def _check(change: Change, case: ListedCase, classes: Sequence[str]) -> None:
+def _check(change: Change, case: ListedCase, model: "Model") -> None:
+    classes = model.classes if "" in case.rows else FINDING_CLASSES
     if change.version not in (None, version_of(case)):
         raise HTTPException(412, "This case's images have changed. Look at it again.")
     if change.verdict == "labelled" and change.label not in classes:
         raise HTTPException(422, f"The label must be one of {listing(classes)}.")
-    if change.verdict == "labelled" and not any(map(fingerprint, case.files)):
-        raise HTTPException(409, "The file is missing. Put it back, then label it.")
+    if change.verdict == "labelled" and not can_be_seen(model, case):
+        raise HTTPException(409, "An image is missing or damaged. Put it back, then label it.")
     if unknown := [name for name in change.findings or () if name not in case.rows]:
         raise HTTPException(422, f"This case has no finding {listing(unknown)}. Reload the page.")
     if (length := len(change.note or "")) > _LONGEST_NOTE:

@@ -37,9 +37,13 @@ def summary(reviews: Iterable[Review]) -> dict[str, Any]:
     first, *_ = reviews = list(reviews)
     verdicts, label = {review.verdict for review in reviews}, first.label
     verdict = next(each for each in ("open", "labelled", "unsure") if each in verdicts)
-    if first.finding:
+    if first.finding and verdict == "labelled":
         present = ", ".join(review.finding for review in reviews if review.label == PRESENT)
-        label = (present or "no finding") if verdict == "labelled" else None
+        unsure = ", ".join(review.finding for review in reviews if review.verdict == "unsure")
+        label = "; ".join(filter(None, [present, unsure and f"cannot tell: {unsure}"]))
+        verdict, label = "unsure" if unsure and not present else verdict, label or "no finding"
+    elif first.finding:
+        label = None
     return {"verdict": verdict, "label": label, "note": first.note}
 
 

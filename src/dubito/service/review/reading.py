@@ -41,6 +41,7 @@ class Reading:
         unread = {"verdict": "open", "label": None, "note": "", "revision": 0}
         return {
             "blind": self.blind,
+            "chosen_blind": self.database.chosen_blind(),
             "live": self._arrivals is not None,
             "reader": self.database.reader,
             "cases": [{"id": case.id, **reviewed.get(case.id, unread)} for case in listed],
@@ -76,7 +77,8 @@ class Reading:
         if self.blind:
             return {}
         self.database.disclose([case.file])
-        return {"name": case.name} | ({} if self.is_audit else {"rows": [*case.rows.values()]})
+        names = {"name": case.name, "files": [file.name for file in case.files]}
+        return names | ({} if self.is_audit else {"rows": [*case.rows.values()]})
 
     def record(self, case: ListedCase, change: Change) -> dict[str, int] | None:
         """Returns the change that would undo this one, unless this one changed nothing."""

@@ -94,6 +94,17 @@ class ReviewDatabase(Database):
             query = "SELECT 1 FROM disclosures WHERE path = ? AND reader = ?"
             return database.execute(query, [self._key(file), self.reader]).fetchone() is not None
 
+    def chosen_blind(self) -> bool | None:
+        """Whether the reader reads blind. None until they have chosen."""
+        with self.transaction() as database:
+            query = "SELECT is_blind FROM readers WHERE name = ?"
+            choice = database.execute(query, [self.reader]).fetchone()
+        return choice and bool(choice[0])
+
+    def choose_blind(self, is_blind: bool) -> None:
+        with self.transaction(write=True) as database:
+            database.execute("REPLACE INTO readers VALUES (?, ?)", [self.reader, is_blind])
+
     def revision(self) -> int:
         with self.transaction() as database:
             return _revision(database)

@@ -38,9 +38,9 @@ export function postJson(path, value) {
   return request(path, "json", PATIENCE.text, { method: "POST", headers, body });
 }
 
-export function postFile(path, file, fields = []) {
+export function postFiles(path, files, fields = []) {
   const body = new FormData();
-  body.append("file", file);
+  for (const file of files) body.append("file", file);
   for (const { name, value } of fields) body.append(name, value);
   return request(path, "json", PATIENCE.upload, { method: "POST", body });
 }

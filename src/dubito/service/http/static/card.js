@@ -31,10 +31,15 @@ function banner(kind, heading, text) {
   return element("div", `decision ${kind}`, element("strong", "", heading), element("p", "", text));
 }
 
-function decision(row) {
-  if (row.decision === "accept") {
-    return banner("accept", `Accepted: ${row.prediction}`, "Within the certified rule");
-  }
+/** A table from the first release does not say which of the model's rules decided. */
+function acceptance(heading, row, { ids_without_promises: ids }) {
+  return (row.model ? ids.includes(row.model) : ids.length)
+    ? banner("refer", heading, "This model has no guarantee, so it accepts doubtful cases too")
+    : banner("accept", heading, "Within the certified rule");
+}
+
+function decision(row, setup) {
+  if (row.decision === "accept") return acceptance(`Accepted: ${row.prediction}`, row, setup);
   const [cause, ...detail] = (row.reason ?? "").split(": ");
   return banner("refer", cause ? `Referred: ${cause}` : "Referred", detail.join(": "));
 }
@@ -73,7 +78,8 @@ function fill(...parts) {
   $("card").replaceChildren(element("h3", "", "The model"), ...parts.filter(Boolean));
 }
 
-function ofClasses(row, classes) {
+function ofClasses(row, setup) {
+  const { classes } = setup;
   const scored = row.confidence === null ? [] : [...classes];
   // A few classes, such as grades, keep their places. Among many, the likeliest come first.
   if (scored.length > 6) scored.sort((a, b) => row[`p_${b}`] - row[`p_${a}`]);
@@ -82,7 +88,7 @@ function ofClasses(row, classes) {
   const bar = (name) =>
     probability(name, row[`p_${name}`], name === row.prediction, row.members?.[classes.indexOf(name)]);
   return [
-    decision(row),
+    decision(row, setup),
     unfamiliar && element("small", "quiet", "On such an image these probabilities can mislead."),
     ...scored.map(bar),
     hasSpread && element("small", "quiet", "Each tick is one member of the ensemble."),
@@ -90,7 +96,7 @@ function ofClasses(row, classes) {
   ];
 }
 
-function ofFindings(rows) {
+function ofFindings(rows, setup) {
   const referred = rows.filter((row) => row.decision === "refer");
   const causes = new Set(referred.map((row) => row.reason?.split(": ")[0]).filter(Boolean));
   const names = referred.map((row) => row.finding).join(", ");
@@ -98,7 +104,7 @@ function ofFindings(rows) {
   return [
     referred.length
       ? banner("refer", ["Referred", [...causes].join(", ")].filter(Boolean).join(": "), names)
-      : banner("accept", "Accepted", "Every finding is within the certified rule"),
+      : acceptance("Accepted for every finding", rows[0], setup),
     ...scored.map((row) => probability(row.finding, row.p_present, row.prediction === "present")),
     scored.length && element("small", "quiet", "Each bar is the probability that it is present."),
   ];
@@ -111,9 +117,19 @@ function ofSuspectLabel({ finding, label, prediction, score }) {
 }
 
 /** A case has one row, or one for each finding. */
-export function showCard(rows, classes) {
+export function showCard(rows, setup) {
   if ("score" in rows[0]) fill(...rows.map(ofSuspectLabel));
-  else fill(...(rows[0].finding ? ofFindings(rows) : ofClasses(rows[0], classes)));
+  else fill(...(rows[0].finding ? ofFindings(rows, setup) : ofClasses(rows[0], setup)));
+}
+
+/** Nothing is shown until the reader has chosen, since it cannot be unseen. */
+export function showChoice(onChoose) {
+  const button = (text, blind) =>
+    Object.assign(element("button", "", text), { onclick: () => onChoose(blind) });
+  fill(
+    banner("withheld", "Show the model's answers?", "A label is blind only if you never saw them."),
+    element("div", "choice", button("Show them", false), button("Read blind", true)),
+  );
 }
 
 export function showWithheld(why) {

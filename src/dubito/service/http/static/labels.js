@@ -18,14 +18,15 @@ export class Labels {
   keys = {};
   #classes;
   #onChoose;
+  #onRefuse;
   #findings;
   #choices = [];
   #allowed = [];
 
   /** A choice with a `finding` is for that one. Any other finishes the case. */
-  constructor(classes, onChoose) {
+  constructor(classes, { onChoose, onRefuse }) {
     this.#classes = classes;
-    this.#onChoose = onChoose;
+    [this.#onChoose, this.#onRefuse] = [onChoose, onRefuse];
   }
 
   show(answers) {
@@ -84,6 +85,7 @@ export class Labels {
     const button = element("button", "", key && element("kbd", "", key.toUpperCase()), text);
     button.onclick = () => {
       if (this.#allowed.includes(choice.verdict)) this.#onChoose(choice);
+      else this.#onRefuse(choice);
     };
     if (key) this.keys[key] = button.onclick;
     this.#choices.push({ button, ...choice });

@@ -10,7 +10,6 @@ export class Note {
   id = null;
   #saved = "";
   #revision;
-  #before = {};
 
   constructor({ onLeave, onFinish }) {
     box.value = "";
@@ -36,15 +35,14 @@ export class Note {
   /** Hands the box to a case, or with no `id` to none. */
   show(id = null, { note = "", revision } = {}) {
     if (id === this.id && this.inUse) return;
-    this.#before = { id: this.id, note: this.#saved, revision: this.#revision };
     box.disabled = id === null;
     box.value = note;
     [this.id, this.#saved, this.#revision] = [id, box.value, revision];
   }
 
-  /** Needs no request, so that no letter is lost while the case comes back. */
-  returnTo(id) {
-    if (id !== this.id && id === this.#before.id) this.show(id, this.#before);
+  /** Says which case a new note would be for, if that is not the one on screen. */
+  announce(number) {
+    box.placeholder = `Note${number ? ` on case ${number}` : ""} (N to write, Enter to save)`;
   }
 
   async save() {

@@ -3,6 +3,9 @@
 import { element, showError } from "./dom.js";
 
 export const STEP = 1.4;
+const MISSING =
+  "This image is missing or damaged, so the case takes no label. Skip it, or choose “Cannot tell”.";
+const WHEEL_STEP = 50; // pixels for a frame. A mouse's notch is more, and a trackpad sends a few
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 // An image that overflows the frame may not leave a gap in it. One that fits is centred.
@@ -32,6 +35,8 @@ export class Pane {
   #counter = element("output", "quiet");
   #frame = 0;
   #loading = false;
+  #wheeled = 0;
+  #caption = element("p", "caption");
 
   /** Resolves once the first frame is ready to be seen. */
   static async load(frames, fetchFrame) {
@@ -43,13 +48,16 @@ export class Pane {
     this.#stage = element("div", "stage", image);
     const range = { type: "range", max: frames - 1, value: 0, ariaLabel: "Frame" };
     this.#slider = Object.assign(element("input"), range, { oninput: () => this.#follow() });
-    const scroller = frames > 1 && element("div", "frames", this.#slider, this.#counter);
-    this.element = element("div", "pane", this.#stage, scroller);
+    const step = (text, ariaLabel, by) =>
+      Object.assign(element("button", "", text), { ariaLabel, onclick: () => this.scroll(by) });
+    const controls = [step("‹", "Step back", -1), this.#slider, step("›", "Step forward", 1)];
+    const scroller = frames > 1 && element("div", "frames", ...controls, this.#counter);
+    this.element = element("div", "pane", this.#caption, this.#stage, scroller);
     this.#drawCounter();
 
     this.#stage.onwheel = (event) => {
       event.preventDefault();
-      if (frames > 1 && !event.ctrlKey) this.scroll(Math.sign(event.deltaY));
+      if (frames > 1 && !event.ctrlKey) this.#wheel(event);
       else this.zoom(STEP ** clamp(-event.deltaY / 100, -1, 1), this.#pointOf(event));
     };
     this.#stage.ondblclick = (event) => this.zoom(STEP ** 2, this.#pointOf(event));
@@ -62,6 +70,10 @@ export class Pane {
     this.#stage.onpointerup = this.#stage.onpointercancel = (event) => {
       this.#pointers.delete(event.pointerId);
     };
+  }
+
+  set caption(text) {
+    this.#caption.textContent = text;
   }
 
   fit() {
@@ -99,6 +111,13 @@ export class Pane {
     });
     this.#image.style.transform = `translate(${view.x}px, ${view.y}px) scale(${scale})`;
     if ("scale" in changes) this.onZoom(scale);
+  }
+
+  #wheel({ deltaY, deltaMode }) {
+    this.#wheeled += deltaMode ? deltaY * WHEEL_STEP : deltaY; // some browsers count lines
+    if (Math.abs(this.#wheeled) < WHEEL_STEP) return;
+    this.scroll(Math.sign(this.#wheeled));
+    this.#wheeled = 0;
   }
 
   #pointOf(event) {
@@ -140,5 +159,15 @@ export class Pane {
 
   #drawCounter() {
     this.#counter.textContent = `Frame ${this.#frame + 1} of ${Number(this.#slider.max) + 1}`;
+  }
+}
+
+/** Takes the place of a part that cannot be shown, so that the others do not seem to be all. */
+export class MissingPane {
+  #caption = element("p", "caption");
+  element = element("div", "pane", this.#caption, element("p", "missing", MISSING));
+
+  set caption(text) {
+    this.#caption.textContent = text;
   }
 }

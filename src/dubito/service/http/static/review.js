@@ -1,17 +1,18 @@
 // Working through the cases. A label only ever goes to a case whose pictures the reader has had
 // time to see, and the page moves on only once the server has stored it.
 
-import { getBlob, getJson } from "./api.js";
-import { showCard, showWithheld } from "./card.js";
+import { getBlob, getJson, postJson } from "./api.js";
+import { showCard, showChoice, showWithheld } from "./card.js";
 import { $, showError, showStatus } from "./dom.js";
 import { Labels } from "./labels.js";
 import { Note } from "./note.js";
-import { Pane } from "./pane.js";
+import { MissingPane, Pane } from "./pane.js";
 import { save } from "./saving.js";
 import { showMessage, showPanes } from "./viewer.js";
 import { Worklist, describe, showHistory } from "./worklist.js";
 
 const GLANCE = 500; // milliseconds; the second half of a double click comes sooner
+const AFTERTHOUGHT = 3000; // a note that begins so soon is meant for the case just labelled
 const SLOW = 2000;
 const CHANGED = 412; // the status when a case's images are no longer those on screen
 
@@ -26,18 +27,21 @@ export class Review {
     },
     b: () => $("blind").click(),
   };
-  #classes;
+  #setup;
   #list;
   #labels;
   #note;
-  #blind;
+  #blind; // null until the reader has chosen
   #index; // one past the last case is the end
   #id; // of the case on screen
-  #version; // of its pictures
+  #pictures = {}; // and their version
   #state; // of that case, as the reader last saw its labels
   #verdicts = []; // those that the screen gives grounds for
   #shownAt = 0;
-  #justLabelled = null; // a note that begins within a glance is meant for this case
+  #justLabelled = null; // the index of the case that a new note would be for
+  #forgetting;
+  #saves = 0; // of single findings, that have not ended yet
+  #lost = new Map(); // by case, the findings for which a choice was made and not saved
   #resumeAfterNote = false;
   #undoable = [];
   #ahead = {};
@@ -45,20 +49,23 @@ export class Review {
   #moves = 0; // changes of case that have not reached the screen yet
   #settling;
 
-  constructor({ classes, reading }) {
-    this.#classes = classes;
+  constructor(setup) {
+    const { classes, reading } = (this.#setup = setup);
     this.#list = new Worklist(reading, {
       onChoose: (index) => this.#move(() => this.#open(index)),
       onRefresh: () => this.#openArrival(),
     });
-    this.#labels = new Labels(classes, (choice) => this.#label(choice));
+    this.#labels = new Labels(classes, {
+      onChoose: (choice) => this.#label(choice),
+      onRefuse: (choice) => this.#queue(() => this.#refuse(choice)),
+    });
     this.#note = new Note({
       onLeave: () => this.#queue(() => this.#saveNote()),
       onFinish: () => this.#resumeAfterNote && this.#move(() => this.#openNext()),
     });
     const last = reading.cases.findIndex((each) => each.id === reading.last);
     this.#index = this.#list.nextOpen(last - 1);
-    this.#blind = reading.blind || localStorage.getItem("blind") === "true";
+    this.#blind = reading.blind || reading.chosen_blind;
 
     let undoneAt = -GLANCE;
     $("undo").onclick = ({ timeStamp }) => {
@@ -70,8 +77,8 @@ export class Review {
     $("retry").onclick = () => this.#step(0);
     $("note").onpointerdown = () => this.#returnForNote();
     $("blind").disabled = reading.blind;
-    $("blind").ariaChecked = String(this.#blind);
-    $("blind").onclick = () => this.#move(() => this.#toggleBlind());
+    $("blind").ariaChecked = String(this.#blind === true);
+    $("blind").onclick = () => this.#move(() => this.#chooseBlind(!this.#blind));
   }
 
   get keys() {
@@ -104,7 +111,8 @@ export class Review {
   /** A task that may change the case. No label is taken until a glance after it has ended. */
   async #move(task) {
     $("note").blur(); // a tap on a button does not always take the focus
-    [this.#justLabelled, this.#resumeAfterNote] = [null, false];
+    this.#noteFor(null);
+    this.#resumeAfterNote = false;
     showError(null);
     clearTimeout(this.#settling);
     this.#moves += 1;
@@ -118,7 +126,7 @@ export class Review {
   }
 
   #settle() {
-    this.#justLabelled = null;
+    if (this.#id) this.#forgetting = setTimeout(() => this.#noteFor(null), AFTERTHOUGHT - GLANCE);
     this.#labels.allow(this.#verdicts);
     document.body.ariaBusy = "false";
   }
@@ -131,26 +139,60 @@ export class Review {
   }
 
   #label(choice) {
-    if (choice.finding) return this.#queue(() => this.#saveLabel(choice));
+    if (choice.finding) {
+      this.#noteFor(null);
+      this.#saves += 1;
+      return this.#queue(() => this.#saveFinding(choice).finally(() => (this.#saves -= 1)));
+    }
     this.#move(async () => {
+      const lost = [...this.#lostHere].join(", ");
+      if (lost) throw new Error(`Your choice for ${lost} was not saved. Choose it again first.`);
       await this.#saveLabel(choice);
       await this.#openNext();
     });
-    this.#justLabelled = this.#index;
+    this.#noteFor(this.#index);
   }
 
+  get #lostHere() {
+    if (!this.#lost.has(this.#id)) this.#lost.set(this.#id, new Set());
+    return this.#lost.get(this.#id);
+  }
+
+  /** “The rest are absent” must not answer for a finding whose key was pressed in vain. */
+  #refuse({ finding, verdict }) {
+    if (!finding || !this.#verdicts.includes(verdict)) return;
+    this.#lostHere.add(finding);
+    throw new Error(`${finding} was not saved: the case had only just appeared. Choose it again.`);
+  }
+
+  async #saveFinding(choice) {
+    this.#lostHere.add(choice.finding);
+    await this.#saveLabel(choice);
+    this.#lostHere.delete(choice.finding);
+  }
+
+  #noteFor(index) {
+    clearTimeout(this.#forgetting);
+    this.#justLabelled = index;
+    this.#note.announce(index === null ? null : index + 1);
+  }
+
+  /** With no case on screen the box must still open, or the letters would act as keys. */
   #returnForNote() {
-    const index = this.#justLabelled;
-    if (index === null) return;
+    const last = this.#undoable.at(-1)?.index ?? this.#list.cases.length - 1;
+    const index = this.#justLabelled ?? (this.#note.id === null ? last : -1);
+    const listed = this.#list.cases[index];
+    if (!listed) return;
     this.#move(async () => {
-      if (this.#index !== index) await this.#open(index);
+      if (this.#id !== listed.id) await this.#open(index);
       this.#resumeAfterNote = this.#list.cases[index].verdict !== "open";
     });
-    this.#note.returnTo(this.#list.cases[index].id);
+    // This needs no request, so that no letter is lost while the case comes back.
+    if (this.#note.id !== listed.id) this.#note.show(listed.id, listed);
   }
 
   async #saveLabel({ finding, verdict, label }) {
-    const [{ revision, answers }, version] = [this.#state, this.#version];
+    const [{ revision, answers }, version] = [this.#state, this.#pictures.version];
     const rest = answers.filter((answer) => !answer.finding || answer.verdict === "open");
     const findings = finding ? [finding] : rest.map((answer) => answer.finding);
     const advice = (state) => `It is now: ${describe(state)}. Choose again to replace that.`;
@@ -163,22 +205,30 @@ export class Review {
     showStatus(`Case ${this.#index + 1} saved: ${saved}.`);
   }
 
+  /** On the case that is on screen it needs no pause, so the next key counts. */
   #undo() {
+    const isHere = () => this.#id && this.#undoable.at(-1)?.index === this.#index;
+    if (!this.#moves && (this.#saves || isHere())) {
+      return this.#queue(() => isHere() && this.#undoLast());
+    }
     this.#move(async () => {
-      if (!this.#undoable.length) return;
-      const { index, undo } = this.#undoable.at(-1);
-      if (!(await this.#open(index))) return;
-      const forget = () => {
-        this.#undoable.pop();
-        $("undo").disabled = !this.#undoable.length;
-      };
-      const state = await this.#saveAnswers(undo, (theirs) => {
-        forget();
-        return `Undo would erase that, so it stays: ${describe(theirs)}.`;
-      });
-      forget();
-      showStatus(`Undone. Case ${index + 1} is now: ${describe(state)}.`);
+      const last = this.#undoable.at(-1);
+      if (last && (await this.#open(last.index))) await this.#undoLast();
     });
+  }
+
+  async #undoLast() {
+    const { index, undo } = this.#undoable.at(-1);
+    const forget = () => {
+      this.#undoable.pop();
+      $("undo").disabled = !this.#undoable.length;
+    };
+    const state = await this.#saveAnswers(undo, (theirs) => {
+      forget();
+      return `Undo would erase that, so it stays: ${describe(theirs)}.`;
+    });
+    forget();
+    showStatus(`Undone. Case ${index + 1} is now: ${describe(state)}.`);
   }
 
   async #saveAnswers(change, adviceOnConflict) {
@@ -202,12 +252,15 @@ export class Review {
     showStatus(`The note on case ${index + 1} is saved.`);
   }
 
-  async #toggleBlind() {
-    const blind = !this.#blind;
-    if (this.#id) this.#drawModel(await getJson(`cases/${this.#id}?disclose=${!blind}`));
+  async #chooseBlind(blind) {
+    await postJson("blind", blind);
     this.#blind = blind;
     $("blind").ariaChecked = String(blind);
-    localStorage.setItem("blind", blind);
+    if (this.#id) this.#drawModel(await this.#fetch(this.#id));
+  }
+
+  #fetch(id) {
+    return getJson(`cases/${id}?disclose=${this.#blind === false}`);
   }
 
   #openArrival() {
@@ -226,9 +279,9 @@ export class Review {
     const id = this.#list.cases[index]?.id;
     const isHeld = () => this.#note.id !== id && this.#note.inUse;
     if (isHeld()) return false;
-    const state = id && (await getJson(`cases/${id}?disclose=${!this.#blind}`));
+    const state = id && (await this.#fetch(id));
     const pictures = id && (await this.#picturesOf(id, state.version));
-    const agreement = id || this.#blind ? "" : (await getJson("agreement")).text;
+    const agreement = id || this.#blind !== false ? "" : (await getJson("agreement")).text;
     if (isHeld()) return false;
     [this.#index, this.#id, this.#shownAt, this.#verdicts] = [index, id, performance.now(), []];
     this.#list.select(index);
@@ -249,23 +302,25 @@ export class Review {
     const early = this.#ahead.id === id && (await this.#ahead.pictures);
     if (early?.panes && early.version === version) return early;
     const paneOf = ({ frames }, part) =>
-      Pane.load(frames, (frame) => getBlob(`cases/${id}/image?part=${part}&frame=${frame}`));
+      frames
+        ? Pane.load(frames, (frame) => getBlob(`cases/${id}/image?part=${part}&frame=${frame}`))
+        : new MissingPane();
     try {
       const { version, parts } = await getJson(`cases/${id}/frames`);
-      return { version, panes: await Promise.all(parts.map(paneOf)) };
+      return { version, parts, panes: await Promise.all(parts.map(paneOf)) };
     } catch (error) {
       return { error };
     }
   }
 
-  #drawCase(state, { panes, version, error }) {
-    this.#version = version;
+  #drawCase(state, pictures) {
+    const { parts, panes, error } = (this.#pictures = pictures);
     $("title").textContent = `Case ${this.#index + 1} of ${this.#list.cases.length}`;
     this.#drawReview(state);
     this.#drawModel(state);
     if (panes) {
       showPanes(panes);
-      this.#verdicts = ["labelled", "unsure"];
+      this.#verdicts = parts.every((part) => part.frames) ? ["labelled", "unsure"] : ["unsure"];
     } else if (error.status === 422) {
       showMessage(`${error.message} It takes no label: skip it, or choose “Cannot tell”.`);
       this.#verdicts = ["unsure"];
@@ -287,10 +342,16 @@ export class Review {
     showHistory(state.history);
   }
 
-  #drawModel({ name, rows, disclosed }) {
+  #drawModel({ name, files, rows, disclosed }) {
+    const { parts = [], panes } = this.#pictures;
+    parts.forEach(({ caption, file }, at) => {
+      const words = parts.length > 1 ? [`Part ${at + 1}`, caption, files?.[file]] : [caption];
+      panes[at].caption = words.filter(Boolean).join(" · ");
+    });
     $("name").textContent = name?.split(/[\\/]/).slice(-2).join("/") ?? "Name hidden";
     $("name").title = name ?? "";
-    if (rows) showCard(rows, this.#classes);
+    if (rows) showCard(rows, this.#setup);
+    else if (this.#blind === null) showChoice((blind) => this.#move(() => this.#chooseBlind(blind)));
     else showWithheld(name ? "audit" : disclosed ? "shown" : "blind");
   }
 }

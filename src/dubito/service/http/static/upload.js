@@ -1,6 +1,6 @@
 // Trying images: drop a few anywhere on the page, and see the case card of each.
 
-import { postFile } from "./api.js";
+import { postFiles } from "./api.js";
 import { showCard } from "./card.js";
 import { $, element, showError } from "./dom.js";
 import { Pane } from "./pane.js";
@@ -19,8 +19,10 @@ export class Upload {
 
   constructor(setup) {
     this.#setup = setup;
-    $("limit").textContent =
-      `Up to ${MOST_FILES} files of ${setup.max_upload_mb} MB each. The server keeps no copy.`;
+    const limit = setup.gathers
+      ? `Files that you drop together make one case, of up to ${setup.max_upload_mb} MB.`
+      : `Up to ${MOST_FILES} files of ${setup.max_upload_mb} MB each.`;
+    $("limit").textContent = `${limit} The server keeps no copy.`;
     this.#fields = setup.covariates.map((name) =>
       Object.assign(element("input", ""), { name, placeholder: "not known", autocomplete: "off" }),
     );
@@ -28,7 +30,7 @@ export class Upload {
       ...this.#fields.map((field) => element("label", "", element("span", "", field.name), field)),
     );
     for (const field of this.#fields) {
-      field.onchange = () => this.predict(this.#entries.map(({ file }) => file));
+      field.onchange = () => this.predict(this.#entries.flatMap(({ files }) => files));
     }
     $("choose").onclick = () => $("file").click();
     $("file").onchange = () => {
@@ -49,13 +51,18 @@ export class Upload {
   async predict(files, hasFolder = false) {
     this.enter();
     if (hasFolder) return showError(new Error(`A folder cannot be dropped here. ${FOR_MANY}`));
-    if (files.length > MOST_FILES) {
+    const cases = this.#setup.gathers && files.length ? [files] : files.map((file) => [file]);
+    if (cases.length > MOST_FILES) {
       return showError(new Error(`That is more than ${MOST_FILES} files. ${FOR_MANY}`));
     }
-    if (files.length > 1 && this.#fields.length) {
+    if (cases.length > 1 && this.#fields.length) {
       return showError(new Error("The values typed here belong to one case. Choose one file."));
     }
-    const entries = files.map((file) => ({ file, outcome: element("span", "verdict open", "…") }));
+    const entries = cases.map((files) => ({
+      files,
+      name: files.map((file) => file.name).join(", "),
+      outcome: element("span", "verdict open", "…"),
+    }));
     this.#list(entries);
     if (entries.length) this.#show(entries[0]);
     for (const entry of entries) {
@@ -67,9 +74,10 @@ export class Upload {
   }
 
   async #answer(entry) {
-    const [{ file }, limit] = [entry, this.#setup.max_upload_mb];
-    if (file.size > limit * 1e6) throw new Error(`${file.name} is over the ${limit} MB limit.`);
-    const { image, ...row } = await postFile("upload", file, this.#fields);
+    const [{ files, name }, limit] = [entry, this.#setup.max_upload_mb];
+    const size = files.reduce((sum, file) => sum + file.size, 0);
+    if (size > limit * 1e6) throw new Error(`${name} is over the ${limit} MB limit.`);
+    const { image, ...row } = await postFiles("upload", files, this.#fields);
     entry.pane = await Pane.load(1, () => new Blob([decodeBase64(image)], { type: "image/png" }));
     entry.rows = row.findings ?? [row];
   }
@@ -77,7 +85,7 @@ export class Upload {
   #list(entries) {
     [this.#entries, this.#shown] = [entries, null];
     for (const entry of entries) {
-      entry.button = element("button", "", element("span", "verdict", entry.file.name), entry.outcome);
+      entry.button = element("button", "", element("span", "verdict", entry.name), entry.outcome);
       entry.button.onclick = () => this.#show(entry);
     }
     $("uploads").replaceChildren(...entries.map(({ button }) => element("li", "", button)));
@@ -101,10 +109,10 @@ export class Upload {
     showError(entry.error);
     if (entry.rows) {
       $("title").textContent = "Case card";
-      $("name").textContent = entry.file.name;
-      showCard(entry.rows, this.#setup.classes);
+      $("name").textContent = entry.name;
+      showCard(entry.rows, this.#setup);
       showPanes([entry.pane]);
-    } else if (!entry.error) showMessage(`Reading ${entry.file.name}…`);
+    } else if (!entry.error) showMessage(`Reading ${entry.name}…`);
   }
 }
 

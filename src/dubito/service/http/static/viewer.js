@@ -11,7 +11,7 @@ let inverted = false;
 const onAll =
   (action, ...values) =>
   () =>
-    panes.forEach((pane) => pane[action](...values));
+    panes.forEach((pane) => pane[action]?.(...values));
 
 function drawTone() {
   const [light, steepness] = [2 ** brightness.value, 2 ** contrast.value];
