@@ -11,15 +11,19 @@ METHODS = (
     "robust (default), provable, multiscale, ladine, "
     "mc-dropout, aleatoric, softmax, deep-ensemble, sevit or card."
 )
-_PRESETS = "paper, paper-small or mc-dropout-report."
+_PRESETS = (
+    "fast keeps the encoder frozen, and best trains more and for longer. "
+    "The papers' are paper, paper-small and mc-dropout-report."
+)
+_FINETUNE = (
+    "Train the whole encoder for at most this long; 0 freezes it. By default, trials decide."
+)
 _ENCODERS = (
     "A timm or transformers encoder, by hub name or folder. By default, facebook/dinov2-small."
 )
 
 Encoder = Annotated[str | None, in_panel("Model", "NAME|DIR", _ENCODERS)]
-Finetune = Annotated[
-    int | None, in_panel("Model", "EPOCHS", "Train the encoder too, for at most this long.")
-]
+Finetune = Annotated[int | None, in_panel("Model", "EPOCHS", _FINETUNE)]
 Augment = Annotated[
     bool, in_panel("Model", "", "Augment the images while fine-tuning.", "--augment")
 ]

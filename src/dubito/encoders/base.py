@@ -23,7 +23,7 @@ PositiveChannels = _Positive | tuple[_Positive, _Positive, _Positive]
 class EncoderSpec(Frozen):
     """Enough to rebuild an encoder offline, less its weights."""
 
-    library: Literal["vit", "timm", "transformers", "custom", "thumbnail"]
+    library: Literal["vit", "timm", "transformers", "custom", "thumbnail", "tuned"]
     name: str
     commit: str | None = None  # of the hub's repository, if the weights came from one
     config: dict[str, Any] = Field(default_factory=dict)

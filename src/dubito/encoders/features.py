@@ -123,7 +123,7 @@ def fingerprint(encoder: Encoder) -> str:
 
 def _form(tap: Tap, seen: Tensor, outputs: dict[int, Tensor], prefix_tokens: int) -> Tensor:
     match tap.form:
-        case "embedding":
+        case "embedding" | "logits":
             return outputs[EMBEDDING]
         case "summary":
             return summarise_tokens(outputs[tap.block], prefix_tokens)

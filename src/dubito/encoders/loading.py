@@ -23,6 +23,7 @@ from dubito.encoders.normalisation import Normalisation, settle
 from dubito.encoders.thumbnail import THUMBNAIL, ThumbnailEncoder
 from dubito.encoders.timm_checkpoints import open_open_clip, open_timm
 from dubito.encoders.transformers_checkpoints import open_transformers, rebuild_transformers
+from dubito.encoders.tuned import Classifier, TunedEncoder, saved_networks
 from dubito.support.errors import DubitoError
 
 
@@ -77,6 +78,12 @@ def rebuild_encoder(
 ) -> Encoder:
     """A saved encoder, with no download. A custom one needs `module` for its architecture."""
     encoder: Encoder
+    if spec.library == "tuned":
+        base, networks = EncoderSpec.model_validate(spec.config["base"]), []
+        for own, head in saved_networks(spec, weights):
+            networks.append(Classifier(rebuild_encoder(base, own, module), *head["weight"].T.shape))
+            networks[-1].head.load_state_dict(head)
+        return TunedEncoder(spec, networks).eval().requires_grad_(False)
     if spec.library == "vit":
         return vit.VitEncoder(spec, weights).eval().requires_grad_(False)
     if spec.library == "transformers":

@@ -69,7 +69,8 @@ def choose_runner(encoder: Encoder, precision: Precision) -> Runner:
     if precision == "bfloat16":
         devices.check_bfloat16(device)
         return _in_bfloat16(encoder)
-    if device.type == "cpu" and _wide_layers(encoder):
+    is_tuned = encoder.spec.library == "tuned"  # it learned in bfloat16, where that is fast
+    if device.type == "cpu" and (is_tuned or _wide_layers(encoder)):
         may_round = precision == "auto" and devices.cpu_has_bfloat16()
         if may_round and _is_close(runner := _in_bfloat16(encoder)):
             return runner

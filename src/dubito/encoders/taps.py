@@ -11,7 +11,7 @@ from dubito.encoders.base import EMBEDDING
 from dubito.encoders.resizing import resize
 from dubito.support.frozen import Frozen
 
-Form = Literal["embedding", "summary", "grid", "tokens", "pixels", "thumbnail", "quality"]
+Form = Literal["embedding", "logits", "summary", "grid", "tokens", "pixels", "thumbnail", "quality"]
 
 _MID_GREY, _USUAL_CONTRAST = 0.5, 0.18
 _QUANTILES = 12
@@ -53,7 +53,7 @@ class Tap(Frozen):
     form: Form = "embedding"
     block: int = EMBEDDING
     view: View = View()
-    encoder: int = 0  # which of a model's encoders; only a fine-tuned ensemble has several
+    encoder: int = 0  # which of a model's encoders; the later ones are fine-tuned
 
     @property
     def name(self) -> str:

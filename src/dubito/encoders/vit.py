@@ -85,6 +85,12 @@ class VitEncoder(Encoder):
             outputs[EMBEDDING] = self.norm(x[:, 0])
         return outputs
 
+    def embedding_after(self, block: int, tokens: Tensor) -> Tensor:
+        """The rest of the pass, from the tokens that `block` gave."""
+        for number, layer in enumerate(list(self.blocks)[block:], block + 1):
+            tokens = layer(tokens, class_token_only=number == self.depth)
+        return self.norm(tokens[:, 0])
+
     def _positions(self, side: int) -> Tensor:
         first, grid = self.positions[:, :1], self.positions[:, 1:]
         trained = math.isqrt(grid.shape[1])

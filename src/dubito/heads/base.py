@@ -21,10 +21,18 @@ from dubito.uncertainty.calibration import fit_temperature
 from dubito.uncertainty.samples import Samples
 
 
+class Tuned(Frozen):
+    """Fine-tuned networks. Their tap holds the logits of each network, for each output."""
+
+    tap: Tap
+    networks: int
+
+
 class HeadSpec(Frozen):
     """The sizes that each output's head is built to. It is saved with the model."""
 
     classes: int
+    tuned: tuple[Tuned, ...] = ()
     by_median: bool = False  # the classes are grades, lowest first, and the answer is their median
     taps: tuple[Tap, ...]
     widths: dict[str, int]  # by tap name, `FINAL` included, and of any `COVARIATES`

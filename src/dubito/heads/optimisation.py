@@ -145,6 +145,7 @@ class TrainingData:
     tune: Examples  # for early stopping, weights and temperatures
     workspace: Path  # outlives an interrupted run, for what is too large to hold or redo
     curves: list[Curve] = field(default_factory=list)
+    output: int = 0  # its place among the task's
 
     def train(
         self,

@@ -1,4 +1,5 @@
-"""The default method: heads that have seen damage, weighed anew for each band of image quality."""
+"""The default method: heads that have seen damage, and any fine-tuned networks, weighed anew for
+each band of image quality."""
 
 from typing import ClassVar, Literal
 
@@ -12,7 +13,7 @@ from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
 from dubito.encoders.taps import Tap, View
 from dubito.heads import damage, views
-from dubito.heads.base import Graded, Head, HeadSpec, OutOfFold
+from dubito.heads.base import Graded, Head, HeadSpec, OutOfFold, Tuned
 from dubito.heads.fold_heads import FOLDS, FoldNetworks, FoldRidge, Projection, folds_of, own_fold
 from dubito.heads.layers import Members, Standardise
 from dubito.heads.optimisation import Examples, Recipe, TrainingData
@@ -50,6 +51,7 @@ class Robust(Head):
     constants: ClassVar = {"good_above": 0.2, "checks_half_size": 1}
     qualities: ClassVar = damage.QUALITIES
     label_free: ClassVar = ("projections", "sharp_projections", "signs", "grader", "typicality")
+    output: Tensor  # (1,) which of a fine-tuned network's outputs is this head's
     stack: Tensor  # (bands, members)
     emphasis: Tensor  # (draws, members) a Bayesian bootstrap of the views
 
@@ -87,8 +89,11 @@ class Robust(Head):
             finest = views.full_size(spec.taps)[:1]
         usual, fine = ({t.name: spec.width(t) for t in taps} for taps in (deepest, finest))
         self.typicality = BandTypicality(usual, bands, fine)
-        self.register_buffer("stack", torch.zeros(bands, 2 * inputs + len(sharp)))
-        by_view = torch.empty(options.draws, inputs + len(sharp)).exponential_()
+        tuned = sum(each.networks for each in spec.tuned)
+        self.knows_damage = np.array([True] * 2 * inputs + [False] * len(sharp) + [True] * tuned)
+        self.register_buffer("output", torch.zeros(1, dtype=torch.long) if tuned else None)
+        self.register_buffer("stack", torch.zeros(bands, len(self.knows_damage)))
+        by_view = torch.empty(options.draws, inputs + len(sharp) + tuned).exponential_()
         self.register_buffer("emphasis", torch.cat([by_view[:, :inputs], by_view], 1))
 
     def fit_label_free(self, data: TrainingData) -> Graded:
@@ -117,6 +122,8 @@ class Robust(Head):
         for ridge, projection in zip(self.sharp_ridges, self.sharp_projections, strict=True):
             ridge.fit(fit.map(projection)[rows], labels[rows], folds[rows])
 
+        if self.spec.tuned:
+            self.output.fill_(data.output)
         logits = self._weigh(own_fold(fit.map(self._members), folds), bands, fit, folds)
         if data.tune is not data.fit:
             self.calibrate(data)
@@ -171,16 +178,21 @@ class Robust(Head):
         linear = [
             ridge(v) for ridge, v in zip([*self.ridges, *self.sharp_ridges], inputs, strict=True)
         ]
-        return torch.cat([self.networks(x), torch.stack(linear, 2)], 2)
+        tuned = (self._tuned(features, each) for each in self.spec.tuned)
+        return torch.cat([self.networks(x), torch.stack(linear, 2), *tuned], 2)
+
+    def _tuned(self, features: Features, tuned: Tuned) -> Tensor:
+        outputs = self.spec.width(tuned.tap) // (tuned.networks * self.spec.classes)
+        logits = features[tuned.tap.name].reshape(-1, tuned.networks, outputs, self.spec.classes)
+        return logits.index_select(2, self.output).transpose(1, 2).expand(-1, FOLDS, -1, -1)
 
     def _weigh(self, members: Tensor, bands: Tensor, fit: Examples, folds: Tensor) -> Tensor:
         """Fit each band's weights. Returns logits (N, C) under weights that were blind too."""
         logits, labels = members.cpu().numpy(), fit.labels.numpy()
         band_of, fold_of = bands.cpu().numpy(), folds.cpu().numpy()
         blind = np.zeros((len(labels), logits.shape[2]))
-        knows_damage = np.arange(logits.shape[1]) < 2 * len(self.ridges)
         for band in range(len(self.stack)):
-            allowed = knows_damage | (band == 0)
+            allowed = self.knows_damage | (band == 0)
             among = band_of == band
             taught = among if band else among & (fit.kinds.numpy() == 0)
             weights = stack_weights(logits[taught], labels[taught], allowed)

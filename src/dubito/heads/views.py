@@ -15,7 +15,9 @@ def reduced(taps: Sequence[Tap]) -> list[Tap]:
 
 
 def full_size(taps: Sequence[Tap]) -> list[Tap]:
-    return [tap for tap in taps if tap.needs_encoder and not tap.view.scale]
+    return [
+        tap for tap in taps if tap.needs_encoder and tap.form != "logits" and not tap.view.scale
+    ]
 
 
 def scanner_taps(taps: Sequence[Tap]) -> list[Tap]:

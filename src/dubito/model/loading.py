@@ -15,11 +15,11 @@ from dubito.heads.output_network import OutputNetwork
 from dubito.heads.registry import method_named
 from dubito.model.model import Model
 from dubito.model.predictor import Predictor, is_label_free
-from dubito.storage.prefixes import under
 from dubito.storage.saved_model import SavedModel
 from dubito.support.devices import pick_device
 from dubito.support.errors import ModelFileError
 from dubito.support.locations import expanded
+from dubito.support.prefixes import under
 
 logger = logging.getLogger(__name__)
 

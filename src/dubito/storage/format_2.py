@@ -31,8 +31,16 @@ def upgrade(old: Json, arrays: Mapping[str, Any]) -> Json:
     kept = {key: value for key, value in old.items() if key != "blueprint"}
     return kept | {
         "task": task,
-        "settings": old["settings"] | settings,
-        "heads": old["blueprint"] | {"by_median": False, "by_worst_part": False, "ratings": []},
+        "settings": old["settings"] | settings | {"effort": "usual"},
+        "plan": {
+            "basis": "as asked",
+            "frozen_error": None,
+            "trial_cases": 0,
+            "trials": [],
+            "decisive_cases": 0,
+        },
+        "heads": old["blueprint"]
+        | {"by_median": False, "by_worst_part": False, "ratings": [], "tuned": []},
         "voting": [old["voting"]] if old["voting"] else [],
         "policies": policies,
         "fewest_parts": 1,

@@ -7,6 +7,7 @@ from dubito.decision.voting import Voting
 from dubito.encoders.base import EncoderSpec
 from dubito.heads.base import HeadSpec
 from dubito.heads.optimisation import Curve
+from dubito.storage.plan import Plan
 from dubito.storage.settings import Settings
 
 # What a model's answers depend on, but a file cannot hold. To change one, keep its code for the
@@ -25,6 +26,7 @@ ALGORITHMS = {
 class Record(BySite):
     task: Task
     settings: Settings
+    plan: Plan
     encoders: tuple[EncoderSpec, ...]
     heads: HeadSpec
     voting: tuple[Voting, ...]  # for each output. Empty where a head sees a whole case

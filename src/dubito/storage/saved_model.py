@@ -10,10 +10,10 @@ from torch import Tensor
 
 from dubito.storage import format_1, format_2
 from dubito.storage.folder import read_bundle, write_bundle
-from dubito.storage.prefixes import under
 from dubito.storage.record import ALGORITHMS, Record
 from dubito.storage.seen_cases import SeenCases
 from dubito.support.errors import ModelFileError
+from dubito.support.prefixes import under
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 import os
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import reduce
+from statistics import median
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -24,16 +26,22 @@ from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.parts import Reader
 from dubito.readers.regions import USUAL_MARGIN
 from dubito.readers.several import MOST_PARTS, PartsReader
+from dubito.readers.volumes.volume import evenly
 from dubito.readers.volumes.windows import Window, shared_window
 from dubito.storage.tiling import Tiling
-from dubito.support.errors import DubitoError
+from dubito.support.errors import DubitoError, UnreadableImageError
 from dubito.support.frozen import Frozen
 from dubito.support.locations import expanded
 from dubito.support.nesting import parse_shallow
 
 Config = str | os.PathLike | Mapping[str, Any]
 
+USUAL_ENCODER = "facebook/dinov2-small"
+_INPUT_SIZES = (224, 252, 336, 448)  # multiples of its patch
+_MEASURED = 16  # files
 PRESETS: dict[str, dict[str, Any]] = {
+    "fast": {"finetune": 0},
+    "best": {"effort": "best"},
     "paper": {
         "method": "ladine",
         "encoder": "google/vit-base-patch16-224",
@@ -88,14 +96,15 @@ class PartOptions(Frozen):
 class Settings(Frozen):
     method: str = "robust"
     options: dict[str, Any] = Field(default_factory=dict)  # the method's own
-    encoder: str = "facebook/dinov2-small"
+    encoder: str = USUAL_ENCODER
     image_size: PositiveInt | None = None
     intensity: Scale = PER_FILE
     image_mean: Channels | None = None  # for an encoder whose files do not say how to normalise
     image_std: PositiveChannels | None = None
     encoder_arguments: dict[str, Any] = Field(default_factory=dict)  # over those in its config
     precision: Precision | None = "auto"  # None is format 1's: plain float32, whatever is asked
-    finetune: NonNegativeInt = 0  # epochs
+    finetune: NonNegativeInt | None = None  # epochs. None lets trials choose what to fine-tune
+    effort: Literal["usual", "best"] = "usual"  # of those trials
     finetuning: FinetuneOptions = FinetuneOptions()
     # For the encoder's own head, where only the transfer attack reads it. Each costs a full pass.
     backbone_images: int = Field(192, ge=4)
@@ -129,8 +138,13 @@ class Settings(Frozen):
         return Reader() if self.tiling else self.reader()
 
     def suited_to(self, dataset: Dataset) -> Self:
-        """With `parts`, if its cases are several images."""
-        if self.tiling or not (self.parts or has_parts(dataset, self.table)):
+        """With `parts` if its cases are several images, and with the input size for `best`."""
+        if self.tiling:
+            return self
+        if not (self.parts or has_parts(dataset, self.table)):
+            may_grow = self.effort == "best" and self.encoder == USUAL_ENCODER
+            if may_grow and not (self.image_size or self.table.region_column):
+                return self.model_copy(update={"image_size": _input_size(dataset, self.reader())})
             return self
         parts = self.parts or PartOptions()
         window = parts.window or shared_window([case.source for case in dataset.cases])
@@ -149,6 +163,11 @@ class Settings(Frozen):
     def can_cross_fit(self) -> bool:
         """Folds may share features only where no label shaped them."""
         return bool(method_named(self.method).qualities) and not (self.finetune or self.tiling)
+
+    @property
+    def chooses_networks(self) -> bool:
+        """Whether trials may add fine-tuned networks."""
+        return self.finetune is None and bool(method_named(self.method).qualities)
 
     def check_combination(self, *others: str) -> None:
         """Refuse features that cannot be used together. `others` are those of the command."""
@@ -176,6 +195,15 @@ class Settings(Frozen):
     def method_options(self) -> Any:
         kind = method_named(self.method).Options
         return kind.parse(self.options, f"options of {self.method}")
+
+
+def _input_size(dataset: Dataset, reader: Reader) -> int:
+    """The largest that most of a few files have the detail for."""
+    sides = [0]
+    for index in evenly(len(dataset.cases), _MEASURED):
+        with suppress(UnreadableImageError):
+            sides.append(min(reader.sample(dataset.cases[index].source, False).shape[:2]))
+    return max(size for size in _INPUT_SIZES if size <= max(median(sides), _INPUT_SIZES[0]))
 
 
 def resolve_settings(

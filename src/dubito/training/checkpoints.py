@@ -11,10 +11,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from dubito.storage.prefixes import under
 from dubito.support.files import replacing
 from dubito.support.launch import is_main_process
 from dubito.support.parallel import share
+from dubito.support.prefixes import under
 
 logger = logging.getLogger(__name__)
 
@@ -42,9 +42,11 @@ class Checkpoint:
     def epochs_since_best(self) -> int:
         return self.held_out[::-1].index(min(self.held_out)) if self.held_out else 0
 
-    def record(self, train: float, held_out: float) -> None:
+    def record(self, train: float, held_out: float | None) -> None:
+        """With no held-out loss, the latest epoch counts as the best."""
         self.train.append(train)
-        self.held_out.append(held_out)
+        if held_out is not None:
+            self.held_out.append(held_out)
         weights = {key: _copy(x) for key, x in self.network.state_dict().items()}
         if not self.epochs_since_best:
             self.best = {key: x.clone() for key, x in weights.items()}

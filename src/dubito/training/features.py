@@ -129,7 +129,9 @@ def encode_cases(
     jobs = batches(len(cases), math.ceil(batch_size / usual))
     counts: list[int] = []
     with ExitStack() as stack, progress(description, len(cases), reader.noun) as bar:
-        stores = {name: stack.enter_context(_store()) if on_disk else io.BytesIO() for name in kept}
+        stores = {
+            name: stack.enter_context(scratch_file()) if on_disk else io.BytesIO() for name in kept
+        }
         for chosen, (batch, sizes) in zip(jobs, spread(encode, jobs), strict=True):
             if (row := _first_not_finite(batch, sizes)) is not None:
                 raise _not_finite(cases[copy_of[len(counts) + row]], kinds[len(counts) + row] > 0)
@@ -203,7 +205,7 @@ def few(cases: Sequence[Case], count: int) -> list[Case]:
     return [cases[row] for row in stratified_sample(labels, max(count, len(set(labels))), 0)]
 
 
-def _store() -> IO[bytes]:
+def scratch_file() -> IO[bytes]:
     cache_folder().mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryFile(dir=cache_folder())  # the system's own may be held in memory
 

@@ -1,198 +1,313 @@
-"""Training the encoder itself (Eq. 26), in one process or many, with a checkpoint every epoch."""
+"""Training an encoder itself, in one process or many, with a checkpoint after every epoch."""
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from dubito.data.cases import Case
-from dubito.data.task import Task
 from dubito.encoders.base import EMBEDDING, Encoder
+from dubito.encoders.resizing import resize
 from dubito.encoders.taps import Tap
+from dubito.encoders.tuned import Classifier, embed
+from dubito.encoders.vit import VitEncoder
+from dubito.heads.attention import mean_weights, sum_by_case
 from dubito.heads.optimisation import Curve
 from dubito.model.inference import usual_batch_size
-from dubito.model.inputs import load_checked
-from dubito.storage.settings import Settings
+from dubito.readers.volumes.volume import evenly
 from dubito.support.devices import training_dtype, turn_on
 from dubito.support.errors import DubitoError
 from dubito.support.launch import process_count, process_rank
 from dubito.support.parallel import batches, gather, join_processes, share_weights, spread
 from dubito.support.prefetch import prefetched
 from dubito.support.progress import progress
+from dubito.training.augmentation import (
+    ORIENTATIONS,
+    augmented,
+    has_right_way_up,
+    sometimes_damaged,
+)
 from dubito.training.checkpoints import Checkpoint
+from dubito.training.features import scratch_file
+from dubito.training.objective import Objective
+from dubito.training.pixel_store import PixelStore
 from dubito.training.run import Run, seeded
 
-_HEAD_RATE, _CONVOLUTION_RATE, _TRANSFORMER_RATE = 1e-3, 3e-4, 2e-5
-_WARM_UP = 0.05
+_HEAD_RATE, _CONVOLUTION_RATE, _TRANSFORMER_RATE = 1e-3, 1e-3, 1e-4
+_FIRST_LAYERS_RATE = 0.05  # of the last layer's, in a network without batch norm
+_WARM_UP, _WEIGHT_DECAY, _LONGEST_GRADIENT = 0.05, 0.05, 2.0
+_MOST_PARTS = 4  # of a case in one step, drawn anew in each epoch
+_TIMED = 32  # cases
+_LOOKED_AT = 300  # cases, to see whether they have a right way up
+
+
+class DivergedError(DubitoError):
+    def __str__(self) -> str:
+        return "Fine-tuning diverged. Lower finetuning.learning_rate."
+
+
+@dataclass(frozen=True)
+class Recipe:
+    epochs: int
+    augment: bool = True
+    frozen: tuple[str, ...] = ()  # how the names of the weights that do not learn begin
+    shares: tuple[float, ...] = (1,)  # of an image's pixels that are read, in equal spells
+    batch_size: int | None = None  # None is the user's
+    speed: float = 1  # times the usual learning rate
+
+
+class Batch(NamedTuple):
+    pixels: Tensor  # of every part
+    sizes: Tensor  # each case's number of parts
+    orientations: Tensor  # of each case
+    labels: Tensor  # (cases, outputs)
+
+
+class Learner(nn.Module):
+    """A classifier in training. Each way of mirroring and turning an image adds weights of its own
+    to the head. So where side decides the class, a flip teaches nothing false."""
+
+    def __init__(self, encoder: Encoder, logits: int, frozen: tuple[str, ...]) -> None:
+        super().__init__()
+        encoder = copy.deepcopy(encoder).cpu()
+        width = encoder.signature().shape[1]
+        self.classifier = Classifier(encoder, width, logits)
+        nn.init.normal_(self.classifier.head.weight, std=0.01)  # a loud head wrecks the encoder
+        self.turned = nn.Parameter(torch.zeros(ORIENTATIONS, logits, width))
+        for name, weight in encoder.named_parameters():
+            weight.requires_grad_(weight.is_floating_point() and not name.startswith(frozen))
+
+    def forward(self, batch: Batch, share: float = 1) -> Tensor:
+        """Each case's logits, from the mean of its parts."""
+        x = self._embed(batch.pixels, share).float()
+        x = sum_by_case(mean_weights(batch.sizes)[:, None] * x, batch.sizes)
+        own = torch.einsum("nw,nlw->nl", x, self.turned[batch.orientations])
+        return (self.classifier.head(x) + own).float()
+
+    @torch.no_grad()
+    def finished(self) -> Classifier:
+        """For images as they are."""
+        self.classifier.head.weight += self.turned[0]
+        return self.classifier.eval().requires_grad_(False)
+
+    def _embed(self, pixels: Tensor, share: float) -> Tensor:
+        """A transformer reads a `share` of its patches, and another network a smaller image."""
+        encoder = self.classifier.encoder
+        if share < 1 and isinstance(encoder, VitEncoder):
+            tokens = encoder.tokens(encoder.normalise(pixels))
+            order = torch.rand(tokens.shape[:2], device=tokens.device)
+            order[:, 0] = -1  # the class token
+            kept = order.argsort(1)[:, : math.ceil(share * tokens.shape[1]), None]
+            tokens = tokens.take_along_dim(kept, 1)
+            return encoder.through(list(encoder.blocks), tokens, [EMBEDDING])[EMBEDDING]
+        if share < 1 and encoder.patch:
+            patches = max(round(share**0.5 * encoder.spec.size / encoder.patch), 2)
+            pixels = resize(pixels, patches * encoder.patch)
+        return embed(encoder, pixels)
 
 
 def finetune_encoders(run: Run, encoder: Encoder, taps: Sequence[Tap]) -> list[Encoder]:
-    tune = run.tune or run.fit
-    job = Finetuning(run.settings, run.task, run.fit, tune, run.workspace, run.device)
-    with seeded(run.settings.seed, run.device):
-        runs = [job.run(encoder, index) for index in range(1 + max(t.encoder for t in taps))]
-    run.curves.extend(curve for _, curve in runs)
-    return [tuned for tuned, _ in runs]
+    """What `--finetune EPOCHS` asks for (Eq. 26): the encoder learns from all the fit cases."""
+    recipe = Recipe(run.settings.finetune or 0, run.settings.finetuning.augment)
+    fit, tune = np.split(np.arange(len(run.fit) + len(run.tune)), [len(run.fit)])
+    tuned = []
+    with finetuning(run, encoder.spec.size) as job:
+        for member in range(1 + max(tap.encoder for tap in taps)):
+            name = f"encoder {member + 1}" if member else "encoder"
+            network, curve = job.train(name, encoder, recipe, fit, tune if len(tune) else fit)
+            run.curves.append(curve)
+            tuned.append(network.encoder)
+    return tuned
 
 
-def _losses(logits: Tensor, labels: Tensor) -> Tensor:
-    """Each case's mean over the outputs. A label that is not known adds nothing."""
-    by_output = logits.unflatten(1, (labels.shape[1], -1)).mT
-    return F.cross_entropy(by_output, labels, ignore_index=-1, reduction="none").mean(1)
-
-
-class Classifier(nn.Module):
-    def __init__(self, encoder: Encoder, classes: int) -> None:
-        super().__init__()
-        self.encoder = copy.deepcopy(encoder).cpu()
-        blank = torch.zeros(1, 3, encoder.spec.size, encoder.spec.size)
-        self.head = nn.Linear(self.encoder(blank, [EMBEDDING])[EMBEDDING].shape[1], classes)
-        nn.init.normal_(self.head.weight, std=0.01)  # a loud random head would wreck the encoder
-        for parameter in self.parameters():
-            parameter.requires_grad_(parameter.is_floating_point())
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        if self.encoder.spec.library == "timm" and pixels.device.type != "mps":
-            pixels = pixels.contiguous(memory_format=torch.channels_last)  # faster convolutions
-        return self.head(self.encoder(pixels, [EMBEDDING])[EMBEDDING])
+@contextmanager
+def finetuning(run: Run, size: int) -> Iterator["Finetuning"]:
+    with scratch_file() as file, seeded(run.settings.seed, run.device):
+        cases = [*run.fit, *run.tune]
+        yield Finetuning(run, PixelStore(cases, size, run.settings.image_reader(), file))
 
 
 @dataclass(frozen=True)
 class Finetuning:
-    settings: Settings
-    task: Task
-    fit: Sequence[Case]
-    tune: Sequence[Case]
-    workspace: Path
-    device: torch.device
+    """Rows are places among the run's fit cases, and then its tuning cases."""
 
-    def run(self, encoder: Encoder, member: int = 0) -> tuple[Encoder, Curve]:
-        """A trained copy of `encoder`, from its best held-out epoch. Members differ by seed."""
-        torch.manual_seed(self._seed(member))
-        network = Classifier(encoder, sum(len(x.classes) for x in self.task.outputs)).to(
-            self.device
-        )
-        optimiser = self._optimiser(network)
-        may_underflow = self._half() == torch.float16
-        scaler = torch.amp.GradScaler(self.device.type, enabled=may_underflow)
-        state = Checkpoint(
-            self.workspace / f"encoder-{member}.safetensors", network, optimiser, scaler
-        )
+    run: Run
+    store: PixelStore
+
+    def train(
+        self,
+        name: str,
+        encoder: Encoder,
+        recipe: Recipe,
+        rows: np.ndarray,
+        held_out: np.ndarray | None = None,
+    ) -> tuple[Classifier, Curve]:
+        """A trained copy of `encoder`: from its best epoch on `held_out`, or else its last."""
+        torch.manual_seed(self._seed(name))
+        network = self._learner(encoder, recipe)
+        scaler = torch.amp.GradScaler(self.run.device.type, enabled=self._half == torch.float16)
+        path = self.run.workspace / f"network-{self._seed(f'{name} {recipe}')}.safetensors"
+        state = Checkpoint(path, network, self._optimiser(network, recipe), scaler)
         state.resume()
-        shared = self._across_processes(network)
-        epochs, patience = self.settings.finetune, self.settings.finetuning.patience
-        while state.epochs < epochs and state.epochs_since_best < patience:
-            torch.manual_seed(self._seed(member, state.epochs, 1 + process_rank()))
-            order = np.random.default_rng(self._seed(member, state.epochs)).permutation(
-                len(self.fit)
-            )
-            loss = self._train_epoch(shared, state, order, encoder.spec.size)
-            share_weights(network)  # each process has its own batch-norm statistics
-            held_out = self._held_out_loss(network.eval())
-            if not math.isfinite(loss + held_out):
-                raise DubitoError("Fine-tuning diverged. Lower finetuning.learning_rate.")
-            state.record(loss, held_out)
+        objective = Objective(self.run.task, self.labels[rows])
+        shared, patience = _across_processes(network), self.run.settings.finetuning.patience
+        with progress(f"Fine-tuning {name}", recipe.epochs * len(rows)) as bar:
+            bar.update(state.epochs * len(rows))
+            while state.epochs < recipe.epochs and state.epochs_since_best < patience:
+                torch.manual_seed(self._seed(name, state.epochs, 1 + process_rank()))
+                random = np.random.default_rng(self._seed(name, state.epochs))
+                jobs = self._batches(rows[objective.draw(random)], recipe, random)
+                losses = []
+                for loss in self._steps(shared, state, recipe, objective, jobs):
+                    losses.append(loss)
+                    bar.update(
+                        len(rows) * len(losses) // len(jobs) + state.epochs * len(rows) - bar.n
+                    )
+                share_weights(network)  # each process has its own batch-norm statistics
+                mean = float(np.mean(gather(losses)))
+                held = None if held_out is None else self._loss(network.eval(), objective, held_out)
+                if not math.isfinite(mean + (held or 0)):
+                    raise DivergedError
+                state.record(mean, held)
         network.load_state_dict(state.best)
-        name = f"encoder {member + 1}" if member else "encoder"
         curve = Curve(name=name, train=state.train, held_out=state.held_out)
-        return network.encoder.eval().requires_grad_(False), curve
+        return network.finished(), curve
 
-    def _train_epoch(
-        self, network: nn.Module, state: Checkpoint, order: np.ndarray, size: int
-    ) -> float:
-        # Even batches, so that none is too small for batch norm in any process.
-        count = math.ceil(len(order) / self.settings.finetuning.batch_size)
-        parts = np.array_split(order, max(min(count, len(order) // 2), 1))
-        processes = process_count()
-        mine = [
-            np.resize(p, max(len(p), 2 * processes))[process_rank() :: processes] for p in parts
+    def seconds(self, encoder: Encoder, recipe: Recipe, cases: int) -> float:
+        """About how long `train` would take, from a few steps."""
+        network, device = self._learner(encoder, recipe), self.run.device
+        rows, random = np.arange(min(_TIMED, cases)), np.random.default_rng(0)
+        ends = []
+        for share in [1, *recipe.shares]:  # the first step is always slow
+            batch = Batch(*(x.to(device) for x in self._load(rows, random, recipe)))
+            with torch.autocast(device.type, self._half, enabled=self._half is not None):
+                loss = network(batch, share).mean()
+            loss.backward()
+            loss.item()  # waits for a GPU
+            ends.append(time.perf_counter())
+        return float(np.diff(ends).mean()) / len(rows) * cases * recipe.epochs / process_count()
+
+    def _learner(self, encoder: Encoder, recipe: Recipe) -> Learner:
+        logits = sum(len(output.classes) for output in self.run.task.outputs)
+        return Learner(encoder, logits, recipe.frozen).to(self.run.device)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return self.run.task.indices(self.store.cases)
+
+    @cached_property
+    def upright(self) -> bool:
+        some = evenly(len(self.run.fit), _LOOKED_AT)
+        return has_right_way_up(torch.stack([resize(self.store.parts(x)[0], 28) for x in some]))
+
+    def _batches(
+        self, order: np.ndarray, recipe: Recipe, random: np.random.Generator
+    ) -> list[tuple[np.ndarray, np.random.Generator]]:
+        """This process's share. They are even, so that none is too small for batch norm."""
+        size = recipe.batch_size or self.run.settings.finetuning.batch_size
+        count = max(min(math.ceil(len(order) / size), len(order) // 2), 1)
+        processes, rank = process_count(), process_rank()
+        return [
+            (np.resize(rows, max(len(rows), 2 * processes))[rank::processes], own)
+            for rows, own in zip(
+                np.array_split(order, count),
+                random.spawn(processes)[rank].spawn(count),
+                strict=True,
+            )
         ]
-        augment = _augmentation(size) if self.settings.finetuning.augment else None
-        total, epoch, epochs = 0.0, state.epochs, self.settings.finetune
-        loaded = prefetched(
-            lambda rows: self._load([self.fit[row] for row in rows], size),
-            mine,
-            threads=1 if self.device.type == "cpu" else 4,
-        )
-        half = self._half()
+
+    def _steps(
+        self,
+        network: nn.Module,
+        state: Checkpoint,
+        recipe: Recipe,
+        objective: Objective,
+        jobs: Sequence[tuple[np.ndarray, np.random.Generator]],
+    ) -> Iterator[float]:
+        """One epoch, with the loss of each step."""
+        device, optimiser, scaler = self.run.device, state.optimiser, state.scaler
+        threads = 1 if device.type == "cpu" else min(torch.get_num_threads(), 8)
         network.train()
-        with progress(f"Fine-tuning, epoch {epoch + 1} of {epochs}", len(order)) as bar:
-            for step, (pixels, labels) in enumerate(loaded):
-                if augment is not None:
-                    pixels = torch.stack([augment(image) for image in pixels])
-                done = (epoch + (step + 0.5) / len(parts)) / epochs
-                schedule = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
-                for group in state.optimiser.param_groups:
-                    group["lr"] = group["peak"] * schedule
-                with torch.autocast(self.device.type, half, enabled=half is not None):
-                    loss = _losses(network(pixels.to(self.device)), labels.to(self.device)).mean()
-                state.scaler.scale(loss).backward()
-                state.scaler.step(state.optimiser)
-                state.scaler.update()
-                state.optimiser.zero_grad()
-                total += loss.item() / len(parts)
-                bar.update(len(parts[step]))
-        return sum(gather(total)) / processes
+        for step, batch in enumerate(prefetched(lambda x: self._load(*x, recipe), jobs, threads)):
+            done = (state.epochs + (step + 0.5) / len(jobs)) / recipe.epochs
+            schedule = min(done / _WARM_UP, (1 + math.cos(math.pi * done)) / 2)
+            for group in optimiser.param_groups:
+                group["lr"] = group["peak"] * schedule
+            batch = Batch(*(x.to(device) for x in batch))
+            with torch.autocast(device.type, self._half, enabled=self._half is not None):
+                logits = network(batch, recipe.shares[int(done * len(recipe.shares))])
+            loss = objective.of_drawn(logits, batch.labels).mean()
+            scaler.scale(loss).backward()
+            scaler.unscale_(optimiser)
+            nn.utils.clip_grad_norm_(network.parameters(), _LONGEST_GRADIENT)
+            scaler.step(optimiser)
+            scaler.update()
+            optimiser.zero_grad()
+            yield loss.item()
 
-    def _half(self) -> torch.dtype | None:
-        return None if self.settings.precision == "float32" else training_dtype(self.device)
+    def _load(self, rows: np.ndarray, random: np.random.Generator, recipe: Recipe | None) -> Batch:
+        cases, orientations = [], torch.zeros(len(rows), dtype=torch.long)
+        for place, row in enumerate(rows):
+            parts = self.store.parts(row)
+            parts = parts[random.permutation(len(parts))[:_MOST_PARTS]]
+            if recipe and recipe.augment:
+                parts, orientations[place] = augmented(parts, self.upright, random)
+                parts = sometimes_damaged(parts, random)
+            cases.append(parts)
+        sizes = torch.tensor([len(parts) for parts in cases])
+        return Batch(torch.cat(cases), sizes, orientations, torch.from_numpy(self.labels[rows]))
 
-    def _held_out_loss(self, network: Classifier) -> float:
+    def _loss(self, network: Learner, objective: Objective, rows: np.ndarray) -> float:
         @torch.no_grad()
-        def loss(rows: range) -> float:
-            pixels, labels = self._load([self.tune[row] for row in rows], network.encoder.spec.size)
-            with turn_on(self.device):
-                logits = network(pixels.to(self.device)).cpu()
-            return _losses(logits, labels).sum().item()
+        def total(some: range) -> float:
+            batch = self._load(rows[some], np.random.default_rng(some.start), None)
+            with turn_on(self.run.device):
+                logits = network(Batch(*(x.to(self.run.device) for x in batch))).cpu()
+            return objective(logits, batch.labels).sum().item()
 
-        jobs = batches(len(self.tune), usual_batch_size(self.device))
-        return sum(spread(loss, jobs)) / len(self.tune)
+        return sum(spread(total, batches(len(rows), usual_batch_size(self.run.device)))) / len(rows)
 
-    def _load(self, cases: Sequence[Case], size: int) -> tuple[Tensor, Tensor]:
-        """The encoder learns from one part of each case: the one that its digest picks."""
-        reader, pixels = self.settings.image_reader(), torch.empty(len(cases), 3, size, size)
-        for row, case in enumerate(cases):
-            parts = load_checked(case, size, reader)
-            pixels[row] = parts[int(case.digest or "0", 16) % len(parts)]
-        return pixels, torch.from_numpy(self.task.indices(cases))
+    @property
+    def _half(self) -> torch.dtype | None:
+        precision = self.run.settings.precision
+        return None if precision == "float32" else training_dtype(self.run.device)
 
-    def _optimiser(self, network: Classifier) -> torch.optim.Optimizer:
-        has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
+    def _optimiser(self, network: Learner, recipe: Recipe) -> torch.optim.Optimizer:
+        """Without batch norm, early layers learn more slowly than late ones (layer-wise decay)."""
+        encoder = network.classifier.encoder
+        has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in encoder.modules())
         usual = _CONVOLUTION_RATE if has_batch_norm else _TRANSFORMER_RATE
-        rate = self.settings.finetuning.learning_rate or usual
+        rate = self.run.settings.finetuning.learning_rate or usual * recipe.speed
+        weights = list(encoder.parameters())
+        depths = np.cumsum([x.numel() for x in weights]) / sum(x.numel() for x in weights)
         groups = [
-            {"params": network.encoder.parameters(), "peak": rate},
-            {"params": network.head.parameters(), "peak": _HEAD_RATE},
+            {
+                "params": [weight],
+                "peak": rate if has_batch_norm else rate * _FIRST_LAYERS_RATE ** (1 - depth),
+                "weight_decay": _WEIGHT_DECAY if weight.ndim > 1 else 0,
+            }
+            for weight, depth in zip(weights, depths.tolist(), strict=True)
+            if weight.requires_grad
         ]
-        return torch.optim.AdamW(groups, weight_decay=0.05)
+        heads = [*network.classifier.head.parameters(), network.turned]
+        groups.append({"params": heads, "peak": max(_HEAD_RATE, rate)})
+        return torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=True)
 
-    def _across_processes(self, network: nn.Module) -> nn.Module:
-        if process_count() == 1:
-            return network
-        join_processes()
-        return nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)
-
-    def _seed(self, *place: int) -> int:
+    def _seed(self, name: str, *place: int) -> int:
         """Each epoch has its own stream, so a resumed run draws what an unbroken one would."""
-        entropy = [self.settings.seed, len(place), *place]
+        entropy = [self.run.settings.seed, len(place), *place, *name.encode()]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
 
-def _augmentation(size: int) -> Callable[[Tensor], Tensor]:
-    from torchvision.transforms import v2
-
-    return v2.Compose(
-        [
-            v2.RandomResizedCrop(size, scale=(0.6, 1.0)),
-            v2.RandomHorizontalFlip(),
-            v2.ColorJitter(brightness=0.3, contrast=0.3, saturation=0.2),
-            v2.RandomApply([v2.GaussianBlur(9, sigma=(0.1, 2.0))], 0.25),
-            v2.RandomApply([v2.GaussianNoise(sigma=0.1)], 0.25),
-        ]
-    )
+def _across_processes(network: nn.Module) -> nn.Module:
+    if process_count() == 1:
+        return network
+    join_processes()
+    return nn.parallel.DistributedDataParallel(network, find_unused_parameters=True)

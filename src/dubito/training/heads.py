@@ -42,6 +42,13 @@ class BlindScores:
     cases: np.ndarray  # each row's place among the training cases
     kinds: np.ndarray  # each row's kind of damage, or 0
 
+    def logits(self, cases: int) -> np.ndarray:
+        """(cases, classes) for the cases as they are, with zeros for those that have no label."""
+        found, real = self.assessment.samples.smooth_log_mixture.numpy(), self.kinds == 0
+        logits = np.zeros((cases, found.shape[1]))
+        logits[self.cases[real]] = found[real]
+        return logits
+
     def evidence(self) -> LabelledEvidence:
         """A kind of damage that has no band of its own certifies nothing."""
         found = self.assessment.evidence()
@@ -80,7 +87,9 @@ def fit_outputs(
         for index, output in enumerate(run.task.outputs):
             curves: list[Curve] = []
             data, backbone = (
-                TrainingData(*_labelled(x, output), run.workspace / f"output-{index}", curves)
+                TrainingData(
+                    *_labelled(x, output), run.workspace / f"output-{index}", curves, index
+                )
                 for x in (features, for_backbone)
             )
             known = torch.from_numpy(output.indices(features.fit_cases) >= 0)[features.fit.cases]

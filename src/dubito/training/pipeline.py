@@ -2,11 +2,12 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -15,24 +16,18 @@ from dubito.data.dataset import Data, Labels, open_dataset
 from dubito.data.grades import Grades
 from dubito.data.in_memory import Values, with_groups
 from dubito.data.patches import assign_case_roles
-from dubito.data.ratings import find_ratings
 from dubito.data.sites import sites_of
 from dubito.data.splits import too_few_to_calibrate, warn_of
 from dubito.data.task import Positive, Task
 from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.base import Encoder
-from dubito.encoders.features import Extractor, fingerprint
+from dubito.encoders.features import fingerprint
 from dubito.encoders.loading import open_encoder
-from dubito.encoders.taps import FINAL
-from dubito.heads.base import HeadSpec
-from dubito.heads.covariates import COVARIATES
-from dubito.heads.registry import method_named
 from dubito.model.certifying import HeldOutScores, certify
 from dubito.model.inference import Scorer
 from dubito.model.labelled_cases import survey_cases
 from dubito.model.model import Model
-from dubito.model.predictor import Predictor
 from dubito.storage.seen_cases import CaseIndex, Certified, SeenCases
 from dubito.storage.settings import Config, Settings, resolve_settings
 from dubito.support.devices import pick_device
@@ -41,13 +36,12 @@ from dubito.training import workspace
 from dubito.training.arguments import as_overrides
 from dubito.training.covariates import fit_covariates
 from dubito.training.feasibility import check_feasible
-from dubito.training.features import encode_cases, encode_run, measure_widths
-from dubito.training.finetuning import finetune_encoders
-from dubito.training.heads import BlindScores, fit_outputs, plan_taps
+from dubito.training.features import encode_cases
+from dubito.training.fitting import fit_predictor
+from dubito.training.heads import BlindScores, plan_taps
 from dubito.training.provenance import make_record
 from dubito.training.run import Encode, Run
 from dubito.training.task_planning import announce_grades, outputs_of, plan_outputs, plan_task
-from dubito.training.view_choice import choose_taps
 from dubito.training.voting import TrainingImages, fit_scorer, training_images, voting_rules
 from dubito.training.worst_part import fit_worst_part
 
@@ -156,19 +150,29 @@ def train_on(
         folder = _workspace_for(encoder, settings, images)
         run = Run(task, settings, images.fit, images.tune, device, folder, encode)
         with workspace.occupying(folder):
-            predictor, blind, fewest_parts = _fit_predictor(run, encoder)
-        scorer = fit_scorer(run, predictor, images.bags, tune)
-    out_of_fold = [x for x in blind if x is not None and not scorer.voting]  # of whole cases
+            fitted = fit_predictor(run, encoder)
+        scorer = fit_scorer(run, fitted.predictor, images.bags, tune)
+    out_of_fold = [x for x in fitted.blind if x is not None and not scorer.voting]  # of whole cases
+    fewest_parts = fitted.fewest_parts
     if settings.table.case_label:
         out_of_fold = fit_worst_part(run, scorer, fit, tune, out_of_fold)
         fewest_parts = min(len(case.source.names) for case in [*fit, *tune])
     out_of_fold = fit_covariates(scorer, task, fit, tune, out_of_fold)
     scorer = replace(scorer, covariates=task.covariates)
-    certified, unread = _certify(scorer, dataset, task, settings, out_of_fold)
+    certified, unread = _certify(scorer, dataset, task, settings, out_of_fold, fitted.decisive)
     policies = [policy for policy, _ in certified]
     return Model(
-        predictor,
-        make_record(task, settings, dataset, scorer, policies, share(run.curves), fewest_parts),
+        fitted.predictor,
+        make_record(
+            task,
+            settings,
+            fitted.plan,
+            dataset,
+            scorer,
+            policies,
+            share(run.curves),
+            fewest_parts,
+        ),
         SeenCases.of(CaseIndex.of(dataset.cases), certified),
         scorer.reader,
         dataset,
@@ -183,6 +187,7 @@ def _certify(
     task: Task,
     settings: Settings,
     out_of_fold: Sequence[BlindScores],
+    decisive: Collection[str | None],
 ) -> tuple[list[Certified], bool]:
     """A policy for each output at each site, and whether a held-out case was unreadable."""
     site_by_path = dict(zip((x.path for x in dataset.cases), sites_of(dataset.cases), strict=True))
@@ -196,11 +201,13 @@ def _certify(
     calibration, calibration_unread = scorer.evidence(calibrating, task.outputs, seed)
     is_exact = settings.certificate == "exact" or any([*tune, *calibration])
     approximate = settings.can_cross_fit and not is_exact
+    is_fair = np.array([case.unit not in decisive for case in dataset.in_role("fit")])
+    blind = [x.evidence() for x in out_of_fold]
     certified = certify(
         task,
         settings,
         scorer.qualities,
-        scores("fit", [x.evidence() for x in out_of_fold])
+        scores("fit", [x.take(is_fair[x.rows]) for x in blind])
         if approximate
         else scores("calibration", calibration),
         scores("tune", tune),
@@ -208,33 +215,6 @@ def _certify(
         sites=[site_by_path[case.path] for case in dataset.in_role("fit", "tune")],
     )
     return certified, tune_unread or calibration_unread
-
-
-def _fit_predictor(run: Run, encoder: Encoder) -> tuple[Predictor, list[BlindScores | None], int]:
-    """With each output's scores out of fold, and the fewest parts that a case had."""
-    settings, taps = run.settings, plan_taps(encoder, run.settings)
-    table = settings.table
-    ratings = find_ratings(run.fit, table.quality_column) if table.quality_column else ()
-    encoders = finetune_encoders(run, encoder, taps) if settings.finetune else [encoder]
-    extractor = Extractor(encoders, settings.precision).to(run.device)
-    taps = choose_taps(run, extractor, taps)
-    features, for_backbone = encode_run(run, extractor, taps)
-    widths = measure_widths(extractor, [*taps, FINAL])
-    if run.task.covariates:
-        widths[COVARIATES] = run.task.coded([{}]).shape[1]
-    spec = HeadSpec(
-        classes=len(run.task.outputs[0].classes),
-        by_median=bool(run.task.outputs[0].order) and not settings.tiling,
-        taps=tuple(taps),
-        widths=widths,
-        constants=method_named(settings.method).constants,
-        pooling=settings.parts.pooling if settings.parts and not table.case_label else None,
-        by_worst_part=bool(table.case_label),
-        ratings=ratings,
-    )
-    networks, blind = fit_outputs(run, spec, features, for_backbone)
-    sizes = (x.parts.sizes.min() if x.parts else 1 for x in (features.fit, features.tune) if x)
-    return Predictor(extractor, networks).eval().requires_grad_(False), blind, int(min(sizes))
 
 
 def _workspace_for(encoder: Encoder, settings: Settings, images: TrainingImages) -> Path:

@@ -11,6 +11,7 @@ from dubito.data.task import Task
 from dubito.decision.policy import Policy
 from dubito.heads.optimisation import Curve
 from dubito.model.inference import Scorer
+from dubito.storage.plan import Plan
 from dubito.storage.record import ALGORITHMS, Record
 from dubito.storage.settings import Settings
 
@@ -20,6 +21,7 @@ _LIBRARIES = ("dubito", "torch", "timm", "transformers", "numpy", "pillow", "pyd
 def make_record(
     task: Task,
     settings: Settings,
+    plan: Plan,
     dataset: Dataset,
     scorer: Scorer,
     policies: Sequence[Policy],
@@ -37,6 +39,7 @@ def make_record(
     return Record(
         task=task,
         settings=settings.model_copy(update=saved),
+        plan=plan,
         encoders=encoders,
         heads=scorer.predictor.spec.model_copy(update={"bag": bags[0] if bags else None}),
         voting=tuple(scorer.voting),

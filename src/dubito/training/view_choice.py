@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from dubito.encoders.features import Extractor
@@ -23,6 +22,8 @@ def choose_taps(run: Run, extractor: Extractor, taps: Sequence[Tap]) -> list[Tap
     options = run.settings.method_options()
     if not isinstance(options, Robust.Options) or options.full_size != "auto":
         return list(taps)
+    if run.settings.effort == "best":
+        return list(taps)
     cases = few(run.fit, _PILOT)
     # The backbone's head needs some of these same passes, and will find them in the cache.
     pilot = run.encode(extractor, [*taps, FINAL], cases, "Choosing views", run.settings)
@@ -33,7 +34,7 @@ def choose_taps(run: Run, extractor: Extractor, taps: Sequence[Tap]) -> list[Tap
 
 
 def _helps(taps: Sequence[Tap], examples: Examples, options: Robust.Options) -> bool:
-    """Whether it clearly lowers a linear head's error, out of fold."""
+    """Whether it lowers a linear head's error out of fold: clearly so, in an easy task."""
     rows, labels, folds = examples.originals(), examples.truth(), folds_of(examples)
     widths = {tap.name: examples.width(tap.name) for tap in taps}
 
@@ -51,5 +52,8 @@ def _helps(taps: Sequence[Tap], examples: Examples, options: Robust.Options) -> 
     full = [projected(view) for view in views.by_view(views.full_size(taps), widths)]
     without = least_errors([reduced[0], views.together(reduced)[:, : 2 * options.components]])
     gain = without - least_errors([*full, views.together([reduced[0], *full])])
-    needed = torch.maximum(options.worth * without.mean(), gain.std() / len(gain) ** 0.5)
-    return bool(gain.mean() > needed)
+    left = without.mean()
+    explained = 1 - (labels.bincount() / len(labels)).square().sum().cpu() - left
+    if explained < left:  # a hard task, whose error is mostly beyond any view
+        return bool(gain.mean() > options.worth * explained.clamp_min(0))
+    return bool(gain.mean() > max(options.worth * left, gain.std() / len(gain) ** 0.5))

@@ -14,6 +14,7 @@ from dubito.experiments.study.tables import difference, odds_ratio
 from dubito.experiments.tables import Number
 from dubito.heads.registry import method_named
 from dubito.report.wording import counted
+from dubito.storage.plan import EASY, FEWEST_CASES
 
 _MORE_CASES = {
     "rising": "Probably: the curve is still rising.",
@@ -230,6 +231,13 @@ def _models(results: Results) -> Iterator[str]:
             f"pixels, and trained on their features{copies}, "
             f"from the encoder {encoder['name']} ({use})."
         )
+        if settings.chooses_networks and len(results.design.dataset.cases) >= FEWEST_CASES:
+            yield (
+                f"Each training with at least {FEWEST_CASES:,} cases then decided, on its own "
+                "cases alone, whether to add fine-tuned networks. It tried them if the "
+                f"cross-validated balanced error was above {EASY:.0%}, and kept those that lowered "
+                "the log loss of unseen patients."
+            )
     settings = results.settings[results.first]
     if settings.table.region_column:
         yield "Images were cropped to the marked region, with a margin."

@@ -1,0 +1,74 @@
+"""How training chose the model's networks, with the evidence. It is saved with the model."""
+
+from typing import Literal
+
+from dubito.support.frozen import Frozen
+
+FEWEST_CASES, FEWEST_PATIENTS = 1000, 50  # with fewer, a fine-tuned network learns them by heart
+EASY = 0.1  # the frozen encoder's balanced error, up to which it stays frozen
+
+
+class Candidate(Frozen):
+    """A network that training may fine-tune."""
+
+    encoder: str
+    epochs: int
+    last_blocks: int | None = None  # of a transformer. None tunes all but a network's first stage
+    shares: tuple[float, ...] = (1,)  # of an image's pixels that are read, in equal spells
+
+    def __str__(self) -> str:
+        if self.last_blocks:
+            return f"the last {self.last_blocks} blocks of {self.encoder}"
+        return self.encoder
+
+
+class Trial(Frozen):
+    """What one network did for cases that it had not seen, together with the frozen encoder."""
+
+    candidate: Candidate
+    verdict: Literal["kept", "dropped", "failed"]
+    gain: tuple[float, float, float] | None = None  # the share of log loss removed; a 95% interval
+    cause: str | None = None  # of a failure
+
+    def __str__(self) -> str:
+        if self.gain is None:
+            return f"Could not try {self.candidate}: {self.cause}"
+        gain, low, high = self.gain
+        return (
+            f"{self.verdict.capitalize()} {self.candidate}, which lowered the log loss by "
+            f"{gain:.0%} ({low:.0%} to {high:.0%})."
+        )
+
+
+class Plan(Frozen):
+    basis: Literal["as asked", "few cases", "easy task", "trials"]
+    frozen_error: float | None = None  # balanced, and out of fold
+    trial_cases: int = 0
+    trials: tuple[Trial, ...] = ()
+    decisive_cases: int = 0  # they tipped a choice, and so certify nothing
+
+    @property
+    def kept(self) -> list[Candidate]:
+        return [trial.candidate for trial in self.trials if trial.verdict == "kept"]
+
+    def sentences(self) -> list[str]:
+        """Why the model is what it is. There are none where the user chose."""
+        if self.basis == "as asked":
+            return []
+        if self.basis == "few cases":
+            return [
+                f"The encoder stays frozen, because fine-tuning needs {FEWEST_CASES:,} training "
+                f"cases from {FEWEST_PATIENTS} patients."
+            ]
+        error = (
+            f"In cross-validation the frozen encoder's balanced error is {self.frozen_error:.1%}"
+        )
+        if self.basis == "easy task":
+            return [f"{error}, so it stays frozen."]
+        tried = (
+            f"{error}, so fine-tuning was tried, and judged on {self.trial_cases:,} unseen cases."
+        )
+        sentences = [tried, *map(str, self.trials)]
+        if self.decisive_cases:
+            sentences.append(f"{self.decisive_cases:,} cases tipped a choice, and certify nothing.")
+        return sentences

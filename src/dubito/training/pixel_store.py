@@ -1,0 +1,45 @@
+"""The pixels of training cases, decoded once and then kept on disk for the later epochs."""
+
+import threading
+from collections.abc import Sequence
+from typing import IO
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dubito.data.cases import Case
+from dubito.model.inputs import load_checked
+from dubito.readers.parts import Reader
+
+_MOST_BYTES = 8 * 2**30  # the cases beyond this are decoded in every epoch
+
+
+class PixelStore:
+    def __init__(self, cases: Sequence[Case], size: int, reader: Reader, file: IO[bytes]) -> None:
+        self.cases, self.size, self._reader, self._file = cases, size, reader, file
+        self._places: dict[int, tuple[int, int]] = {}  # each case's start and length in the file
+        self._end, self._lock = 0, threading.Lock()
+
+    def parts(self, case: int) -> Tensor:
+        """0..1 pixels (P, 3, size, size), in 256 levels."""
+        levels = np.frombuffer(self._read(case) or self._decode(case), np.uint8)
+        return torch.from_numpy(levels.astype(np.float32)).div_(255).view(-1, 3, *[self.size] * 2)
+
+    def _read(self, case: int) -> bytes | None:
+        with self._lock:
+            if case not in self._places:
+                return None
+            start, length = self._places[case]
+            self._file.seek(start)
+            return self._file.read(length)
+
+    def _decode(self, case: int) -> bytes:
+        pixels = load_checked(self.cases[case], self.size, self._reader)
+        levels = (pixels.clamp(0, 1) * 255).round().byte().numpy().tobytes()
+        with self._lock:
+            if self._end < _MOST_BYTES:
+                self._file.seek(self._end)
+                self._places[case] = self._end, self._file.write(levels)
+                self._end += len(levels)
+        return levels

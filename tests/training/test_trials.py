@@ -1,0 +1,178 @@
+"""With no options, training fine-tunes where that pays. All images here are synthetic."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import dubito
+from dubito.encoders.taps import FINAL
+from dubito.storage.plan import Candidate
+from dubito.training import candidates, checkpoints, finetuning, judging, trials
+
+SMALL = {"options": {"full_size": False, "components": 8, "hidden": 4, "recipe": {"epochs": 2}}}
+SMALL |= {"image_size": 32, "backbone_images": 8, "damaged_copies": 100, "splits": {"test": 0}}
+SMALL |= {"precision": "float32", "finetuning": {"learning_rate": 1e-2, "batch_size": 16}}
+
+
+def stripes(count, seed):
+    """Only the slant of fine stripes gives the class, so a mirror image has the other class."""
+    random, (down, across) = np.random.default_rng(seed), np.mgrid[:32, :32]
+    labels = np.arange(count) // 2 % 2
+    waves = [np.sin(2.4 * (down + (2 * x - 1) * across) + random.uniform(0, 7)) for x in labels]
+    images = 0.3 + down / 80 + 0.25 * np.array(waves) + random.normal(0, 0.05, (count, 32, 32))
+    return (255 * images.clip(0, 1)).astype(np.uint8), np.array(["healthy", "ill"])[labels]
+
+
+def small_network():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv2d(3, 12, 3, stride=2), nn.BatchNorm2d(12), nn.ReLU())
+
+
+def train(images, labels, config=SMALL, **arguments):
+    arguments = {"encoder": small_network(), "config": config} | arguments
+    patients = [f"p{row // 2}" for row in range(len(images))]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trials, "FEWEST_CASES", 100)
+        return dubito.train(list(images), labels=list(labels), groups=patients, **arguments)
+
+
+def accuracy(model, images, labels):
+    return np.mean(model.predict(list(images)).to_pandas()["prediction"] == labels)
+
+
+@pytest.fixture(scope="module")
+def tuned():
+    return train(*stripes(200, 0))
+
+
+def test_fine_detail_is_learned_even_where_a_mirror_changes_the_class(tuned):
+    frozen, new = train(*stripes(200, 0), preset="fast"), stripes(100, 1)
+    assert frozen.record.plan.basis == "as asked" and accuracy(frozen, *new) < 0.8
+    assert tuned.record.plan.kept and accuracy(tuned, *new) > 0.95
+    assert tuned.predict(list(new[0])).to_pandas()["decision"].eq("accept").mean() > 0.7
+
+
+def test_the_saved_model_holds_its_plan_and_answers_alike(tuned, tmp_path):
+    tuned.save(tmp_path / "model")
+    (trial,) = json.loads((tmp_path / "model" / "model.json").read_text())["plan"]["trials"]
+    assert trial["verdict"] == "kept" and trial["gain"][1] > 0
+    images, again = list(stripes(8, 2)[0]), dubito.load(tmp_path / "model", encoder=small_network())
+    pd.testing.assert_frame_equal(*(x.predict(images).to_pandas() for x in (tuned, again)))
+
+
+def test_an_easy_or_small_set_stays_frozen(model):
+    images, labels = stripes(200, 0)
+    images[labels == "ill"] //= 2
+    assert train(images, labels).record.plan.basis == "easy task"
+    assert model.record.plan.basis == "few cases"
+
+
+def test_no_case_is_certified_by_a_network_that_saw_its_patient(monkeypatch):
+    """Each network is made to know its own patients by heart, and the labels mean nothing."""
+    random = np.random.default_rng(0)
+    images = random.integers(0, 255, (100, 4, 4, 3)).repeat(2, 0).repeat(8, 1).repeat(8, 2)
+    images = (images + random.integers(-20, 20, images.shape)).clip(0, 255).astype(np.uint8)
+    labels, fits = np.array(["healthy", "ill"])[random.integers(2, size=100).repeat(2)], []
+    original = finetuning.Finetuning.train
+
+    def by_heart(job, name, encoder, recipe, rows):
+        network, curve = original(job, name, encoder, finetuning.Recipe(15, augment=False), rows)
+        own = network(torch.cat([job.store.parts(row) for row in rows])).argmax(1).numpy()
+        fits.append(np.mean(own == job.labels[rows, 0]))
+        return network, curve
+
+    monkeypatch.setattr(finetuning.Finetuning, "train", by_heart)
+    monkeypatch.setattr(judging.Contest, "winners", lambda *_: [0])
+    wide = nn.Sequential(nn.Conv2d(3, 32, 32), nn.BatchNorm2d(32), nn.ReLU())
+    config = SMALL | {"finetuning": {"learning_rate": 1e-2, "batch_size": 64}}
+    certificate = train(images, labels, config, encoder=wide).record.policy.certificate
+    assert len(fits) == 3 and min(fits) > 0.95
+    assert sum(certificate.right_by_class.values()) / certificate.units < 0.7
+
+
+def test_cases_that_tip_a_choice_certify_nothing(tuned, monkeypatch):
+    monkeypatch.setattr(judging.Contest, "winners", lambda _, among: [0] * bool(among[0]))
+    model = train(*stripes(200, 0))
+    left_out = model.record.plan.decisive_cases
+    certified = [
+        len(x.seen_cases.held_out[None, 0].calibration.real_in(range(5))) for x in (tuned, model)
+    ]
+    assert 10 < left_out < 25 and certified == [200, 200 - left_out]
+
+
+def test_a_candidate_that_is_missing_or_diverges_does_not_stop_the_others(monkeypatch, tmp_path):
+    names = [str(tmp_path / "absent"), "Sequential", "Sequential"]
+    offered = [Candidate(encoder=x, epochs=n) for x, n in zip(names, [1, 1, 8], strict=True)]
+    monkeypatch.setattr(trials, "candidates_for", lambda *_: offered)
+    steps = finetuning.Finetuning._steps
+
+    def diverging(job, network, state, recipe, *rest):
+        return [np.nan] if recipe.epochs == 1 else steps(job, network, state, recipe, *rest)
+
+    monkeypatch.setattr(finetuning.Finetuning, "_steps", diverging)
+    plan = train(*stripes(200, 0)).record.plan
+    assert [x.cause for x in plan.trials] == [None, "it could not be loaded.", "it diverged."]
+    assert plan.kept == offered[2:]
+
+
+def test_a_stopped_run_resumes_to_the_same_model(tuned, monkeypatch, tmp_path):
+    record, epochs = checkpoints.Checkpoint.record, []
+
+    def counted(state, *losses):
+        record(state, *losses)
+        epochs.append(state.epochs)
+        if len(epochs) == 11:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoints.Checkpoint, "record", counted)
+    monkeypatch.setenv("DUBITO_CACHE", str(tmp_path))
+    with pytest.raises(KeyboardInterrupt):
+        train(*stripes(200, 0))
+    resumed, images = train(*stripes(200, 0)), list(stripes(8, 2)[0])
+    assert epochs == [*range(1, 9)] * 3
+    rows = [x.predict(images).to_pandas()["confidence"] for x in (tuned, resumed)]
+    np.testing.assert_allclose(*rows, atol=1e-5)
+
+
+@pytest.mark.parametrize("certificate", ["exact", "approximate"])
+def test_last_blocks_are_tuned_for_findings_in_cases_of_two_images(
+    certificate, tiny_vit, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(trials, "FEWEST_CASES", 10)
+    monkeypatch.setattr(trials, "FEWEST_PATIENTS", 10)
+    monkeypatch.setattr(trials, "EASY", -1)
+    monkeypatch.setattr(judging.Contest, "winners", lambda *_: [0])
+    random, rows = np.random.default_rng(0), []
+    for number in range(160):
+        red, blue = number // 2 % 2, number // 4 % 2
+        pixels = random.normal([90 + 90 * red, 90, 90 + 90 * blue], 20, (32, 32, 3)).clip(0, 255)
+        Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / f"{number}.png")
+        rows.append({"image": f"{number}.png", "patient": number // 2, "red": red, "blue": blue})
+    (table := pd.DataFrame(rows)).to_csv(labels := tmp_path / "labels.csv", index=False)
+    config = SMALL | {"table": {"findings": ["red", "blue"], "case_column": "patient"}}
+    config |= {"certificate": certificate}
+    dubito.train(tmp_path, labels=labels, encoder=tiny_vit, config=config).save(tmp_path / "model")
+
+    model = dubito.load(tmp_path / "model")
+    pretrained, networks = model.predictor.extractor.encoders
+    pixels = torch.rand(3, 3, 32, 32)
+    separately = torch.cat([network(pixels) for network in networks.classifiers], 1)
+    torch.testing.assert_close(networks(pixels, [FINAL.block])[FINAL.block], separately)
+    for network in networks.classifiers:
+        pairs = zip(pretrained.blocks, network.encoder.blocks, strict=True)
+        assert [torch.equal(a.qkv.weight, b.qkv.weight) for a, b in pairs] == [1, 1, 1, 0]
+    assert [int(x.head.output) for x in model.predictor.outputs] == [0, 1]
+    found = model.predict(tmp_path, metadata=labels).to_pandas()
+    assert (found["prediction"] == "present").sum() == table[["red", "blue"]].sum().sum() / 2
+
+
+def test_only_the_default_encoder_brings_other_downloads(model):
+    encoder, settings = model.predictor.extractor.encoders[0], model.settings
+    assert [x.encoder for x in candidates.candidates_for(encoder, settings, 10)] == [
+        encoder.spec.name
+    ]
