@@ -17,6 +17,7 @@ FEATURES = [
     *("classes", "findings", "covariates", "several images", "volumes", "regions", "slides"),
     *("sites", "fine-tuning", "study", "export", "attacks"),
 ]
+PAIRS = [*combinations(FEATURES, 2), *(("worst part", x) for x in ("findings", "study", "attacks"))]
 PATIENTS = 24
 SMALL = {"options": {"full_size": False, "components": 8, "hidden": 4, "draws": 2}}
 SMALL["options"]["recipe"] = {"epochs": 2}
@@ -26,6 +27,7 @@ SETTINGS = {
     "findings": {"table": {"findings": ["red", "blue"]}},
     "covariates": {"table": {"covariates": ["age"]}},
     "several images": {"table": {"case_column": "patient"}},
+    "worst part": {"table": {"case_column": "patient", "case_label": "worst"}},
     "volumes": {"parts": {"limit": 2}},
     "regions": {"table": {"region_column": "box"}},
     "slides": {"tiling": {"tile": 32, "min_tissue": 0, "drop_blurred": False, "rule": "mean"}},
@@ -39,7 +41,7 @@ def lay_out(folder, pair):
     cells = 16 if "slides" in pair else 8
     for patient in range(PATIENTS):
         red, blue = patient % 2, patient // 2 % 2
-        for view in range(2 if "several images" in pair else 1):
+        for view in range(2 if {"several images", "worst part"} & set(pair) else 1):
             texture = np.kron(random.normal(0, 0.08, (2, cells, cells, 1)), np.ones((1, 4, 4, 1)))
             frames = (255 * (texture + np.add(0.3, [0.4 * red, 0, 0.4 * blue])).clip(0, 1)).round()
             name = f"{patient}-{view}.{'nrrd' if 'volumes' in pair else 'png'}"
@@ -96,7 +98,7 @@ def use(pair, folder, encoder, run):
         assert list(exported["decision"]) == list(rows["decision"])
 
 
-@pytest.mark.parametrize("pair", list(combinations(FEATURES, 2)), ids=" with ".join)
+@pytest.mark.parametrize("pair", PAIRS, ids=" with ".join)
 def test_a_pair_works_or_is_in_the_table(pair, tmp_path, tiny_vit, run):
     if reason := REFUSED.get(pair) or REFUSED.get(pair[::-1]):
         with pytest.raises(dubito.DubitoError, match=re.escape(reason[:60])):

@@ -84,7 +84,7 @@ def _attacking(
 
     def transform(pixels: Tensor, owners: Sequence[int]) -> Tensor:
         """Parts that the network pools are attacked together, and any others one by one."""
-        if model.predictor.spec.pooling:
+        if model.predictor.spec.pooling or model.predictor.spec.by_worst_part:
             inputs = [(row, len(list(parts))) for row, parts in groupby(owners)]
         else:
             inputs = [(row, 1) for row in owners]

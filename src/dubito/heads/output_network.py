@@ -69,6 +69,8 @@ class OutputNetwork(nn.Module):
         """How it weighs a case's parts, in words."""
         if self.bag:
             return "A slide's tiles are weighed by attention."
+        if self.worst:
+            return "A case is scored by its worst part, and by the mean of its parts."
         return self.pooling.summary if self.pooling else ""
 
     def add_bag(self, options: BagOptions) -> BagHead:

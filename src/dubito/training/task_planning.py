@@ -28,8 +28,10 @@ def outputs_of(dataset: Dataset, settings: Settings) -> Task:
 
 
 def announce_grades(task: Task, settings: Settings) -> None:
-    if len(order := task.outputs[0].order or ()) > 2 and settings.class_order is None:
-        logger.info(f"{listing(order)} are taken for grades. If they are not, add --grades none.")
+    if (output := task.outputs[0]).has_grades and settings.class_order is None:
+        logger.info(
+            f"{listing(output.classes)} are taken for grades. If they are not, add --grades none."
+        )
 
 
 def plan_outputs(dataset: Dataset, settings: Settings) -> Task:

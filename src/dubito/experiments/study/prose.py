@@ -243,6 +243,8 @@ def _models(results: Results) -> Iterator[str]:
         yield "Images were cropped to the marked region, with a margin."
     if column := settings.table.case_column:
         yield f"Images with the same {column} formed one case."
+    if settings.table.case_label:
+        yield "The model learned from each image's own label, and a case had the worst of them."
     if settings.tiling:
         yield f"Slides were cut into tiles of {settings.tiling.tile} pixels, and scored from those."
     if findings := [x.finding for x in results.design.outputs if x.finding]:

@@ -50,7 +50,8 @@ class MethodRun:
         settings, tables = self._for_parts, []
         if not certify:
             targets = type(settings.targets)(max_error="none")
-            settings = settings.model_copy(update={"targets": targets})
+            columns = settings.table.model_copy(update={"quality_column": None})  # bands only refer
+            settings = settings.model_copy(update={"targets": targets, "table": columns})
         count = sum(len(validation.splits) for validation in validations)
         with progress(f"Training {self._name}", count, "model") as bar:
             for validation in validations:
