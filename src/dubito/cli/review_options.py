@@ -32,6 +32,8 @@ class ReviewOptions:
             raise DubitoError("With a store, the page shows the store's cases. Leave out --cases.")
         if (self.images or self.metadata or self.reviews) and (self._folder or not self.cases):
             raise DubitoError("--images, --metadata and --reviews need a table as --cases.")
+        if self.everything and self._folder:
+            raise DubitoError("To review all of a store's new cases, use --audit 1, not --all.")
         if (self.reader or self.blind or self.everything) and not (self.cases or self.store):
             raise DubitoError("--reader, --blind and --all need --cases PREDICTIONS or --store.")
 
@@ -48,7 +50,7 @@ class ReviewOptions:
         from dubito.service.review.worklist import read_worklist
 
         if store := self.open_store():
-            arrivals = StoreArrivals(store, model.classes, self.everything)
+            arrivals = StoreArrivals(store, model.classes)
             return Reading([], store.reviews(self.reader), self.blind, arrivals)
         if not (self.cases and self._database):
             return None

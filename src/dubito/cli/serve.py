@@ -157,7 +157,7 @@ def serve(
             loaded.sites_of([])  # with several sites, uploads need one to be named
         kept = None
         if store:
-            kept = stack.enter_context(ReceivingStore.open(store, store_gb, everything))
+            kept = stack.enter_context(ReceivingStore.open(store, store_gb))
             logger.info(f"The store {store} keeps up to {store_gb:g} GB of images.")
         service = Service(loaded, kept, audit)
         app = create_app(service, access, max_upload, review.open(loaded), review.open_store())

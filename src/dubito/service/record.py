@@ -86,6 +86,9 @@ class CaseRecord(Database):
         """None for a file that never arrived, and 0 for one that was dropped."""
         return self._value("SELECT size FROM files WHERE case_id = ? AND name = ?", case.id, file)
 
+    def was_skipped(self, case: StoredCase) -> bool:
+        return bool(self._value("SELECT skipped FROM cases WHERE id = ?", case.id))
+
     def add_file(
         self, case: StoredCase, file: str, size: int, due: float | None, skipped: str | None
     ) -> None:
@@ -94,7 +97,8 @@ class CaseRecord(Database):
             database.execute(
                 "INSERT INTO cases (id, name, case_column, patient, scanner, skipped, received, "
                 "due) VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
-                "SET is_kept = 1, received = excluded.received, due = excluded.due",
+                "SET (is_kept, skipped, received, due) = "
+                "(1, excluded.skipped, excluded.received, excluded.due)",
                 [*astuple(case), skipped, now(), due],
             )
             database.execute("REPLACE INTO files VALUES (?, ?, ?)", [case.id, file, size])
@@ -139,7 +143,7 @@ class CaseRecord(Database):
             for answer, scores, due in answers:
                 number = _insert(database, answer, scores)
                 database.execute(
-                    "UPDATE cases SET answer = ?, awaits_review = ?, skipped = NULL, "
+                    "UPDATE cases SET answer = ?, awaits_review = ?, "
                     "due = nullif(due, ?) WHERE id = ?",
                     [number, answer.awaits_review, due, answer.case.id],
                 )
@@ -199,24 +203,22 @@ class CaseRecord(Database):
 
     # Making room
 
-    def needless(self, scored_too: bool) -> list[str]:
+    def needless(self) -> list[str]:
         """The ids of the oldest finished cases that have no review, and need none."""
-        return self._finished(
-            f"awaits_review = 0 AND NOT {_HAS_REVIEWS} AND (? OR answer IS NULL)", scored_too
-        )
+        return self._finished(f"awaits_review = 0 AND NOT {_HAS_REVIEWS}")
 
     def with_reviews(self) -> list[str]:
         """The ids of the oldest finished cases that a reader has begun."""
         return self._finished(_HAS_REVIEWS)
 
-    def _finished(self, condition: str, *values: Any) -> list[str]:
+    def _finished(self, condition: str) -> list[str]:
         """Of the kept cases that wait for neither an answer nor its delivery."""
         query = (
             f"SELECT id FROM cases WHERE is_kept AND due IS NULL AND {condition} AND NOT EXISTS "
             "(SELECT 1 FROM answers JOIN outbox ON outbox.answer = answers.id "
             "WHERE case_id = cases.id) ORDER BY received, rowid LIMIT ?"
         )
-        return [case_id for (case_id,) in self._rows(query, *values, _PAGE)]
+        return [case_id for (case_id,) in self._rows(query, _PAGE)]
 
     def latest_answer(self, case_id: str) -> Answer | None:
         return next(iter(self._answers("WHERE answers.id = answer AND case_id = ?", case_id)), None)

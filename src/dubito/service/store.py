@@ -63,19 +63,18 @@ class Store:
 class ReceivingStore(Store):
     """It stays within its limit by dropping the images, never the record, of finished cases."""
 
-    def __init__(self, folder: Path, gigabytes: float, reviews_all: bool) -> None:
+    def __init__(self, folder: Path, gigabytes: float) -> None:
         super().__init__(folder, create=True)
         self.limit, self.size = gigabytes * GIGABYTE, self.record.size()
-        self._reviews_all = reviews_all  # then every case that was scored awaits its review
         self._lock = threading.RLock()
         (self.folder / "images").mkdir(exist_ok=True)
 
     @classmethod
     @contextmanager
-    def open(cls, folder: Path, gigabytes: float, reviews_all: bool = False) -> Iterator[Self]:
+    def open(cls, folder: Path, gigabytes: float) -> Iterator[Self]:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with locked(folder / RECORD, wait=False):
-            yield cls(folder, gigabytes, reviews_all)
+            yield cls(folder, gigabytes)
 
     def add(
         self, case: StoredCase, name: str, content: bytes, wait: float, skipped: str | None = None
@@ -86,12 +85,14 @@ class ReceivingStore(Store):
         """
         with self._lock:
             size, due = self.record.size_of(case, name), time.time() + wait
-            if size or (size == 0 and not case.column):
+            is_known = size is not None and (skipped or not self.record.was_skipped(case))
+            if is_known and (size or not case.column):  # a dropped part is needed again
                 self.record.postpone(due, case)
                 return
             if self.record.waiting() >= MOST_WAITING:
                 raise FullError(f"The queue is full: {MOST_WAITING:,} cases wait for the model.")
             self._write(case, name, content, None if skipped else due, skipped)
+            self.size -= size or 0  # it has replaced itself
 
     def add_answered(self, answer: Answer, files: Sequence[Path], scores: Row) -> None:
         """For a case that did not wait in the queue."""
@@ -136,8 +137,7 @@ class ReceivingStore(Store):
 
     def _droppable(self, keeping: StoredCase) -> Iterator[str]:
         """Reviewed cases come last, since a model can learn from them."""
-        scored_too = not self._reviews_all
-        while needless := [x for x in self.record.needless(scored_too) if x != keeping.id]:
+        while needless := [x for x in self.record.needless() if x != keeping.id]:
             yield from needless
         for case_id in self.record.with_reviews():
             answer = self.record.latest_answer(case_id)

@@ -40,6 +40,10 @@ def test_what_the_model_was_not_trained_for_is_recorded_and_not_scored(
         assert len(list(running.store.folder.rglob("*.dcm"))) == 4
         monitor = running.client.get("/monitor").text
     assert all(why in monitor for why in ("modality (CT)", "a clip or a volume", "page of text"))
+    with node(model, modalities=["ct"]) as running:
+        assert send(running.port, files[1]) == [0]
+        until(lambda: len(running.answers()) == 2)
+        assert running.store.size == running.store.record.size()
 
 
 @pytest.mark.filterwarnings("ignore:Invalid value")
@@ -67,6 +71,7 @@ def test_beyond_loopback_the_senders_must_be_named():
         (["--dicom-port", 0, "--ae-title", "A" * 17], "not an AE title"),
         (["--tls-cert", "absent.pem"], "absent.pem"),
         (["--cases", "."], "not a store"),
+        (["--store", "site", "--all"], "--audit 1"),
     ],
 )
 def test_a_wrong_option_is_named(run, model_folder, options, cause, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""The picture in a secondary capture: the decision, the case, and heat maps of an accepted one."""
+"""The picture in a secondary capture: the decision, the case, and heat maps of its answers."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -26,13 +26,12 @@ _WHITE, _AMBER, _GREY = "#ffffff", "#f2bd64", "#b4bcc8"
 
 
 def draw(model: "Model", source: Any, rows: Sequence[Row]) -> Image.Image:
-    """A heat map argues for one answer, so a referred case has none."""
-    is_accepted = all(row["decision"] == "accept" for row in rows)
+    """A heat map argues for one answer, so nothing that is referred has one."""
     lines = [(RESEARCH_USE, _AMBER), (headline(rows), _WHITE), (caution(model, rows), _AMBER)]
     lines += [(reason, _GREY) for reason in dict.fromkeys(row["reason"] for row in rows)]
     try:
         picture = ImageOps.contain(as_image(model.reader.picture(source, _SIDE)), (_SIDE, _SIDE))
-        maps = list(_heat_maps(model, source, rows)) if is_accepted else []
+        maps = list(_heat_maps(model, source, rows))
         panels = [("The case", picture), *((name, x.resize(picture.size)) for name, x in maps)]
     except UnreadableImageError:
         maps, panels = [], []
@@ -44,7 +43,15 @@ def draw(model: "Model", source: Any, rows: Sequence[Row]) -> Image.Image:
 def _heat_maps(
     model: "Model", source: Any, rows: Sequence[Row]
 ) -> Iterator[tuple[str, Image.Image]]:
-    """Of the outputs that found the disease, or else of the first, each on its deciding part."""
+    """Of each accepted answer that is the disease, or else of an accepted case's first answer.
+
+    A case of several parts has them on the part that decided.
+    """
+    outputs = model.record.task.outputs
+    accepted = [index for index, row in enumerate(rows) if row["decision"] == "accept"]
+    found = [index for index in accepted if rows[index]["prediction"] in outputs[index].positive]
+    if not found and len(accepted) < len(rows):
+        return
     sites = {policy.id: policy.site for policy in model.record.policies}
     if rows[0]["model"] not in sites or not model.has_gradients or model.record.voting:
         return  # another model gave this answer, or this is an export or a model of slides
@@ -52,10 +59,6 @@ def _heat_maps(
     from dubito.report.case_picture import shares_of
     from dubito.report.explanation import explain, overlay
 
-    outputs = model.record.task.outputs
-    found = [
-        index for index, row in enumerate(rows) if row["prediction"] in outputs[index].positive
-    ]
     parts = load_case(source, model.predictor.size, model.reader)
     for index in found[:_MOST_MAPS] or [0]:
         predictor = model.predictor.of_output(index, sites[rows[0]["model"]])

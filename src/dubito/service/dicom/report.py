@@ -16,7 +16,6 @@ if TYPE_CHECKING:  # an export is served without PyTorch
     from dubito.model.model import Model
 
 RESEARCH_USE = "For research use only. Not a medical device."
-_NO_ANSWER = "The model gives no answer. A person must read this case."
 _NO_GUARANTEE = "This model was made without a guarantee, so it accepts doubtful cases too."
 
 _OBSERVER = uid_from("Dubito")
@@ -30,7 +29,8 @@ def headline(rows: Sequence[Row]) -> str:
     """The decision on the whole case."""
     if referred := [row for row in rows if row["decision"] == "refer"]:
         findings = ", ".join(row["finding"] for row in referred if row.get("finding"))
-        return f"Referred{f' for {findings}' if findings else ''}. {_NO_ANSWER}"
+        scope = f" for {findings}" if findings else ""
+        return f"Referred. The model gives no answer{scope}. A person must read this case."
     return f"Accepted: {', '.join(map(answer_of, rows))}."
 
 

@@ -9,17 +9,17 @@ from dubito.service.store import Store
 
 
 class StoreArrivals:
-    """Referred and drawn cases, or `everything`, in the order in which they were answered."""
+    """Referred and drawn cases, in the order in which they were answered."""
 
-    def __init__(self, store: Store, classes: tuple[str, ...], everything: bool) -> None:
-        self._store, self._classes, self._everything = store, classes, everything
+    def __init__(self, store: Store, classes: tuple[str, ...]) -> None:
+        self._store, self._classes = store, classes
         self._last = 0
         self._listed: set[str] = set()  # a new version takes the old one's place, whatever it says
 
     def __call__(self) -> Iterator[ListedCase]:
         for answer in self._store.record.latest_answers(after=self._last):
             self._last, case = answer.number, answer.case
-            is_wanted = self._everything or answer.awaits_review or case.id in self._listed
+            is_wanted = answer.awaits_review or case.id in self._listed
             # An earlier model may have had other classes, which the page could not offer.
             fits = all(f"p_{name}" in answer.rows[0] for name in self._classes)
             if is_wanted and fits and self._store.folder_of(case.id).exists():
@@ -35,7 +35,7 @@ class StoreArrivals:
             {finding for finding, row in rows.items() if row.get("audit")},
             Gathered(tuple(answer.files), tuple(files)) if answer.case.column else None,
             answer.case.column,
-            is_random=self._everything or answer.is_sampled,
+            is_random=answer.is_sampled,
             may_be_drawn=answer.share is not None,
             arrival=answer.number,
         )
