@@ -113,6 +113,8 @@ SCENARIOS = [
     ("A small set", Scenario(None, 300)),
     ("A small set", Scenario(50, 100)),
     ("1 or 6 images a patient", Scenario(150, 300, most_images=6)),
+    ("1 or 6 images a patient", Scenario(None, 300, most_images=6)),
+    ("The same, 5.2% of labels flipped", Scenario(None, 300, most_images=6, **NOISY)),
     ("3% error", Scenario(800, 1500, Targets(max_error=0.03))),
     ("99% sensitivity", Scenario(800, 1500, Targets(sensitivity={"malignant": 0.99}))),
     ("1.7% of labels flipped", Scenario(800, 1500, accuracy=0.955, label_noise=0.017)),

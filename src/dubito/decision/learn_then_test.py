@@ -19,6 +19,21 @@ def p_values(tally: np.ndarray, limit: float) -> np.ndarray:
     return at_most(accepted[..., WRONG], accepted.sum(axis=-1), limit)
 
 
+def patient_p_values(accepted: np.ndarray, wrong: np.ndarray, limit: float) -> np.ndarray:
+    """`p_values` (R,), from the shares (patients, R) of each one's images that are so.
+
+    It is approximate, unless every share is 0 or 1. A patient's images are taken to be right or
+    wrong together, so the only gain is that patients with a part of them accepted count too.
+    """
+
+    def usual(shares: np.ndarray) -> np.ndarray:
+        """With one whole patient imagined, since a share may be larger than any that was seen."""
+        return (np.square(shares).sum(0) + 1) / (shares.sum(0) + 1)
+
+    one_case = np.maximum(usual(accepted), usual(wrong))  # as in Kish's effective sample size
+    return at_most(wrong.sum(0) / one_case, accepted.sum(0) / one_case, limit)
+
+
 def last_certified(p: np.ndarray, chances: np.ndarray) -> np.ndarray:
     """The most lenient rule that the fallback procedure certifies, or -1.
 

@@ -45,13 +45,24 @@ class Plan:
     def tally(self, cases: LabelledEvidence, truth: np.ndarray, eligible: np.ndarray) -> np.ndarray:
         """`truth` (N, C) weighs each case's possible classes. No rule accepts the ineligible."""
         predicted = cases.evidence.predicted.astype(int)
-        doubt = self.risk.doubt(cases.evidence)
-        accepts = doubt[:, None] <= self.trust[predicted, None] * self.thresholds
-        first_rule = (~(accepts & eligible[:, None])).sum(axis=1)
+        first_rule = (~self._accepts(cases, eligible)).sum(axis=1)
         is_wrong = self.risk.event(np.arange(len(self.trust)), predicted[:, None])
         tally = np.zeros((len(self.thresholds) + 1, 2))
         np.add.at(tally, (first_rule[:, None], np.where(is_wrong, WRONG, RIGHT)), truth)
         return tally
+
+    def by_patient(self, cases: LabelledEvidence, eligible: np.ndarray) -> np.ndarray:
+        """(2, patients, R): the share of their images that a rule accepts, and wrongly so."""
+        _, patients, sizes = np.unique(cases.units, return_inverse=True, return_counts=True)
+        accepted = self._accepts(cases, eligible) / sizes[patients, None]
+        is_wrong = self.risk.event(cases.labels, cases.evidence.predicted)
+        shares = np.zeros((len(sizes), 2, len(self.thresholds)))
+        np.add.at(shares, patients, np.stack([accepted, accepted * is_wrong[:, None]], 1))
+        return shares.swapaxes(0, 1)
+
+    def _accepts(self, cases: LabelledEvidence, eligible: np.ndarray) -> np.ndarray:
+        limits = self.trust[cases.evidence.predicted.astype(int), None] * self.thresholds
+        return (self.risk.doubt(cases.evidence)[:, None] <= limits) & eligible[:, None]
 
 
 @dataclass(frozen=True)

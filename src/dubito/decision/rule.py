@@ -11,7 +11,7 @@ from dubito.decision.certificate import Certificate, Promise
 from dubito.decision.drift import DriftCheck, fit_drift_checks
 from dubito.decision.evidence import Evidence, LabelledEvidence
 from dubito.decision.familiarity import familiar, unfamiliar_threshold
-from dubito.decision.learn_then_test import last_certified, p_values
+from dubito.decision.learn_then_test import last_certified, patient_p_values
 from dubito.decision.operating_point import OperatingPoint, fit_operating_point
 from dubito.decision.planning import Belief, easiest_first, likely_cases_needed, make_plan
 from dubito.decision.risks import ErrorRisk, MissRisk, answers_of, are_missed, are_wrong
@@ -171,9 +171,15 @@ def _test(
     random = np.random.default_rng([seed, 1])
     plan = make_plan(error, sizes, belief, is_familiar(belief.cases), len(sample), random)
     protection = protect(list(sizes), sample, tune, plan.class_budget, KEPT_FOR_ERROR)
-    eligible = is_eligible(sample)
-    eligible[protection.limiting] = True  # a limit stopped just short of an error, so that counts
-    p = p_values(plan.tally(sample, sample.one_hot, eligible), error.limit)
+    tested = calibration if tune is None else sample  # only one case of each patient is exact
+    limiting = sample.take(np.unique(protection.limiting).astype(int))
+    limiting = limiting.take(~is_eligible(limiting))
+    shares = [  # a limit stopped just short of an error, so that counts too
+        plan.by_patient(tested, is_eligible(tested)),
+        plan.by_patient(limiting, np.ones(len(limiting), bool)),
+    ]
+    accepted, wrong = np.concatenate(shares, axis=1)
+    p = patient_p_values(accepted, wrong, error.limit)
     if (rule := int(last_certified(p, protection.chance_left * plan.shares))) >= 0:
         return _Tested(protection, plan.max_doubt(rule))
     tallies = [plan.tally(x, Belief(x).truth, is_eligible(x)) for x in (tune, calibration) if x]
