@@ -18,6 +18,7 @@ from dubito.decision.targets import FAILURE_CHANCE
 
 _RULES = 50
 _REHEARSALS = 200
+_LARGE_SET = 1000  # calibration cases, beside which more rehearsals cost little
 _PORTIONS = 5  # the failure chance is placed in this many equal portions
 _PRIOR_CASES = 100  # the model's own probabilities count for this many tuning cases
 _STRAY_ERRORS = 0.5  # errors that no score foresees, imagined among the tuning cases
@@ -178,10 +179,16 @@ def _best_shares(
     tally: np.ndarray, size: int, limit: float, chance: float, random: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """Shares of the failure chance, found by coordinate ascent, and their expected coverage."""
-    populations = random.gamma(tally.ravel(), size=(_REHEARSALS, tally.size))
-    populations /= populations.sum(axis=1, keepdims=True)
-    p = p_values(random.multinomial(size, populations).reshape(-1, *tally.shape), limit)
 
+    def rehearse(times: int) -> np.ndarray:
+        populations = random.gamma(tally.ravel(), size=(times, tally.size))
+        populations /= populations.sum(axis=1, keepdims=True)
+        return p_values(random.multinomial(size, populations).reshape(-1, *tally.shape), limit)
+
+    p = rehearse(_REHEARSALS)
+    # Where the test may go either way, a few rehearsals would choose its start by their own luck.
+    if size >= _LARGE_SET and 0.05 < np.mean(p < chance, axis=0).max() < 0.9:
+        p = rehearse(10 * _REHEARSALS)
     coverage = tally.sum(axis=1).cumsum() / tally.sum()
     coverage[-1] = 0  # what rule -1, which is no rule, accepts
     everywhere = np.eye(p.shape[1])
