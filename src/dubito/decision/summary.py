@@ -72,7 +72,9 @@ def main_lines(policy: Policy, output: Output) -> Iterator[str]:
 def missed_by_class(counts: Mapping[str, tuple[int, int]], positive: Sequence[str] = ()) -> str:
     """From each class's missed cases and all its cases. The disease leads, or else the worst."""
     names = (name for name in worst_first(counts, positive) if counts[name][1])
-    return "; ".join(f"{name}, {counts[name][0]:,} of {counts[name][1]:,}" for name in names)
+    # A bare number would run into the counts.
+    shown = {name: f"class {name}" if name[:1].isdigit() else name for name in names}
+    return "; ".join(f"{shown[x]}, {counts[x][0]:,} of {counts[x][1]:,}" for x in shown)
 
 
 def worst_first(counts: Mapping[str, tuple[int, int]], positive: Sequence[str] = ()) -> list[str]:
