@@ -11,7 +11,9 @@ from sklearn.metrics import cohen_kappa_score, mean_absolute_error, recall_score
 from statsmodels.stats.inter_rater import cohens_kappa
 
 import dubito
+from dubito.data.task import Task
 from dubito.evaluation.agreement import agreement
+from dubito.evaluation.metrics import measure_grading
 from dubito.evaluation.paired import compare_kappas
 
 GRADES = ["none", "mild", "marked", "severe"]
@@ -63,6 +65,11 @@ def test_few_patients_get_no_test_and_equal_answers_no_difference():
     first, second, true, units = two_graders(40, np.random.default_rng(2))
     assert compare_kappas(first, second, true, units // 4).p is None
     assert compare_kappas(first, first, true, units).p == 1
+
+
+def test_kappa_is_undefined_where_every_case_has_one_grade():
+    output, given = Task.of_classes(list("012")).output, np.array([0, 1, 2, 0])
+    assert measure_grading(output, np.zeros(4, int), given, np.arange(4))["kappa"] is None
 
 
 def test_readers_of_grades_get_quadratic_weights():

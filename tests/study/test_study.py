@@ -298,6 +298,6 @@ def test_readers_agreement_counts_the_cases_that_their_disagreement_left_out(wri
     in_columns = {"image": names, "label": first, "Reader 1": first, "Reader 2": second}
     for table in map(pd.DataFrame, (in_rows, in_columns)):
         dataset = open_dataset(data, table)
-    output = Task.of_classes(dataset.classes).output
-    (found,) = reader_agreement(dataset, table, TableOptions(), 0, output)
+        output = Task.of_classes(dataset.classes).output
+        (found,) = reader_agreement(dataset, table, TableOptions(), 0, output)
         assert (found["n"], found["kappa"]) == pytest.approx((10, cohen_kappa_score(first, second)))

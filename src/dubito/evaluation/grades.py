@@ -33,8 +33,10 @@ def closeness(true: np.ndarray, given: np.ndarray, bootstrap: Bootstrap) -> dict
 
 
 def quadratic_kappa(true: np.ndarray, given: np.ndarray, bootstrap: Bootstrap) -> np.ndarray:
-    """Cohen's kappa with squared differences as weights."""
+    """Cohen's kappa with squared differences as weights. NaN unless two grades are true."""
     scored = given >= 0
+    if len(np.unique(true[scored])) < 2:  # it would be 0, whatever the answers
+        return np.array([np.nan])
     kappa = kappa_from(
         np.array([bootstrap.mean(term, scored) for term in kappa_terms(true, given)])
     )

@@ -10,7 +10,7 @@ def grading_line(figures: Mapping[str, Any]) -> str:
     kappa = "undefined"
     if figures["kappa"] is not None:
         low, high = figures["intervals"]["kappa"]
-        kappa = f"{figures['kappa']:.3f} ({low:.3f} to {high:.3f})"
+        kappa = f"{figures['kappa']:z.3f} ({low:z.3f} to {high:z.3f})"
     return (
         f"Quadratic kappa {kappa}. Within one grade: {figures['within_one']:.1%}. "
         f"Too low: {figures['under_graded']:.1%}. Too high: {figures['over_graded']:.1%}."
