@@ -290,6 +290,7 @@ def test_a_clinicians_column_is_read_as_calls_or_in_order(cells, values, is_scor
 
 def test_readers_agreement_counts_the_cases_that_their_disagreement_left_out(written):
     from dubito.data.dataset import TableOptions, open_dataset
+    from dubito.data.task import Task
     from dubito.experiments.study.readers import reader_agreement
 
     data, names = written[0], [str(written[0] / f"{number}.png") for number in range(10)]

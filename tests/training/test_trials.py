@@ -65,6 +65,22 @@ def test_the_saved_model_holds_its_plan_and_answers_alike(tuned, tmp_path):
     pd.testing.assert_frame_equal(*(x.predict(images).to_pandas() for x in (tuned, again)))
 
 
+def test_labelled_parts_are_fine_tuned_and_their_cases_certified_out_of_fold(monkeypatch):
+    def pairs(count, seed):
+        images, labels = stripes(count, seed)
+        patients = np.random.default_rng(seed).permutation(count) // 2
+        return list(images), pd.DataFrame({"label": labels, "patient": patients})
+
+    monkeypatch.setattr(trials, "FEWEST_CASES", 100)
+    (images, table), (new, truth) = pairs(200, 0), pairs(100, 1)
+    config = SMALL | {"table": {"case_column": "patient", "case_label": "worst"}}
+    model = dubito.train(images, labels=table, encoder=small_network(), config=config)
+    assert model.record.plan.kept and model.record.policy.approximate
+    assert 50 < model.record.policy.certificate.cases <= 100
+    clean = dubito.evaluate(model, new, labels=truth).metrics["conditions"]["clean"]
+    assert clean["n"] == 50 and clean["accuracy"] > 0.9
+
+
 def test_an_easy_or_small_set_stays_frozen(model):
     images, labels = stripes(200, 0)
     images[labels == "ill"] //= 2

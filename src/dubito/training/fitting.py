@@ -32,13 +32,16 @@ class Fitted(NamedTuple):
 
 
 def fit_predictor(run: Run, encoder: Encoder) -> Fitted:
+    column = run.settings.table.quality_column
+    ratings = find_ratings(run.fit, column) if column else ()  # refused before the long part
     plan, taps = settled_plan(run, encoder), plan_taps(encoder, run.settings)
     encoders = finetune_encoders(run, encoder, taps) if run.settings.finetune else [encoder]
     extractor = Extractor(encoders, run.settings.precision).to(run.device)
     taps = choose_taps(run, extractor, taps)
     features, for_backbone = encode_run(run, extractor, taps)
     curves = len(run.curves)
-    networks, blind = fit_outputs(run, _head_spec(run, extractor, taps), features, for_backbone)
+    spec = _head_spec(run, extractor, taps, ratings)
+    networks, blind = fit_outputs(run, spec, features, for_backbone)
     if plan:
         outcome = Outcome(plan, features)
     else:
@@ -48,7 +51,7 @@ def fit_predictor(run: Run, encoder: Encoder) -> Fitted:
     if outcome.tuned:
         del run.curves[curves:]
         extractor = Extractor([encoder, *outcome.encoders], run.settings.precision).to(run.device)
-        spec = _head_spec(run, extractor, taps, outcome.tuned)
+        spec = _head_spec(run, extractor, taps, ratings, outcome.tuned)
         networks, blind = fit_outputs(run, spec, outcome.features, for_backbone)
     sizes = (x.parts.sizes.min() if x.parts else 1 for x in (features.fit, features.tune) if x)
     predictor = Predictor(extractor, networks).eval().requires_grad_(False)
@@ -57,7 +60,11 @@ def fit_predictor(run: Run, encoder: Encoder) -> Fitted:
 
 
 def _head_spec(
-    run: Run, extractor: Extractor, taps: Sequence[Tap], tuned: tuple[Tuned, ...] = ()
+    run: Run,
+    extractor: Extractor,
+    taps: Sequence[Tap],
+    ratings: tuple[str, ...],
+    tuned: tuple[Tuned, ...] = (),
 ) -> HeadSpec:
     settings, taps = run.settings, (*taps, *(each.tap for each in tuned))
     table, widths = settings.table, measure_widths(extractor, [*taps, FINAL])
@@ -70,7 +77,7 @@ def _head_spec(
         constants=method_named(settings.method).constants,
         pooling=settings.parts.pooling if settings.parts and not table.case_label else None,
         by_worst_part=bool(table.case_label),
-        ratings=find_ratings(run.fit, table.quality_column) if table.quality_column else (),
+        ratings=ratings,
         tuned=tuned,
         by_median=bool(run.task.outputs[0].order) and not settings.tiling,
     )
