@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 import dubito
 from dubito.data.cases import Case, unit_indices
-from dubito.data.tables.columns import TableOptions
+from dubito.data.tables.options import TableOptions
 from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Features
 from dubito.evaluation.intervals import Bootstrap, estimate, interval

@@ -58,7 +58,7 @@ def main(model: str, data: str, labels: str) -> None:
         found = []
         for start in range(0, len(rows), 8):
             files = [Path(data, name) for name in rows.image[start : start + 8]]
-            pixels = load_batch(files, predictor.size)[0]
+            pixels = load_batch(files, predictor.size)
             pixels = torch.stack(list(map(change, pixels))) if change else pixels
             found.append(predictor.extractor.cached(pixels, read, cache))
         return {name: torch.cat([x[name] for x in found]) for name in found[0]}

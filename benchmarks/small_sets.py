@@ -13,10 +13,11 @@ import numpy as np
 from figures import header, rate, row
 
 import dubito
-from dubito.data.dataset import TableOptions, open_dataset
+from dubito.data.dataset import open_dataset
 from dubito.data.splits import write_splits
 from dubito.data.stratify import stratified_sample
 from dubito.data.survey import survey
+from dubito.data.tables.options import TableOptions
 from dubito.encoders.cache import FeatureCache
 
 SIZES, MOST_TESTED = (100, 200, 400), 300

@@ -29,7 +29,7 @@ def main(folder: str, data: str, labels: str) -> None:
     eyes, patients = [], []
     for start in range(0, len(test), 8):
         files = [Path(data, name) for name in test.image[start : start + 8]]
-        features = predictor.features(load_batch(files, predictor.size)[0], cache)
+        features = predictor.features(load_batch(files, predictor.size), cache)
         (alone,) = predictor.assess(features)
         (paired,) = predictor.assess(features | {SIZES: torch.full((len(files) // 2,), 2)})
         eyes.append(alone.samples.mixture[:, 1])

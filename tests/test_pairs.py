@@ -18,6 +18,7 @@ FEATURES = [
     *("sites", "fine-tuning", "study", "export", "attacks"),
 ]
 PAIRS = [*combinations(FEATURES, 2), *(("worst part", x) for x in ("findings", "study", "attacks"))]
+PAIRS.append(("slides", "adapt"))
 PATIENTS = 24
 SMALL = {"options": {"full_size": False, "components": 8, "hidden": 4, "draws": 2}}
 SMALL["options"]["recipe"] = {"epochs": 2}
@@ -85,6 +86,8 @@ def use(pair, folder, encoder, run):
     rows = model.predict(data, metadata=labels).to_pandas()
     assert len(rows) == PATIENTS * (2 if "findings" in pair else 1)
     yield rows
+    if "adapt" in pair:
+        dubito.adapt(model, data, labels=labels)
     if "attacks" in pair:
         found = dubito.evaluate(model, data, labels=labels, attacks="pgd=0.4:3", limit=6)
         clean, attacked = (x for _, x in found.to_pandas().groupby("condition", sort=False))

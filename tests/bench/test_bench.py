@@ -177,7 +177,7 @@ def test_uncertainty_and_drift_follow_their_definitions(bench, out, samples, rea
         assert float(row["mean"]) == pytest.approx(each[among].mean(), abs=1e-4)
         assert int(row["n"]) == among.sum() > 0
 
-    pixels, encoder = load_batch(test, 32)[0], model.predictor.extractor.encoders[0]
+    pixels, encoder = load_batch(test, 32), model.predictor.extractor.encoders[0]
     clean, noisy = (encoder(x, [3])[3] for x in (pixels, parse_shift("noise=0.5").apply(pixels)))
     distances = torch.linalg.matrix_norm(noisy - clean)
     relative = distances / torch.linalg.matrix_norm(clean)

@@ -13,10 +13,11 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import dubito
-from dubito.readers.images import NotACaseError, as_input
+from dubito.readers.images import as_input
 from dubito.readers.parts import Gathered, Reader
 from dubito.readers.regions import Box, Marked, NoRegionError
 from dubito.readers.several import PartsReader
+from dubito.readers.sources import NotACaseError
 from dubito.readers.volumes.windows import shared_window
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

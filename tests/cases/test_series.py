@@ -12,10 +12,10 @@ from dubito.data.cases import Case
 from dubito.data.gathering import gather
 from dubito.data.inspection import inspect_data
 from dubito.data.tables.options import TableOptions
-from dubito.readers.images import NotACaseError
 from dubito.readers.parts import Gathered
 from dubito.readers.regions import Box, Marked
 from dubito.readers.several import MOST_PARTS, PartsReader
+from dubito.readers.sources import NotACaseError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

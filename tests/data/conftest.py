@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dubito.data.dataset import TableOptions, open_dataset
+from dubito.data.dataset import open_dataset
+from dubito.data.tables.options import TableOptions
 
 
 @pytest.fixture

@@ -9,9 +9,10 @@ from PIL import Image
 from dubito import DubitoError
 from dubito.data.cases import Case
 from dubito.data.covariates import Covariate, covariate_fault
-from dubito.data.dataset import TableOptions, open_dataset
+from dubito.data.dataset import open_dataset
 from dubito.data.findings import named_as
 from dubito.data.splits import SplitOptions, assign_roles, write_splits
+from dubito.data.tables.options import TableOptions
 
 
 @pytest.fixture

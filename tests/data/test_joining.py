@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 from dubito import DubitoError
-from dubito.data.dataset import TableOptions, open_dataset
+from dubito.data.dataset import open_dataset
+from dubito.data.tables.options import TableOptions
 
 FIRST = "image,diagnosis,patient,site\n1,a,P-1,Oslo\n2,b,P-2,Oslo\n3,a,P-3,Bern"
 REVIEW = "image,label,reviewed_at,model_decision,reader,finding,random\n"

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from dubito import DubitoError
-from dubito.data.dataset import TableOptions, open_dataset
+from dubito.data.dataset import open_dataset
+from dubito.data.tables.options import TableOptions
 from dubito.model.listing import list_cases, list_inputs
 from dubito.model.metadata import describe_inputs
 from dubito.readers.several import PartsReader

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 from functools import cache
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,10 +14,16 @@ from torch.nn import functional as F
 import dubito
 from dubito.evaluation.attacks import searches
 from dubito.evaluation.attacks.attack import parse_attack
-from dubito.evaluation.attacks.threats import SETTLED_DOUBT, log_odds_against
+from dubito.evaluation.attacks.threats import SETTLED_DOUBT, Target, deployed, log_odds_against
 from dubito.heads.registry import METHODS
 from dubito.model.inputs import load_batch
 from dubito.model.predictor import Predictor
+from dubito.uncertainty.samples import Samples
+
+
+def attacked_by(attack, predictor, pixels, labels, seed=0):
+    targets = list(map(Target, pixels[:, None], torch.as_tensor(labels).tolist()))
+    return torch.cat(attack.on(predictor, targets, seed))
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +42,7 @@ def trained(make_images, tiny_vit, model):
 @pytest.fixture(scope="module")
 def batch(make_images):
     paths = sorted(make_images(4, overlap=0.02, seed=1).glob("*/*.png"))
-    return load_batch(paths, 32)[0], torch.tensor([0] * 4 + [1] * 4)
+    return load_batch(paths, 32), torch.tensor([0] * 4 + [1] * 4)
 
 
 @pytest.fixture(autouse=True)
@@ -104,7 +111,7 @@ def test_fgsm_matches_art(trained, batch):
     reference = FastGradientMethod(in_art(Backbone(predictor), (3, 32, 32), 2), eps=0.01)
     expected = reference.generate(pixels.numpy(), labels.numpy())
     for threat in ("transfer", "adaptive"):  # one and the same for a single linear head
-        ours = parse_attack("fgsm=0.01", threat).apply(predictor, pixels, labels)
+        ours = attacked_by(parse_attack("fgsm=0.01", threat), predictor, pixels, labels)
         assert np.isclose(ours, expected, atol=1e-6).mean() > 0.999
 
 
@@ -182,20 +189,20 @@ def test_a_large_epsilon_leaves_no_method_any_accuracy(method, trained, batch):
     predictor, (pixels, labels) = trained(method), batch
     assert right(predictor, pixels, labels).sum() >= 6
     with torch.no_grad():
-        attacked = parse_attack("pgd=0.3").apply(predictor, pixels, labels)
+        attacked = attacked_by(parse_attack("pgd=0.3"), predictor, pixels, labels)
     assert not right(predictor, attacked, labels).any()
 
 
 def test_apgd_gets_past_a_vote(trained, batch):
     predictor, (pixels, labels) = trained("sevit"), batch
-    attacked = parse_attack("apgd=0.3:20").apply(predictor, pixels, labels)
+    attacked = attacked_by(parse_attack("apgd=0.3:20"), predictor, pixels, labels)
     assert not right(predictor, attacked, labels).any()
 
 
 def test_square_needs_no_gradient(trained, batch, monkeypatch):
     predictor, (pixels, labels) = trained("softmax"), batch
     monkeypatch.delattr(torch.autograd, "grad")
-    attacked = parse_attack("square=0.3:60").apply(predictor, pixels, labels)
+    attacked = attacked_by(parse_attack("square=0.3:60"), predictor, pixels, labels)
     assert right(predictor, attacked, labels).sum() <= 4 < right(predictor, pixels, labels).sum()
 
 
@@ -211,7 +218,7 @@ def test_masked_gradients_are_no_defence(mask, trained, batch):
         return replace(samples, probabilities=0.1 + 0.8 * soft.detach().round() + slope)
 
     masked.head.temper = temper
-    attacked = parse_attack("pgd=0.3:5").apply(masked, pixels, labels)
+    attacked = attacked_by(parse_attack("pgd=0.3:5"), masked, pixels, labels)
     assert not right(masked, attacked, labels).any()
 
 
@@ -221,27 +228,29 @@ def test_an_attack_keeps_to_its_bounds_and_its_own_image(text, threat, trained, 
     predictor, (pixels, labels) = trained("sevit"), batch
     pixels = (pixels * 3 - 1).clamp(0, 1)
     attack, state = parse_attack(text, threat), torch.get_rng_state()
-    attacked = attack.apply(predictor, pixels, labels, seed=1)
+    attacked = attacked_by(attack, predictor, pixels, labels, seed=1)
     assert (attacked - pixels).abs().max() == pytest.approx(0.01, abs=1e-6)
     assert attacked.min() >= 0 and attacked.max() <= 1
     assert torch.equal(state, torch.get_rng_state())
-    alone = attack.apply(predictor, pixels[[5, 2]], labels[[5, 2]], seed=1)
+    alone = attacked_by(attack, predictor, pixels[[5, 2]], labels[[5, 2]], seed=1)
     assert torch.isclose(alone, attacked[[5, 2]], atol=1e-6).float().mean() > 0.99
-    assert torch.equal(attack.apply(predictor, pixels, labels, 2), attacked) == ("fgsm" in text)
+    assert torch.equal(attacked_by(attack, predictor, pixels, labels, 2), attacked) == (
+        "fgsm" in text
+    )
 
 
 def test_an_attack_never_mends_an_error(trained, batch):
     predictor, (pixels, _) = trained("ladine"), batch
     labels = 1 - predictor.assess(pixels).predicted
     for text in ("fgsm=1", "square=1:1"):  # steps so wild that they land anywhere
-        attacked = parse_attack(text).apply(predictor, pixels, labels)
+        attacked = attacked_by(parse_attack(text), predictor, pixels, labels)
         assert not right(predictor, attacked, labels).any()
 
 
 def test_an_image_is_left_once_the_wrong_class_is_firmly_held(trained, batch, monkeypatch):
     predictor, (pixels, labels) = trained("softmax"), batch
     encoded = count_images(monkeypatch, predictor)
-    attacked = parse_attack("pgd=0.3:100").apply(predictor, pixels, labels)
+    attacked = attacked_by(parse_attack("pgd=0.3:100"), predictor, pixels, labels)
     assert sum(encoded) < 20 * len(pixels)
     evidence = predictor.assess(attacked).evidence()
     assert (evidence.predicted != labels.numpy()).all() and evidence.doubt.max() <= SETTLED_DOUBT
@@ -254,10 +263,10 @@ def test_attacks_are_cached_and_shared_by_models_with_one_backbone(trained, batc
     pixels, labels = batch
     other_head = Predictor(sevit.extractor, [copy.deepcopy(sevit.network)]).of_output(0)
     next(other_head.head.backbone.parameters()).mul_(2)
-    first = parse_attack("pgd=0.02:2", "transfer").apply(softmax, pixels, labels)
-    parse_attack("pgd=0.02:2").apply(softmax, pixels, labels)
+    first = attacked_by(parse_attack("pgd=0.02:2", "transfer"), softmax, pixels, labels)
+    attacked_by(parse_attack("pgd=0.02:2"), softmax, pixels, labels)
     encoded = count_images(monkeypatch, sevit)
-    again = parse_attack("PGD=0.020:2", "transfer").apply(sevit, pixels[2:], labels[2:])
+    again = attacked_by(parse_attack("PGD=0.020:2", "transfer"), sevit, pixels[2:], labels[2:])
     assert torch.equal(again, first[2:]) and not encoded
     for predictor, text, threat, truth in [
         (sevit, "pgd=0.02:2", "adaptive", labels),
@@ -266,7 +275,7 @@ def test_attacks_are_cached_and_shared_by_models_with_one_backbone(trained, batc
         (other_head, "pgd=0.02:2", "transfer", labels),
     ]:
         encoded.clear()
-        parse_attack(text, threat).apply(predictor, pixels, truth)
+        attacked_by(parse_attack(text, threat), predictor, pixels, truth)
         assert encoded
 
 
@@ -292,3 +301,12 @@ def test_an_attack_is_named_as_typed():
 def test_a_bad_attack_is_explained(text, threat, message):
     with pytest.raises(dubito.DubitoError, match=message):
         parse_attack(text, threat)
+
+
+def test_with_covariates_an_attack_on_grades_is_judged_by_the_median_grade():
+    """The likeliest of the grades (40%, 25%, 35%) is the first, but the answer is the second."""
+    logits = torch.tensor([[[0.4, 0.25, 0.35]]]).log()
+    network = Mock(return_value=Samples.from_logits(logits), covariates=lambda x: torch.zeros(1, 3))
+    predictor = Mock(network=network, features=lambda x: {"x": x}, device=torch.device("cpu"))
+    predictor.head.spec.by_median = True
+    assert not deployed(predictor, [Target(torch.zeros(1, 3, 4, 4), label=1)]).wrong

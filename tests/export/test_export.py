@@ -221,7 +221,7 @@ def test_each_site_keeps_its_head_and_rule(run, model, make_images, new_images, 
         assert_example_agrees(export, own, capsys, site)
     with pytest.raises(SystemExit, match=r"--site.*north"):
         example_answers(export, files, capsys)
-    pixels = load_batch(files, model.predictor.size)[0].numpy()
+    pixels = load_batch(files, model.predictor.size).numpy()
     at = {
         x: Session(export / "model.onnx")({"pixels": pixels, "site": np.array([x])})
         for x in (1, -1)

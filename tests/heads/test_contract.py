@@ -92,7 +92,7 @@ def test_a_saved_model_gives_the_same_rows(trained, tmp_path):
 
 def test_gradients_reach_the_pixels(trained):
     model, paths, _ = trained
-    pixels = load_batch(paths[:2], model.predictor.size)[0]
+    pixels = load_batch(paths[:2], model.predictor.size)
     pixels[1] = 0.5  # a blank has no contrast to divide by
     pixels.requires_grad_()
     model.predictor.of_output(0)(pixels).smooth_log_mixture.amin(1).sum().backward()

@@ -14,6 +14,7 @@ from dubito.encoders.resizing import resize
 from dubito.encoders.taps import FINAL
 from dubito.encoders.thumbnail import ThumbnailEncoder
 from dubito.evaluation.attacks.attack import parse_attack
+from dubito.evaluation.attacks.threats import Target
 from dubito.heads.attention import mean_weights, sum_by_case
 from dubito.heads.base import HeadSpec
 from dubito.heads.interval_bounds import BoundedNetwork, require_float32
@@ -40,7 +41,7 @@ def unseen(make_images):
 @pytest.fixture(scope="module")
 def judged(provable, unseen):
     """Pixels, their answers, and the radii proved for them."""
-    pixels = load_batch(sorted(unseen.glob("*/*")), provable.predictor.size)[0]
+    pixels = load_batch(sorted(unseen.glob("*/*")), provable.predictor.size)
     found = provable.predictor.of_output(0).assess(pixels)
     return pixels, found.predicted, found.proof.radius
 
@@ -172,7 +173,8 @@ def test_bounds_allow_for_rounding():
 @pytest.mark.parametrize("attack", ["fgsm=0.03", "pgd=0.03", "apgd=0.03:20", "square=0.03:30"])
 def test_our_attacks_flip_no_proved_case(attack, provable, judged):
     pixels, predicted, radii = judged
-    attacked = parse_attack(attack).apply(provable.predictor.of_output(0), pixels, predicted)
+    targets = list(map(Target, pixels[:, None], predicted.tolist()))
+    attacked = torch.cat(parse_attack(attack).on(provable.predictor.of_output(0), targets, 0))
     flipped = provable.predictor.of_output(0).assess(attacked).predicted != predicted
     assert flipped.any() and not flipped[radii >= RADIUS].any()
 

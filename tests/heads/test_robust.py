@@ -80,7 +80,7 @@ def test_weights_are_the_likeliest_and_a_misleading_member_gets_none():
 )  # fmt: skip
 def test_known_damage_is_graded_and_accepted_within_the_promise(model, unseen, shift, quality):
     paths = sorted(unseen.glob("*/*.png"))
-    pixels = parse_shift(shift).apply(load_batch(paths, 32)[0]).permute(0, 2, 3, 1).numpy()
+    pixels = parse_shift(shift).apply(load_batch(paths, 32)).permute(0, 2, 3, 1).numpy()
     table = model.predict(pixels).to_pandas()
     wrong = table["prediction"] != [path.parent.name for path in paths]
     accepted = table["decision"] == "accept"

@@ -13,7 +13,8 @@ from pydicom.encaps import encapsulate
 from scipy.ndimage import gaussian_filter
 
 from dubito.readers.files import find_inputs
-from dubito.readers.images import NotACaseError, WholeSlideError, decode, read_image
+from dubito.readers.images import decode, read_image
+from dubito.readers.sources import NotACaseError, WholeSlideError
 from dubito.support.errors import UnreadableImageError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

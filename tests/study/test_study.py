@@ -289,7 +289,8 @@ def test_a_clinicians_column_is_read_as_calls_or_in_order(cells, values, is_scor
 
 
 def test_readers_agreement_counts_the_cases_that_their_disagreement_left_out(written):
-    from dubito.data.dataset import TableOptions, open_dataset
+    from dubito.data.dataset import open_dataset
+    from dubito.data.tables.options import TableOptions
     from dubito.data.task import Task
     from dubito.experiments.study.readers import reader_agreement
 

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from dubito.cli import data_options, options
+from dubito.cli import options
+from dubito.cli.option_groups import Given, with_option_groups
 from dubito.cli.terminal import say
 
 
-@data_options.with_table_options
+@with_option_groups
 def adapt(
     model: options.ModelFolder,
     data: Annotated[
@@ -19,15 +20,11 @@ def adapt(
     force: options.Force = False,
     device: options.Device = None,
     precision: options.Precision = None,
-    labels: data_options.Labels = None,
+    labels: options.Labels = None,
     *,
-    table: data_options.Table,
+    table: Given,
     site: options.NewSite = None,
-    max_error: options.MaxError = None,
-    sensitivity: options.Sensitivity = None,
-    operating_point: options.OperatingPoint = None,
-    positive: options.Positive = None,
-    tolerance: options.Tolerance = None,
+    targets: Given,
 ) -> None:
     """Teach a model another hospital from a few labelled cases, and certify it there."""
     import dubito
@@ -40,11 +37,7 @@ def adapt(
         labels=labels,
         table=table,
         site=site,
-        max_error=options.parse_max_error(max_error),
-        sensitivity=options.parse_sensitivity(sensitivity),
-        operating_point=options.parse_operating_point(operating_point),
-        positive=positive,
-        tolerance=tolerance,
+        **targets,
     )
     adapted.save(out, force=force)
     say(*adapted.guarantee.splitlines())

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from dubito.cli import data_options, options
+from dubito.cli import options
 from dubito.cli.opening import read_record
+from dubito.cli.option_groups import Given, with_option_groups
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
 
 
-@data_options.with_table_options
+@with_option_groups
 def audit(
     model: options.ModelFolder,
     cases: Annotated[
@@ -33,7 +34,7 @@ def audit(
         ),
     ] = None,
     *,
-    table: data_options.Table,
+    table: Given,
 ) -> None:
     """Check each promise on cases that were drawn at random. Exit 3 if one is broken."""
     stores = [path for path in cases if path.is_dir()]

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from dubito.cli import data_options, options
+from dubito.cli import options
+from dubito.cli.option_groups import Given, with_option_groups
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
@@ -19,7 +20,7 @@ _STORE = "store"
 _DATA = "Run on these images, in place of the plan's data sets."
 
 
-@data_options.with_table_options
+@with_option_groups
 def bench(
     plans: Annotated[list[Path], typer.Argument(metavar="PLAN.toml...", help="What to run.")],
     out: Annotated[
@@ -29,10 +30,10 @@ def bench(
     force: options.Force = False,
     device: options.Device = None,
     data: Annotated[str | None, in_panel("Data", "DATA", _DATA, "--data")] = None,
-    labels: data_options.Labels = None,
+    labels: options.Labels = None,
     *,
-    table: data_options.Table,
-    holdout: data_options.Holdout = None,
+    table: Given,
+    holdout: options.Holdout = None,
 ) -> None:
     """Compare methods, encoders, conditions and seeds, as a plan lays them out."""
     if data is None and any([labels, holdout, table]):

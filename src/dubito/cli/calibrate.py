@@ -5,18 +5,17 @@ from typing import Annotated
 
 import typer
 
-from dubito.cli import data_options, options
+from dubito.cli import options
 from dubito.cli.opening import check_calibrated_place, open_model
+from dubito.cli.option_groups import Given, with_option_groups
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
 
 
-@data_options.with_table_options
+@with_option_groups
 def calibrate(
-    model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="A folder that `train` saved, or an export.")
-    ],
+    model: options.ModelOrExport,
     data: Annotated[
         str | None,
         typer.Argument(
@@ -32,14 +31,10 @@ def calibrate(
     force: options.Force = False,
     device: options.Device = None,
     precision: options.Precision = None,
-    labels: data_options.Labels = None,
+    labels: options.Labels = None,
     *,
-    table: data_options.Table,
-    max_error: options.MaxError = None,
-    sensitivity: options.Sensitivity = None,
-    operating_point: options.OperatingPoint = None,
-    positive: options.Positive = None,
-    tolerance: options.Tolerance = None,
+    table: Given,
+    targets: Given,
     site: options.NewSite = None,
     set_coverage: Annotated[
         float | None,
@@ -70,14 +65,10 @@ def calibrate(
         labels=labels,
         table=table,
         mpp=mpp,
-        max_error=options.parse_max_error(max_error),
-        sensitivity=options.parse_sensitivity(sensitivity),
-        operating_point=options.parse_operating_point(operating_point),
-        positive=positive,
-        tolerance=tolerance,
         site=site,
         set_coverage=set_coverage,
         sets_by_class=sets_by_class,
+        **targets,
     )
     calibrated.save(out, force=force)
     say(*calibrated.guarantee.splitlines())

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from dubito.cli import data_options, options
+from dubito.cli import options
+from dubito.cli.option_groups import Given, with_option_groups
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
@@ -28,7 +29,7 @@ _THREATS = (
 _POSITIVE = "The disease. Repeat it for several classes. By default, what the model remembers."
 
 
-@data_options.with_table_options
+@with_option_groups
 def evaluate(
     model: options.ModelFolder,
     data: options.Data,
@@ -42,9 +43,9 @@ def evaluate(
     seed: Annotated[
         int, typer.Option(metavar="N", help="Seeds the sample, the conditions and the intervals.")
     ] = 0,
-    labels: data_options.Labels = None,
+    labels: options.Labels = None,
     *,
-    table: data_options.Table,
+    table: Given,
     limit: Annotated[
         int | None, in_panel("Data", "N", "Use a stratified sample of this many cases.")
     ] = None,

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dubito.cli import data_options, options
+from dubito.cli import options
+from dubito.cli.option_groups import Given, with_option_groups
 from dubito.support.text import printable
 
 if TYPE_CHECKING:
@@ -18,10 +19,10 @@ if TYPE_CHECKING:
 _SHOWN_OF_A_KIND = 20
 
 
-@data_options.with_table_options
+@with_option_groups
 def inspect(
     data: options.Data,
-    labels: data_options.Labels = None,
+    labels: options.Labels = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print every case and problem as JSON.")
     ] = False,
@@ -33,10 +34,10 @@ def inspect(
     seed: Annotated[
         int, typer.Option(min=0, metavar="N", help="Split as `train` does with this seed.")
     ] = 0,
-    holdout: data_options.Holdout = None,
+    holdout: options.Holdout = None,
     grades: options.Grades = None,
     *,
-    table: data_options.Table,
+    table: Given,
 ) -> None:
     """Count a data set's classes, splits and groups, and list its problems."""
     from dubito.data.inspection import inspect_data, inspection_files

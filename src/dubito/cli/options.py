@@ -1,17 +1,19 @@
 """The arguments and options that several commands share."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
-
-from dubito.support.errors import DubitoError
 
 
 def in_panel(panel: str, metavar: str, help: str, *names: str, **limits: Any) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel, **limits)
 
+
+METHODS = (
+    "robust (default), provable, multiscale, ladine, "
+    "mc-dropout, aleatoric, softmax, deep-ensemble, sevit or card."
+)
 
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A folder that `train` saved.")]
 Data = Annotated[
@@ -20,6 +22,21 @@ Data = Annotated[
         metavar="DATA",
         help="Class folders, split folders, a folder with --labels, or MedMNIST (a name or .npz).",
     ),
+]
+Labels: Any = Annotated[
+    list[Path] | None,
+    in_panel("Data", "TABLE", "A CSV, TSV or xlsx table of the images. Repeat it to join several."),
+]
+Metadata = Annotated[
+    Path | None,
+    in_panel("Data", "TABLE", "A row for each image, with the columns that the model needs."),
+]
+Holdout = Annotated[
+    str | None,
+    in_panel("Data", "COLUMN=VALUE", "Make these cases the test split, such as site=B."),
+]
+ModelOrExport = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A folder that `train` saved, or an export.")
 ]
 Device = Annotated[
     str | None,
@@ -38,40 +55,6 @@ Force = Annotated[
         "--force", help="Replace a model, or files that this command did not write. Never an input."
     ),
 ]
-MaxError = Annotated[
-    str | None,
-    in_panel(
-        "Referral",
-        "RATE",
-        "The largest share of accepted cases that may be wrong, with 90% confidence. "
-        "By default 0.05, or a saved model's own. `none` asks for no guarantee.",
-    ),
-]
-Sensitivity = Annotated[
-    list[str] | None,
-    in_panel(
-        "Referral",
-        "[CLASS=]RATE",
-        "Guarantee that this share of a class is called right or referred, such as malignant=0.98. "
-        "By default 0.9 for each class. A rate alone is for the --positive classes, or else for "
-        "each. `none` protects no class. May be repeated.",
-    ),
-]
-OperatingPoint = Annotated[
-    str | None,
-    in_panel(
-        "Referral",
-        "CLASS=RATE",
-        "Move the decision threshold to find this share of a class, such as malignant=0.95. "
-        "Unlike --sensitivity, it changes predictions, and guarantees nothing.",
-    ),
-]
-Positive = Annotated[
-    list[str] | None,
-    in_panel(
-        "Referral", "CLASS", "The disease. Repeat it for several classes. The model remembers it."
-    ),
-]
 Grades = Annotated[
     str | None,
     in_panel(
@@ -79,15 +62,6 @@ Grades = Annotated[
         "A,B,C",
         "The classes from the lowest grade to the highest. Numbers are ordered without it. "
         "`none` says that the classes have no order.",
-    ),
-]
-Tolerance = Annotated[
-    int | None,
-    in_panel(
-        "Referral",
-        "N",
-        "For grades: an answer is wrong only if it is more than N grades off. "
-        "By default 0, or a saved model's own.",
     ),
 ]
 Site = Annotated[
@@ -115,48 +89,3 @@ TrueMpp = Annotated[
         "Slides", "MICRONS", "The slides' true microns per pixel, whatever they state.", "--mpp"
     ),
 ]
-
-
-def parse_max_error(text: str | None) -> float | Literal["none"] | None:
-    if text is None or text.lower() == "none":
-        return None if text is None else "none"
-    try:
-        return float(text)
-    except ValueError:
-        raise DubitoError(
-            f"--max-error takes a rate such as 0.05, or none, not {text!r}."
-        ) from None
-
-
-def parse_operating_point(target: str | None) -> dict[str, float] | None:
-    if target is None:
-        return None
-    name, _, rate = target.rpartition("=")
-    if not name or (number := _number(rate)) is None:
-        raise DubitoError(
-            f"--operating-point takes CLASS=RATE, such as malignant=0.98, not {target!r}."
-        )
-    return {name: number}
-
-
-def parse_sensitivity(targets: Sequence[str] | None) -> dict[str, float | Literal["none"]] | None:
-    from dubito.decision.targets import EVERY_CLASS
-
-    rates: dict[str, float | Literal["none"]] = {}
-    for target in targets or []:
-        name, equals, rate = target.rpartition("=")
-        number = _number(rate)
-        if (equals and not name) or (number is None and rate.lower() != "none"):
-            raise DubitoError(
-                "--sensitivity takes CLASS=RATE, such as malignant=0.98, or a rate alone, or none, "
-                f"not {target!r}."
-            )
-        rates[name or EVERY_CLASS] = "none" if number is None else number
-    return rates or None
-
-
-def _number(text: str) -> float | None:
-    try:
-        return float(text)
-    except ValueError:
-        return None

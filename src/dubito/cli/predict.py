@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from dubito.cli import data_options, options
+from dubito.cli import options
 from dubito.cli.opening import files_read, open_model, require_dicom_extra
+from dubito.cli.option_groups import Given, with_option_groups
 from dubito.cli.options import in_panel
 from dubito.support.errors import DubitoError
 from dubito.support.files import is_heat_map
@@ -23,11 +24,9 @@ logger = logging.getLogger(__name__)
 _FEW_FILES = 8
 
 
-@data_options.with_table_options
+@with_option_groups
 def predict(
-    model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="A folder that `train` saved, or an export.")
-    ],
+    model: options.ModelOrExport,
     inputs: Annotated[
         list[Path], typer.Argument(metavar="INPUT...", help="Images, or folders of them.")
     ],
@@ -68,9 +67,9 @@ def predict(
         float | None,
         in_panel("Referral", "SHARE", "Draw this share of the accepted cases for `dubito audit`."),
     ] = None,
-    metadata: data_options.Metadata = None,
+    metadata: options.Metadata = None,
     *,
-    table: data_options.Table,
+    table: Given,
 ) -> None:
     """Predict images, each with its uncertainty and a decision to accept or refer."""
     from dubito.export.manifest import is_export

@@ -5,18 +5,19 @@ from typing import Annotated
 
 import typer
 
-from dubito.cli import data_options, model_options, options
+from dubito.cli import options
+from dubito.cli.option_groups import Given, training_arguments, with_option_groups
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 
-_METHODS = f"{model_options.METHODS} Repeat it to compare methods. The first one's model is saved."
+_METHODS = f"{options.METHODS} Repeat it to compare methods. The first one's model is saved."
 _ENCODERS = "A timm or transformers encoder, by hub name or folder. Repeat it to compare encoders."
 _HOLDOUT = "Validate externally on these cases, such as site=B. With site alone, on each in turn."
 _COMPARE = "A clinician's calls or ordered scores, to set the model beside. Or FINDING=COLUMN."
 _BY = "Report each value of this column, or each quarter of its numbers. May be repeated."
 
 
-@data_options.with_table_options
+@with_option_groups
 def study(
     data: options.Data,
     out: Annotated[
@@ -29,32 +30,19 @@ def study(
     holdout: Annotated[str | None, in_panel("Study", "COLUMN[=VALUE]", _HOLDOUT)] = None,
     compare: Annotated[str | None, in_panel("Study", "COLUMN", _COMPARE)] = None,
     by: Annotated[list[str] | None, in_panel("Study", "COLUMN", _BY)] = None,
-    labels: data_options.Labels = None,
+    labels: options.Labels = None,
     *,
-    table: data_options.Table,
+    table: Given,
     method: Annotated[list[str] | None, in_panel("Model", "NAME", _METHODS)] = None,
     encoder: Annotated[list[str] | None, in_panel("Model", "NAME|DIR", _ENCODERS)] = None,
-    finetune: model_options.Finetune = None,
-    augment: model_options.Augment = False,
-    preset: model_options.Preset = None,
-    config: model_options.Config = None,
-    assignments: model_options.Assignments = None,
-    seed: model_options.Seed = None,
-    max_error: options.MaxError = None,
-    sensitivity: options.Sensitivity = None,
-    operating_point: options.OperatingPoint = None,
-    positive: options.Positive = None,
-    grades: options.Grades = None,
-    tolerance: options.Tolerance = None,
-    tile: model_options.Tile = None,
-    mpp: model_options.Mpp = None,
+    training: Given,
+    targets: Given,
 ) -> None:
     """Cross-validate by patient, validate externally, and write what a paper needs."""
     import dubito
     from dubito.experiments.study.output import study_files
 
-    study_files(out, [data, labels, config, *(encoder or ())], force)
-    settings = model_options.as_config(config, assignments, table, holdout, augment)
+    study_files(out, [data, labels, training.get("config"), *(encoder or ())], force)
     found = dubito.study(
         data,
         labels=labels,
@@ -63,20 +51,10 @@ def study(
         compare=compare,
         by=by or (),
         encoder=encoder,
-        finetune=finetune,
-        preset=preset,
-        config=settings,
-        tile=tile,
-        mpp=mpp,
-        seed=seed,
-        max_error=options.parse_max_error(max_error),
-        sensitivity=options.parse_sensitivity(sensitivity),
-        operating_point=options.parse_operating_point(operating_point),
-        positive=positive,
-        grades=grades,
-        tolerance=tolerance,
         device=device,
         precision=precision,
+        **training_arguments(training, table, holdout),
+        **targets,
     )
     found.save(out, force=force)
     say(*found.summary)

@@ -26,7 +26,8 @@ def warn(text: str) -> None:
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if is_main_process():
-            warn("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+            prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+            warn(prefix + record.getMessage())
 
 
 @contextmanager

@@ -98,3 +98,7 @@ def listing(names: Iterable[str], limit: int = 12) -> str:
     quoted = [f"'{name}'" for name in names]
     more = f" and {len(quoted) - limit:,} more" if len(quoted) > limit else ""
     return ", ".join(quoted[:limit]) + more
+
+
+def column_names(cases: Sequence[Case]) -> list[str]:
+    return list(dict.fromkeys(name for case in cases for name in case.attributes))

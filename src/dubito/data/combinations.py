@@ -24,6 +24,11 @@ REFUSED = {
         "A slide (--tile) has no band of quality, since its poor tiles are left out. Leave out "
         "--quality-column."
     ),
+    ("slides", "adapt"): (
+        "A slide (--tile) is scored by a vote of its tiles, which has no head for adapt to "
+        "correct. `dubito calibrate MODEL DATA --site NAME` certifies the model for another site "
+        "as it is."
+    ),
     ("slides", "export"): (
         "A slide (--tile) is too large to be the input of an ONNX graph. Run the model itself, "
         "with `dubito predict` or `dubito serve`."
@@ -34,6 +39,7 @@ UNPROVABLE = {
     "slides": "proves the answer for one image, not for a slide's vote of tiles (--tile)",
     "covariates": "proves an answer from the image, which --covariates could overrule",
     "worst part": "proves an answer from the mean of a case's images, not for --case-label worst",
+    "adapt": "proves its own answers, so they cannot be adapted (`dubito calibrate` adds a site)",
     "fine-tuning": "does not learn from an encoder, so --finetune would change nothing",
 }
 

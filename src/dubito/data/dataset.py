@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from dubito.data import medmnist
-from dubito.data.cases import Case, Dataset, Problem, listing
+from dubito.data.cases import Dataset, Problem, listing
 from dubito.data.folders import cases_from_folders
 from dubito.data.headers import with_header_covariates
 from dubito.data.in_memory import Grouped, Images, completed, dataset_of
@@ -16,12 +16,10 @@ from dubito.data.sampling import with_sampling
 from dubito.data.tables.labels import cases_from_table
 from dubito.data.tables.options import TableOptions
 from dubito.readers.files import list_images
-from dubito.readers.images import ImageSource
+from dubito.readers.sources import ImageSource
 from dubito.support.errors import DubitoError
 from dubito.support.locations import expanded
 from dubito.support.outputs import as_inputs
-
-__all__ = ["Case", "Dataset", "Problem", "TableOptions", "open_dataset"]
 
 Data: TypeAlias = str | os.PathLike | Images | Grouped
 Labels: TypeAlias = Any  # a `LabelTable`, a label for each of some images, or None

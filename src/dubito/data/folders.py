@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dubito.data.cases import SPLIT_NAMES, Case, Problem, composed, listing
 from dubito.data.names import PATIENT_FOLDER, is_patient_folder, plain, split_and_rest, split_named
-from dubito.readers.images import ImageSource
+from dubito.readers.sources import ImageSource
 
 PATIENTS_AS_CLASSES = "patients-as-classes"
 

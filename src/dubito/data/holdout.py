@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from dubito.data.cases import Dataset, Problem, listing
+from dubito.data.cases import Dataset, Problem, column_names, listing
 from dubito.data.names import plain
 from dubito.data.tables.options import parse_condition
 from dubito.support.errors import DubitoError
@@ -26,7 +26,7 @@ def hold_out(
 def _matches(dataset: Dataset, holdout: str) -> list[bool]:
     column, value = parse_condition(holdout, "--holdout")
     group = dataset.group_column or "group"
-    names = list(dict.fromkeys(name for case in dataset.cases for name in case.attributes))
+    names = column_names(dataset.cases)
     if name := next((name for name in names if plain(name) == plain(column)), None):
         values = [case.attributes.get(name) for case in dataset.cases]
     elif plain(column) in (plain(group), "group"):

@@ -15,8 +15,8 @@ from dubito.data.classes import class_problems
 from dubito.data.regions import check_box_form
 from dubito.data.tables.labels import cases_from_table
 from dubito.data.tables.options import TableOptions
-from dubito.readers.images import ImageSource, decode
-from dubito.readers.sources import path_of
+from dubito.readers.images import decode
+from dubito.readers.sources import ImageSource, path_of
 from dubito.readers.volumes.frames import is_volume
 from dubito.support.errors import DubitoError, UnreadableImageError
 from dubito.support.outputs import as_inputs

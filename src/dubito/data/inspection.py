@@ -28,9 +28,7 @@ from dubito.readers.parts import Reader
 from dubito.readers.regions import USUAL_MARGIN
 from dubito.readers.several import PartsReader
 from dubito.readers.volumes.windows import shared_window
-from dubito.support.errors import DubitoError
-from dubito.support.locations import destination, expanded
-from dubito.support.outputs import Outputs, writing
+from dubito.support.outputs import Outputs, refuse_inside, writing
 from dubito.support.text import encodable
 
 
@@ -132,11 +130,7 @@ def inspect_data(
 
 def inspection_files(folder: Path, data: str, labels: Path | None, force: bool) -> Outputs:
     """Refuse, before any work is done, to write among the user's own files."""
-    if data and destination(folder).is_relative_to(os.path.realpath(expanded(data))):
-        raise DubitoError(
-            f"--out {folder} is inside the data folder, where the contact sheet would be taken "
-            "for a case. Choose a folder outside it."
-        )
+    refuse_inside(folder, data)
     names = ("inspection.json", "contact-sheet.png", "splits.csv")
     outputs = Outputs("inspect", [folder / name for name in names], [data, labels], force)
     outputs.check()

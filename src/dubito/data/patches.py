@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dubito.data.cases import Case, Dataset, listing
+from dubito.data.cases import Case, Dataset, column_names, listing
 from dubito.data.dataset import open_dataset
 from dubito.data.findings import with_findings
 from dubito.data.gathering import has_part_labels, ungather
@@ -26,7 +26,7 @@ _USUAL_NAMES = ("slide", "slideid", "slidename", "slidenumber", "wsi", "wsiid")
 
 def slide_column(dataset: Dataset, chosen: str | None) -> str:
     """The chosen column, else one with a usual name, else the one that groups the cases."""
-    columns = list(dict.fromkeys(name for case in dataset.cases for name in case.attributes))
+    columns = column_names(dataset.cases)
     columns += [dataset.group_column] if dataset.group_column else []
     wanted = [plain(chosen)] if chosen else _USUAL_NAMES
     if found := next((name for name in columns if plain(name) in wanted), None):

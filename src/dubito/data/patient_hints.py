@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from dubito.data.cases import Case, Problem, listing
+from dubito.data.cases import Case, Problem, column_names, listing
 from dubito.data.names import PATIENT_WORDS, words
 
 # Each catches what the images of one patient, or the altered copies of one image, have in common.
@@ -47,7 +47,7 @@ def parted_patients(cases: Sequence[Case]) -> Iterator[Problem]:
 
 
 def _candidates(cases: Sequence[Case]) -> Iterator[tuple[str, str, list[str | None]]]:
-    for name in dict.fromkeys(name for case in cases for name in case.attributes):
+    for name in column_names(cases):
         found = set(words(name))
         if found & _ID_WORDS and not found & _NOT_OF_PATIENTS:
             ids = [case.attributes.get(name) for case in cases]

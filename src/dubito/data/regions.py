@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dubito.data.cases import Case, listing
+from dubito.data.cases import Case, column_names, listing
 from dubito.data.masks import masks_by_name
 from dubito.data.names import cell_of
 from dubito.data.tables import boxes
@@ -111,7 +111,7 @@ def check_box_form(cases: Sequence[Case], option: str, labelled: bool) -> None:
 
 def _regions(cases: Sequence[Case], option: str) -> tuple[list[list[str]], str | None]:
     """Each case's boxes and masks as text, and the form of box that `option` states."""
-    columns = boxes.region_columns(option, {name for case in cases for name in case.attributes})
+    columns = boxes.region_columns(option, column_names(cases))
 
     def regions(case: Case) -> list[str]:
         cells = [cell_of(case, column) or "" for column in columns]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
-from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Dataset, Problem, listing
+from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Dataset, Problem, column_names, listing
 from dubito.data.findings import finding_cells, learnable
 from dubito.data.folders import PATIENTS_AS_CLASSES
 from dubito.data.holdout import hold_out
@@ -111,7 +111,7 @@ def write_splits(dataset: Dataset, path: Path) -> None:
     """Save a table that, passed back as the label table, gives every case the same role."""
     # Named so that none is taken for one of the first four columns when the table is read again.
     taken = {"image", "label", "group", "split"}
-    names = dict.fromkeys(name for case in dataset.cases for name in case.attributes)
+    names = column_names(dataset.cases)
     headers = {name: f"{name} (original)" if plain(name) in taken else name for name in names}
     rows = (
         {headers[name]: value for name, value in case.attributes.items()}
@@ -142,11 +142,12 @@ def warn_of(problems: Iterable[Problem]) -> None:
 def _check_classes(dataset: Dataset) -> None:
     classes = dataset.classes
     if (len(classes) < 2 and not dataset.findings) or len(dataset.cases) < MIN_CASES:
+        hint = ""
+        if len(classes) == 1:
+            hint = " If the class folders lie inside that one, give it instead."
         raise TooFewCasesError(
             f"Training needs at least 2 classes and {MIN_CASES} readable images. {dataset.root} "
-            f"has {len(dataset.cases)}, in {listing(classes) or 'no class'}."
-            + " If the class folders lie inside that one, give it instead."
-            * (len(classes) == 1)
+            f"has {len(dataset.cases)}, in {listing(classes) or 'no class'}.{hint}"
         )
     if len(classes) > MAX_CLASSES or any(p.kind == PATIENTS_AS_CLASSES for p in dataset.problems):
         raise TooFewCasesError(

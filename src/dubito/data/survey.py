@@ -15,18 +15,11 @@ from dubito.data.masks import Look, look_of, without_masks
 from dubito.data.patients import with_patients
 from dubito.data.units import link_cases
 from dubito.readers.files import other_levels
-from dubito.readers.images import (
-    ImageSource,
-    NotACaseError,
-    WholeSlideError,
-    decode,
-    dicom_tag,
-    guessed_depth,
-    pixel_digest,
-)
+from dubito.readers.images import decode, dicom_tag, guessed_depth, pixel_digest
 from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.parts import files_of
 from dubito.readers.regions import NoRegionError
+from dubito.readers.sources import ImageSource, NotACaseError, WholeSlideError
 from dubito.support.errors import UnreadableImageError
 from dubito.support.prefetch import prefetched
 from dubito.support.progress import progress

@@ -2,22 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field, FiniteFloat
 from torch import Tensor, nn
 
-from dubito.support.frozen import Frozen
+from dubito.support.frozen import Frozen, PositiveFinite
 
 EMBEDDING = 0  # asked for like a block; blocks count from 1
 USUAL_SIZE = 224
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
-_Positive = Annotated[FiniteFloat, Field(gt=0)]
 Channels = FiniteFloat | tuple[FiniteFloat, FiniteFloat, FiniteFloat]  # for all three, or for each
-PositiveChannels = _Positive | tuple[_Positive, _Positive, _Positive]
+PositiveChannels = PositiveFinite | tuple[PositiveFinite, PositiveFinite, PositiveFinite]
 
 
 class EncoderSpec(Frozen):

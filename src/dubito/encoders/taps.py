@@ -31,8 +31,9 @@ class View(Frozen):
     @property
     def name(self) -> str:
         scale = f"{self.scale}px" if self.scale else "full"
-        scale += f"-colour{self.colour_scale}" * bool(self.colour_scale)
-        return scale + "-standardised" * self.standardised + f"-at{self.size}" * bool(self.size)
+        colour = f"-colour{self.colour_scale}" if self.colour_scale else ""
+        standardised = "-standardised" if self.standardised else ""
+        return scale + colour + standardised + (f"-at{self.size}" if self.size else "")
 
     def of(self, pixels: Tensor) -> Tensor:
         if self.scale:
@@ -57,8 +58,9 @@ class Tap(Frozen):
 
     @property
     def name(self) -> str:
-        block = f"-block{self.block}" * bool(self.block)
-        return f"{self.view.name}{block}-{self.form}" + f"-{self.encoder}" * bool(self.encoder)
+        block = f"-block{self.block}" if self.block else ""
+        encoder = f"-{self.encoder}" if self.encoder else ""
+        return f"{self.view.name}{block}-{self.form}{encoder}"
 
     @property
     def needs_encoder(self) -> bool:

@@ -14,8 +14,8 @@ from dubito.encoders.cache import FeatureCache
 from dubito.evaluation.attacks.attack import Attack, parse_attack
 from dubito.evaluation.attacks.threats import Target
 from dubito.evaluation.shifts import Shift, parse_shift
-from dubito.model.inference import Transform
 from dubito.model.model import Model
+from dubito.model.network import Transform
 from dubito.model.predictions import Predictions
 
 CLEAN = "clean"

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dubito.data.cases import Case, Dataset
+from dubito.data.cases import Case, Dataset, column_names
 from dubito.data.names import plain
 from dubito.data.patients import is_placeholder
-from dubito.evaluation.subgroups import column_names
 
 _KINDS = {
     "duplicates": {"duplicate"},

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dubito.evaluation.intervals import Bootstrap, estimate, interval
-from dubito.evaluation.metrics import Outcomes
-from dubito.evaluation.table import MEASURES, Row
+from dubito.evaluation.intervals import Bootstrap
+from dubito.evaluation.metrics import Outcomes, reported
+from dubito.evaluation.table import Row
+from dubito.model.predictions import MEASURES
 
 BASELINE = "confidence"
 
@@ -32,13 +33,9 @@ def error_detection(
         return {name: {"auroc": None, "gain": None, "intervals": {}} for name in scores}
     # Each AUROC draws its own prior, which keeps a gain from one lucky pair from looking certain.
     aurocs = {name: bootstrap.auroc(each, wrong, scored) for name, each in scores.items()}
-    found = {}
-    for name, auroc in aurocs.items():
-        statistics = {"auroc": auroc, "gain": auroc - aurocs[BASELINE]}
-        found[name] = {key: estimate(each) for key, each in statistics.items()} | {
-            "intervals": {k: interval(x) for k, x in statistics.items() if estimate(x) is not None}
-        }
-    return found
+    return {
+        name: reported({"auroc": x, "gain": x - aurocs[BASELINE]}) for name, x in aurocs.items()
+    }
 
 
 def uncertainty_by_outcome(

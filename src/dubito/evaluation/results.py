@@ -1,7 +1,7 @@
 """Running an evaluation: choose the cases, score them under each condition, and measure."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property, partial
@@ -9,18 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from dubito.data.cases import listing
-from dubito.data.dataset import Data, Labels
-from dubito.data.splits import warn_of
-from dubito.data.tables.columns import TableOptions
-from dubito.data.task import Positive
+from dubito.data.cases import Dataset
+from dubito.data.dataset import Labels
+from dubito.data.tables.options import TableOptions
 from dubito.evaluation import diagnostics
-from dubito.evaluation.conditions import CLEAN, Texts, plan_conditions
+from dubito.evaluation.conditions import CLEAN, Condition
 from dubito.evaluation.context import describe_cases, describe_model
 from dubito.evaluation.covariates import compare_covariates
 from dubito.evaluation.findings import of_all_outputs
-from dubito.evaluation.intervals import Bootstrap, estimate, interval
-from dubito.evaluation.metrics import measure
+from dubito.evaluation.intervals import Bootstrap
+from dubito.evaluation.metrics import measure, reported
 from dubito.evaluation.promises import judge_promises
 from dubito.evaluation.selection import Selection, select_cases
 from dubito.evaluation.subgroups import find_subgroups, unsplit_columns
@@ -55,31 +53,16 @@ class Results:
 
 def run_evaluation(
     model: Model,
-    data: Data,
-    *,
-    labels: Labels = None,
-    table: Mapping[str, str | None] | None = None,
-    shifts: Texts = (),
-    attacks: Texts = (),
-    threat: Texts = "adaptive",
-    limit: int | None = None,
-    seed: int = 0,
-    prevalence: float | None = None,
-    positive: Positive = None,
-    site: str | None = None,
+    dataset: Dataset,
+    labels: Labels,
+    options: TableOptions,
+    conditions: Sequence[Condition],
+    limit: int | None,
+    seed: int,
+    prevalence: float | None,
 ) -> Results:
-    _check(limit, seed, prevalence)
-    task = model.record.task.with_positive(positive)
-    if prevalence is not None and len(model.classes) == 2 and not task.outputs[0].positive:
-        raise DubitoError(
-            f"--prevalence is that of the disease, and the names {listing(model.classes)} do not "
-            "say which that is. Name it with --positive."
-        )
-    model = replace(model, record=model.record.model_copy(update={"task": task})).at_site(site)
-    conditions = plan_conditions(shifts, attacks, threat, seed)
-    options = TableOptions.parse(table or {})
-    dataset = model.open(data, labels, options)
-    warn_of(dataset.problems)
+    """`labels` and `options` are those that the data set was opened with."""
+    task = model.record.task
     selection = select_cases(model, dataset, limit, seed)
     cases = selection.cases
     sites = model.sites_of(cases)
@@ -198,16 +181,6 @@ def _of_all_findings(
     }
 
 
-def _check(limit: int | None, seed: int, prevalence: float | None) -> None:
-    """Refuse now what would otherwise fail after the long part."""
-    if limit is not None and limit < 1:
-        raise DubitoError(f"The limit is a number of cases, at least 1, not {limit}.")
-    if seed < 0:
-        raise DubitoError(f"The seed must be 0 or more, not {seed}.")
-    if prevalence is not None and not 0 < prevalence < 1:
-        raise DubitoError(f"A prevalence lies between 0 and 1, such as 0.05, not {prevalence:g}.")
-
-
 def _measured(
     table: PredictionTable, model: Model, prevalence: float | None, seed: int
 ) -> dict[str, Any]:
@@ -219,9 +192,8 @@ def _measured(
     bootstrap = Bootstrap(outcomes.units, seed)
 
     def with_sets(figures: dict[str, Any], among: np.ndarray) -> dict[str, Any]:
-        coverage = bootstrap.rate(held, among)
-        spans = figures["intervals"] | ({"set_coverage": interval(coverage)} if among.any() else {})
-        return figures | {"set_coverage": estimate(coverage), "intervals": spans}
+        sets = reported({"set_coverage": bootstrap.rate(held, among)})
+        return figures | sets | {"intervals": figures["intervals"] | sets["intervals"]}
 
     return with_sets(measured, np.ones_like(held)) | {
         "per_class": {

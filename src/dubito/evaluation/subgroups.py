@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 
 import numpy as np
 
-from dubito.data.cases import Case
+from dubito.data.cases import Case, column_names
 from dubito.readers.files import natural_key
 
 _MOST_COLUMNS, _MOST_VALUES = 8, 12
@@ -33,10 +33,6 @@ def find_subgroups(cases: Sequence[Case]) -> dict[str, dict[str, np.ndarray]]:
 def unsplit_columns(cases: Sequence[Case], split: Container[str]) -> list[str]:
     """Those that vary but gave no subgroups, so that none vanishes without a word."""
     return [c for c in column_names(cases) if c not in split and len(set(_cells(cases, c))) > 1]
-
-
-def column_names(cases: Sequence[Case]) -> list[str]:
-    return list(dict.fromkeys(name for case in cases for name in case.attributes))
 
 
 def _cells(cases: Sequence[Case], column: str) -> np.ndarray:

@@ -11,14 +11,12 @@ from dubito.data.cases import Case, unit_indices
 from dubito.data.task import Output
 from dubito.decision.reasons import Reason
 from dubito.evaluation.metrics import Outcomes
-from dubito.model.predictions import Predictions
+from dubito.model.predictions import MEASURES, Predictions
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Row = dict[str, Any]
-
-MEASURES = ("entropy", "mutual_information", "variation_ratio", "aleatoric", "piw", "pv")
 
 
 @dataclass(frozen=True)

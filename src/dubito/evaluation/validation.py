@@ -32,9 +32,9 @@ def validation_of(selection: Selection) -> Validation:
     if selection.set_aside and here == used == {None}:
         cause = "These cases were set aside from the training data, which names no site."
         return Validation("internal", f"{cause} {_MAY_BE_WORSE}")
-    advice = " To check that, evaluate on the whole training table." * (
-        selection.set_aside and not used
-    )
+    advice = ""
+    if selection.set_aside and not used:
+        advice = " To check that, evaluate on the whole training table."
     return Validation("unknown", f"The model did not learn from these cases. {_ONLY_IF}{advice}")
 
 

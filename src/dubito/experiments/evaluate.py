@@ -4,13 +4,17 @@ import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dubito.data.cases import listing
 from dubito.data.dataset import Data, Labels
 from dubito.data.in_memory import Values, with_groups
+from dubito.data.splits import warn_of
+from dubito.data.tables.options import TableOptions
 from dubito.data.task import Positive
+from dubito.evaluation.conditions import plan_conditions
 from dubito.evaluation.results import Results, run_evaluation
 from dubito.evaluation.shortcut import check_thumbnails
 from dubito.experiments.tables import write_rows
@@ -20,6 +24,7 @@ from dubito.report.anonymity import anonymised
 from dubito.report.conclusions import Conclusion, alarms, conclusions
 from dubito.report.wording import condition_rows, missed_line
 from dubito.support.display import as_html
+from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
 from dubito.support.outputs import Input, Outputs, as_inputs, writing
 
@@ -105,20 +110,20 @@ def evaluate(
     `Model.predict`, and `data`, `labels` and `groups` are as in `train`.
     """
     loaded = model if isinstance(model, Model) else load(model)
-    results = run_evaluation(
-        loaded.at_resolution(mpp),
-        with_groups(data, groups),
-        labels=labels,
-        table=table,
-        shifts=shifts,
-        attacks=attacks,
-        threat=threat,
-        limit=limit,
-        seed=seed,
-        prevalence=prevalence,
-        positive=positive,
-        site=site,
-    )
+    _check(limit, seed, prevalence)
+    task = loaded.record.task.with_positive(positive)
+    if prevalence is not None and len(loaded.classes) == 2 and not task.outputs[0].positive:
+        raise DubitoError(
+            f"--prevalence is that of the disease, and the names {listing(loaded.classes)} do not "
+            "say which that is. Name it with --positive."
+        )
+    loaded = replace(loaded, record=loaded.record.model_copy(update={"task": task}))
+    loaded = loaded.at_resolution(mpp).at_site(site)
+    conditions = plan_conditions(shifts, attacks, threat, seed)
+    options = TableOptions.parse(table or {})
+    dataset = loaded.open(with_groups(data, groups), labels, options)
+    warn_of(dataset.problems)
+    results = run_evaluation(loaded, dataset, labels, options, conditions, limit, seed, prevalence)
     _check_shortcuts(results)
     for each in _conclusions(results):
         if each.tone == "bad":
@@ -139,3 +144,13 @@ def _check_shortcuts(results: Results) -> None:
     if results.by_finding:
         each_own = {name: own.metrics["shortcut"] for name, own in results.by_finding.items()}
         results.metrics["shortcut"] = {"findings": each_own}
+
+
+def _check(limit: int | None, seed: int, prevalence: float | None) -> None:
+    """Refuse now what would otherwise fail after the long part."""
+    if limit is not None and limit < 1:
+        raise DubitoError(f"The limit is a number of cases, at least 1, not {limit}.")
+    if seed < 0:
+        raise DubitoError(f"The seed must be 0 or more, not {seed}.")
+    if prevalence is not None and not 0 < prevalence < 1:
+        raise DubitoError(f"A prevalence lies between 0 and 1, such as 0.05, not {prevalence:g}.")

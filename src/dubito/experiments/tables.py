@@ -70,7 +70,7 @@ class Number:
             return "< 0.001"
         if self.form == "p" and 0.0495 <= self.value < 0.05:  # 0.050 would belie the verdict
             return "< 0.05"
-        unit = " points" * (self.form == "points")
+        unit = " points" if self.form == "points" else ""
         return percent(self.value) if self.form == "rate" else self._digits(self.value) + unit
 
     @property

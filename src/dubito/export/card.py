@@ -1,11 +1,7 @@
 """The model card that travels with an export."""
 
-import re
-
 from dubito.export.manifest import Manifest
-from dubito.support.text import printable
-
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~]")
+from dubito.support.text import as_markdown_text
 
 
 def model_card(manifest: Manifest) -> str:
@@ -14,7 +10,7 @@ def model_card(manifest: Manifest) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dubito.export", "."),
         undefined=jinja2.StrictUndefined,
-        finalize=_as_text,
+        finalize=as_markdown_text,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
@@ -25,8 +21,3 @@ def model_card(manifest: Manifest) -> str:
         guarantee=guarantee.replace("`", "").splitlines(),
         counts={role: own for role, own in manifest.counts.items() if any(own.values())},
     )
-
-
-def _as_text(value: object) -> str:
-    """A class's or a site's name must not become a link, a tag or another cell."""
-    return _MARKUP.sub(r"\\\g<0>", printable(str(value)))

@@ -17,15 +17,20 @@ _MOST_JUDGED = 2000  # cases, after each epoch
 def softmax_by_case(scores: Tensor, sizes: Tensor) -> Tensor:
     """Weights that sum to one within each case, whose parts are consecutive rows."""
     owners = torch.repeat_interleave(sizes)
-    index = owners.view(-1, *[1] * (scores.ndim - 1)).expand_as(scores)
-    lowest = scores.new_full((sizes.shape[0], *scores.shape[1:]), -torch.inf)
-    powers = (scores - lowest.scatter_reduce(0, index, scores.detach(), "amax")[owners]).exp()
+    powers = (scores - max_by_case(scores.detach(), sizes)[owners]).exp()
     return powers / sum_by_case(powers, sizes)[owners]
 
 
 def sum_by_case(values: Tensor, sizes: Tensor) -> Tensor:
     totals = values.new_zeros(sizes.shape[0], *values.shape[1:])
     return totals.index_add(0, torch.repeat_interleave(sizes), values)
+
+
+def max_by_case(values: Tensor, sizes: Tensor) -> Tensor:
+    """Of floats (P, ...), where each case's parts are consecutive rows."""
+    owners = torch.repeat_interleave(sizes).view(-1, *[1] * (values.ndim - 1))
+    lowest = values.new_full((sizes.shape[0], *values.shape[1:]), -torch.inf)
+    return lowest.scatter_reduce(0, owners.expand_as(values), values, "amax")
 
 
 def mean_weights(sizes: Tensor) -> Tensor:

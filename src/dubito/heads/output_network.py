@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from dubito.data.ratings import GOOD, rated_bands
 from dubito.encoders.features import Features
 from dubito.encoders.taps import Tap
+from dubito.heads.attention import max_by_case
 from dubito.heads.bag_head import BagHead, BagOptions
 from dubito.heads.base import Head
 from dubito.heads.covariates import COVARIATES, CovariateTerm
@@ -17,7 +18,7 @@ from dubito.heads.pooling import SIZES, Pooling
 from dubito.heads.rater import Rater
 from dubito.heads.site_head import SiteHeads
 from dubito.heads.views import reduced
-from dubito.heads.worst_part import WorstPart, max_by_case
+from dubito.heads.worst_part import WorstPart
 from dubito.support.errors import DubitoError
 from dubito.uncertainty.samples import Samples
 

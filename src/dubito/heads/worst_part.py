@@ -9,18 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dubito.heads.attention import mean_weights, sum_by_case
+from dubito.heads.attention import max_by_case, mean_weights, sum_by_case
 
 _SUREST = 1e-6
 _PLAIN = (1.0, 0.0, 0.0)  # the worst part alone
 _PULL = 1.0  # towards that, in units of one case's log loss
-
-
-def max_by_case(values: Tensor, sizes: Tensor) -> Tensor:
-    """Of floats (P, ...), where each case's parts are consecutive rows."""
-    owners = torch.repeat_interleave(sizes).view(-1, *[1] * (values.ndim - 1))
-    lowest = values.new_full((sizes.shape[0], *values.shape[1:]), -torch.inf)
-    return lowest.scatter_reduce(0, owners.expand_as(values), values, "amax")
 
 
 class WorstPart(nn.Module):

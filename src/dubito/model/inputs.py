@@ -8,24 +8,15 @@ import torch
 from torch import Tensor
 
 from dubito.data.cases import Case
-from dubito.readers.images import ImageSource, load_pixels
-from dubito.readers.intensity import PER_FILE, Scale
+from dubito.readers.images import load_pixels
 from dubito.readers.parts import Reader
+from dubito.readers.sources import ImageSource
 from dubito.support.errors import DubitoError, UnreadableImageError
 
 
-def load_batch(
-    sources: Sequence[ImageSource], size: int, scale: Scale = PER_FILE
-) -> tuple[Tensor, list[str | None]]:
-    """Pixels (N, 3, size, size), and the cause for each that is unreadable and left black."""
-    pixels = torch.zeros(len(sources), 3, size, size)
-    causes: list[str | None] = [None] * len(sources)
-    for row, source in enumerate(sources):
-        try:
-            pixels[row] = torch.from_numpy(load_pixels(source, size, scale)).permute(2, 0, 1)
-        except UnreadableImageError as error:
-            causes[row] = error.cause
-    return pixels, causes
+def load_batch(sources: Sequence[ImageSource], size: int) -> Tensor:
+    """The pixels of single images (N, 3, size, size)."""
+    return as_tensor(np.stack([load_pixels(source, size) for source in sources]))
 
 
 def load_case(source: Any, size: int, reader: Reader) -> Tensor:

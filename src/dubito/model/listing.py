@@ -13,8 +13,8 @@ from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
 from dubito.model.metadata import describe_inputs
 from dubito.readers.files import find_inputs
-from dubito.readers.images import ImageSource
 from dubito.readers.parts import Reader
+from dubito.readers.sources import ImageSource
 from dubito.support.errors import DubitoError
 
 Inputs = ImageSource | Iterable[ImageSource]

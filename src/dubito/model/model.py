@@ -115,7 +115,7 @@ class Model(Deployed):
         """The case at the model's size (3, size, size), or None if it is unreadable."""
         size = self.predictor.size
         try:
-            return load_batch([self.reader.picture(source, size)], size)[0][0]
+            return load_batch([self.reader.picture(source, size)], size)[0]
         except UnreadableImageError:
             return None
 

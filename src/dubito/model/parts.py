@@ -80,7 +80,7 @@ def score_parts(
         kept = {row: part for row, part in read.items() if part is not None}
         if not kept:
             return None
-        pixels, _ = load_batch(list(kept.values()), predictor.size)
+        pixels = load_batch(list(kept.values()), predictor.size)
         with turn_on(predictor.device):
             return _score(predictor, list(kept), transform(pixels) if transform else pixels, cache)
 

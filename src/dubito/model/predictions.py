@@ -24,7 +24,7 @@ SET_SEPARATOR = "|"
 
 _SHOWN = 10  # rows, in a notebook
 _MAIN_COLUMNS = ("path", "finding", "prediction", "confidence", "decision", "reason")
-_MEASURES = ("entropy", "mutual_information", "variation_ratio", "aleatoric", "piw", "pv")
+MEASURES = ("entropy", "mutual_information", "variation_ratio", "aleatoric", "piw", "pv")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -147,7 +147,7 @@ class Predictions:
             "prediction": [self.classes[index] if index >= 0 else None for index in predicted],
             "confidence": probabilities[np.arange(len(self)), predicted].tolist(),
             **{f"p_{c}": probabilities[:, i].tolist() for i, c in enumerate(self.classes)},
-            **{name: [math.nan] * len(self) for name in _MEASURES} | measured,
+            **{name: [math.nan] * len(self) for name in MEASURES} | measured,
             "decision": ["accept" if accepted else "refer" for accepted in self.accepted],
             "reason": self.reasons,
             "prediction_set": [SET_SEPARATOR.join(names) or None for names in members],

@@ -8,10 +8,8 @@ from PIL import Image
 
 from dubito.readers import formats, intensity, raster
 from dubito.readers.intensity import PER_FILE, Scale
-from dubito.readers.sources import ImageSource, NotACaseError, WholeSlideError, blaming, opened
+from dubito.readers.sources import ImageSource, blaming, opened
 from dubito.support.errors import DubitoError, UnreadableImageError
-
-__all__ = ["ImageSource", "NotACaseError", "WholeSlideError"]
 
 _HEIC = (
     "a HEIC photograph, which is not read: export it as JPEG or PNG, or convert it with "

@@ -1,13 +1,12 @@
 """Bringing pixel values of any depth to the scale 0..1."""
 
 from collections.abc import Iterable
-from typing import Annotated
 
 import numpy as np
-from pydantic import Field, FiniteFloat
+from pydantic import FiniteFloat
 
 from dubito.readers.formats import Refusal, check_size
-from dubito.support.frozen import Frozen
+from dubito.support.frozen import Frozen, PositiveFinite
 
 _DIMMEST_FRACTION = 1 / 16  # a float image that never gets this bright is on some other scale
 _BLOCK = 2**20  # values
@@ -16,14 +15,11 @@ _NOISE_MARGIN = 0.3
 _NOISE_PEAK = 32
 
 
-_Positive = Annotated[FiniteFloat, Field(gt=0)]
-
-
 class Scale(Frozen):
     """One scale for all values of more than 8 bits, in place of one for each file."""
 
-    window: tuple[FiniteFloat, _Positive] | None = None  # centre and width, for greyscale
-    white: _Positive | None = None  # for files that state neither a window nor a white
+    window: tuple[FiniteFloat, PositiveFinite] | None = None  # centre and width, for greyscale
+    white: PositiveFinite | None = None  # for files that state neither a window nor a white
 
     def windowed(self, values: np.ndarray) -> np.ndarray:
         assert self.window

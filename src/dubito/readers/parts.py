@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dubito.readers.images import ImageSource, as_input, decode
+from dubito.readers.images import as_input, decode
 from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.regions import Marked, Region, region_of, unmarked
+from dubito.readers.sources import ImageSource
 from dubito.readers.volumes.frames import open_volumes
 from dubito.support.errors import DubitoError, UnreadableImageError
 

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dubito.readers.images import ImageSource
 from dubito.readers.masks import foreground, marked_planes
-from dubito.readers.sources import NotACaseError, path_of
+from dubito.readers.sources import ImageSource, NotACaseError, path_of
 from dubito.readers.volumes.frames import open_volumes
 from dubito.readers.volumes.geometry import AS_STORED, Orientation, standard_orientation
 from dubito.readers.volumes.placing import MisplacedError, Shadows, place

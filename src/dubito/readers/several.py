@@ -9,9 +9,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from dubito.readers.images import NotACaseError, as_input
+from dubito.readers.images import as_input
 from dubito.readers.parts import Gathered, Parts, Reader, View
 from dubito.readers.regions import Region, region_of, unmarked
+from dubito.readers.sources import NotACaseError
 from dubito.readers.stacks import Stack, has_frames, stacks_of
 from dubito.readers.volumes.frames import open_volumes
 from dubito.readers.volumes.volume import Volume, evenly

@@ -21,8 +21,9 @@ from dubito.model.audit_draw import AuditDraw
 from dubito.model.drift import drifted
 from dubito.model.predictions import Predictions
 from dubito.readers.files import find_inputs
-from dubito.readers.images import NotACaseError, dicom_tag
+from dubito.readers.images import dicom_tag
 from dubito.readers.parts import Reader
+from dubito.readers.sources import NotACaseError
 from dubito.service.drift import as_rows, scores_of
 from dubito.service.record import Answer, StoredCase, Waiting
 from dubito.service.store import ReceivingStore

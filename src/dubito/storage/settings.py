@@ -15,7 +15,7 @@ from dubito.data.combinations import refuse_pairs
 from dubito.data.gathering import has_parts
 from dubito.data.grades import Grades
 from dubito.data.splits import SplitOptions
-from dubito.data.tables.columns import TableOptions
+from dubito.data.tables.options import TableOptions
 from dubito.data.task import Task
 from dubito.decision.targets import Targets
 from dubito.encoders.base import Channels, PositiveChannels

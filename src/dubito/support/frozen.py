@@ -1,10 +1,12 @@
 """The base of every settings class and saved record."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError, model_validator
 
 from dubito.support.errors import DubitoError
+
+PositiveFinite = Annotated[FiniteFloat, Field(gt=0)]
 
 
 class Frozen(BaseModel):

@@ -98,6 +98,16 @@ def as_inputs(*given: object) -> tuple[Path, ...]:
     return tuple(path.absolute() for path in _paths_in(given))
 
 
+def refuse_inside(folder: Path, *inputs: Input) -> None:
+    """For a folder of results that holds pictures."""
+    for source in filter(Path.is_dir, as_inputs(*inputs)):
+        if destination(folder).is_relative_to(os.path.realpath(source)):
+            raise DubitoError(
+                f"{folder} is inside the data folder {source}, where its pictures would be taken "
+                "for cases. Choose a folder outside it."
+            )
+
+
 def _paths_in(given: Iterable[object]) -> Iterator[Path]:
     for each in given:
         if isinstance(each, list | tuple):

@@ -1,4 +1,4 @@
-"""Users' text stays text: in a terminal and in a spreadsheet."""
+"""Users' text stays text: in a terminal, in Markdown and in a spreadsheet."""
 
 import csv
 import math
@@ -18,6 +18,11 @@ def printable(text: str) -> str:
 def printable_lines(text: str) -> str:
     """For text whose line breaks are Dubito's own. Make each name in it `printable` first."""
     return "\n".join(map(printable, text.split("\n")))
+
+
+def as_markdown_text(value: object) -> str:
+    """A class's or a site's name must not become a link, a tag, a formula or another cell."""
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(str(value)))
 
 
 def encodable(text: str) -> str:

@@ -15,7 +15,7 @@ _TOO_FEW_TO_TELL = 40
 
 
 @dataclass(frozen=True)
-class Trial:
+class BeforeAndAfter:
     """The site's cases as the old heads score them, and as new ones do that never saw them."""
 
     before: LabelledEvidence
@@ -33,9 +33,11 @@ class Trial:
         return self.after if self.helps else self.before
 
 
-def describe(trial: Trial, output: Output, policy: Policy, is_biased: bool) -> Iterator[str]:
+def describe(
+    trial: BeforeAndAfter, output: Output, policy: Policy, is_biased: bool
+) -> Iterator[str]:
     units = len(np.unique(trial.before.units))
-    patients = f" of {units:,} patients" * (units < len(trial.before))
+    patients = f" of {units:,} patients" if units < len(trial.before) else ""
     yield f"On this site's {len(trial.before):,} cases{patients}, by cross-validation:"
     yield f"  Before: {_figures(trial.before, output, units)}"
     yield f"  After:  {_figures(trial.after, output, units)}"
@@ -64,7 +66,7 @@ def _figures(cases: LabelledEvidence, output: Output, units: int) -> str:
     return f"{text}; {', '.join(found)} found." if found else f"{text}."
 
 
-def _for_accuracy(trial: Trial, units: int) -> str:
+def _for_accuracy(trial: BeforeAndAfter, units: int) -> str:
     if units < _TOO_FEW_TO_TELL:
         return f"These cases are few. About {_TOO_FEW_TO_TELL - units} more are worth labelling."
     if trial.helps and _loss(trial.after) < (1 - _WORTHWHILE_GAIN) * _loss(trial.after_half):

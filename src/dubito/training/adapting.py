@@ -29,7 +29,7 @@ from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.model.recalibration import with_sites, with_targets
 from dubito.support.errors import DubitoError
-from dubito.training.adaptation_report import Trial, describe
+from dubito.training.adaptation_report import BeforeAndAfter, describe
 from dubito.training.site_fitting import SiteCases, fit_site
 
 logger = logging.getLogger(__name__)
@@ -62,12 +62,7 @@ def adapt(
         "operating_point": operating_point,
     }
     source = replace(source, record=with_targets(source.record, changes, positive, tolerance))
-    if source.record.voting or source.predictor.outputs[0].head.proves:
-        cause = "votes over tiles" if source.record.voting else "proves its own answers"
-        raise DubitoError(
-            f"This model {cause}, so its answers cannot be adapted. `dubito calibrate MODEL DATA "
-            "--site NAME` certifies it for another site as it is."
-        )
+    source.settings.check_combination("adapt")
     dataset = source.open(data, labels, TableOptions.parse(table or {}))
     warn_of([*dataset.problems, *parted_patients(dataset.cases)])
     return _adapt(source, *_new_cases(source, dataset, site), bool(dataset.unreadable))
@@ -96,7 +91,7 @@ def _adapt(model: Model, cases: list[Case], sites: list[str | None], skipped: bo
     """An output with too few labelled cases is referred at this site."""
     record, outputs, site = model.record, model.record.task.outputs, max(sites, key=bool)
     heads: list[SiteHead | None] = []
-    trials: list[Trial | TooFewCasesError] = []
+    trials: list[BeforeAndAfter | TooFewCasesError] = []
     for index, output in enumerate(outputs):
         rows = [row for row, label in enumerate(output.indices(cases)) if label >= 0]
         rows = [row for row in rows if sites[row] == site]
@@ -109,11 +104,13 @@ def _adapt(model: Model, cases: list[Case], sites: list[str | None], skipped: bo
             heads.append(head)
             trials.append(trial)
             skipped |= len(trial.before) < len(rows)
-    if not any(isinstance(trial, Trial) for trial in trials):
+    if not any(isinstance(trial, BeforeAndAfter) for trial in trials):
         raise TooFewCasesError(outputs[0].named(str(trials[0])))
 
     evidence = [
-        trial.kept if isinstance(trial, Trial) else LabelledEvidence.empty(len(output.classes))
+        trial.kept
+        if isinstance(trial, BeforeAndAfter)
+        else LabelledEvidence.empty(len(output.classes))
         for output, trial in zip(outputs, trials, strict=True)
     ]
     seen = model.seen_cases.index.has_seen(cases, sites, ("fit", "tune"))
@@ -123,7 +120,11 @@ def _adapt(model: Model, cases: list[Case], sites: list[str | None], skipped: bo
     )
     is_biased, report = not all(map(is_random, cases)), []
     for output, found, (policy, _) in zip(outputs, trials, certified, strict=True):
-        lines = describe(found, output, policy, is_biased) if isinstance(found, Trial) else [found]
+        lines = (
+            describe(found, output, policy, is_biased)
+            if isinstance(found, BeforeAndAfter)
+            else [found]
+        )
         report.append(output.named("\n".join(map(str, lines))))
     record, seen_cases, predictor = with_sites(
         model.predictor, record, model.seen_cases, certified, scores, {site: heads}
@@ -133,7 +134,7 @@ def _adapt(model: Model, cases: list[Case], sites: list[str | None], skipped: bo
 
 def _learn_output(
     model: Model, index: int, cases: Sequence[Case], rows: Sequence[int]
-) -> tuple[SiteHead | None, Trial]:
+) -> tuple[SiteHead | None, BeforeAndAfter]:
     """From the cases in these rows, and the trained heads, whatever an earlier `adapt` added."""
     task, output = model.record.task, model.record.task.outputs[index]
     own = [cases[row] for row in rows]
@@ -144,7 +145,7 @@ def _learn_output(
     coded = torch.from_numpy(task.coded([case.attributes for case in own]))
     labels, units, network = output.indices(own), unit_indices(own), model.predictor.outputs[index]
     head, trial = learn_site(network, images, features, labels, units, model.settings.seed, coded)
-    trial = Trial(*(replace(each, rows=places) for each in vars(trial).values()))
+    trial = BeforeAndAfter(*(replace(each, rows=places) for each in vars(trial).values()))
     return head and head.to(model.predictor.device), trial
 
 
@@ -169,7 +170,7 @@ def learn_site(
     units: np.ndarray,
     seed: int,
     coded: torch.Tensor | None = None,
-) -> tuple[SiteHead | None, Trial]:
+) -> tuple[SiteHead | None, BeforeAndAfter]:
     """The site's head, if it helps, and what cross-validation says of it."""
     by_median = network.head.spec.by_median
     before = images.shifted(network.covariates(coded), by_median) if network.covariates else images
@@ -187,7 +188,7 @@ def learn_site(
         return LabelledEvidence(found.evidence(), labels, units)
 
     unchanged = LabelledEvidence(before.evidence(), labels, units)
-    trial = Trial(unchanged, judged(fit.blind), judged(fit.blind_from_half))
+    trial = BeforeAndAfter(unchanged, judged(fit.blind), judged(fit.blind_from_half))
     return head if trial.helps else None, trial
 
 

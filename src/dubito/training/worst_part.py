@@ -9,8 +9,8 @@ import torch
 
 from dubito.data.cases import Case
 from dubito.data.task import Output
+from dubito.heads.attention import max_by_case
 from dubito.heads.output_network import OutputNetwork
-from dubito.heads.worst_part import max_by_case
 from dubito.model.inference import Scorer
 from dubito.training.heads import BlindScores, score_unseen
 from dubito.training.run import Run

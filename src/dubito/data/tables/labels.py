@@ -16,7 +16,7 @@ from dubito.data.tables.joining import Sheet, blaming, open_sheets
 from dubito.data.tables.matching import FileIndex
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable
-from dubito.readers.images import ImageSource
+from dubito.readers.sources import ImageSource
 from dubito.support.errors import DubitoError
 
 _PICK_ONE = "give each image one label, or choose a column that does with --label-column NAME"

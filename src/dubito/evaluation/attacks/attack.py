@@ -47,13 +47,6 @@ class Attack:
     text: str  # as the user typed it, then the threat: this names the condition in every output
     _cache: FeatureCache = field(default_factory=FeatureCache, compare=False, repr=False)
 
-    def apply(
-        self, predictor: OutputPredictor, pixels: Tensor, labels: Tensor, seed: int = 0
-    ) -> Tensor:
-        """Attack single images (N, 3, H, W), of a model that has no covariates."""
-        targets = list(map(Target, pixels[:, None], torch.as_tensor(labels).tolist()))
-        return torch.cat(self.on(predictor, targets, seed))
-
     def on(self, predictor: OutputPredictor, targets: Sequence[Target], seed: int) -> list[Tensor]:
         """Each target's attacked 0..1 pixels. Its neighbours have no say in the result."""
         targets = [x._replace(pixels=x.pixels.detach().cpu().float().contiguous()) for x in targets]

@@ -82,7 +82,7 @@ def _judge_deployed(
     predicted = predictor.head.label(samples)
     if network.covariates is not None:
         samples = samples.shifted(network.covariates(torch.stack([x.covariates for x in targets])))
-        predicted = samples.mixture.argmax(-1)
+        predicted = samples.answer(predictor.head.spec.by_median)
     mixture, smooth = samples.mixture, samples.smooth_log_mixture
     loss = log_odds_against(smooth, labels)
     if through_mixture:

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from dubito.data.cases import listing
 from dubito.data.splits import SplitOptions
-from dubito.data.tables.columns import TableOptions
+from dubito.data.tables.options import TableOptions
 from dubito.evaluation.attacks.attack import Attack, parse_attack
 from dubito.evaluation.conditions import Condition
 from dubito.evaluation.shifts import Shift, parse_shift

@@ -12,7 +12,7 @@ from dubito.evaluation.conditions import Condition
 from dubito.evaluation.table import Row
 from dubito.experiments.bench.figures import Figure, figures_of, token_drift
 from dubito.experiments.bench.plan import DRIFT, Plan
-from dubito.experiments.bench.sampling import Samples
+from dubito.experiments.bench.sampling import SampledCases
 from dubito.experiments.bench.variants import Run, plan_runs
 from dubito.experiments.runner import Runner, key_of, silencing
 from dubito.experiments.store import digest
@@ -36,7 +36,7 @@ class Bench:
         self.plan, self._runner = plan, runner
         self.runs = plan_runs(plan)
         self.samples = {
-            name: Samples(source, plan, runner.store, surveyed)
+            name: SampledCases(source, plan, runner.store, surveyed)
             for name, source in plan.data.items()
         }
 
@@ -90,7 +90,7 @@ class Bench:
         return train_on(dataset, encoder, settings, self._runner.device)
 
 
-def _numbered(rows: Iterable[Row], samples: Samples, place: Row) -> Iterable[Row]:
+def _numbered(rows: Iterable[Row], samples: SampledCases, place: Row) -> Iterable[Row]:
     for row in rows:
         kept = {name: value for name, value in row.items() if name not in _IDENTIFYING}
         yield place | {"case": samples.numbers[row["path"]]} | kept

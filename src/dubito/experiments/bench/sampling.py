@@ -15,7 +15,7 @@ from dubito.support.errors import DubitoError
 from dubito.training.pipeline import open_training_data, survey_data
 
 
-class Samples:
+class SampledCases:
     """The cases to train on, and those to test on under each limit."""
 
     def __init__(self, source: Source, plan: Plan, store: Store, known: dict[str, Dataset]) -> None:

@@ -1,6 +1,5 @@
 """Summaries as Markdown tables."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +10,7 @@ from dubito.experiments.bench.running import Bench
 from dubito.experiments.bench.summary import Summary, distinct, having
 from dubito.experiments.tables import MEASURES, Measure, Number
 from dubito.report.wording import MISSING
-from dubito.support.text import printable
+from dubito.support.text import as_markdown_text
 
 UNFINISHED = "**Unfinished:"
 _LEGEND = (
@@ -67,11 +66,12 @@ def _table(summaries: Sequence[Summary], measure: Measure, parts_vary_in_size: b
     for condition in conditions:
         sizes = sorted({s.n for s in having(summaries, condition=condition) if s.seeds})
         shown = f" (n = {' or '.join(f'{n:,.0f}' for n in sizes)})" if sizes else ""
-        header.append(_escaped(condition) + shown * (not own_sizes))
+        header.append(_escaped(condition) + ("" if own_sizes else shown))
     rows: dict[str, dict[str, str]] = {}
     for summary in summaries:
         text = _cell(summary, measure)
-        text += f", n = {summary.n:,.0f}" * (own_sizes and summary.seeds > 0)
+        if own_sizes and summary.seeds:
+            text += f", n = {summary.n:,.0f}"
         if 0 < summary.seeds < most_seeds[summary.variant]:
             text += f", in {summary.seeds} of {most_seeds[summary.variant]} seeds"
         name = f"{summary.variant}: {summary.part}" if summary.part else summary.variant
@@ -89,4 +89,4 @@ def _cell(summary: Summary, measure: Measure) -> str:
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(" ".join(text.split())))
+    return as_markdown_text(" ".join(text.split()))

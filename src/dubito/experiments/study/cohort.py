@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dubito.evaluation.subgroups import column_names
+from dubito.data.cases import column_names
 from dubito.experiments.study.columns import cells_of
 from dubito.experiments.study.design import Design
 from dubito.readers.parts import Gathered

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dubito.evaluation.subgroups import column_names
+from dubito.data.cases import column_names
 from dubito.experiments.study.columns import cells_of, numbers_in
 from dubito.experiments.study.results import Results
 from dubito.experiments.tables import Table

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dubito.data.cases import Case, listing
+from dubito.data.cases import Case, column_names, listing
 from dubito.data.names import folded, plain
 from dubito.data.sites import is_site_column, site_names, sites_of
 from dubito.data.task import Output
-from dubito.evaluation.subgroups import column_names, find_subgroups
+from dubito.evaluation.subgroups import find_subgroups
 from dubito.readers.files import natural_key
 from dubito.support.errors import DubitoError
 

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,10 +18,8 @@ from dubito.model.model import Model
 from dubito.model.unfinished import is_unfinished, saved_first
 from dubito.report.page import render
 from dubito.storage.folder import check_destination
-from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
-from dubito.support.locations import destination
-from dubito.support.outputs import Drafts, Input, Outputs, as_inputs, writing
+from dubito.support.outputs import Drafts, Input, Outputs, as_inputs, refuse_inside, writing
 
 _COMMAND = "study"
 _FILES = ("report.html", "study.json", "predictions.csv", "label-review.csv")
@@ -30,12 +27,7 @@ _FILES = ("report.html", "study.json", "predictions.csv", "label-review.csv")
 
 def study_files(folder: Path, inputs: Sequence[Input], force: bool) -> Outputs:
     """Checked, and with them the place of the model."""
-    for source in filter(Path.is_dir, as_inputs(*inputs)):
-        if destination(folder).is_relative_to(os.path.realpath(source)):
-            raise DubitoError(
-                f"{folder} is inside {source}, where the figures would be taken for cases. "
-                "Choose a folder outside it."
-            )
+    refuse_inside(folder, *inputs)
     names = [
         *_FILES,
         *(f"tables/{name}.csv" for name in TABLES),

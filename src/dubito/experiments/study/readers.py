@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dubito.data.cases import Dataset, unit_indices
+from dubito.data.cases import Dataset, column_names, unit_indices
 from dubito.data.dataset import Labels
 from dubito.data.names import plain
 from dubito.data.tables.columns import find_columns
@@ -19,8 +19,7 @@ from dubito.data.tables.sheets import read_table
 from dubito.data.tables.where import rows_where
 from dubito.data.task import Output
 from dubito.evaluation.agreement import agreement
-from dubito.evaluation.intervals import estimate, interval
-from dubito.evaluation.subgroups import column_names
+from dubito.evaluation.metrics import reported
 from dubito.experiments.study.columns import cells_of
 from dubito.readers.files import natural_key
 from dubito.readers.parts import files_of
@@ -52,10 +51,8 @@ def reader_agreement(
         if (shared := (ratings >= 0).sum(1) > 1).sum() < 2:
             return None
         found = agreement(ratings[shared], units[shared], seed, are_grades)
-        known = {name: interval(x) for name, x in found.items() if estimate(x) is not None}
-        values = {name: estimate(statistic) for name, statistic in found.items()}
         about = {"readers": list(chosen), "n": int(shared.sum()), "quadratic": are_grades}
-        return about | values | {"intervals": known}
+        return about | reported(found)
 
     sets: list[Sequence[str]] = [readers] if len(readers) > 2 else []
     sets += combinations(readers, 2) if len(readers) <= _MOST_PAIRED else []

@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image, ImageOps, TiffImagePlugin
 
 from dubito.readers import formats
-from dubito.readers.images import ImageSource, decode
+from dubito.readers.images import decode
 from dubito.readers.slides.slide import Box, Size, Slide, resized
-from dubito.readers.sources import path_of
+from dubito.readers.sources import ImageSource, path_of
 from dubito.support.errors import UnreadableImageError
 
 MAX_PIXELS = 400_000_000  # 1.6 GB, at Pillow's four bytes a pixel

@@ -9,10 +9,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from dubito.readers import formats
-from dubito.readers.images import ImageSource, WholeSlideError
 from dubito.readers.slides.flat import FlatImage
 from dubito.readers.slides.slide import Slide
-from dubito.readers.sources import blaming, opened, path_of
+from dubito.readers.sources import ImageSource, WholeSlideError, blaming, opened, path_of
 from dubito.support.errors import DubitoError, UnreadableImageError
 from dubito.support.text import printable
 

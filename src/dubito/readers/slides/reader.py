@@ -10,11 +10,11 @@ from typing import ClassVar, Self
 import numpy as np
 
 from dubito.readers.files import content_kind
-from dubito.readers.images import ImageSource
 from dubito.readers.parts import Parts, Reader
 from dubito.readers.slides.opening import ResolutionError, open_slide, resolution_of, tile_side
 from dubito.readers.slides.pictures import one_at_a_time, picture_of
 from dubito.readers.slides.tiles import GridTiles, Patches, PatchTiles, SlideSource
+from dubito.readers.sources import ImageSource
 from dubito.support.errors import DubitoError, UnreadableImageError
 
 _SURVEYED_SIDE = 512

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dubito.readers.images import ImageSource, decode
+from dubito.readers.images import decode
 from dubito.readers.parts import Gathered, Parts
 from dubito.readers.slides.flat import as_image
 from dubito.readers.slides.slide import Slide
 from dubito.readers.slides.tissue import likely_tissue, tissue_share
+from dubito.readers.sources import ImageSource
 from dubito.support.errors import UnreadableImageError
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from dubito.readers import formats
-from dubito.readers.images import ImageSource, decode
+from dubito.readers.images import decode
 from dubito.readers.intensity import Scale
+from dubito.readers.sources import ImageSource
 from dubito.readers.volumes.volume import PlainVolume, Volume
 
 

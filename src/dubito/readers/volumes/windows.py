@@ -5,19 +5,20 @@ DICOM states a window and NIfTI has none, so one scan would otherwise give two s
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import Field, FiniteFloat
+from pydantic import FiniteFloat
 
 from dubito.readers.intensity import Scale
 from dubito.readers.sources import ImageSource
 from dubito.readers.volumes.frames import open_volumes
 from dubito.readers.volumes.volume import Volume, evenly
 from dubito.support.errors import UnreadableImageError
+from dubito.support.frozen import PositiveFinite
 
 # A centre and width for CT, or each volume's range, or whatever window each file states.
-Window = tuple[FiniteFloat, Annotated[FiniteFloat, Field(gt=0)]] | Literal["range", "stated"]
+Window = tuple[FiniteFloat, PositiveFinite] | Literal["range", "stated"]
 
 _EXAMINED = 16
 _MOST = 0.75
