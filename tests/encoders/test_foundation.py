@@ -112,6 +112,15 @@ def test_a_classifier_is_dropped_but_any_other_leftover_is_refused(family, tmp_p
         open_encoder(tmp_path)
 
 
+@pytest.mark.parametrize("name", ["virchow", "paige-ai/Virchow2"])
+def test_an_encoder_of_the_catalogue_needs_no_arguments(name, tmp_path, monkeypatch):
+    network = save_timm(tmp_path, {"global_pool": "", "num_classes": 0}, SWIGLU)
+    monkeypatch.setattr("dubito.encoders.hub._cached", lambda *_: tmp_path)
+    assert_embeds(
+        open_encoder(name), lambda x: torch.cat([network(x)[:, 0], network(x)[:, 1:].mean(1)], 1)
+    )
+
+
 def test_virchow_asks_for_its_arguments_and_its_tokens_are_pooled(tmp_path, make_images):
     network = save_timm(tmp_path, {"global_pool": "", "reg_tokens": 2, "num_classes": 0}, SWIGLU)
     with pytest.raises(dubito.DubitoError, match=r"encoder_arguments\.mlp_layer=SwiGLUPacked"):

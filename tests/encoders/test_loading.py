@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 import dubito
 from dubito.encoders.adapters import TimmEncoder
 from dubito.encoders.base import EMBEDDING, EncoderSpec
-from dubito.encoders.hub import ALIASES
+from dubito.encoders.hub import CATALOGUE
 from dubito.encoders.loading import open_encoder, rebuild_encoder
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "patch_size": 8}
@@ -91,9 +91,9 @@ def test_a_timm_vit_matches_the_library_and_stops_at_the_deepest_block_in_use(tm
     np.testing.assert_allclose(encoder(pixels, [2])[2][:, 1:], second, atol=1e-5)
 
 
-@pytest.mark.parametrize("alias", [name for name in ALIASES if ALIASES[name].startswith("timm/")])
+@pytest.mark.parametrize("alias", [x for x in CATALOGUE if "timm/" in CATALOGUE[x]["repository"]])
 def test_the_papers_comparison_networks_are_known_by_name(alias):
-    repository = ALIASES[alias]
+    repository = CATALOGUE[alias]["repository"]
     assert timm.models.get_pretrained_cfg(repository.removeprefix("timm/")).hf_hub_id == repository
 
 

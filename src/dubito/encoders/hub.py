@@ -1,10 +1,11 @@
 """Finding an encoder's files: in a local folder, in the hub's cache, or on the hub."""
 
 import os
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dubito.encoders.checkpoint_files import OPEN_CLIP_WEIGHTS, read_json
 from dubito.encoders.normalisation import PROCESSOR_FILES
@@ -12,16 +13,7 @@ from dubito.support.errors import DubitoError
 from dubito.support.files import is_disk_full
 from dubito.support.receipts import keep_receipt, read_receipt
 
-ALIASES = {
-    "resnet-18": "timm/resnet18.a1_in1k",
-    "resnet-50": "timm/resnet50.a1_in1k",
-    "efficientnet-b0": "timm/efficientnet_b0.ra_in1k",
-    "efficientnetv2-l": "timm/tf_efficientnetv2_l.in21k_ft_in1k",
-    "deit-b": "timm/deit_base_patch16_224.fb_in1k",
-    "vit-b": "google/vit-base-patch16-224",
-    "swin-b": "timm/swin_base_patch4_window7_224.ms_in22k_ft_in1k",
-    "convit-b": "timm/convit_base.fb_in1k",
-}
+CATALOGUE = tomllib.loads(Path(__file__).with_name("catalogue.toml").read_text(encoding="utf-8"))
 
 _DOWNLOAD = "download"
 _KERNELS = "USE_HUB_KERNELS"
@@ -43,7 +35,9 @@ def locate(source: str) -> Location:
             f"The encoder {source} is a file. Give the folder that holds its config and weights."
         )
     name, _, revision = source.partition("@")
-    name = ALIASES.get(name.lower(), name.removeprefix("hf-hub:").removeprefix("hf_hub:"))
+    name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+    if entry := CATALOGUE.get(name.lower()):
+        name = entry["repository"]
     if name.count("/") > 1 or name.startswith(("/", ".", "~")):
         raise DubitoError(f"The encoder folder {source} does not exist.")
     if "/" not in name:
@@ -53,6 +47,12 @@ def locate(source: str) -> Location:
     except Exception as error:  # the hub client's errors share no base class
         raise DubitoError(_explain(error, name, revision)) from error
     return Location(folder, name, commit=folder.name)  # the cache names a snapshot by its commit
+
+
+def known_arguments(repository: str) -> dict[str, Any]:
+    """Those of its architecture that the catalogue holds."""
+    by_repository = {x["repository"].lower(): x.get("arguments", {}) for x in CATALOGUE.values()}
+    return by_repository.get(repository.lower(), {})
 
 
 @contextmanager
@@ -140,7 +140,7 @@ def _timm_repository(name: str) -> str:
             return known.hf_hub_id
     raise DubitoError(
         f"Unknown encoder {name!r}. Give a local folder, a hub name such as "
-        f"facebook/dinov2-small, a timm name, or one of: {', '.join(ALIASES)}."
+        f"facebook/dinov2-small, a timm name, or one of: {', '.join(CATALOGUE)}."
     )
 
 

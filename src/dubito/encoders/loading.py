@@ -18,7 +18,7 @@ from dubito.encoders.base import (
     EncoderSpec,
 )
 from dubito.encoders.checkpoint_files import OPEN_CLIP_WEIGHTS, read_json
-from dubito.encoders.hub import first_line, locate, offline
+from dubito.encoders.hub import first_line, known_arguments, locate, offline
 from dubito.encoders.normalisation import Normalisation, settle
 from dubito.encoders.thumbnail import THUMBNAIL, ThumbnailEncoder
 from dubito.encoders.timm_checkpoints import open_open_clip, open_timm
@@ -53,7 +53,9 @@ def open_encoder(
         folder, name, commit = locate(str(source))
         try:
             with offline():
-                encoder = _open_folder(folder, name, given, dict(arguments or {}))
+                encoder = _open_folder(
+                    folder, name, given, {**known_arguments(name), **(arguments or {})}
+                )
         except DubitoError:
             raise
         except Exception as error:  # each library has errors of its own for a config it rejects
