@@ -2,7 +2,7 @@
 
 import pytest
 
-from dubito.experiments.store import Store
+from dubito.experiments.runner import Store
 
 pytestmark = pytest.mark.parametrize("depth", [800, 3000])
 

@@ -9,7 +9,7 @@ from dubito.data.dataset import open_dataset
 from dubito.data.regions import is_box, with_regions
 from dubito.data.splits import write_splits
 from dubito.data.tables.options import TableOptions
-from dubito.model.metadata import describe_inputs
+from dubito.model.listing import describe_inputs
 
 BOXES = [(36, 8, 48, 20), (10, 30, 26, 46), (40, 36, 52, 48), (2, 4, 12, 10)]  # on 64 x 50 pixels
 FORMS = {

@@ -7,8 +7,7 @@ from PIL import Image
 from dubito import DubitoError
 from dubito.data.dataset import open_dataset
 from dubito.data.tables.options import TableOptions
-from dubito.model.listing import list_cases, list_inputs
-from dubito.model.metadata import describe_inputs
+from dubito.model.listing import describe_inputs, list_cases, list_inputs
 from dubito.readers.several import PartsReader
 
 ONE, TWO = ["scans/x/0.dcm", "scans/x/1.dcm"], ["scans/y/0.dcm", "scans/y/1.dcm"]

@@ -12,11 +12,10 @@ from sklearn.metrics import roc_auc_score
 import dubito
 from dubito.data.cases import Case, Dataset, Problem
 from dubito.data.stratify import stratified_sample
-from dubito.evaluation.data_checks import check_data
+from dubito.evaluation.context import check_data, validation_of
 from dubito.evaluation.selection import select_cases
 from dubito.evaluation.shortcut import Shortcut, check_thumbnails
 from dubito.evaluation.subgroups import find_subgroups, unsplit_columns
-from dubito.evaluation.validation import validation_of
 from dubito.storage.seen_cases import CaseIndex
 
 

@@ -21,8 +21,7 @@ from PIL import Image
 
 import dubito
 from dubito.export import graph
-from dubito.export.card import model_card
-from dubito.export.exported_model import ExportedModel
+from dubito.export.exported_model import ExportedModel, model_card
 from dubito.export.exporting import export_model, obstacle_in
 from dubito.export.manifest import Manifest
 from dubito.export.session import Session

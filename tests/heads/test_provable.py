@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 import dubito
+from dubito.encoders.adapters import ThumbnailEncoder
 from dubito.encoders.resizing import resize
 from dubito.encoders.taps import FINAL
-from dubito.encoders.thumbnail import ThumbnailEncoder
 from dubito.evaluation.attacks.attack import parse_attack
 from dubito.evaluation.attacks.threats import Target
 from dubito.heads.attention import mean_weights, sum_by_case

@@ -2,12 +2,15 @@ import numpy as np
 import pytest
 import torch
 
+from dubito.data.cases import Dataset
 from dubito.data.task import Task
 from dubito.decision.evidence import Evidence
 from dubito.decision.gate import fit_gate
 from dubito.decision.voting import Voting, choose_aggregation
+from dubito.storage.settings import resolve_settings
 from dubito.support.errors import DubitoError
-from dubito.training.tile_labels import DROPPED, tile_labels
+from dubito.training.relabelling import DROPPED, tile_labels
+from dubito.training.task_planning import outputs_of
 from dubito.uncertainty.measures import mutual_information
 
 HER2 = ("0", "1+", "2+", "3+")
@@ -122,3 +125,9 @@ def test_tiles_take_the_highest_score_that_they_show_up_to_their_slides():
 def test_unordered_tiles_are_dropped_only_if_they_show_another_class():
     tiles = np.array([[0.9, 0.1], [0.5, 0.5], [0.45, 0.55], [0.1, 0.9]])
     assert tile_labels(tiles, 0, rule("mean", ("a", "b"))).tolist() == [0, 0, 0, DROPPED]
+
+
+def test_the_order_of_tiling_gives_the_grades(tmp_path):
+    settings = resolve_settings(config={"tiling": {"tile": 32, "order": ["low", "high"]}})
+    task = outputs_of(Dataset(tmp_path, (), ("high", "low")), settings)
+    assert task.output.order == ("low", "high")

@@ -85,7 +85,7 @@ def test_the_example_notebook_runs_and_shows_its_results(quick):
 
 
 def test_a_display_keeps_text_as_text():
-    from dubito.support.display import as_html
+    from dubito.support.text import as_html
 
     page = as_html("<i>", [{"<i>": "<i>\x1b"}], ["<i>"])
     assert page.count("&lt;i&gt;") == 4 and "\x1b" not in page

@@ -1,7 +1,11 @@
 """The `dubito` command: its subcommands, and how an error becomes a message and an exit status."""
 
+import atexit
+import ctypes
+import gc
 import io
 import os
+import platform
 import sys
 from typing import Annotated
 
@@ -21,13 +25,11 @@ from dubito.cli import (
     study,
     train,
 )
-from dubito.cli.process import tune_memory
 from dubito.cli.repeats import StrictCommand
 from dubito.cli.terminal import route_logging, warn
 from dubito.support.errors import DubitoError
-from dubito.support.files import is_disk_full
+from dubito.support.files import cache_folder, is_disk_full
 from dubito.support.launch import is_main_process
-from dubito.support.locations import cache_folder
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -51,6 +53,8 @@ for command in (
     serve.serve,
 ):
     app.command(cls=StrictCommand)(command)
+_TOP_PAD, _MMAP_THRESHOLD = -2, -3  # glibc's names for `mallopt`
+_MEGABYTE = 2**20
 
 
 def _show_version(wanted: bool) -> None:
@@ -80,7 +84,7 @@ def main(arguments: list[str] | None = None) -> None:
     3: an audit shows that the guarantee is broken.
     """
     if arguments is None:
-        tune_memory()
+        _tune_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write a pipe in a legacy encoding
         sys.stdout.reconfigure(encoding="utf-8")
     try:
@@ -108,3 +112,14 @@ def _explained(error: OSError) -> str:
             "in the system's temporary folder, or where the results go."
         )
     return f"{cause}. Check the path, its rights and free space."
+
+
+def _tune_memory() -> None:
+    # Importing torch makes a million objects that never die, and each collection visits them all.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if platform.libc_ver()[0] == "glibc":
+        # It would hand each batch's memory back to the system, and ask for it again page by page.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 32 * _MEGABYTE)
+        mallopt(_TOP_PAD, 64 * _MEGABYTE)

@@ -11,8 +11,8 @@ from dubito.cli.option_groups import Given, with_option_groups
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
+from dubito.support.files import destination, expanded
 from dubito.support.launch import process_count
-from dubito.support.locations import destination, expanded
 
 logger = logging.getLogger(__name__)
 
@@ -48,8 +48,7 @@ def bench(
     from dubito.experiments.bench.output import bench_files, run_into
     from dubito.experiments.bench.plan import Source, read_plan
     from dubito.experiments.bench.running import Bench
-    from dubito.experiments.runner import Runner
-    from dubito.experiments.store import Store
+    from dubito.experiments.runner import Runner, Store
     from dubito.support.devices import pick_device
 
     tables = [str(x) for x in labels] if isinstance(labels, list) else labels and str(labels)

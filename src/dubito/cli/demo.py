@@ -10,8 +10,7 @@ import typer
 from dubito.cli import options
 from dubito.cli.terminal import say
 from dubito.support.errors import DubitoError
-from dubito.support.files import checksum_of
-from dubito.support.locations import destination, expanded
+from dubito.support.files import checksum_of, destination, expanded
 from dubito.support.outputs import Outputs
 from dubito.support.receipts import keep_receipt
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from dubito.support.errors import DubitoError
-from dubito.support.locations import expanded
+from dubito.support.files import expanded
 
 if TYPE_CHECKING:
     from dubito.model.model import Model

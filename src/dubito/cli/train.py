@@ -9,7 +9,7 @@ from dubito.cli import options
 from dubito.cli.option_groups import Given, training_arguments, with_option_groups
 from dubito.cli.options import in_panel
 from dubito.cli.terminal import say
-from dubito.support.locations import destination
+from dubito.support.files import destination
 from dubito.support.outputs import Outputs
 
 _ENCODERS = (

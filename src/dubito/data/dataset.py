@@ -18,7 +18,7 @@ from dubito.data.tables.options import TableOptions
 from dubito.readers.files import list_images
 from dubito.readers.sources import ImageSource
 from dubito.support.errors import DubitoError
-from dubito.support.locations import expanded
+from dubito.support.files import expanded
 from dubito.support.outputs import as_inputs
 
 Data: TypeAlias = str | os.PathLike | Images | Grouped

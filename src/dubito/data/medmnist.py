@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from dubito.support.errors import DubitoError
-from dubito.support.files import replacing
-from dubito.support.locations import cache_folder
+from dubito.support.files import cache_folder, replacing
 from dubito.support.progress import progress
 
 URL = "https://zenodo.org/records/10519652/files/{name}.npz?download=1"

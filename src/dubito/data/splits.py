@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,11 +12,11 @@ from pydantic import Field
 from dubito.data.cases import NO_ROLE, SPLIT_OF_ROLE, Dataset, Problem, column_names, listing
 from dubito.data.findings import finding_cells, learnable
 from dubito.data.folders import PATIENTS_AS_CLASSES
-from dubito.data.holdout import hold_out
 from dubito.data.names import plain
-from dubito.data.patient_hints import parted_patients
+from dubito.data.patients import parted_patients
 from dubito.data.sampling import CHOSEN, RANDOM, SAMPLING, is_random
 from dubito.data.stratify import deal
+from dubito.data.tables.options import parse_condition
 from dubito.data.units import unit_noun
 from dubito.support.errors import DubitoError
 from dubito.support.files import replacing
@@ -227,3 +227,37 @@ def _thin_classes(
         if any(case.group for case in dataset.cases):
             message += f" from {_FEWEST_UNITS_TO_TEST} {noun}"
         yield Problem("", "small-set", message)
+
+
+def hold_out(
+    dataset: Dataset, places: Sequence[str | None], holdout: str
+) -> tuple[list[str | None], list[Problem]]:
+    """`places` with exactly the cases of COLUMN=VALUE in test. Other test cases are kept out."""
+    moved, problems = list(places), []
+    for index, held in enumerate(_matches(dataset, holdout)):
+        if held:
+            moved[index] = "test"
+        elif places[index] == "test":
+            moved[index] = None
+            message = f"kept out: a supplied test case, but the test split is {holdout}"
+            problems.append(Problem(dataset.cases[index].path, "excluded", message))
+    return moved, problems
+
+
+def _matches(dataset: Dataset, holdout: str) -> list[bool]:
+    column, value = parse_condition(holdout, "--holdout")
+    group = dataset.group_column or "group"
+    names = column_names(dataset.cases)
+    if name := next((name for name in names if plain(name) == plain(column)), None):
+        values = [case.attributes.get(name) for case in dataset.cases]
+    elif plain(column) in (plain(group), "group"):
+        values = [case.group for case in dataset.cases]
+    else:
+        raise DubitoError(
+            f"--holdout: there is no column '{column}'. "
+            f"Pass a table that has one with --labels, or choose from {listing([*names, group])}."
+        )
+    if value not in values:
+        known = listing(sorted(set(filter(None, values)))) or "all blank"
+        raise DubitoError(f"--holdout: no case has {column}={value}. Its values are {known}.")
+    return [other == value for other in values]

@@ -2,14 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dubito.data.cases import Case, Dataset, Problem, classes_of
-from dubito.data.depths import differing_depths
+from dubito.data.cases import Case, Dataset, Problem, classes_of, listing
 from dubito.data.duplicates import FINGERPRINT, find_copies, fingerprint
 from dubito.data.masks import Look, look_of, without_masks
 from dubito.data.patients import with_patients
@@ -132,3 +132,22 @@ def _read(case: Case, read: Reader, scale: Scale) -> _Reading | Problem:
     patient = dicom_tag(file, "PatientID")
     depth = None if pixels.dtype == np.uint8 else guessed_depth(file, scale)
     return _Reading(pixel_digest(pixels), fingerprint(pixels), patient, look_of(pixels), depth)
+
+
+def differing_depths(depths: Mapping[str, int | None]) -> list[Problem]:
+    """`depths` has, by path, the bit depth that was guessed for an image, if one was."""
+    paths = defaultdict(list)
+    for path, bits in depths.items():
+        if bits:
+            paths[bits].append(path)
+    if len(paths) < 2:
+        return []
+    counts = ", ".join(f"{len(paths[bits]):,} as {bits}-bit" for bits in sorted(paths))
+    usual = max(paths, key=lambda bits: (len(paths[bits]), -bits))
+    odd = [path for bits in paths if bits != usual for path in paths[bits]]
+    message = (
+        f"the images' bit depths differ, going by the brightest pixel of each: {counts}. So one "
+        f"value has another brightness in {listing(odd, 3)}. To read all on one scale, give the "
+        f"value of white to `train`, such as --set intensity.white={2**usual - 1}"
+    )
+    return [Problem("", "mixed-depths", message)]

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from dubito.data.cases import Case, listing
+from dubito.data.classes import disease_among
 from dubito.data.covariates import Cells, Covariate, code
-from dubito.data.disease import disease_among
 from dubito.data.findings import spelling
 from dubito.data.grades import Grades, grade_order
 from dubito.support.errors import DubitoError

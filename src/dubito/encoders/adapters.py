@@ -1,4 +1,4 @@
-"""Networks from timm, from transformers or from the user, behind the `Encoder` interface."""
+"""The `Encoder` interface over networks from timm, transformers or the user, and over none."""
 
 import inspect
 import threading
@@ -12,10 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from dubito.encoders.base import EMBEDDING, Encoder, EncoderSpec
+from dubito.encoders.resizing import resize
+from dubito.encoders.taps import describe_thumbnail
 from dubito.support.errors import DubitoError
 
 _MLP_LAYERS = ("Mlp", "GluMlp", "SwiGLU", "SwiGLUPacked")
 _call = threading.local()  # hooks are shared, and batches run on several threads at once
+THUMBNAIL = "thumbnail"
 
 
 class _DeepEnoughError(Exception):
@@ -204,3 +207,16 @@ def _pool(features: Tensor) -> Tensor:
     if features.ndim == 4:
         return features.mean((2, 3))
     return features.mean(1) if features.ndim == 3 else features
+
+
+class ThumbnailEncoder(Encoder):
+    """For a model that reads only coarse colours. It has no weights to download."""
+
+    patch = 1
+
+    @classmethod
+    def of_size(cls, size: int) -> "ThumbnailEncoder":
+        return cls(EncoderSpec(library="thumbnail", name=THUMBNAIL, config={"side": 8}, size=size))
+
+    def encode(self, normalised: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
+        return {EMBEDDING: describe_thumbnail(resize(normalised, self.spec.config["side"]))}

@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from dubito.support.errors import DubitoError
-from dubito.support.locations import cache_folder
+from dubito.support.files import cache_folder
 
 logger = logging.getLogger(__name__)
 

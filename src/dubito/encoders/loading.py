@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from dubito.encoders import vit
-from dubito.encoders.adapters import CustomEncoder, TimmEncoder
+from dubito.encoders.adapters import THUMBNAIL, CustomEncoder, ThumbnailEncoder, TimmEncoder
 from dubito.encoders.base import (
     IMAGENET_MEAN,
     IMAGENET_STD,
@@ -20,7 +20,6 @@ from dubito.encoders.base import (
 from dubito.encoders.checkpoint_files import OPEN_CLIP_WEIGHTS, read_json
 from dubito.encoders.hub import first_line, known_arguments, locate, offline
 from dubito.encoders.normalisation import Normalisation, settle
-from dubito.encoders.thumbnail import THUMBNAIL, ThumbnailEncoder
 from dubito.encoders.timm_checkpoints import open_open_clip, open_timm
 from dubito.encoders.transformers_checkpoints import open_transformers, rebuild_transformers
 from dubito.encoders.tuned import Classifier, TunedEncoder, saved_networks

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dubito.encoders.base import EMBEDDING, Encoder, EncoderSpec
 from dubito.encoders.vit import VitEncoder
-from dubito.support.prefixes import under
+from dubito.support.manifests import under
 
 
 class Classifier(nn.Module):

@@ -11,15 +11,14 @@ from dubito.data.patients import patient_key
 from dubito.data.tables.columns import Columns, find_columns
 from dubito.data.tables.finding_columns import read_findings
 from dubito.data.tables.groups import groups_by_row
-from dubito.data.tables.header import header_and_rows
+from dubito.data.tables.header import header_and_rows, rows_where
 from dubito.data.tables.matching import FileIndex, Finder
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable, read_table, table_name
 from dubito.data.tables.sheets import Row as TableRow
-from dubito.data.tables.where import rows_where
 from dubito.data.task import ABSENT, PRESENT, Task
 from dubito.model.audit_draw import patient_hash
-from dubito.model.prediction_tables import read_prediction_rows
+from dubito.model.prediction_files import read_prediction_rows
 from dubito.support.errors import DubitoError
 
 if TYPE_CHECKING:  # an export is audited without PyTorch

@@ -23,10 +23,10 @@ from dubito.model.model import Model
 from dubito.report.anonymity import anonymised
 from dubito.report.conclusions import Conclusion, alarms, conclusions
 from dubito.report.wording import condition_rows, missed_line
-from dubito.support.display import as_html
 from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
 from dubito.support.outputs import Input, Outputs, as_inputs, writing
+from dubito.support.text import as_html
 
 if TYPE_CHECKING:
     import pandas as pd

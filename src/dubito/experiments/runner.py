@@ -1,5 +1,7 @@
 """Trains each model once, and makes each table of predictions once, so that a run can resume."""
 
+import hashlib
+import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,21 +12,66 @@ from typing import Any
 import torch
 from torch import nn
 
+import dubito
 from dubito.data.cases import Case
 from dubito.evaluation.conditions import Condition
 from dubito.evaluation.table import PredictionTable, Row
-from dubito.experiments.store import Store, digest, stamp
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.readers.parts import Gathered
 from dubito.readers.regions import Marked
 from dubito.storage.folder import MANIFEST
 from dubito.support.errors import DubitoError
+from dubito.support.files import write_text
 from dubito.support.launch import is_main_process
 from dubito.support.locks import locked
+from dubito.support.nesting import parse_shallow
 from dubito.support.parallel import gather, share
 
 logger = logging.getLogger(__name__)
+
+
+def digest(*parts: Any) -> str:
+    text = json.dumps([dubito.__version__, *parts], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def stamp(file: Path) -> tuple[int, int] | None:
+    """Changes when the file does, and is cheaper than reading it."""
+    try:
+        status = file.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+@dataclass
+class Store:
+    """It only saves time, so the work goes on where it cannot be written."""
+
+    folder: Path
+    _warned: bool = False
+
+    def read(self, kind: str, key: str) -> Any:
+        """None where the entry is absent or damaged."""
+        try:
+            return parse_shallow(json.loads, (self.folder / kind / f"{key}.json").read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def write(self, kind: str, key: str, value: Any) -> None:
+        try:
+            write_text(self.folder / kind / f"{key}.json", json.dumps(value))
+        except OSError:
+            self.warn_unsaved()
+
+    def warn_unsaved(self) -> None:
+        if not self._warned:
+            logger.warning(
+                f"Cannot write in {self.folder}. The run goes on, but cannot resume if it is "
+                "stopped. Check that folder's free space and rights."
+            )
+        self._warned = True
 
 
 @dataclass(frozen=True)

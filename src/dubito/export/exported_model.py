@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Self
 
 import safetensors.numpy
 
-from dubito.export.card import model_card
 from dubito.export.manifest import CARD, EXAMPLE, FILES, GRAPH, MANIFEST, SEEN_CASES, Manifest
 from dubito.export.session import Graph, Session
 from dubito.model.deployed import Deployed
 from dubito.storage.seen_cases import CaseIndex, SeenCases
 from dubito.support.errors import DubitoError
-from dubito.support.locations import expanded
+from dubito.support.files import expanded
 from dubito.support.outputs import Outputs, writing
+from dubito.support.text import as_markdown_text
 
 if TYPE_CHECKING:
     import onnx
@@ -123,4 +123,23 @@ def disagreement(cause: str) -> DubitoError:
     return DubitoError(
         f"The ONNX graph does not answer as the model does: {cause}. Nothing was written. "
         "Use the model itself, or export one with the default encoder."
+    )
+
+
+def model_card(manifest: Manifest) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dubito.export", "."),
+        undefined=jinja2.StrictUndefined,
+        finalize=as_markdown_text,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    guarantee = manifest.guarantee()
+    return environment.get_template("card.md.jinja").render(
+        export=manifest,
+        columns=manifest.task.findings or manifest.classes,
+        guarantee=guarantee.replace("`", "").splitlines(),
+        counts={role: own for role, own in manifest.counts.items() if any(own.values())},
     )

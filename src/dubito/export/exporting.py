@@ -1,20 +1,27 @@
-"""Exporting a model: what can be, and its graph and manifest."""
+"""Exporting a model: what can be, its graph and manifest, and a check against its network."""
 
+from collections.abc import Iterator
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+import onnx
+import torch
+
+from dubito.encoders.resizing import resize
 from dubito.export import graph
-from dubito.export.exported_model import export_outputs, write_export
-from dubito.export.manifest import ExportSettings, Manifest, PartSettings
-from dubito.export.self_check import check_network
+from dubito.export.exported_model import disagreement, export_outputs, write_export
+from dubito.export.manifest import ExportSettings, Manifest, PartSettings, SelfCheck
+from dubito.export.session import Graph, Session
 from dubito.model.loading import load
 from dubito.model.model import Model
+from dubito.model.network import Inputs, Network, RunOptions, Scores
 from dubito.storage.folder import model_files
 from dubito.storage.record import Record
 from dubito.storage.saved_model import SavedModel
 from dubito.support.errors import DubitoError
-from dubito.support.locations import expanded
+from dubito.support.files import expanded
 
 _LIBRARIES = ("dubito", "torch", "onnx", "onnxruntime")
 _METHODS_LEFT_OUT = {
@@ -22,6 +29,8 @@ _METHODS_LEFT_OUT = {
     "card": "--method card (a diffusion network)",
     "provable": "--method provable, whose proof covers Dubito's own arithmetic only",
 }
+_PROBABILITY_TOLERANCE = 1e-3
+_MEASURE_TOLERANCE = 0.02  # one draw's vote may turn on rounding
 
 
 def export_model(source: Path, out: Path, force: bool = False) -> Manifest:
@@ -78,3 +87,38 @@ def _manifest(model: Model) -> Manifest:
         counts=record.counts,
         versions={name: version(name) for name in _LIBRARIES},
     )
+
+
+def check_network(whole: onnx.ModelProto, source: Network, manifest: Manifest) -> SelfCheck:
+    """A model keeps no image, so the two are tried on synthetic ones."""
+    graph, images, largest = Graph.of(Session(whole.SerializeToString(), True), manifest), 0, 0.0
+    for inputs in _synthetic_batches(manifest):
+        found = (x.run(inputs, RunOptions(x.batch_size))[0] for x in (graph, source))
+        for ours, theirs in zip(*(map(_numbers, scores) for scores in found), strict=True):
+            for name, values in theirs.items():
+                limit = _PROBABILITY_TOLERANCE if name == "probabilities" else _MEASURE_TOLERANCE
+                if not np.allclose(ours[name], values, limit, limit):
+                    raise disagreement(f"{name} differs by {np.abs(ours[name] - values).max():.2g}")
+            largest = max(largest, np.abs(ours["probabilities"] - theirs["probabilities"]).max())
+        images += len(inputs.pixels)
+    return SelfCheck(images=images, largest_difference=largest)
+
+
+def _numbers(scores: Scores) -> dict[str, np.ndarray]:
+    return vars(scores.evidence()) | scores.uncertainty()
+
+
+def _synthetic_batches(manifest: Manifest) -> Iterator[Inputs]:
+    """Clouds of colour at every site, in batches of other sizes than the one that was traced."""
+    random, size = torch.Generator().manual_seed(0), manifest.image_size
+    clouds = (torch.rand(3, side, side, generator=random) for side in (3, 8, 24, size))
+    images = torch.stack([resize(cloud, size) for cloud in clouds]).numpy()
+    width, most_parts = manifest.task.coded([]).shape[1], 3 if manifest.settings.parts else 1
+    start = 0
+    for cases in (1, max(3, len(manifest.sites))):
+        sizes = [1 + (case + 1) % most_parts for case in range(cases)]
+        pixels = images.take(range(start, start + sum(sizes)), 0, mode="wrap")
+        sites = [manifest.sites[case % len(manifest.sites)] for case in range(cases)]
+        covariates = torch.randn(cases, width, generator=random).numpy()
+        yield Inputs(range(cases), pixels, sizes, covariates, sites)
+        start += len(pixels)

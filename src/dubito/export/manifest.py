@@ -17,9 +17,8 @@ from dubito.readers.several import PartsReader
 from dubito.readers.volumes.windows import Window
 from dubito.storage import format_2
 from dubito.support.errors import ModelFileError
-from dubito.support.files import checksum_of
+from dubito.support.files import checksum_of, expanded
 from dubito.support.frozen import Frozen
-from dubito.support.locations import expanded
 from dubito.support.manifests import manifest_text, read_manifest
 
 FORMAT_VERSION = 2

@@ -8,10 +8,10 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
+from dubito.encoders.adapters import THUMBNAIL
 from dubito.encoders.base import Encoder
 from dubito.encoders.features import Features
 from dubito.encoders.taps import FINAL, Tap, View
-from dubito.encoders.thumbnail import THUMBNAIL
 from dubito.heads.base import Head, HeadSpec, Proof
 from dubito.heads.interval_bounds import BoundedNetwork, require_float32
 from dubito.heads.optimisation import Examples, Recipe, TrainingData

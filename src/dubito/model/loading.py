@@ -18,8 +18,8 @@ from dubito.model.predictor import Predictor, is_label_free
 from dubito.storage.saved_model import SavedModel
 from dubito.support.devices import pick_device
 from dubito.support.errors import ModelFileError
-from dubito.support.locations import expanded
-from dubito.support.prefixes import under
+from dubito.support.files import expanded
+from dubito.support.manifests import under
 
 logger = logging.getLogger(__name__)
 

@@ -15,16 +15,16 @@ from dubito.data.splits import write_splits
 from dubito.model.deployed import Deployed
 from dubito.model.inference import Scorer
 from dubito.model.inputs import load_batch
+from dubito.model.parts import VotingScorer
 from dubito.model.predictor import Predictor
-from dubito.model.voting_scorer import VotingScorer
 from dubito.storage.record import Record
 from dubito.storage.saved_model import SavedModel
-from dubito.support.display import as_html
 from dubito.support.errors import DubitoError, ModelFileError, UnreadableImageError
+from dubito.support.files import expanded
 from dubito.support.launch import is_main_process
-from dubito.support.locations import expanded
 from dubito.support.outputs import Outputs, writing
 from dubito.support.parallel import gather
+from dubito.support.text import as_html
 
 
 @dataclass(frozen=True, repr=False, eq=False)

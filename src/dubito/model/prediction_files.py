@@ -1,4 +1,4 @@
-"""Writing prediction rows as they come, so that a run that is stopped keeps what it finished."""
+"""Tables of predictions: written as rows come, so that a stopped run keeps them, and read back."""
 
 import hashlib
 import io
@@ -13,10 +13,11 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
+from dubito.data.tables.sheets import read_table
 from dubito.support.errors import DubitoError
-from dubito.support.files import holds_data
+from dubito.support.files import destination, holds_data
 from dubito.support.launch import is_main_process
-from dubito.support.locations import destination
+from dubito.support.nesting import parse_shallow
 from dubito.support.outputs import Input, Outputs, writing
 from dubito.support.receipts import keep_receipt
 from dubito.support.text import CsvWriter
@@ -165,3 +166,18 @@ class _Csv:
     def __call__(self, rows: Rows) -> None:
         self._writer = self._writer or CsvWriter(self._stream, list(rows[0]))
         self._writer.write(rows)
+
+
+def read_prediction_rows(table: Path, remedy: str) -> list[dict[str, Any]]:
+    if not table.is_file():
+        raise DubitoError(f"{table} is not a file. {remedy}")
+    if table.suffix.lower() != ".json":
+        header, *body = [row.cells for row in read_table(table).sheets[0]] or [[]]
+        return [dict(zip(header, cells, strict=False)) for cells in body]
+    try:
+        rows = parse_shallow(json.loads, table.read_bytes())
+    except ValueError as error:
+        raise DubitoError(f"{table} is not valid JSON: {error}. {remedy}") from None
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise DubitoError(f"{table} is not a list of predictions. {remedy}")
+    return rows

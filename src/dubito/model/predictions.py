@@ -13,7 +13,7 @@ from dubito.decision.evidence import Evidence
 from dubito.decision.reasons import Reason, Referral
 from dubito.model.network import Scores
 from dubito.model.repeats import Identity
-from dubito.support.display import as_html
+from dubito.support.text import as_html
 
 if TYPE_CHECKING:
     import pandas as pd

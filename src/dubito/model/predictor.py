@@ -137,7 +137,11 @@ class OutputPredictor(nn.Module):
 
     @torch.no_grad()
     def assess(self, pixels: Tensor) -> Assessment:
-        return _assess(self.network, self.network.pool(self.features(pixels)), self.site)
+        return self.assess_features(self.features(pixels))
+
+    @torch.no_grad()
+    def assess_features(self, features: Features) -> Assessment:
+        return _assess(self.network, self.network.pool(features), self.site)
 
 
 def is_label_free(head: Head, key: str) -> bool:

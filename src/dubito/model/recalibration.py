@@ -8,7 +8,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from dubito.data.cases import Case, Dataset, listing
-from dubito.data.patient_hints import parted_patients
+from dubito.data.patients import parted_patients
 from dubito.data.sites import cases_of_site, same_site
 from dubito.data.splits import warn_of
 from dubito.data.task import Positive

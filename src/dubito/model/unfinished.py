@@ -7,8 +7,8 @@ from pathlib import Path
 from dubito.model.model import Model
 from dubito.storage.saved_model import SavedModel
 from dubito.support.errors import ModelFileError
+from dubito.support.files import destination
 from dubito.support.launch import is_main_process
-from dubito.support.locations import destination
 from dubito.support.receipts import drop_receipt, keep_receipt, read_receipt
 
 

@@ -11,8 +11,7 @@ from natsort import natsort_keygen, ns
 from dubito.readers import formats
 from dubito.readers.sources import blaming, opened, path_of
 from dubito.support.errors import DubitoError, UnreadableImageError
-from dubito.support.files import is_heat_map
-from dubito.support.locations import expanded
+from dubito.support.files import expanded, is_heat_map
 
 _JUNK = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "@eadir", "$recycle.bin"}
 _WHOLE_SLIDE_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"

@@ -13,6 +13,7 @@ _BLOCK = 2**20  # values
 _NOISE_BLOCKS = 8
 _NOISE_MARGIN = 0.3
 _NOISE_PEAK = 32
+_YCBCR_TO_RGB = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0]], np.float32)
 
 
 class Scale(Frozen):
@@ -163,3 +164,11 @@ def _over_white(
     if premultiplied:
         return (as_float(colour) + (1 - opacity)).clip(0, 1)
     return as_float(colour) * opacity + (1 - opacity)
+
+
+def from_ycbcr(values: np.ndarray, bits: int, limited: bool = False) -> np.ndarray:
+    """ITU-R BT.601 to RGB from 0 to 1. In the `limited` range, 8-bit luma runs from 16 to 235."""
+    level = 2.0 ** (bits - 8)
+    zero = np.array([16 * limited, 128, 128]) * level
+    span = np.array([219, 224, 224]) * level if limited else 2**bits - 1
+    return (((values - zero) / span).astype(np.float32) @ _YCBCR_TO_RGB).clip(0, 1)

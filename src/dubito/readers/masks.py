@@ -9,9 +9,8 @@ from dubito.readers import raster
 from dubito.readers.images import decode
 from dubito.readers.intensity import PER_FILE, as_float
 from dubito.readers.sources import ImageSource, opened
-from dubito.readers.volumes.arrays import Picture
 from dubito.readers.volumes.geometry import AS_STORED
-from dubito.readers.volumes.volume import PlainVolume, Volume
+from dubito.readers.volumes.volume import Picture, PlainVolume, Volume
 
 _FAINT = 1 / 8  # of full strength: JPEG's ringing, a blurred edge or a low probability
 _LEAST_BLACK_EDGE = 0.1

@@ -13,7 +13,7 @@ from PIL import Image
 
 from dubito.readers import formats
 from dubito.support.errors import DubitoError, UnreadableImageError
-from dubito.support.locations import expanded
+from dubito.support.files import expanded
 
 ImageSource = str | os.PathLike | bytes | np.ndarray | Image.Image
 

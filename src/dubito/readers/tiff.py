@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from dubito.readers import colours, formats, intensity, lines, raster
+from dubito.readers import formats, intensity, lines, raster
 from dubito.readers.intensity import Scale
 from dubito.readers.tiff_metadata import stated_white
 
@@ -123,7 +123,7 @@ def _shown(values: np.ndarray, page: tifffile.TiffPage, scale: Scale) -> np.ndar
         return np.divide(entries, _palette_white(page), dtype=np.float32)
     if page.photometric == PHOTOMETRIC.YCBCR:
         limited = _ycbcr_range(page) == _STUDIO_RANGE
-        return colours.from_ycbcr(values[..., :3], page.bitspersample, limited)
+        return intensity.from_ycbcr(values[..., :3], page.bitspersample, limited)
     if values.ndim == 3 and not any(page.extrasamples) and page.photometric == PHOTOMETRIC.RGB:
         values = values[..., :3]
     premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples

@@ -22,12 +22,13 @@ from torch import Tensor
 from dubito.support.errors import DubitoError, ModelFileError
 from dubito.support.files import (
     checksum_of,
+    destination,
+    expanded,
     flush_to_disk,
     holds_data,
     nearest_existing,
     write_text,
 )
-from dubito.support.locations import destination, expanded
 from dubito.support.locks import locked
 from dubito.support.manifests import manifest_text, read_manifest
 from dubito.support.outputs import Input, Outputs

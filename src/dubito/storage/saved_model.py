@@ -13,7 +13,7 @@ from dubito.storage.folder import read_bundle, write_bundle
 from dubito.storage.record import ALGORITHMS, Record
 from dubito.storage.seen_cases import SeenCases
 from dubito.support.errors import ModelFileError
-from dubito.support.prefixes import under
+from dubito.support.manifests import under
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from dubito.data.sketches import VIEWS, WORDS, are_known, reach_among
 from dubito.decision.evidence import HeldOut, LabelledEvidence
 from dubito.decision.policy import Policy
 from dubito.readers.parts import Gathered
-from dubito.support.prefixes import under
+from dubito.support.manifests import under
 
 _SKETCHED_ROLES = ("fit", "tune", "calibration")  # a copy of several takes the first
 _BY_ROLE = ("hashes", "sketches", "patients")

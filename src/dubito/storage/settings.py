@@ -30,8 +30,8 @@ from dubito.readers.volumes.volume import evenly
 from dubito.readers.volumes.windows import Window, shared_window
 from dubito.storage.tiling import Tiling
 from dubito.support.errors import DubitoError, UnreadableImageError
+from dubito.support.files import expanded
 from dubito.support.frozen import Frozen
-from dubito.support.locations import expanded
 from dubito.support.nesting import parse_shallow
 
 Config = str | os.PathLike | Mapping[str, Any]

@@ -1,13 +1,15 @@
-"""The JSON that describes a saved folder: strict, versioned, and holding its own checksum."""
+"""A saved folder's JSON, which is strict, versioned and checksummed, and its arrays' names."""
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from dubito.support.errors import ModelFileError
 from dubito.support.nesting import parse_shallow
+
+Value = TypeVar("Value")
 
 
 def manifest_text(fields: dict[str, Any]) -> str:
@@ -36,3 +38,8 @@ def read_manifest(
 
 def _checksum(fields: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def under(prefix: str, named: Mapping[str, Value]) -> dict[str, Value]:
+    """Saved arrays are named like paths, with a prefix for each part of a model."""
+    return {key.removeprefix(prefix): x for key, x in named.items() if key.startswith(prefix)}

@@ -18,12 +18,13 @@ from typing import TextIO
 from dubito.support.errors import DubitoError
 from dubito.support.files import (
     checksum_of,
+    destination,
+    expanded,
     flush_to_disk,
     holds_data,
     is_heat_map,
     nearest_existing,
 )
-from dubito.support.locations import destination, expanded
 from dubito.support.locks import companion, locked
 from dubito.support.receipts import keep_receipt, own_checksums, read_receipt
 

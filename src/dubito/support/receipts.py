@@ -5,8 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from dubito.support.files import checksum_of
-from dubito.support.locations import cache_folder
+from dubito.support.files import cache_folder, checksum_of
 
 
 def keep_receipt(file: Path, command: str, *checksums: str) -> None:

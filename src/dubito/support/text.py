@@ -1,9 +1,10 @@
-"""Users' text stays text: in a terminal, in Markdown and in a spreadsheet."""
+"""Users' text stays text: in a terminal, a spreadsheet, Markdown and a notebook."""
 
 import csv
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from html import escape
 from typing import TextIO
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -71,3 +72,27 @@ class CsvWriter:
         if isinstance(value, float):
             return "" if math.isnan(value) else f"{value:.8g}"
         return value
+
+
+def as_html(title: str, rows: Sequence[Mapping[str, object]], notes: Iterable[str] = ()) -> str:
+    """For a notebook, in its own style: a heading, a table and some sentences."""
+    table = ""
+    if rows:
+        body = "".join(_row("td", row.values()) for row in rows)
+        table = f"<table><thead>{_row('th', rows[0])}</thead><tbody>{body}</tbody></table>"
+    sentences = "".join(f"<p>{_text(note)}</p>" for note in notes)
+    # The classes keep MathJax from reading a name with dollar signs as a formula.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<p><b>{_text(title)}</b></p>{table}{sentences}</div>"
+    )
+
+
+def _row(tag: str, cells: Iterable[object]) -> str:
+    return f"<tr>{''.join(f'<{tag}>{_text(cell)}</{tag}>' for cell in cells)}</tr>"
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return "" if value is None else escape(printable(str(value)))

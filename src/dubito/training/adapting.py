@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from dubito.data.cases import Case, Dataset, listing, unit_indices
-from dubito.data.patient_hints import parted_patients
+from dubito.data.patients import parted_patients
 from dubito.data.sampling import is_random
 from dubito.data.sites import cases_of_site
 from dubito.data.splits import TooFewCasesError, warn_of

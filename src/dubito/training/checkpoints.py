@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from dubito.support.files import replacing
 from dubito.support.launch import is_main_process
+from dubito.support.manifests import under
 from dubito.support.parallel import share
-from dubito.support.prefixes import under
 
 logger = logging.getLogger(__name__)
 

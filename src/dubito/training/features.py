@@ -29,8 +29,8 @@ from dubito.readers.volumes.volume import evenly
 from dubito.storage.settings import Settings
 from dubito.support.devices import turn_on
 from dubito.support.errors import DubitoError
+from dubito.support.files import cache_folder
 from dubito.support.launch import is_main_process
-from dubito.support.locations import cache_folder
 from dubito.support.parallel import batches, spread
 from dubito.support.progress import progress
 from dubito.training.run import Run

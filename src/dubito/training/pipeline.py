@@ -35,13 +35,18 @@ from dubito.support.parallel import require_agreement, share
 from dubito.training import workspace
 from dubito.training.arguments import as_overrides
 from dubito.training.covariates import fit_covariates
-from dubito.training.feasibility import check_feasible
 from dubito.training.features import encode_cases
 from dubito.training.fitting import fit_predictor
 from dubito.training.heads import BlindScores, plan_taps
 from dubito.training.provenance import make_record
 from dubito.training.run import Encode, Run
-from dubito.training.task_planning import announce_grades, outputs_of, plan_outputs, plan_task
+from dubito.training.task_planning import (
+    announce_grades,
+    check_feasible,
+    outputs_of,
+    plan_outputs,
+    plan_task,
+)
 from dubito.training.voting import TrainingImages, fit_scorer, training_images, voting_rules
 from dubito.training.worst_part import fit_worst_part
 

@@ -1,6 +1,7 @@
 """Correcting the labels that tiles inherit from their slides, before any method learns them."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -23,13 +24,14 @@ from dubito.support.launch import is_main_process
 from dubito.support.parallel import share
 from dubito.training.features import encode_cases
 from dubito.training.heads import plan_taps
-from dubito.training.tile_labels import DROPPED, tile_labels
 
 logger = logging.getLogger(__name__)
 
 _DIMENSIONS = 64
 _FEWEST_DIMENSIONS = 8  # of each feature
 _SAMPLED = 4096  # tiles, to find those dimensions
+DROPPED = -1
+_DISTINCT = 2.0  # times as likely
 
 
 def correct_labels(
@@ -88,3 +90,38 @@ def _reduced(features: Sequence[np.ndarray]) -> np.ndarray:
         chunks = np.array_split(values, len(values) // _SAMPLED + 1)
         parts.append(np.vstack([reduce.transform(c) for c in chunks]) / values.shape[1] ** 0.5)
     return np.hstack(parts) / len(parts) ** 0.5
+
+
+def tile_labels(probabilities: np.ndarray, label: int, aggregation: Aggregation) -> np.ndarray:
+    """A class or `DROPPED` for each tile (T, C) of one slide.
+
+    The probabilities come from a classifier that saw none of the slide, with the classes weighted
+    equally. Tissue that slides of every class share is then about even between them.
+    """
+    if aggregation.rule == "share":
+        return _lowered(probabilities, label, aggregation)
+    # A tile that is merely uninformative stays: it teaches the model to doubt such tissue.
+    support = probabilities[:, label] / probabilities.max(1)
+    kept = (support * _DISTINCT >= 1) | _highest(support, 0.5)
+    return np.where(kept, label, DROPPED)
+
+
+def _lowered(probabilities: np.ndarray, label: int, aggregation: Aggregation) -> np.ndarray:
+    """A tile takes the highest score, up to its slide's, that it shows distinctly.
+
+    The slide's score says that some of its tiles reach it, so the likeliest keep it regardless.
+    """
+    order = np.array(aggregation.order)
+    top = aggregation.order.index(label)
+    ranked = probabilities[:, order[: top + 1]]
+    lead = ranked[:, 1:] / np.maximum.accumulate(ranked, axis=1)[:, :-1].clip(min=1e-12)
+    ranks = ((lead > _DISTINCT) * np.arange(1, top + 1)).max(1, initial=0)
+    if top:
+        ranks[_highest(lead[:, -1], 2 * aggregation.share)] = top
+    return order[ranks]
+
+
+def _highest(values: np.ndarray, share: float) -> np.ndarray:
+    chosen = np.zeros(len(values), bool)
+    chosen[np.argsort(-values, kind="stable")[: math.ceil(share * len(values))]] = True
+    return chosen

@@ -15,7 +15,7 @@ from dubito.data.cases import Case, listing
 from dubito.readers.images import pixel_digest
 from dubito.readers.parts import Reader
 from dubito.support.errors import UnreadableImageError
-from dubito.support.locations import cache_folder
+from dubito.support.files import cache_folder
 from dubito.support.progress import progress
 from dubito.support.text import printable
 

@@ -21,9 +21,8 @@ from dubito.encoders.stain import sharpness
 from dubito.heads.output_network import OutputNetwork
 from dubito.model.inference import Scorer
 from dubito.model.inputs import load_checked
-from dubito.model.parts import PartScores
+from dubito.model.parts import PartScores, VotingScorer
 from dubito.model.predictor import Predictor
-from dubito.model.voting_scorer import VotingScorer
 from dubito.readers.parts import Reader
 from dubito.readers.slides.tiles import Patches
 from dubito.storage.settings import Settings

@@ -9,9 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from dubito.support.errors import DubitoError
-from dubito.support.files import is_disk_full
+from dubito.support.files import cache_folder, is_disk_full
 from dubito.support.launch import is_main_process
-from dubito.support.locations import cache_folder
 from dubito.support.locks import BusyError, locked
 
 _ABANDONED_AFTER = 7 * 24 * 3600

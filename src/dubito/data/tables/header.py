@@ -1,9 +1,13 @@
-"""Finding a table's header and rows: on which sheet, and below which titles."""
+"""Finding a table's header and rows: on which sheet, below which titles, and under `--where`."""
 
-from dubito.data.names import plain
-from dubito.data.tables.column_names import KNOWN_NAMES
+from collections import defaultdict
+from collections.abc import Sequence
+
+from dubito.data.cases import listing
+from dubito.data.names import folded, plain
+from dubito.data.tables.column_names import KNOWN_NAMES, column_named
 from dubito.data.tables.matching import Finder
-from dubito.data.tables.options import TableOptions
+from dubito.data.tables.options import TableOptions, parse_condition
 from dubito.data.tables.sheets import Row, Table
 from dubito.support.errors import DubitoError
 
@@ -60,3 +64,21 @@ def _split_header(rows: list[Row], find: Finder, options: TableOptions) -> tuple
 
 def _names_a_file(row: Row, find: Finder, known: set[str]) -> bool:
     return any(plain(cell) not in known and find(cell) for cell in row.cells)
+
+
+def rows_where(names: list[str], rows: list[Row], conditions: Sequence[str]) -> list[Row]:
+    """A row must match in every column that is named, with any one of that column's values."""
+    wanted: dict[int, set[str]] = defaultdict(set)
+    for text in conditions:
+        name, value = parse_condition(text, "--where")
+        column = column_named(names, name, "--where")
+        present = {row.cells[column] for row in rows}
+        matching = {cell for cell in present if folded(cell) == folded(value)}
+        if not matching:
+            known = listing(sorted(present - {""})) or "all blank"
+            raise DubitoError(f"no row has {name}={value} (--where). Its values are {known}.")
+        wanted[column] |= matching
+    kept = [row for row in rows if all(row.cells[i] in cells for i, cells in wanted.items())]
+    if not kept:
+        raise DubitoError(f"no row meets all of {listing(conditions)} (--where). Drop one of them.")
+    return kept

@@ -18,7 +18,7 @@ from dubito.data.tables.column_names import (
 )
 from dubito.data.tables.columns import Columns, is_set, no_image_column, other_columns
 from dubito.data.tables.finding_columns import is_review
-from dubito.data.tables.header import header_and_rows
+from dubito.data.tables.header import header_and_rows, rows_where
 from dubito.data.tables.matching import FileIndex
 from dubito.data.tables.naming import Naming, find_naming, masks_named
 from dubito.data.tables.options import TableOptions, parse_condition
@@ -30,7 +30,6 @@ from dubito.data.tables.sheets import (
     table_name,
     tables_of,
 )
-from dubito.data.tables.where import rows_where
 from dubito.support.errors import DubitoError
 
 

@@ -18,7 +18,7 @@ from dubito.data.cases import listing
 from dubito.data.tables.workbooks import Cells, visible_sheets
 from dubito.readers.formats import GZIP
 from dubito.support.errors import DubitoError
-from dubito.support.locations import expanded
+from dubito.support.files import expanded
 from dubito.support.text import from_cell
 
 if TYPE_CHECKING:

@@ -6,20 +6,21 @@ import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dubito.encoders.cache import FeatureCache, cache_key
 from dubito.evaluation.attacks import searches, threats
-from dubito.evaluation.attacks.identity import identify
 from dubito.evaluation.attacks.threats import Target
 from dubito.evaluation.attacks.worst_case import WorstCases
 from dubito.model.predictor import OutputPredictor
 from dubito.support.errors import DubitoError
 
 _VERSION = "attack 1"  # raise it when a search or a loss changes, to leave old entries behind
+_known: WeakKeyDictionary[OutputPredictor, dict[str, str]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Attack:
         """Each target's attacked 0..1 pixels. Its neighbours have no say in the result."""
         targets = [x._replace(pixels=x.pixels.detach().cpu().float().contiguous()) for x in targets]
         cases = [f"{seed} {hashlib.sha256(x.pixels.numpy().data).hexdigest()}" for x in targets]
-        recipe = f"{self.name} {self.epsilon} {self.steps} {identify(predictor, self.threat)}"
+        recipe = f"{self.name} {self.epsilon} {self.steps} {_identify(predictor, self.threat)}"
         keys = [
             cache_key(_VERSION, recipe, case, str(x.label), *map(str, x.covariates.tolist()))
             for case, x in zip(cases, targets, strict=True)
@@ -120,3 +121,25 @@ def parse_attack(text: str, threat: str = "adaptive") -> Attack:
     if name == "fgsm" and steps != 1:
         raise DubitoError(f"FGSM takes one step. For more, write pgd={level}.")
     return Attack(name, epsilon, steps, threat, f"{text}/{threat}")
+
+
+def _identify(predictor: OutputPredictor, threat: str) -> str:
+    """The part of a predictor that a threat sees. Models with one backbone share `transfer`."""
+    digests = _known.setdefault(predictor, {})
+    if threat not in digests:
+        head, extractor = predictor.head, predictor.extractor
+        encoders = [extractor.identity(index) for index in range(len(extractor.encoders))]
+        if threat == "transfer":
+            parts = [encoders[0], _weights(head.backbone)]
+        else:
+            design = (type(head).__name__, head.spec, head.options, predictor.site)
+            parts = [*encoders, _weights(predictor.network), repr(design)]
+        digests[threat] = " ".join([threat, *parts])
+    return digests[threat]
+
+
+def _weights(module: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for tensor in module.state_dict().values():
+        digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy())
+    return digest.hexdigest()

@@ -11,8 +11,7 @@ from dubito.experiments.bench.running import Bench
 from dubito.experiments.bench.summary import summarise
 from dubito.experiments.bench.tables import UNFINISHED, as_markdown
 from dubito.experiments.tables import write_rows
-from dubito.support.files import holds_data
-from dubito.support.locations import destination
+from dubito.support.files import destination, holds_data
 from dubito.support.outputs import Input, Outputs, writing
 
 _TABLES = ("predictions.csv", "results.csv", "summary.csv", "tables.md")

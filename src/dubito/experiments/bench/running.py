@@ -1,32 +1,78 @@
-"""Working through a plan: each model, under each condition."""
+"""Working through a plan: each model under each condition, on cases that are sampled alike."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 from dubito.data import splits
 from dubito.data.cases import Case, Dataset
+from dubito.data.gathering import ungather
+from dubito.data.patches import assign_case_roles
+from dubito.data.splits import warn_of, write_splits
+from dubito.data.stratify import stratified_sample
 from dubito.data.task import Task
 from dubito.evaluation.conditions import Condition
 from dubito.evaluation.table import Row
 from dubito.experiments.bench.figures import Figure, figures_of, token_drift
-from dubito.experiments.bench.plan import DRIFT, Plan
-from dubito.experiments.bench.sampling import SampledCases
+from dubito.experiments.bench.plan import DRIFT, TRAINING_ROLES, Plan, Source
 from dubito.experiments.bench.variants import Run, plan_runs
-from dubito.experiments.runner import Runner, key_of, silencing
-from dubito.experiments.store import digest
+from dubito.experiments.runner import Runner, Store, digest, key_of, silencing
 from dubito.model.loading import load
 from dubito.model.model import Model
-from dubito.storage.settings import Settings
+from dubito.storage.settings import Settings, merge, resolve_settings
 from dubito.support.errors import DubitoError
-from dubito.training.feasibility import check_feasible
-from dubito.training.pipeline import open_network, split_cases, train_on
-from dubito.training.task_planning import plan_outputs
+from dubito.training.pipeline import (
+    open_network,
+    open_training_data,
+    split_cases,
+    survey_data,
+    train_on,
+)
+from dubito.training.task_planning import check_feasible, plan_outputs
 
 logger = logging.getLogger(__name__)
 
 _IDENTIFYING = ("path", "reason", "site", "decided_by")  # a plan's folder is fit to share
+
+
+class SampledCases:
+    """The cases to train on, and those to test on under each limit."""
+
+    def __init__(self, source: Source, plan: Plan, store: Store, known: dict[str, Dataset]) -> None:
+        """A survey reads every image, so the plans of one command share those in `known`."""
+        self._plan, self._store = plan, store
+        reading = {key: x for key, x in plan.settings.items() if key in ("intensity", "parts")}
+        settings = resolve_settings(None, merge(reading, source.settings))
+        key = f"{source.path} {source.labels} {settings.model_dump_json()}"
+        if key not in known:
+            dataset = open_training_data(source.path, source.labels, settings)
+            known[key] = survey_data(dataset, settings.suited_to(dataset))
+        self._dataset = assign_case_roles(known[key], source.splits, plan.sample_seed)
+        warn_of(self._dataset.problems)
+        if not self._draw("test", 1):
+            raise DubitoError(f"{source.path} has no test cases. Add images, or a test split.")
+        self.training = self._sample(
+            [case for role in TRAINING_ROLES for case in self._draw(role, plan.limit(role))]
+        )
+        limits = {trial.limit for trial in plan.trials()}
+        self.tests = {limit: self._sample(self._draw("test", limit)) for limit in limits}
+        self.numbers = {case.path: number for number, case in enumerate(self._dataset.cases, 1)}
+
+    def _draw(self, role: str, limit: int | None) -> list[Case]:
+        """A smaller sample is part of a larger one, so plans of any size share cached work."""
+        cases = self._dataset.in_role(role)
+        if limit is None or limit >= len(cases):
+            return cases
+        labels = [case.label for case in cases]
+        return [cases[row] for row in stratified_sample(labels, limit, self._plan.sample_seed)]
+
+    def _sample(self, cases: list[Case]) -> Dataset:
+        """Its table is saved, so that other commands can be given the same cases."""
+        sample = replace(self._dataset, cases=tuple(cases), problems=(), unreadable=())
+        write_splits(ungather(sample), self._store.folder / "samples" / f"{key_of(cases)}.csv")
+        return sample
 
 
 class Bench:

@@ -12,11 +12,10 @@ from dubito.data.cases import Dataset, column_names, unit_indices
 from dubito.data.dataset import Labels
 from dubito.data.names import plain
 from dubito.data.tables.columns import find_columns
-from dubito.data.tables.header import header_and_rows
+from dubito.data.tables.header import header_and_rows, rows_where
 from dubito.data.tables.matching import FileIndex
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import read_table
-from dubito.data.tables.where import rows_where
 from dubito.data.task import Output
 from dubito.evaluation.agreement import agreement
 from dubito.evaluation.metrics import reported

@@ -12,8 +12,7 @@ from dubito.encoders.base import Encoder
 from dubito.encoders.features import fingerprint
 from dubito.evaluation.conditions import Condition
 from dubito.evaluation.table import PredictionTable
-from dubito.experiments.runner import Runner, key_of, silencing
-from dubito.experiments.store import digest
+from dubito.experiments.runner import Runner, digest, key_of, silencing
 from dubito.experiments.study.design import Design, Split, Validation
 from dubito.experiments.study.settings import Variant
 from dubito.model.model import Model

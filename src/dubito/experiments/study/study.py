@@ -13,14 +13,13 @@ import torch
 from dubito.data.cases import Dataset
 from dubito.data.dataset import Data, Labels
 from dubito.data.grades import Grades
-from dubito.data.holdout import hold_out
 from dubito.data.in_memory import Values, with_groups
+from dubito.data.splits import hold_out
 from dubito.data.task import Positive
 from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.base import Encoder
 from dubito.evaluation.table import PredictionTable
-from dubito.experiments.runner import Runner, silencing
-from dubito.experiments.store import Store, digest
+from dubito.experiments.runner import Runner, Store, digest, silencing
 from dubito.experiments.study.analysis import analyse
 from dubito.experiments.study.cohort import data_faults, flow_of_cases
 from dubito.experiments.study.columns import read_clinician, subgroups_of, values_of
@@ -39,13 +38,12 @@ from dubito.experiments.study.tables import performance, study_tables
 from dubito.model.model import Model
 from dubito.storage.settings import Config, Settings
 from dubito.support.devices import pick_device
-from dubito.support.display import as_html
 from dubito.support.errors import DubitoError
+from dubito.support.text import as_html
 from dubito.training import workspace
 from dubito.training.arguments import as_overrides
-from dubito.training.feasibility import check_feasible
 from dubito.training.pipeline import open_network, open_training_data, split_cases, survey_data
-from dubito.training.task_planning import outputs_of, plan_outputs
+from dubito.training.task_planning import check_feasible, outputs_of, plan_outputs
 
 if TYPE_CHECKING:
     import pandas as pd

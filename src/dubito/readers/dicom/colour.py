@@ -4,7 +4,7 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.pixels import apply_color_lut, convert_color_space
 
-from dubito.readers import colours
+from dubito.readers import intensity
 from dubito.readers.dicom.agreement import disagreement
 from dubito.readers.dicom.file import Frame
 from dubito.readers.dicom.lookup import look_up
@@ -26,7 +26,7 @@ def render_colour(frame: Frame) -> np.ndarray:
     if space in ("YBR_FULL", "YBR_FULL_422") and stored.dtype == np.uint8:
         stored = convert_color_space(stored, "YBR_FULL", "RGB")
     elif space.startswith(("YBR_FULL", "YBR_PARTIAL")):
-        return colours.from_ycbcr(stored, bits, limited="PARTIAL" in space)
+        return intensity.from_ycbcr(stored, bits, limited="PARTIAL" in space)
     elif space != "RGB":  # some writers convert such pixels as they decompress, and some do not
         raise disagreement(f"it says {space}, which only JPEG 2000 can hold")
     return np.divide(stored, float(2**bits - 1), dtype=np.float32).clip(0, 1)

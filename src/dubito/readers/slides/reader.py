@@ -1,6 +1,7 @@
 """The reader of models that cut slides into tiles."""
 
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -8,17 +9,19 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
+from PIL import Image
 
 from dubito.readers.files import content_kind
 from dubito.readers.parts import Parts, Reader
 from dubito.readers.slides.opening import ResolutionError, open_slide, resolution_of, tile_side
-from dubito.readers.slides.pictures import one_at_a_time, picture_of
 from dubito.readers.slides.tiles import GridTiles, Patches, PatchTiles, SlideSource
 from dubito.readers.sources import ImageSource
 from dubito.support.errors import DubitoError, UnreadableImageError
 
 _SURVEYED_SIDE = 512
 _SAMPLED = 3
+_SMALLEST_PATCH = 4
+one_at_a_time = threading.Lock()  # a large flat image takes gigabytes
 
 
 @dataclass(frozen=True)
@@ -99,3 +102,17 @@ class SlideReader(Reader):
                 "Patches are not cut again, so --mpp would change nothing. Leave it out, and give "
                 "patches of the size and resolution that the model was trained on."
             )
+
+
+def picture_of(source: SlideSource, longest: int) -> Image.Image:
+    """A thumbnail, or a mosaic of patches that does not depend on their names or order."""
+    if not isinstance(source, Patches):
+        with one_at_a_time, open_slide(source) as slide:
+            return slide.thumbnail(longest)
+    across = math.ceil(math.sqrt(len(source.names)))
+    side = max(longest // across, _SMALLEST_PATCH)
+    small = [source.image(index).resize((side, side)) for index in range(len(source.names))]
+    mosaic = Image.new("RGB", (across * side, across * side), "white")
+    for place, patch in enumerate(sorted(small, key=Image.Image.tobytes)):
+        mosaic.paste(patch, (place % across * side, place // across * side))
+    return mosaic

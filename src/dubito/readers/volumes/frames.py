@@ -8,8 +8,7 @@ from PIL import Image
 
 from dubito.readers import formats
 from dubito.readers.sources import ImageSource, blaming, opened, path_of
-from dubito.readers.volumes.arrays import ArrayVolume, Picture, has_frames
-from dubito.readers.volumes.volume import Volume
+from dubito.readers.volumes.volume import ArrayVolume, Picture, Volume, has_frames
 from dubito.support.errors import UnreadableImageError
 
 VolumeSource = ImageSource | list[ImageSource] | tuple[ImageSource, ...]  # or a series' files

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dubito.data.cases import Case, listing
-from dubito.model.prediction_tables import read_prediction_rows
+from dubito.model.prediction_files import read_prediction_rows
 from dubito.readers.parts import Gathered, files_of
 from dubito.service.review.fingerprints import is_file
 from dubito.support.errors import DubitoError
