@@ -77,7 +77,8 @@ def run_node(model, files, folder, delivers):
 
     def start():
         node = psutil.Popen(serve, stdout=subprocess.PIPE)
-        node.stdout.readline()
+        if not node.stdout.readline():
+            sys.exit("The node did not start.")
         return node
 
     node, pacs, seconds, memory = start(), subprocess.Popen(receive), 0.0, []
