@@ -142,6 +142,24 @@ def model_folder(model, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def always_tune():
+    """Under the given patch, even a few easy cases get trials, and every network is kept."""
+    from dubito.training import candidates, trials
+
+    def brief(*arguments):
+        offered = candidates.candidates_for(*arguments)
+        return [each.model_copy(update={"epochs": 1}) for each in offered]
+
+    def apply(patch):
+        for name, value in {"FEWEST_CASES": 6, "FEWEST_PATIENTS": 6, "EASY": -1}.items():
+            patch.setattr(trials, name, value)
+        patch.setattr(trials, "candidates_for", brief)
+        patch.setattr(trials.Contest, "winners", lambda own, _: list(range(len(own.networks))))
+
+    return apply
+
+
 @dataclass
 class Finished:
     code: int

@@ -19,6 +19,9 @@ FEATURES = [
 ]
 PAIRS = [*combinations(FEATURES, 2), *(("worst part", x) for x in ("findings", "study", "attacks"))]
 PAIRS.append(("slides", "adapt"))
+PAIRS += [
+    ("trials", x) for x in ("covariates", "volumes", "regions", "slides", "worst part", "study")
+]
 PATIENTS = 24
 SMALL = {"options": {"full_size": False, "components": 8, "hidden": 4, "draws": 2}}
 SMALL["options"]["recipe"] = {"epochs": 2}
@@ -83,6 +86,7 @@ def use(pair, folder, encoder, run):
     else:
         dubito.train(data, **arguments).save(folder / "model")
     model = dubito.load(folder / "model")
+    assert bool(model.record.plan.kept) == ("trials" in pair)
     rows = model.predict(data, metadata=labels).to_pandas()
     assert len(rows) == PATIENTS * (2 if "findings" in pair else 1)
     yield rows
@@ -102,7 +106,9 @@ def use(pair, folder, encoder, run):
 
 
 @pytest.mark.parametrize("pair", PAIRS, ids=" with ".join)
-def test_a_pair_works_or_is_in_the_table(pair, tmp_path, tiny_vit, run):
+def test_a_pair_works_or_is_in_the_table(pair, tmp_path, tiny_vit, run, always_tune, monkeypatch):
+    if "trials" in pair:
+        always_tune(monkeypatch)
     if reason := REFUSED.get(pair) or REFUSED.get(pair[::-1]):
         with pytest.raises(dubito.DubitoError, match=re.escape(reason[:60])):
             list(use(pair, tmp_path, tiny_vit, run))

@@ -282,6 +282,7 @@ def test_the_hub_is_asked_for_a_revision_and_its_refusals_are_explained(
         return str(snapshot)
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(huggingface_hub, "model_info", lambda *_, **__: None)
     spec = open_encoder("lab/open@refs/pr/2").spec
     assert (spec.name, spec.commit) == ("lab/open", snapshot.name)
     with pytest.raises(dubito.DubitoError, match="no revision 'v9'"):

@@ -13,7 +13,9 @@ from huggingface_hub import constants
 from huggingface_hub.utils import _http
 
 import dubito
+from dubito.encoders.hub import locate
 from dubito.encoders.loading import open_encoder, rebuild_encoder
+from dubito.support.receipts import drop_receipt
 
 httpx = import_module(type(huggingface_hub.get_session()).__module__.partition(".")[0])
 COMMIT = "c0ffee" + "0" * 34
@@ -83,6 +85,22 @@ def test_only_the_first_use_asks_and_only_for_the_files(published, requests, tin
     assert os.environ["HF_HUB_DISABLE_TELEMETRY"] == "1"
     requests.clear()
     assert open_encoder("lab/encoder").spec.commit == COMMIT and not requests
+
+
+def test_a_hub_that_never_answers_is_not_waited_for(published, requests, monkeypatch):
+    def silence(request):
+        assert all(request.extensions["timeout"].values()), "This would wait for ever."
+        requests.append(request)
+        raise httpx.ReadTimeout("timed out")
+
+    save_network(published)
+    drop_receipt(folder := locate("lab/encoder").folder)  # as if another program had fetched it
+    requests.clear()
+    client = httpx.Client(transport=httpx.MockTransport(silence))
+    monkeypatch.setattr(_http, "_GLOBAL_CLIENT", client)
+    with pytest.raises(dubito.DubitoError, match="could not be downloaded: timed out"):
+        locate("lab/other")
+    assert locate("lab/encoder").folder == folder and len(requests) == 2
 
 
 def test_a_network_is_built_without_code_from_the_hub(published, requests, monkeypatch):

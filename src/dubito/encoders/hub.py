@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from dubito.support.receipts import keep_receipt, read_receipt
 CATALOGUE = tomllib.loads(Path(__file__).with_name("catalogue.toml").read_text(encoding="utf-8"))
 
 _DOWNLOAD = "download"
+_PATIENCE = 10  # seconds
 _KERNELS = "USE_HUB_KERNELS"
 
 
@@ -91,12 +93,20 @@ def _cached(name: str, revision: str | None) -> Path | None:
 
 
 def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import constants, snapshot_download
+    from huggingface_hub import constants, model_info, snapshot_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
 
     # The client read the variable when it was imported. Its downloader, hf_xet, reads it later.
     constants.HF_HUB_DISABLE_TELEMETRY, os.environ["HF_HUB_DISABLE_TELEMETRY"] = True, "1"
     wanted = ["*.json", "model*.safetensors"]
-    folder = Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
+    snapshot = partial(snapshot_download, name, revision=revision, allow_patterns=wanted)
+    try:  # a download's own first request has no time limit, and a firewall may never answer
+        model_info(name, revision=revision, timeout=_PATIENCE)
+    except Exception:
+        with suppress(LocalEntryNotFoundError):
+            return Path(snapshot(local_files_only=True))
+        raise
+    folder = Path(snapshot())
     if (folder / "open_clip_config.json").exists() and not any(folder.glob("model*.safetensors")):
         snapshot_download(name, revision=folder.name, allow_patterns=[OPEN_CLIP_WEIGHTS])
     keep_receipt(folder, _DOWNLOAD)
@@ -144,5 +154,5 @@ def _timm_repository(name: str) -> str:
     )
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")

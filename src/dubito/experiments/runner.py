@@ -1,6 +1,5 @@
 """Trains each model once, and makes each table of predictions once, so that a run can resume."""
 
-import hashlib
 import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -12,14 +11,11 @@ from typing import Any
 import torch
 from torch import nn
 
-import dubito
 from dubito.data.cases import Case
 from dubito.evaluation.conditions import Condition
 from dubito.evaluation.table import PredictionTable, Row
 from dubito.model.loading import load
 from dubito.model.model import Model
-from dubito.readers.parts import Gathered
-from dubito.readers.regions import Marked
 from dubito.storage.folder import MANIFEST
 from dubito.support.errors import DubitoError
 from dubito.support.files import write_text
@@ -27,22 +23,9 @@ from dubito.support.launch import is_main_process
 from dubito.support.locks import locked
 from dubito.support.nesting import parse_shallow
 from dubito.support.parallel import gather, share
+from dubito.training.keys import digest, key_of
 
 logger = logging.getLogger(__name__)
-
-
-def digest(*parts: Any) -> str:
-    text = json.dumps([dubito.__version__, *parts], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:20]
-
-
-def stamp(file: Path) -> tuple[int, int] | None:
-    """Changes when the file does, and is cheaper than reading it."""
-    try:
-        status = file.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns
 
 
 @dataclass
@@ -132,22 +115,6 @@ class Runner:
                 self.store.warn_unsaved()
                 gather(None)  # the other processes are waiting in `save`
             return model
-
-
-def key_of(cases: Sequence[Case]) -> str:
-    """A digest of all that a model could read of these cases."""
-
-    def identity(case: Case) -> list[Any]:
-        sources = case.source.sources if isinstance(case.source, Gathered) else [case.source]
-        regions = [
-            [each.boxes, [stamp(mask) for mask in each.masks if isinstance(mask, Path)]]
-            for each in sources
-            if isinstance(each, Marked)
-        ]
-        labels = case.label, dict(case.findings), getattr(case.source, "labels", None)
-        return [case.digest, labels, case.unit, case.role, dict(case.attributes), regions]
-
-    return digest(list(map(identity, cases)))
 
 
 @contextmanager

@@ -17,6 +17,8 @@ class Candidate(Frozen):
     shares: tuple[float, ...] = (1,)  # of an image's pixels that are read, in equal spells
 
     def __str__(self) -> str:
+        if self.last_blocks == 1:
+            return f"the last block of {self.encoder}"
         if self.last_blocks:
             return f"the last {self.last_blocks} blocks of {self.encoder}"
         return self.encoder
@@ -32,16 +34,18 @@ class Trial(Frozen):
 
     def __str__(self) -> str:
         if self.gain is None:
-            return f"Could not try {self.candidate}: {self.cause}"
-        gain, low, high = self.gain
-        return (
-            f"{self.verdict.capitalize()} {self.candidate}, which lowered the log loss by "
-            f"{gain:.0%} ({low:.0%} to {high:.0%})."
-        )
+            return f"Could not use {self.candidate}: {self.cause}"
+        verb, (change, low, high) = "lowered", self.gain
+        if change < 0:
+            verb, change, low, high = "raised", -change, -high, -low
+        effect = f"{verb} the log loss by {change:.0%} (95% interval {low:z.0%} to {high:z.0%})"
+        if self.verdict == "kept":
+            return f"Kept {self.candidate}, which {effect}."
+        return f"Dropped {self.candidate}, which {effect}, and added too little to the rest."
 
 
 class Plan(Frozen):
-    basis: Literal["as asked", "few cases", "easy task", "trials"]
+    basis: Literal["as asked", "few cases", "large encoder", "easy task", "trials"]
     frozen_error: float | None = None  # balanced, and out of fold
     trial_cases: int = 0
     trials: tuple[Trial, ...] = ()
@@ -60,15 +64,22 @@ class Plan(Frozen):
                 f"The encoder stays frozen, because fine-tuning needs {FEWEST_CASES:,} training "
                 f"cases from {FEWEST_PATIENTS} patients."
             ]
+        if self.basis == "large encoder":
+            return [
+                "The encoder stays frozen, because it is too large to fine-tune in 4 GB of memory. "
+                "On a large GPU, --preset best tries it."
+            ]
         error = (
             f"In cross-validation the frozen encoder's balanced error is {self.frozen_error:.1%}"
         )
         if self.basis == "easy task":
-            return [f"{error}, so it stays frozen."]
-        tried = (
-            f"{error}, so fine-tuning was tried, and judged on {self.trial_cases:,} unseen cases."
-        )
-        sentences = [tried, *map(str, self.trials)]
+            sentences = [f"{error}, so it stays frozen."]
+        else:
+            tried = f"so fine-tuning was tried, and judged on {self.trial_cases:,} unseen cases"
+            sentences = [f"{error}, {tried}.", *map(str, self.trials)]
         if self.decisive_cases:
-            sentences.append(f"{self.decisive_cases:,} cases tipped a choice, and certify nothing.")
+            sentences.append(
+                f"The choice was close, so the {self.decisive_cases:,} cases that tipped it do not "
+                "count towards the guarantee."
+            )
         return sentences

@@ -11,6 +11,13 @@ from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.precision import check_precision
 
 
+def encoder_name(encoder: str | os.PathLike | nn.Module | None) -> str | None:
+    """The user's own module has a name too, so that no setting takes it for the usual encoder."""
+    if isinstance(encoder, nn.Module):
+        return type(encoder).__name__
+    return None if encoder is None else os.fspath(encoder)
+
+
 def as_overrides(
     encoder: str | os.PathLike | nn.Module | None,
     finetune: int | None,
@@ -21,10 +28,9 @@ def as_overrides(
     operating_point: Mapping[str, float] | None,
     positive: Positive,
 ) -> dict[str, Any]:
-    """None stands for an argument that was not given, and for the user's own module."""
-    name = None if encoder is None or isinstance(encoder, nn.Module) else os.fspath(encoder)
+    """None stands for an argument that was not given."""
     return {
-        "encoder": name,
+        "encoder": encoder_name(encoder),
         "finetune": finetune,
         "seed": seed,
         "precision": precision and check_precision(precision),

@@ -23,6 +23,7 @@ _FIRST_STAGE = {
 _TRANSFORMER_BATCH = 16
 _SPEED = 1.75  # a network whose first layers are frozen can learn faster
 _MANY_CASES = 5000
+_MOST_WEIGHTS = 40_000_000  # that learn. Each takes about 60 bytes of memory
 
 
 def candidates_for(encoder: Encoder, settings: Settings, cases: int) -> list[Candidate]:
@@ -44,10 +45,19 @@ def candidates_for(encoder: Encoder, settings: Settings, cases: int) -> list[Can
     return [*others, own]
 
 
+def is_too_large(candidate: Candidate, own: Encoder) -> bool:
+    """For the memory of a laptop. Only an encoder that the user chose can be."""
+    if candidate.encoder != own.spec.name:
+        return False
+    frozen = recipe_for(candidate, own).frozen
+    learning = (x for name, x in own.named_parameters() if not name.startswith(frozen))
+    return sum(x.numel() for x in learning) > _MOST_WEIGHTS
+
+
 def open_candidate(candidate: Candidate, own: Encoder) -> Encoder:
     """It reads the same pixels as the model's `own` encoder."""
     if candidate.encoder == own.spec.name:
-        return copy.deepcopy(own).cpu()
+        return copy.deepcopy(own)
     with torch.random.fork_rng(devices=[]):
         encoder = open_encoder(candidate.encoder)
     encoder.spec = encoder.spec.model_copy(update={"size": own.spec.size})  # convolutions take any
@@ -66,6 +76,6 @@ def recipe_for(candidate: Candidate, encoder: Encoder) -> Recipe:
         epochs=candidate.epochs,
         frozen=frozen,
         shares=candidate.shares,
-        batch_size=_TRANSFORMER_BATCH if encoder.depth else None,
+        largest_batch=_TRANSFORMER_BATCH if encoder.depth else None,
         speed=_SPEED if frozen else 1,
     )

@@ -20,7 +20,10 @@ logger = logging.getLogger(__name__)
 
 
 class Checkpoint:
-    """Only the main process touches the file, so machines need no shared disk."""
+    """Only the main process touches the file, so machines need no shared disk.
+
+    It leaves out the weights that do not learn.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,8 @@ class Checkpoint:
         self.train.append(train)
         if held_out is not None:
             self.held_out.append(held_out)
-        weights = {key: _copy(x) for key, x in self.network.state_dict().items()}
+        state = self.network.state_dict(keep_vars=True)
+        weights = {key: _copy(x) for key, x in state.items() if not _is_frozen(x)}
         if not self.epochs_since_best:
             self.best = {key: x.clone() for key, x in weights.items()}
         if is_main_process():
@@ -56,6 +60,9 @@ class Checkpoint:
             except (OSError, SafetensorError) as error:
                 logger.warning(f"No checkpoint was saved ({error}); training goes on without it.")
 
+    def restore_best(self) -> None:
+        self.network.load_state_dict(self.best, strict=False)
+
     def resume(self) -> None:
         tensors = share(self._read() if is_main_process() else {})
         if not tensors:
@@ -63,7 +70,7 @@ class Checkpoint:
         notes = json.loads(tensors["notes"].numpy().tobytes())
         self.train, self.held_out = notes["train"], notes["held_out"]
         self.best = under("best.", tensors)
-        self.network.load_state_dict(under("network.", tensors))
+        self.network.load_state_dict(under("network.", tensors), strict=False)
         moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for key, tensor in under("optimiser.", tensors).items():
             index, name = key.split(".")
@@ -95,6 +102,10 @@ class Checkpoint:
             pass
         logger.warning(f"The checkpoint {self.path} is damaged; fine-tuning starts again.")
         return {}
+
+
+def _is_frozen(tensor: Tensor) -> bool:
+    return isinstance(tensor, nn.Parameter) and not tensor.requires_grad
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -39,6 +39,7 @@ _MOST_BYTES_IN_MEMORY = 2**30
 _ENOUGH_COPIES = 9000  # images
 _ENOUGH_RESAVED = 1000  # images
 _COUNTED = 8  # cases
+_ROWS_AT_ONCE = 1024
 
 
 @torch.no_grad()
@@ -150,6 +151,20 @@ def encode_cases(
     return examples
 
 
+def subset_on_disk(examples: Examples, rows: Tensor) -> Examples:
+    """`Examples.subset`, with the features on disk if they are too many to hold."""
+    row_bytes = sum(values[0].nbytes for values in examples.features.values())
+    if len(rows) * row_bytes <= _MOST_BYTES_IN_MEMORY:
+        return examples.subset(rows)
+    features = {}
+    for name, values in examples.features.items():
+        with scratch_file() as store:
+            for some in rows.split(_ROWS_AT_ONCE):
+                store.write(values[some].numpy().tobytes())
+            features[name] = _read(store).view(len(rows), -1)
+    return replace(replace(examples, features={}).subset(rows), features=features)
+
+
 def _first_not_finite(batch: Features, sizes: Sequence[int]) -> int | None:
     """Among cases and copies that have `sizes` parts each."""
     finite = torch.stack([values.isfinite().all(1) for values in batch.values()]).all(0)
@@ -205,9 +220,10 @@ def few(cases: Sequence[Case], count: int) -> list[Case]:
     return [cases[row] for row in stratified_sample(labels, max(count, len(set(labels))), 0)]
 
 
-def scratch_file() -> IO[bytes]:
+def scratch_file(buffering: int = -1) -> IO[bytes]:
     cache_folder().mkdir(parents=True, exist_ok=True)
-    return tempfile.TemporaryFile(dir=cache_folder())  # the system's own may be held in memory
+    # The system's own temporary folder may be held in memory.
+    return tempfile.TemporaryFile(buffering=buffering, dir=cache_folder())
 
 
 def _read(store: IO[bytes]) -> torch.Tensor:

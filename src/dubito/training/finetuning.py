@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from dubito.encoders.base import EMBEDDING, Encoder
+from dubito.encoders.features import fingerprint
 from dubito.encoders.resizing import resize
 from dubito.encoders.taps import Tap
 from dubito.encoders.tuned import Classifier, embed
@@ -35,22 +37,24 @@ from dubito.training.augmentation import (
     sometimes_damaged,
 )
 from dubito.training.checkpoints import Checkpoint
-from dubito.training.features import scratch_file
+from dubito.training.keys import digest, key_of
 from dubito.training.objective import Objective
-from dubito.training.pixel_store import PixelStore
+from dubito.training.pixel_store import PixelStore, pixel_store
 from dubito.training.run import Run, seeded
 
 _HEAD_RATE, _CONVOLUTION_RATE, _TRANSFORMER_RATE = 1e-3, 1e-3, 1e-4
 _FIRST_LAYERS_RATE = 0.05  # of the last layer's, in a network without batch norm
 _WARM_UP, _WEIGHT_DECAY, _LONGEST_GRADIENT = 0.05, 0.05, 2.0
 _MOST_PARTS = 4  # of a case in one step, drawn anew in each epoch
-_TIMED = 32  # cases
 _LOOKED_AT = 300  # cases, to see whether they have a right way up
 
 
 class DivergedError(DubitoError):
     def __str__(self) -> str:
-        return "Fine-tuning diverged. Lower finetuning.learning_rate."
+        return (
+            "Fine-tuning diverged: its numbers became infinite. "
+            "Try a lower rate, such as --set finetuning.learning_rate=1e-5."
+        )
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class Recipe:
     augment: bool = True
     frozen: tuple[str, ...] = ()  # how the names of the weights that do not learn begin
     shares: tuple[float, ...] = (1,)  # of an image's pixels that are read, in equal spells
-    batch_size: int | None = None  # None is the user's
+    largest_batch: int | None = None
     speed: float = 1  # times the usual learning rate
 
 
@@ -76,7 +80,8 @@ class Learner(nn.Module):
 
     def __init__(self, encoder: Encoder, logits: int, frozen: tuple[str, ...]) -> None:
         super().__init__()
-        encoder = copy.deepcopy(encoder).cpu()
+        shared = {id(x): x for name, x in encoder.named_parameters() if name.startswith(frozen)}
+        encoder = copy.deepcopy(encoder, shared)  # weights that do not learn need no copy
         width = encoder.signature().shape[1]
         self.classifier = Classifier(encoder, width, logits)
         nn.init.normal_(self.classifier.head.weight, std=0.01)  # a loud head wrecks the encoder
@@ -129,9 +134,9 @@ def finetune_encoders(run: Run, encoder: Encoder, taps: Sequence[Tap]) -> list[E
 
 @contextmanager
 def finetuning(run: Run, size: int) -> Iterator["Finetuning"]:
-    with scratch_file() as file, seeded(run.settings.seed, run.device):
-        cases = [*run.fit, *run.tune]
-        yield Finetuning(run, PixelStore(cases, size, run.settings.image_reader(), file))
+    cases, reader = [*run.fit, *run.tune], run.settings.image_reader()
+    with pixel_store(cases, size, reader) as store, seeded(run.settings.seed, run.device):
+        yield Finetuning(run, store)
 
 
 @dataclass(frozen=True)
@@ -153,7 +158,7 @@ class Finetuning:
         torch.manual_seed(self._seed(name))
         network = self._learner(encoder, recipe)
         scaler = torch.amp.GradScaler(self.run.device.type, enabled=self._half == torch.float16)
-        path = self.run.workspace / f"network-{self._seed(f'{name} {recipe}')}.safetensors"
+        path = self._checkpoint_file(name, encoder, recipe, rows)
         state = Checkpoint(path, network, self._optimiser(network, recipe), scaler)
         state.resume()
         objective = Objective(self.run.task, self.labels[rows])
@@ -164,28 +169,26 @@ class Finetuning:
                 torch.manual_seed(self._seed(name, state.epochs, 1 + process_rank()))
                 random = np.random.default_rng(self._seed(name, state.epochs))
                 jobs = self._batches(rows[objective.draw(random)], recipe, random)
-                losses = []
-                for loss in self._steps(shared, state, recipe, objective, jobs):
+                losses, steps = [], self._steps(shared, state, recipe, objective, jobs)
+                for loss, some in zip(steps, np.array_split(rows, len(jobs)), strict=True):
                     losses.append(loss)
-                    bar.update(
-                        len(rows) * len(losses) // len(jobs) + state.epochs * len(rows) - bar.n
-                    )
+                    bar.update(len(some))
                 share_weights(network)  # each process has its own batch-norm statistics
                 mean = float(np.mean(gather(losses)))
                 held = None if held_out is None else self._loss(network.eval(), objective, held_out)
                 if not math.isfinite(mean + (held or 0)):
                     raise DivergedError
                 state.record(mean, held)
-        network.load_state_dict(state.best)
+        state.restore_best()
         curve = Curve(name=name, train=state.train, held_out=state.held_out)
         return network.finished(), curve
 
     def seconds(self, encoder: Encoder, recipe: Recipe, cases: int) -> float:
-        """About how long `train` would take, from a few steps."""
+        """About how long `train` would take, from a few steps that need no other process."""
         network, device = self._learner(encoder, recipe), self.run.device
-        rows, random = np.arange(min(_TIMED, cases)), np.random.default_rng(0)
+        rows, random = np.arange(min(self._batch_size(recipe), cases)), np.random.default_rng(0)
         ends = []
-        for share in [1, *recipe.shares]:  # the first step is always slow
+        for share in [recipe.shares[0], *recipe.shares]:  # the first step is always slow
             batch = Batch(*(x.to(device) for x in self._load(rows, random, recipe)))
             with torch.autocast(device.type, self._half, enabled=self._half is not None):
                 loss = network(batch, share).mean()
@@ -193,6 +196,18 @@ class Finetuning:
             loss.item()  # waits for a GPU
             ends.append(time.perf_counter())
         return float(np.diff(ends).mean()) / len(rows) * cases * recipe.epochs / process_count()
+
+    def _checkpoint_file(
+        self, name: str, encoder: Encoder, recipe: Recipe, rows: np.ndarray
+    ) -> Path:
+        """With other patient ids, the same images fall into other folds, and so get another."""
+        data = key_of(self.store.cases), self.labels.tolist(), rows.tolist()
+        key = digest(name, fingerprint(encoder), repr(recipe), *data)
+        return self.run.workspace / f"network-{key}.safetensors"
+
+    def _batch_size(self, recipe: Recipe) -> int:
+        asked = self.run.settings.finetuning.batch_size
+        return min(asked, recipe.largest_batch or asked)
 
     def _learner(self, encoder: Encoder, recipe: Recipe) -> Learner:
         logits = sum(len(output.classes) for output in self.run.task.outputs)
@@ -211,8 +226,7 @@ class Finetuning:
         self, order: np.ndarray, recipe: Recipe, random: np.random.Generator
     ) -> list[tuple[np.ndarray, np.random.Generator]]:
         """This process's share. They are even, so that none is too small for batch norm."""
-        size = recipe.batch_size or self.run.settings.finetuning.batch_size
-        count = max(min(math.ceil(len(order) / size), len(order) // 2), 1)
+        count = max(min(math.ceil(len(order) / self._batch_size(recipe)), len(order) // 2), 1)
         processes, rank = process_count(), process_rank()
         return [
             (np.resize(rows, max(len(rows), 2 * processes))[rank::processes], own)

@@ -46,17 +46,21 @@ def fit_predictor(run: Run, encoder: Encoder) -> Fitted:
         outcome = Outcome(plan, features)
     else:
         outcome = try_finetuning(run, encoder, features, [x for x in blind if x])
-    for sentence in outcome.plan.sentences():
+    plan, features = outcome.plan, outcome.features
+    decisive = {run.fit[row].unit for row in outcome.decisive}
+    if not run.tune and run.settings.can_cross_fit:  # otherwise no fit case certifies anyway
+        left_out = {case.path for case in run.fit if case.unit in decisive}
+        plan = plan.model_copy(update={"decisive_cases": len(left_out)})
+    for sentence in plan.sentences():
         logger.info(sentence)
     if outcome.tuned:
         del run.curves[curves:]
         extractor = Extractor([encoder, *outcome.encoders], run.settings.precision).to(run.device)
         spec = _head_spec(run, extractor, taps, ratings, outcome.tuned)
-        networks, blind = fit_outputs(run, spec, outcome.features, for_backbone)
+        networks, blind = fit_outputs(run, spec, features, for_backbone)
     sizes = (x.parts.sizes.min() if x.parts else 1 for x in (features.fit, features.tune) if x)
     predictor = Predictor(extractor, networks).eval().requires_grad_(False)
-    decisive = {run.fit[row].unit for row in outcome.decisive}
-    return Fitted(predictor, outcome.plan, blind, decisive, int(min(sizes)))
+    return Fitted(predictor, plan, blind, decisive, int(min(sizes)))
 
 
 def _head_spec(

@@ -27,14 +27,15 @@ from dubito.training.finetuning import DivergedError, Finetuning
 NETWORKS = 3
 
 
-@dataclass
+@dataclass(eq=False)
 class FoldNetworks:
     job: Finetuning
     candidate: Candidate
     pretrained: Encoder
     folds: np.ndarray  # of each fit case
     networks: list[Classifier] = field(default_factory=list)
-    _clean: dict[int, Tensor] = field(default_factory=dict)  # blind logits, by fit case
+    _scored: dict[tuple[int, int], Tensor] = field(default_factory=dict)  # by case and damage
+    _of_tune: list[Tensor] = field(default_factory=list)
 
     def seconds_for_one(self) -> float:
         recipe = recipe_for(self.candidate, self.pretrained)
@@ -49,31 +50,34 @@ class FoldNetworks:
     def encoder(self, networks: Sequence[Classifier]) -> TunedEncoder:
         return TunedEncoder.of(networks, shared_blocks(self.candidate, self.pretrained))
 
-    def blind_logits(self, cases: np.ndarray) -> np.ndarray:
-        """(cases, logits) of these fit cases, as the mean over each one's parts."""
+    def trial_logits(self) -> np.ndarray:
+        """(cases, logits) of the first fold, as the mean over each case's parts."""
+        cases = np.flatnonzero(self.folds == 0)
         found = self._blind(cases, np.zeros_like(cases))
         return torch.stack([parts.mean(0) for parts in found]).numpy()
 
+    def finish(self, features: Encoded) -> None:
+        """Train the other networks, and score every row of `features`."""
+        while len(self.networks) < NETWORKS:
+            self.train_next()
+        self._blind(features.fit.cases.numpy(), features.fit.kinds.numpy())
+        self._of_tune = self._logits(self.networks, [(case, 0) for case in features.tune_cases])
+
     def added_to(self, features: Encoded, tap: Tap) -> Encoded:
-        """With this tap. For a fit case, its blind network stands in for each of the three."""
+        """After `finish`. For a fit case, its blind network stands in for each of the three."""
         rows = features.fit
         blind = [x.repeat(1, NETWORKS) for x in self._blind(rows.cases.numpy(), rows.kinds.numpy())]
-        features = replace(features, fit=_with_feature(rows, tap.name, blind))
-        if features.tune is None:
-            return features
-        held = self._logits(self.networks, [(case, 0) for case in features.tune_cases])
-        return replace(features, tune=_with_feature(features.tune, tap.name, held))
+        tune = features.tune and _with_feature(features.tune, tap.name, self._of_tune)
+        return replace(features, fit=_with_feature(rows, tap.name, blind), tune=tune)
 
     def _blind(self, cases: np.ndarray, kinds: np.ndarray) -> list[Tensor]:
         """For each of these cases with that kind of damage, the logits of its parts."""
-        found = {(case, 0): logits for case, logits in self._clean.items()}
         wanted = list(zip(cases.tolist(), kinds.tolist(), strict=True))
         for fold, network in enumerate(self.networks):
-            lacking = sorted({x for x in wanted if x not in found and self.folds[x[0]] == fold})
+            lacking = sorted(x for x in wanted - self._scored.keys() if self.folds[x[0]] == fold)
             rows = [(self.job.run.fit[case], kind) for case, kind in lacking]
-            found |= zip(lacking, self._logits([network], rows), strict=True)
-        self._clean = {case: logits for (case, kind), logits in found.items() if not kind}
-        return [found[row] for row in wanted]
+            self._scored |= zip(lacking, self._logits([network], rows), strict=True)
+        return [self._scored[row] for row in wanted]
 
     def _logits(self, networks: Sequence[Classifier], rows: list[tuple[Case, int]]) -> list[Tensor]:
         settings, device, size = self.job.run.settings, self.job.run.device, self.job.store.size
@@ -92,8 +96,6 @@ class FoldNetworks:
                 logits = torch.cat(
                     [extractor(x.to(device), [FINAL])[FINAL.name].cpu() for x in groups]
                 )
-            if not logits.isfinite().all():
-                raise DivergedError
             return logits.split([len(parts) for parts in cases])
 
         found: list[Tensor] = []
@@ -101,6 +103,8 @@ class FoldNetworks:
             for some in spread(score, batches(len(rows), 1 if reader.has_parts else batch_size)):
                 found += some
                 bar.update(len(some))
+        if not all(logits.isfinite().all() for logits in found):  # here, every process sees it
+            raise DivergedError
         return found
 
 

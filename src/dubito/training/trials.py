@@ -2,8 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,13 +11,15 @@ import torch
 from dubito.data.cases import unit_indices
 from dubito.data.stratify import deal_folds
 from dubito.encoders.base import Encoder
+from dubito.encoders.hub import first_line
 from dubito.encoders.taps import Tap
 from dubito.heads.base import Tuned
 from dubito.storage.plan import EASY, FEWEST_CASES, FEWEST_PATIENTS, Candidate, Plan, Trial
+from dubito.storage.settings import Settings
 from dubito.support.errors import DubitoError
-from dubito.support.parallel import share
-from dubito.training.candidates import candidates_for, open_candidate
-from dubito.training.features import Encoded
+from dubito.support.parallel import gather, share
+from dubito.training.candidates import candidates_for, is_too_large, open_candidate
+from dubito.training.features import Encoded, subset_on_disk
 from dubito.training.finetuning import DivergedError, Finetuning, finetuning
 from dubito.training.fold_networks import NETWORKS, FoldNetworks
 from dubito.training.heads import BlindScores
@@ -28,6 +29,8 @@ from dubito.training.run import Run
 logger = logging.getLogger(__name__)
 
 _MOST_COPIES = 4000
+_DIVERGED = "it diverged."
+_CONNECT = "The model may be less accurate without it. Its first use needs the internet."
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,12 @@ def settled_plan(run: Run, encoder: Encoder) -> Plan | None:
         return Plan(basis="as asked")
     if len(run.fit) < FEWEST_CASES or len(set(unit_indices(run.fit))) < FEWEST_PATIENTS:
         return Plan(basis="few cases")
+    is_best = run.settings.effort == "best"
+    if not is_best and any(is_too_large(each, encoder) for each in candidates):
+        return Plan(basis="large encoder")
+    condition = "Then" if is_best else "Unless the task proves easy,"
     logger.info(
-        f"Plan: learn from the frozen encoder first. Unless the task proves easy, try fine-tuning "
+        f"Plan: learn from the frozen encoder first. {condition} try fine-tuning "
         f"{' and '.join(map(str, candidates))}. --preset fast leaves that out."
     )
     return None
@@ -59,92 +66,124 @@ def try_finetuning(
     """`blind` is what the heads of the frozen encoder made of the fit cases."""
     labels, units = run.task.indices(run.fit), unit_indices(run.fit)
     frozen = np.stack([scores.logits(len(run.fit)) for scores in blind], 1)
-    error, limit = balanced_error(frozen, labels), 0 if run.settings.effort == "best" else EASY
-    is_easy, decisive = with_decisive(
-        lambda x: balanced_error(frozen[x], labels[x]) <= limit, units
-    )
-    plan = Plan(basis="easy task", frozen_error=error)
-    outcome = Outcome(plan, features)
-    if not is_easy:
-        folds = deal_folds(labels.max(1), units, NETWORKS, run.settings.seed)
-        rows, failed = np.flatnonzero(folds == 0), list[Trial]()
-        with finetuning(run, encoder.spec.size) as job:
-            tried = _first_networks(job, encoder, folds, failed)
-            logits = [each.blind_logits(rows).reshape(frozen[rows].shape) for each in tried]
+    error = balanced_error(frozen, labels)
+    limit = 0 if run.settings.effort == "best" else EASY
+    is_easy, tipped = with_decisive(lambda x: balanced_error(frozen[x], labels[x]) <= limit, units)
+    if is_easy:
+        plan = Plan(basis="easy task", frozen_error=error)
+        return Outcome(plan, features, decisive=np.flatnonzero(tipped).tolist())
+    # The cases that made it hard stay in. They are the worst, so leaving them out would flatter.
+
+    folds = deal_folds(labels.max(1), units, NETWORKS, run.settings.seed)
+    rows, failed = np.flatnonzero(folds == 0), list[Trial]()
+    with finetuning(run, encoder.spec.size) as job:
+        tried = _first_networks(job, encoder, folds, failed)
+        while True:  # a winner that diverges gives way to the others
+            logits = [each.trial_logits().reshape(frozen[rows].shape) for each in tried]
             contest = Contest(frozen[rows], logits, labels[rows], units[rows])
-            winners, tipped = with_decisive(contest.winners, units[rows])
-            decisive[rows] |= tipped
-            trials = []
-            for index, each in enumerate(tried):
-                trial = Trial(candidate=each.candidate, verdict="dropped", gain=contest.gain(index))
-                if index not in winners:
-                    trials.append(trial)
-                    continue
-                with _noting_failure(each.candidate, failed):
-                    outcome = _finished(each, outcome)
-                    trials.append(trial.model_copy(update={"verdict": "kept"}))
-        plan = Plan(
-            basis="trials", frozen_error=error, trial_cases=len(rows), trials=(*trials, *failed)
+            winners, tipped = share(with_decisive(contest.winners, units[rows]))
+            kept = [tried[index] for index in winners]
+            fewer = _with_fewer_copies(features, run.settings) if kept else features
+            broken = [each for each in kept if not _finishes(each, fewer, failed)]
+            if not broken:
+                break
+            tried = [each for each in tried if each not in broken]
+
+    trials = (
+        Trial(
+            candidate=each.candidate,
+            verdict="kept" if each in kept else "dropped",
+            gain=contest.gain(index),
         )
-    plan = plan.model_copy(update={"decisive_cases": int(decisive.sum())})
-    return replace(outcome, plan=plan, decisive=np.flatnonzero(decisive).tolist())
+        for index, each in enumerate(tried)
+    )
+    judged = len({run.fit[row].path for row in rows.tolist()})  # tiles and parts share a path
+    plan = Plan(basis="trials", frozen_error=error, trial_cases=judged, trials=(*trials, *failed))
+    return _adding(kept, Outcome(plan, fewer, decisive=rows[tipped].tolist()))
 
 
 def _first_networks(
     job: Finetuning, own: Encoder, folds: np.ndarray, failed: list[Trial]
 ) -> list[FoldNetworks]:
     """Each candidate that can be opened and trained, with its network for the first fold."""
-    opened, tried = [], []
-    for candidate in candidates_for(own, job.run.settings, len(folds)):
-        with _noting_failure(candidate, failed, DubitoError):
-            opened.append(FoldNetworks(job, candidate, open_candidate(candidate, own), folds))
-    if seconds := share([each.seconds_for_one() for each in opened]):
+    candidates = candidates_for(own, job.run.settings, len(folds))
+    found = [_opened(job, candidate, own, folds, failed) for candidate in candidates]
+    opened = dict(filter(None, found))
+    if seconds := opened.values():
         logger.info(
-            f"The frozen encoder leaves many errors. The trials take {_about(sum(seconds))}, "
-            f"and finishing the best network {_about((NETWORKS - 1) * max(seconds))} more. "
+            f"The trials of fine-tuning take {_about(sum(seconds))}, and finishing the best "
+            f"network {_about((NETWORKS - 1) * max(seconds))} more. "
             "If you stop the run, the same command resumes it."
         )
+    tried = []
     for each in opened:
-        with _noting_failure(each.candidate, failed):
+        try:
             each.train_next()
-            each.blind_logits(np.flatnonzero(folds == 0))
+            each.trial_logits()
+        except DivergedError as error:
+            failed.append(_failure(each.candidate, _DIVERGED, str(error)))
+        else:
             tried.append(each)
     return tried
 
 
-def _finished(winner: FoldNetworks, outcome: Outcome) -> Outcome:
-    while len(winner.networks) < NETWORKS:
-        winner.train_next()
-    tap = Tap(form="logits", encoder=1 + len(outcome.encoders))
-    tuned = Tuned(tap=tap, networks=NETWORKS)
-    return replace(
-        outcome,
-        features=winner.added_to(_with_fewer_copies(outcome.features), tap),
-        encoders=[*outcome.encoders, winner.encoder(winner.networks)],
-        tuned=(*outcome.tuned, tuned),
-    )
+def _opened(
+    job: Finetuning, candidate: Candidate, own: Encoder, folds: np.ndarray, failed: list[Trial]
+) -> tuple[FoldNetworks, float] | None:
+    """With the seconds that one network takes. None if any process cannot load or train it."""
+    opened, failure = None, None
+    try:
+        pretrained = open_candidate(candidate, own)
+    except DubitoError as error:
+        cause = first_line(error.__cause__ or error)
+        failure = "it could not be loaded.", f"It could not be loaded: {cause}. {_CONNECT}"
+    else:
+        try:
+            networks = FoldNetworks(job, candidate, pretrained.to(job.run.device), folds)
+            opened = networks, networks.seconds_for_one()
+        except RuntimeError as error:  # such as too little memory, or a module with no gradient
+            failure = "it could not be trained.", f"It cannot be trained: {first_line(error)}."
+    for cause, detail in filter(None, gather(failure)):
+        failed.append(_failure(candidate, cause, detail))
+        return None
+    return opened
 
 
-def _with_fewer_copies(features: Encoded) -> Encoded:
+def _finishes(winner: FoldNetworks, features: Encoded, failed: list[Trial]) -> bool:
+    try:
+        winner.finish(features)
+    except DivergedError as error:
+        failed.append(_failure(winner.candidate, _DIVERGED, str(error)))
+        return False
+    return True
+
+
+def _failure(candidate: Candidate, cause: str, detail: str) -> Trial:
+    """The `detail` may name a path, so the model does not keep it."""
+    logger.warning(f"Going on without {candidate}. {detail}")
+    return Trial(candidate=candidate, verdict="failed", cause=cause)
+
+
+def _adding(kept: Sequence[FoldNetworks], outcome: Outcome) -> Outcome:
+    features, tuned = outcome.features, []
+    for number, winner in enumerate(kept, 1):
+        tap = Tap(form="logits", encoder=number)
+        features = winner.added_to(features, tap)
+        tuned.append(Tuned(tap=tap, networks=NETWORKS))
+    encoders = [winner.encoder(winner.networks) for winner in kept]
+    return replace(outcome, features=features, encoders=encoders, tuned=tuple(tuned))
+
+
+def _with_fewer_copies(features: Encoded, settings: Settings) -> Encoded:
     """A fine-tuned network must score each damaged copy at full size, which is slow."""
     rows = features.fit
-    share_kept = _MOST_COPIES / max(int(rows.kinds.count_nonzero()), 1)
+    copies = int(rows.kinds.count_nonzero())
+    if settings.damaged_copies or copies <= _MOST_COPIES:
+        return features
     draws = np.random.default_rng(0).random((int(rows.units.max()) + 1, int(rows.kinds.max()) + 1))
-    is_drawn = torch.from_numpy(draws)[rows.units, rows.kinds] < share_kept  # a patient's together
-    return replace(features, fit=rows.subset((is_drawn | (rows.kinds == 0)).nonzero()[:, 0]))
-
-
-@contextmanager
-def _noting_failure(
-    candidate: Candidate, failed: list[Trial], kind: type[DubitoError] = DivergedError
-) -> Iterator[None]:
-    """A candidate that cannot be downloaded, or that diverges, does not stop the others."""
-    try:
-        yield
-    except kind as error:
-        logger.warning(f"Going on without {candidate}. {error}")
-        cause = "it diverged." if isinstance(error, DivergedError) else "it could not be loaded."
-        failed.append(Trial(candidate=candidate, verdict="failed", cause=cause))
+    draw = torch.from_numpy(draws)[rows.units, rows.kinds]  # a patient's copies stay together
+    is_kept = (draw < _MOST_COPIES / copies) | (rows.kinds == 0)
+    return replace(features, fit=subset_on_disk(rows, is_kept.nonzero()[:, 0]))
 
 
 def _about(seconds: float) -> str:

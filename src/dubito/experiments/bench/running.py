@@ -18,11 +18,12 @@ from dubito.evaluation.table import Row
 from dubito.experiments.bench.figures import Figure, figures_of, token_drift
 from dubito.experiments.bench.plan import DRIFT, TRAINING_ROLES, Plan, Source
 from dubito.experiments.bench.variants import Run, plan_runs
-from dubito.experiments.runner import Runner, Store, digest, key_of, silencing
+from dubito.experiments.runner import Runner, Store, silencing
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.storage.settings import Settings, merge, resolve_settings
 from dubito.support.errors import DubitoError
+from dubito.training.keys import digest, key_of
 from dubito.training.pipeline import (
     open_network,
     open_training_data,

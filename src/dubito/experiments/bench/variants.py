@@ -6,12 +6,12 @@ from typing import Any
 
 from dubito.data.cases import listing
 from dubito.experiments.bench.plan import Plan
-from dubito.experiments.runner import digest, stamp
 from dubito.heads.registry import METHODS
 from dubito.storage.folder import MANIFEST
 from dubito.storage.settings import Settings, merge, resolve_settings
 from dubito.support.errors import DubitoError
 from dubito.support.files import expanded
+from dubito.training.keys import digest, stamp
 
 _NOT_A_VARIANTS = ("seed", "splits", "table")
 

@@ -14,7 +14,7 @@ from dubito.experiments.study.tables import difference, odds_ratio
 from dubito.experiments.tables import Number
 from dubito.heads.registry import method_named
 from dubito.report.wording import counted
-from dubito.storage.plan import EASY, FEWEST_CASES
+from dubito.storage.plan import EASY, FEWEST_CASES, Plan
 
 _MORE_CASES = {
     "rising": "Probably: the curve is still rising.",
@@ -217,11 +217,15 @@ def _cases(results: Results) -> Iterator[str]:
 
 
 def _models(results: Results) -> Iterator[str]:
+    plan, any_tuned = Plan.model_validate(results.metrics["design"]["plan"]), False
+    has_enough = plan.frozen_error is not None or len(results.design.cases) >= FEWEST_CASES
     for name, settings in results.settings.items():
+        has_trials = settings.chooses_networks and has_enough
+        any_tuned |= bool(has_trials or settings.finetune)
         encoder = results.metrics["design"]["encoders"][name]
-        use = (
-            f"fine-tuned for at most {settings.finetune} epochs" if settings.finetune else "frozen"
-        )
+        use = "pretrained" if has_trials else "frozen"
+        if settings.finetune:
+            use = f"fine-tuned for at most {settings.finetune} epochs"
         use += ", with augmentation" * settings.finetuning.augment
         copies = " and on artificially degraded copies" * bool(
             method_named(settings.method).qualities
@@ -231,13 +235,16 @@ def _models(results: Results) -> Iterator[str]:
             f"pixels, and trained on their features{copies}, "
             f"from the encoder {encoder['name']} ({use})."
         )
-        if settings.chooses_networks and len(results.design.dataset.cases) >= FEWEST_CASES:
+        if has_trials:
+            when = f" if the cross-validated balanced error was above {EASY:.0%}"
             yield (
                 f"Each training with at least {FEWEST_CASES:,} cases then decided, on its own "
-                "cases alone, whether to add fine-tuned networks. It tried them if the "
-                f"cross-validated balanced error was above {EASY:.0%}, and kept those that lowered "
-                "the log loss of unseen patients."
+                "cases alone, whether to add fine-tuned networks. It tried them"
+                f"{'' if settings.effort == 'best' else when}, and kept those that lowered the log "
+                "loss of unseen patients."
             )
+        if has_trials and name == results.first:
+            yield f"The final model kept {' and '.join(map(str, plan.kept)) or 'none'}."
     settings = results.settings[results.first]
     if settings.table.region_column:
         yield "Images were cropped to the marked region, with a margin."
@@ -260,7 +267,10 @@ def _models(results: Results) -> Iterator[str]:
     yield f"The output was a probability for each class, and the prediction was {rule}."
     if output.tolerance:
         yield f"For referral, an answer within {in_grades(output.tolerance)} counted as right."
-    yield "Classes were neither resampled nor reweighted."
+    if any_tuned:
+        yield "Any fine-tuning drew rare classes more often, and its loss corrected for that."
+    else:
+        yield "Classes were neither resampled nor reweighted."
 
 
 def _validation(results: Results) -> Iterator[str]:

@@ -12,13 +12,14 @@ from dubito.encoders.base import Encoder
 from dubito.encoders.features import fingerprint
 from dubito.evaluation.conditions import Condition
 from dubito.evaluation.table import PredictionTable
-from dubito.experiments.runner import Runner, digest, key_of, silencing
+from dubito.experiments.runner import Runner, silencing
 from dubito.experiments.study.design import Design, Split, Validation
 from dubito.experiments.study.settings import Variant
 from dubito.model.model import Model
 from dubito.storage.settings import Settings
 from dubito.support.parallel import require_agreement
 from dubito.support.progress import progress
+from dubito.training.keys import digest, key_of
 from dubito.training.pipeline import split_cases, train_on
 from dubito.training.shared_features import SharedFeatures
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from dubito.data.cases import Dataset
 from dubito.storage.settings import PRESETS, Config, Settings, merge, read_config, resolve_settings
+from dubito.training.arguments import encoder_name
 
 GivenEncoder = str | os.PathLike | nn.Module
 
@@ -41,8 +42,7 @@ def study_variants(
     named = _by_short_name(list(dict.fromkeys(encoders)))
     for short, encoder in named.items() or [("", None)]:
         module = encoder if isinstance(encoder, nn.Module) else None
-        path = os.fspath(encoder) if isinstance(encoder, str | os.PathLike) else None
-        given = merge(merge(read_config(config), overrides), {"encoder": path})
+        given = merge(merge(read_config(config), overrides), {"encoder": encoder_name(encoder)})
         for settings in _of_each_method(methods, preset, given):
             name = f"{settings.method} ({short})" if len(named) > 1 else settings.method
             found.setdefault(name, Variant(settings, module))

@@ -19,7 +19,7 @@ from dubito.data.task import Positive
 from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.base import Encoder
 from dubito.evaluation.table import PredictionTable
-from dubito.experiments.runner import Runner, Store, digest, silencing
+from dubito.experiments.runner import Runner, Store, silencing
 from dubito.experiments.study.analysis import analyse
 from dubito.experiments.study.cohort import data_faults, flow_of_cases
 from dubito.experiments.study.columns import read_clinician, subgroups_of, values_of
@@ -42,6 +42,7 @@ from dubito.support.errors import DubitoError
 from dubito.support.text import as_html
 from dubito.training import workspace
 from dubito.training.arguments import as_overrides
+from dubito.training.keys import digest
 from dubito.training.pipeline import open_network, open_training_data, split_cases, survey_data
 from dubito.training.task_planning import check_feasible, outputs_of, plan_outputs
 
@@ -216,6 +217,7 @@ def _run(
             "encoders": {
                 m: {"name": x.spec.name, "size": x.spec.size} for m, x in encoders.items()
             },
+            "plan": model.record.plan.model_dump(mode="json"),
             "versions": model.record.versions,
         },
     }
