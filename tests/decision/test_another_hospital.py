@@ -114,6 +114,8 @@ def test_evaluate_does_not_hide_a_new_site_in_a_larger_one(model, home, tmp_path
     found = dubito.evaluate(model, tmp_path / "scans", labels=labels)
     assert "12 of 12" in found.metrics["conditions"]["clean"]["drift"]
     assert found.predictions["clean"].accepted.sum() > 40
+    found.save(tmp_path / "shared", anonymous=True)
+    assert "lodz" not in (tmp_path / "shared" / "metrics.json").read_text().casefold()
 
 
 def test_the_report_gives_each_sites_rule_and_can_hide_their_names(

@@ -128,6 +128,13 @@ def test_a_validation_is_external_only_on_evidence(data, kind):
     assert validation_of(select(data)).kind == kind
 
 
+@pytest.mark.parametrize(
+    ("origins", "kind"), [(["A"], "external"), (["b"], "internal"), (["A", None], "unknown")]
+)
+def test_a_model_that_names_its_sites_shows_whether_a_validation_is_external(origins, kind):
+    assert validation_of(select(at("B", NEW)), origins).kind == kind
+
+
 def test_faults_of_the_data_are_counted_here_and_overall():
     cells = ["", "Not available", "N/A", "none", "-", "0"]
     own = [replace(case, attributes={"er": cell}) for case, cell in zip(OWN, cells, strict=True)]
@@ -168,7 +175,7 @@ def test_words_among_numbers_do_not_hide_a_column():
     found = find_subgroups(some)
     assert {name: mask.sum() for name, mask in found["age"].items()} == {
         **dict.fromkeys(["21 to 24", "25 to 28", "29 to 32", "33 to 89"], 4),
-        **dict.fromkeys(["(not a number)", "(blank)"], 2),
+        **dict.fromkeys(["(other)", "(blank)"], 2),
     }
     assert unsplit_columns(some, found) == ["note"]
 

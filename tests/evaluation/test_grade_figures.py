@@ -113,7 +113,9 @@ def test_a_study_leads_with_kappa_and_compares_the_clinician_by_it(graded):
     assert marked == pytest.approx(recall_score(true >= 2, given >= 2))
     gap = study.metrics["comparisons"][0]
     assert (gap["measure"], gap["second"]) == ("kappa", pytest.approx(kappa(true, theirs)))
-    assert f"quadratic kappa {figures['kappa']:.3f}" in study.summary[0]
+    assert f"quadratic kappa {figures['kappa']:.3f}" in next(
+        line for line in study.summary if line.startswith(("Cross-validation", "Missed and"))
+    )
     errors = study.tables["largest-errors"]["Grades off"]
     assert list(errors) == sorted((true - given).abs(), reverse=True)[:10]
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -48,6 +49,7 @@ def test_blank_cells_certify_nothing_and_sensitivity_is_the_default(findings_mod
     assert red.certified
     assert {risk.name: risk.limit for risk in red.certificate.guaranteed}["present"] == 0.1
     assert "90% per finding, not for all together" in findings_model.guarantee
+    assert findings_model.guarantee.count("at most 10% of accepted cases are wrong") < len(NAMES)
 
 
 def test_a_finding_beats_present_and_no_guarantee_has_no_default(findings_model):
@@ -121,6 +123,12 @@ def test_evaluate_gives_each_finding_and_what_covariates_alone_achieve(
     assert red["alone"]["auroc"] < 0.7 < 0.95 < red["images_alone"]["auroc"]
     page, table = ((tmp_path / name).read_text() for name in ("report.html", "predictions.csv"))
     assert "Covariates alone" in page
+    for heading in ("Missed cases with ", "False alarms that", "Referred cases:", "<h3>The rule"):
+        assert page.count(heading) == len(NAMES)
+    assert "up to 66 in each list" in page and "for 'present'" not in done.err
+    assert not re.search(r"(of|for) (present|absent)\b", page)
+    ids = re.findall(r' id="([^"]+)"', page)
+    assert len(ids) == len(set(ids)) and set(re.findall(r'href="#([^"]+)"', page)) <= set(ids)
     assert ".png" not in page + table
     first = list(csv.DictReader(io.StringIO(table)))[:3]
     labels = ["", *(["absent", "present"][truth[0][name]] for name in ("old", "red"))]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -75,6 +76,8 @@ def test_the_page_is_offline_and_clean_in_a_browser(chromium, saved, evaluation)
     assert all(name in text for name in (ODD_CLASS, ODD_FILE, ODD_SITE))
     rows = evaluation.to_pandas().query("condition == 'clean'")
     assert f"right on {(rows.prediction == rows.label).sum()} of 45 images" in text
+    page.set_viewport_size({"width": 768, "height": 1024})
+    assert page.locator(".wide").evaluate_all("x => x.every(e => e.scrollWidth <= e.clientWidth)")
     phone = chromium.new_page(viewport={"width": 400, "height": 800})
     phone.goto(address, timeout=120_000)
     assert phone.evaluate("document.documentElement.scrollWidth") == 400
@@ -145,6 +148,29 @@ def test_the_page_says_what_it_covers(saved, evaluation):
     assert [name for name in (*expected, evaluation.metrics["date"]) if name not in scope] == []
 
 
+def test_at_a_site_with_no_rule_the_first_line_says_not_to_use_the_model(
+    model, make_images, tmp_path
+):
+    policies = (model.record.policy.model_copy(update={"site": "Cairo"}),)
+    cairo = replace(model, record=model.record.model_copy(update={"policies": policies}))
+    folder = make_images(8, overlap=0.2, seed=3)
+    files = sorted(folder.glob("*/*"))
+    labels = pd.DataFrame({"image": map(str, files), "label": [x.parent.name for x in files]})
+    found = dubito.evaluate(cairo, folder, labels=labels.assign(site="Lodz"))
+    found.save(tmp_path)
+    wrong = len(found.to_pandas().query("label == 'malignant' and prediction == 'benign'"))
+    first = text_of(tmp_path, "p", 'id="verdict" class="bad"')
+    assert first.startswith("Do not use this model at Lodz. It was made with cases from Cairo.")
+    assert f"Of 8 cases of malignant, it would have called {wrong} benign" in first and wrong
+    assert json.loads((tmp_path / "metrics.json").read_text())["verdict"] == first
+    assert "External." in text_of(tmp_path, "dl", 'class="scope"')
+    assert "target met" not in text_of(tmp_path, "section", 'id="summary"')
+    listed = text_of(tmp_path, "section", 'id="lists"')
+    assert "no rule for the site 'Lodz'" in listed and "dubito" not in listed
+    found.save(tmp_path, anonymous=True)
+    assert not re.search("Lodz|Cairo", "".join(x.read_text() for x in tmp_path.iterdir()))
+
+
 def test_every_wrong_and_referred_case_is_listed_up_to_the_cap(evaluation, tmp_path, monkeypatch):
     """With half of the labels swapped, so that each list has several cases."""
     labels = evaluation.labels ^ (np.arange(len(evaluation.labels)) % 2)
@@ -157,7 +183,7 @@ def test_every_wrong_and_referred_case_is_listed_up_to_the_cap(evaluation, tmp_p
         "wrong": accepted & wrong & ~missed,
         "referred": ~accepted,
     }
-    lists = case_lists.build_case_lists(swapped, with_pictures=False)
+    lists = case_lists.build_case_lists(swapped, 200, pictures=None)
     for name, mask in masks.items():
         assert sorted(entry.path for entry in lists[name].entries) == sorted(rows.path[mask]) != []
     assert all(entry.why_referred for entry in lists["referred"].entries)
@@ -199,7 +225,7 @@ def test_right_and_wrong_differ_without_colour(chromium, evaluation, tmp_path):
     page = chromium.new_page()
     page.emulate_media(media="print")
     page.goto((tmp_path / "report.html").as_uri(), timeout=120_000)
-    bar = page.locator("#summary .fates").screenshot(timeout=120_000)
+    bar = page.locator("#referral .fates").screenshot(timeout=120_000)
     grey = np.asarray(Image.open(io.BytesIO(bar)).convert("L"))[5:-5]
     right, _, wrong, _, referred = np.array_split(grey[:, 10:-10], 5, axis=1)
     assert right.std() < 1 and wrong.std() > 40  # solid, and hatched

@@ -28,7 +28,7 @@ def test_each_site_is_scored_by_a_model_that_saw_none_of_its_patients(patients, 
     for site, part in rows.groupby(sites[:59]):
         area = roc_auc_score(part.label, part.p_malignant)
         assert figures["subgroups"]["site"][site]["auroc"] == pytest.approx(area)
-        assert f"{site} {area:.3f}" in " ".join(study.summary)
+        assert f"At {site}. AUROC {area:.3f}" in " ".join(study.summary)
 
 
 def test_each_finding_is_judged_on_its_labelled_cases(patients, quick, tmp_path, caplog):

@@ -14,7 +14,10 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 import dubito
 from dubito import DubitoError
 from dubito.cli.app import main
+from dubito.experiments.plotting import COLOURS
 from dubito.experiments.study import running
+from dubito.experiments.study.methods_paragraph import CLASSIFIERS
+from dubito.heads.registry import METHODS
 from dubito.training import pipeline, shared_features
 
 
@@ -101,6 +104,42 @@ def test_the_report_holds_each_figure_and_text_stays_text(written):
     listed = {k: re.findall(r"\w+", " ".join(x[k] for x in items)) for k in ("CLAIM", "TRIPOD+AI")}
     assert sorted(map(int, listed["CLAIM"])) == list(range(1, 45))
     assert len(set(listed["TRIPOD+AI"])) == len(listed["TRIPOD+AI"]) == 52
+
+
+def test_the_methods_paragraph_says_what_was_done_in_plain_words(written):
+    found = json.loads((written[1] / "study.json").read_text())
+    text, model = found["methods_paragraph"], dubito.load(written[1] / "model")
+    assert f"fitted to {sum(model.record.counts['fit'].values())} of the 71 development" in text
+    assert set(pd.read_csv(written[1] / "tables" / "subgroups.csv").Subgroup.str[:4]) == {"sex:"}
+    assert "also reported by sex." in text and "whose site was B" in text and "=" not in text
+    assert set(CLASSIFIERS) == set(METHODS)
+
+
+def test_the_report_fits_a_tablet_and_its_lines_differ_without_colour(written, chromium):
+    page = chromium.new_page(viewport={"width": 768, "height": 1024})
+    page.goto((written[1] / "report.html").as_uri(), timeout=120_000)
+    assert page.locator(".wide").evaluate_all("x => x.every(e => e.scrollWidth <= e.clientWidth)")
+    for name in ("roc", "calibration", "decision-curve"):
+        drawn = (written[1] / "figures" / f"{name}.svg").read_text()
+        assert re.search(f'stroke-dasharray[^"]*stroke: {COLOURS[1]}', drawn)
+
+
+def test_a_study_that_misses_the_disease_says_so_first(patients, quick, tmp_path):
+    images, table = patients
+    swapped = table.label.map({"benign": "malignant", "malignant": "benign"})
+    labels = table[["patient"]].assign(label=table.label.where(table.site == "A", swapped))
+    labels["ward"] = table.site
+    arguments = {"folds": 2, "holdout": "ward=B", "max_error": "none", **quick}
+    study = dubito.study(images, labels=labels, **arguments)
+    ill = study.to_pandas().query("fold == 'external' and label == 'malignant'")
+    missed = len(ill.query("prediction == 'benign' and decision == 'accept'"))
+    assert study.summary[0].startswith("Half or more missed: malignant. ward=B (external).")
+    assert f"Of {len(ill)} cases of malignant, it missed {missed}." in study.summary[0]
+    assert f"sensitivity {(ill.prediction == 'malignant').mean():.1%}" in " ".join(study.summary)
+    study.save(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert page.index('id="verdict" class="bad"') < page.index("<nav>")
+    assert page.count('<tr class="bad">') == 2
 
 
 def test_a_study_replaces_no_model_and_no_input(written):

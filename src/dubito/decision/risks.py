@@ -12,6 +12,7 @@ import numpy as np
 from dubito.data.task import Output
 from dubito.decision.evidence import Evidence
 from dubito.support.frozen import Frozen
+from dubito.support.text import class_name
 
 REFERRED = -1  # the answer of a case that is not accepted
 
@@ -114,7 +115,7 @@ class MissRisk(Risk):
 
     @property
     def promise(self) -> str:
-        return self.promise_for(f"true {self.name} cases")
+        return self.promise_for(f"true {class_name(self.name)} cases")
 
     def promise_for(self, cases: str) -> str:
         return f"at least {percent(1 - self.limit)} of {cases} are called {self.called} or referred"

@@ -14,6 +14,7 @@ from dubito.support.errors import DubitoError
 from dubito.support.frozen import Frozen
 
 BLANK = ""  # the site of a case that names none, where the model has several
+UNNAMED = "original"  # what a site with no name is called once another is added
 ADD_A_SITE = "To add one, label some of that site's cases and run `dubito adapt` with --site."
 
 
@@ -53,6 +54,11 @@ class BySite(Frozen):
     @property
     def site_names(self) -> list[str]:
         return [site for site in self.sites if site is not None]
+
+    @property
+    def origins(self) -> list[str | None]:
+        """The sites whose cases made the model, with None for one whose name it was never told."""
+        return [None if (site or UNNAMED).startswith(UNNAMED) else site for site in self.sites]
 
     @property
     def certifies_nothing(self) -> bool:

@@ -11,6 +11,7 @@ from dubito.decision.policy import Policy
 from dubito.decision.risks import ErrorRisk, MissRisk, percent
 from dubito.decision.rule import Rule
 from dubito.decision.targets import FAILURE_CHANCE
+from dubito.support.text import class_name
 
 _SMALL_SHARE = FAILURE_CHANCE / 10  # about what one class among several can count on
 
@@ -59,7 +60,7 @@ def main_lines(policy: Policy, output: Output) -> Iterator[str]:
     yield from not_guaranteed(found)
     yield from filter(None, [outdated(policy, output)])
     if untested := rule.never_accepted:
-        names = " or ".join(untested)
+        names = class_name(" or ".join(untested))
         yield f"No calibration case was {names}, so such predictions are always referred."
     yield (
         f"Of {found.units:,} independent calibration cases, {found.accepted:,} "
@@ -72,9 +73,7 @@ def main_lines(policy: Policy, output: Output) -> Iterator[str]:
 def missed_by_class(counts: Mapping[str, tuple[int, int]], positive: Sequence[str] = ()) -> str:
     """From each class's missed cases and all its cases. The disease leads, or else the worst."""
     names = (name for name in worst_first(counts, positive) if counts[name][1])
-    # A bare number would run into the counts.
-    shown = {name: f"class {name}" if name[:1].isdigit() else name for name in names}
-    return "; ".join(f"{shown[x]}, {counts[x][0]:,} of {counts[x][1]:,}" for x in shown)
+    return "; ".join(f"{class_name(x)}, {counts[x][0]:,} of {counts[x][1]:,}" for x in names)
 
 
 def worst_first(counts: Mapping[str, tuple[int, int]], positive: Sequence[str] = ()) -> list[str]:
@@ -112,9 +111,9 @@ def not_guaranteed(found: Certificate) -> Iterator[str]:
             enough = max(fewest_cases(risk.limit, _SMALL_SHARE), cases + 1)
             effort = "The rule misses none of them, but it" if cases else "The rule"
             yield (
-                f"Not guaranteed for {risk.name}: {cases:,} calibration cases are too few to "
-                f"certify a sensitivity of {percent(1 - risk.limit)}. {effort} may miss new ones. "
-                f"About {enough:,} cases would be enough."
+                f"Not guaranteed for {class_name(risk.name)}: {cases:,} calibration cases are too "
+                f"few to certify a sensitivity of {percent(1 - risk.limit)}. {effort} may miss new "
+                f"ones. About {enough:,} cases would be enough."
             )
 
 
@@ -167,7 +166,8 @@ def _failure(policy: Policy) -> Iterator[str]:
 def why_uncertified(policy: Policy) -> Iterator[str]:
     found, limit = policy.certificate, policy.targets.error_limit
     if len(present := [name for name, units in found.units_by_class.items() if units]) == 1:
-        yield f"All of them are {present[0]}. Add cases of the other classes, in their usual mix."
+        only = class_name(present[0])
+        yield f"All of them are {only}. Add cases of the other classes, in their usual mix."
         return
     if limit and found.units < 2 * fewest_cases(limit):
         yield (
@@ -178,20 +178,23 @@ def why_uncertified(policy: Policy) -> Iterator[str]:
         if isinstance(risk, MissRisk) and not limit:
             yield (
                 f"A sensitivity of {percent(1 - risk.limit)} takes at least "
-                f"{fewest_cases(risk.limit):,} {risk.name} cases, if none is missed; there were "
-                f"{found.units_of(risk):,}."
+                f"{fewest_cases(risk.limit):,} cases of {class_name(risk.name)}, if none is "
+                f"missed; there were {found.units_of(risk):,}."
             )
     if found.likely_needed:
         yield f"This model would need about {found.likely_needed:,} calibration cases."
     elif limit and found.units >= fewest_cases(limit):
-        yield "The model errs too often for this target, however many cases calibrate it."
+        yield (
+            "The model errs too often for this target. More training cases may improve it: "
+            "`dubito study` shows whether they would."
+        )
 
 
 def _operating_point(policy: Policy) -> Iterator[str]:
     point, found = policy.rules[0].operating_point, policy.certificate
     for name, rate in policy.targets.operating_point.items():
         if point is None:
-            yield f"No {name} case could set the operating point, so the usual one is kept."
+            yield f"No {class_name(name)} case could set the operating point, so none is used."
         else:
             yield (
                 f"A case is called {name} from a probability of {point.threshold:.3g}, which aims "

@@ -10,7 +10,7 @@ from dubito.data.cases import Case, Dataset, column_names
 from dubito.data.names import plain
 from dubito.data.patients import is_placeholder
 from dubito.data.phantoms import is_phantom
-from dubito.data.sites import site_names, site_of
+from dubito.data.sites import site_names, site_of, sites_of
 from dubito.data.tables.options import TableOptions
 from dubito.data.tables.sheets import LabelTable, table_name
 from dubito.decision.summary import outdated
@@ -37,6 +37,7 @@ def describe_cases(
     selection: Selection,
     labels: "LabelTable | None",
     table: TableOptions,
+    origins: Sequence[str | None],
 ) -> dict[str, Any]:
     """A key that names a file or a place must also be listed in report/anonymity.py."""
     return {
@@ -50,8 +51,9 @@ def describe_cases(
         "labels": None if labels is None else Path(table_name(labels)).name,
         "where": ", ".join(table.where) or None,
         "sites": site_names(selection.cases),
-        "training_sites": site_names(selection.used),
-        "validation": asdict(validation_of(selection)),
+        "site_count": len(set(sites_of(selection.cases))),
+        "training_sites": sorted(filter(None, origins)) or site_names(selection.used),
+        "validation": asdict(validation_of(selection, origins)),
         "checks": check_data(dataset, selection.cases),
     }
 
@@ -68,6 +70,7 @@ def describe_model(model: Model, sites: Sequence[str | None]) -> dict[str, Any]:
         "encoder": model.settings.encoder,
         "certified": any(policy.certified for policy in in_use),
         "cases_without_rule": sum(site not in record.sites for site in sites),
+        "sites_without_rule": sorted({x for x in sites if x and x not in record.sites}),
         "outdated": any(outdated(policy, outputs[policy.output]) for policy in in_use),
         "targets": targets.model_dump(mode="json"),
         "asks_guarantee": targets.promises,
@@ -113,22 +116,23 @@ class Validation:
     description: str  # names no site, so that a copy for sharing can keep it
 
 
-def validation_of(selection: Selection) -> Validation:
-    """A model does not say where its cases came from, so only the data can show it."""
+def validation_of(selection: Selection, origins: Sequence[str | None] = ()) -> Validation:
+    """`origins` are the model's sites. Where it has no name for one, only the data can show it."""
     if selection.warnings:
         return Validation("not independent", "The model has seen some of these cases or patients.")
     here, used = _sites(selection.cases), _sites(selection.used)
+    used |= {site and site.casefold() for site in origins if site or not selection.used}
     if (here & used) - {None}:
         share = "Some of these cases" if here - used else "These cases"
         cause = f"{share} come from a site that also gave training or calibration cases."
         return Validation("internal", f"{cause} {_MAY_BE_WORSE}")
     if used and None not in here | used:
         return Validation("external", "No training or calibration case came from their site.")
-    if selection.set_aside and here == used == {None}:
+    if selection.set_aside and selection.used and here == used == {None}:
         cause = "These cases were set aside from the training data, which names no site."
         return Validation("internal", f"{cause} {_MAY_BE_WORSE}")
     advice = ""
-    if selection.set_aside and not used:
+    if selection.set_aside and not selection.used:
         advice = " To check that, evaluate on the whole training table."
     return Validation("unknown", f"The model did not learn from these cases. {_ONLY_IF}{advice}")
 

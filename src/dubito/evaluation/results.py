@@ -41,6 +41,11 @@ class Results:
     metrics: dict[str, Any]
     by_finding: dict[str, "Results"] = field(default_factory=dict)  # on its labelled cases
 
+    @property
+    def by_output(self) -> list["Results"]:
+        """Each finding's results, or else these."""
+        return list(self.by_finding.values()) or [self]
+
     @cached_property
     def table(self) -> PredictionTable:
         return PredictionTable.join(
@@ -68,7 +73,7 @@ def run_evaluation(
     sites = model.sites_of(cases)
     truth = task.indices(cases)
     logger.info("Evaluating %s cases. %s", f"{len(cases):,}", selection.description)
-    if name := task.outputs[0].positive_name:
+    if (name := task.outputs[0].positive_name) and not task.findings:
         logger.info("Sensitivity is that for '%s'.", name)
     for warning in selection.warnings:
         logger.warning("%s", warning)
@@ -78,10 +83,11 @@ def run_evaluation(
         predictions[condition.name], drift = condition.score(model, cases)
         notes[condition.name] = {"kind": condition.kind, "drift": drift}
     groups = find_subgroups(cases)
+    origins = () if site else model.record.origins  # with `site`, the table's names may be others
     context = {
         "unsplit_columns": unsplit_columns(cases, groups),
         "classes": list(model.classes),
-        "cases": describe_cases(dataset, selection, labels, options),
+        "cases": describe_cases(dataset, selection, labels, options, origins),
         "model": describe_model(model, sites),
         "covariates": compare_covariates(model, cases, predictions[CLEAN], seed),
         "seed": seed,
@@ -127,18 +133,16 @@ def _by_finding(
     cases, names = results.selection.cases, results.model.record.task.findings
     truth, each = results.labels.reshape(len(cases), -1), {}
     for index, name in enumerate(names):
-        model, sites = (
-            results.model.of_output(index),
-            results.predictions[CLEAN].sites[:: len(names)],
-        )
+        model = results.model.of_output(index)
         if not len(known := np.flatnonzero(truth[:, index] >= 0)):
             continue
+        own_sites = [results.predictions[CLEAN].sites[row * len(names)] for row in known]
         own = Results(
             model,
             replace(results.selection, cases=[cases[row] for row in known]),
             truth[known, index],
             {key: x.take(known * len(names) + index) for key, x in results.predictions.items()},
-            results.metrics | {"model": describe_model(model, sites)},
+            results.metrics | {"model": describe_model(model, own_sites), "finding": name},
         )
         among = {
             column: {value: mask[known] for value, mask in masks.items() if mask[known].any()}

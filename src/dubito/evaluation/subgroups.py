@@ -9,7 +9,7 @@ from dubito.data.cases import Case, column_names
 from dubito.readers.files import natural_key
 
 _MOST_COLUMNS, _MOST_VALUES = 8, 12
-_BLANK, _OTHER = "(blank)", "(not a number)"
+_BLANK, _OTHER = "(blank)", "(other)"
 _NUMBER = re.compile(r"[<>≤≥]?=?\s*(-?\d*[.,]?\d+(?:e[+-]?\d+)?)\s*(?:\+|y|yrs?|years?)?", re.I)
 
 

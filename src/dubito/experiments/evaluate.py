@@ -21,7 +21,8 @@ from dubito.experiments.tables import write_rows
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.report.anonymity import anonymised
-from dubito.report.conclusions import Conclusion, alarms, conclusions
+from dubito.report.conclusions import Conclusion, conclusions
+from dubito.report.verdict import verdict
 from dubito.report.wording import condition_rows, missed_line
 from dubito.support.errors import DubitoError
 from dubito.support.launch import is_main_process
@@ -49,7 +50,7 @@ class Evaluation(Results):
         return f"<Evaluation: {len(self.selection.cases):,} cases, {list(self.predictions)}>"
 
     def _repr_html_(self) -> str:
-        notes = (f"{each.title}. {each.text}" for each in _conclusions(self))
+        notes = map(str, _conclusions(self))
         return as_html(missed_line(self.metrics), condition_rows(self.metrics), notes)
 
     def to_pandas(self) -> "pd.DataFrame":
@@ -125,20 +126,23 @@ def evaluate(
     warn_of(dataset.problems)
     results = run_evaluation(loaded, dataset, labels, options, conditions, limit, seed, prevalence)
     _check_shortcuts(results)
+    results.metrics["verdict"] = str(_conclusions(results)[0])
     for each in _conclusions(results):
         if each.tone == "bad":
-            logger.warning("%s. %s", each.title, each.text)
+            logger.warning("%s", each)
     found = {each.name: getattr(results, each.name) for each in fields(results)}
     return Evaluation(**found, _inputs=as_inputs(data, labels))
 
 
 def _conclusions(results: Results) -> list[Conclusion]:
-    return alarms(results) if results.by_finding else conclusions(results.metrics)
+    """The verdict, then the rest."""
+    outputs = [each.metrics for each in results.by_output]
+    return [verdict(outputs), *conclusions(outputs)]
 
 
 def _check_shortcuts(results: Results) -> None:
     thumbnails: dict[str, Any] = {}
-    for each in results.by_finding.values() or [results]:
+    for each in results.by_output:
         shortcut = check_thumbnails(each, thumbnails)
         each.metrics["shortcut"] = shortcut and shortcut.figures()
     if results.by_finding:

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 COLOURS = ("#1c5f8f", "#e08a00", "#009e73", "#cc79a7", "#56b4e9", "#c43c00", "#6a4c9c", "#8c8c00")
+# Colour alone would not tell the lines apart in print.
+_GAPS = ((5, 1.5), (1, 1), (5, 1.5, 1, 1.5), (10, 2), (2.5, 2.5), (5, 1, 1, 1, 1, 1), (1, 2.5))
+_DASHES = ("-", *((0, gaps) for gaps in _GAPS))
+_MARKERS = "os^DvPX*"
 _STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 9,
@@ -47,10 +51,14 @@ def grid(
     figure = Figure((width * columns, height * rows), layout="constrained")
     panels = list(figure.subplots(rows, columns, squeeze=False, **shared).flat)
     for axes in panels:
-        axes.set_prop_cycle(color=COLOURS)
+        axes.set_prop_cycle(color=COLOURS, linestyle=_DASHES)
     for spare in panels[count:]:
         spare.remove()
     return figure, panels[:count]
+
+
+def marker(number: int) -> str:
+    return _MARKERS[number % len(_MARKERS)]
 
 
 def name_axes(axes: "Axes", title: str, across: str, up: str, square: bool = False) -> None:

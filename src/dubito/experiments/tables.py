@@ -91,6 +91,7 @@ class Table:
     title: str
     rows: list[dict[str, Any]]  # by heading
     note: str = ""
+    alarming: Sequence[int] = ()  # the rows that a page shows in red
 
     def records(self) -> list[dict[str, Any]]:
         """With each interval in two more columns."""

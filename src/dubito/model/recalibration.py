@@ -13,6 +13,7 @@ from dubito.data.sites import cases_of_site, same_site
 from dubito.data.splits import warn_of
 from dubito.data.task import Positive
 from dubito.decision.policy import Policy, fit_policy
+from dubito.decision.sites import UNNAMED
 from dubito.decision.targets import Targets
 from dubito.model.certifying import HeldOutScores, certify
 from dubito.model.inference import Scorer
@@ -24,8 +25,6 @@ if TYPE_CHECKING:  # an export's manifest has all that is asked of it here
     from dubito.storage.record import Record
 
 logger = logging.getLogger(__name__)
-
-_UNNAMED = "original"  # what a site with no name is called once another is added
 
 
 def with_targets(
@@ -102,7 +101,7 @@ def with_sites(
 ) -> tuple["Record", SeenCases, Network]:
     """With these sites added or replaced, each with its `heads`. The others keep all they have."""
     new = {policy.site: heads[policy.site] for policy, _ in certified}
-    names = (_UNNAMED if number == 1 else f"{_UNNAMED} {number}" for number in count(1))
+    names = (UNNAMED if number == 1 else f"{UNNAMED} {number}" for number in count(1))
     free = next(x for x in names if not any(same_site(x, site) for site in [*record.sites, *new]))
     kept = []
     for policy in record.policies:

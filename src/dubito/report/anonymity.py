@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from dubito.evaluation.results import Results
 from dubito.model.predictions import Predictions
+from dubito.report.verdict import verdict
 from dubito.storage.record import Record
 
 _NAMING = ("site", "decided_by")  # columns
+_DRIFT = "Possible drift: some of these images differ from the calibration images."
 
 
 def anonymised(results: Results, numbers: Mapping[str, int] | None = None) -> Results:
@@ -19,23 +22,37 @@ def anonymised(results: Results, numbers: Mapping[str, int] | None = None) -> Re
     }
     places = dict.fromkeys(["data", "labels", "where", "sites", "training_sites"])
     guarantee = with_sites_numbered(results.model.record).guarantee()
+    conditions = {name: _unnamed_drift(x) for name, x in results.metrics["conditions"].items()}
+    unnamed = {"name": None, "guarantee": guarantee, "sites_without_rule": None}
     metrics = results.metrics | {
+        "conditions": conditions,
         "subgroups": subgroups,
         "cases": results.metrics["cases"] | places,
-        "model": results.metrics["model"] | {"name": None, "guarantee": guarantee},
+        "model": results.metrics["model"] | unnamed,
     }
-    return replace(
+    shown = replace(
         results,
         predictions={name: _numbered(each, numbers) for name, each in results.predictions.items()},
         by_finding={name: anonymised(own, numbers) for name, own in results.by_finding.items()},
         metrics=metrics,
     )
+    if "verdict" in metrics:
+        metrics["verdict"] = str(verdict([each.metrics for each in shown.by_output]))
+    return shown
 
 
 def with_sites_numbered(record: Record) -> Record:
     names = {site: f"site {number}" for number, site in enumerate(record.site_names, 1)}
     policies = (x.model_copy(update={"site": names.get(x.site or "")}) for x in record.policies)
     return record.model_copy(update={"policies": tuple(policies)})
+
+
+def _unnamed_drift(figures: dict[str, Any]) -> dict[str, Any]:
+    """The warning can name a site."""
+    shown = figures | {"drift": figures["drift"] and _DRIFT}
+    if "findings" in figures:
+        shown["findings"] = {name: _unnamed_drift(x) for name, x in figures["findings"].items()}
+    return shown
 
 
 def _numbered(predictions: Predictions, numbers: Mapping[str, int]) -> Predictions:

@@ -9,6 +9,7 @@ from dubito.decision.risks import ErrorRisk, MissRisk, percent
 from dubito.decision.summary import missed_by_class
 from dubito.evaluation.auditing import AuditResult, Checked
 from dubito.report.grading import grading_line, largest_errors_line
+from dubito.support.text import class_name
 
 
 def as_json(result: AuditResult) -> dict[str, Any]:
@@ -72,7 +73,7 @@ def in_words(result: AuditResult) -> Iterator[str]:
 
 def _figures(promise: Checked) -> Iterator[str]:
     audit, risk = promise.audit, promise.risk
-    yield f"{promise.name}: {audit.verdict}. The promise is that {risk.promise}."
+    yield f"{class_name(promise.name)}: {audit.verdict}. The promise is that {risk.promise}."
     span = f"between {audit.low:.1%} and {audit.high:.1%}"
     if isinstance(risk, MissRisk):
         yield f"Of {audit.n:,} labelled cases, {audit.wrong:,} were missed, and the rate is {span}."
@@ -83,7 +84,9 @@ def _figures(promise: Checked) -> Iterator[str]:
         return
     if (needed := fewest_to_hold(audit.faults, risk.limit) - audit.weight) > 0:
         more = math.ceil(needed * audit.n / audit.weight if audit.weight else needed)
-        kind = f"labelled {risk.name} cases" if isinstance(risk, MissRisk) else "drawn cases"
+        kind = "drawn cases"
+        if isinstance(risk, MissRisk):
+            kind = f"labelled {class_name(risk.name)} cases"
         yield f"To hold, it takes at least about {more:,} more {kind}, if none is wrong."
 
 

@@ -13,13 +13,13 @@ from dubito.report.galleries import picture_address
 from dubito.support.parallel import threaded
 from dubito.support.progress import progress
 
-MOST_LISTED = 200  # in each list
-_MOST_OF_A_FINDING = 24
+MOST_LISTED, _FEWEST_LISTED = 200, 24
 _SIDE = 112
 _WHY = {
     Reason.UNCERTAIN: "the model was not sure enough",
     Reason.UNFAMILIAR: "unlike the training images",
     Reason.UNCERTIFIED: "no guarantee covers it",
+    Reason.DRIFT: "these images as a group differ from the calibration images",
     Reason.UNREADABLE: "the file cannot be read",
     Reason.UNPROVED: "a small change to the image might alter the answer",
     Reason.NO_TISSUE: "too little tissue",
@@ -44,33 +44,34 @@ class CaseList:
     entries: list[Entry]
 
 
-def build_case_lists(results: Results, with_pictures: bool) -> dict[str, CaseList]:
-    """Named missed, wrong and referred. Each case is in one at most."""
-    return _listed(results, _orders(results), MOST_LISTED, with_pictures)
+def most_listed(outputs: int) -> int:
+    """In each list. The outputs share the room, or a page of findings would be too large."""
+    return max(MOST_LISTED // outputs, _FEWEST_LISTED) if outputs > 1 else MOST_LISTED
 
 
-def list_missed(results: Results, with_pictures: bool) -> CaseList:
-    """A shorter list, for one finding among many."""
-    orders = {"missed": _orders(results)["missed"]}
-    return _listed(results, orders, _MOST_OF_A_FINDING, with_pictures)["missed"]
-
-
-def _listed(
-    results: Results, orders: dict[str, list[int]], most: int, with_pictures: bool
+def build_case_lists(
+    results: Results, most: int, pictures: dict[str, str | None] | None
 ) -> dict[str, CaseList]:
+    """Named missed, wrong and referred. Each case is in one at most.
+
+    `pictures` keeps each by its path, for the next output. None leaves them out.
+    """
+    orders = _orders(results)
     model, predictions = results.model, results.predictions[CLEAN]
     rows = predictions.rows()
 
     def entry(index: int) -> Entry:
         row, referral = rows[index], predictions.referrals[index]
-        picture = model.picture(results.selection.cases[index].source) if with_pictures else None
+        if pictures is not None and row["path"] not in pictures:
+            pixels = model.picture(results.selection.cases[index].source)
+            pictures[row["path"]] = None if pixels is None else picture_address(pixels, _SIDE)
         return Entry(
             row["path"],
             model.classes[results.labels[index]],
             row["prediction"],
             row["confidence"],
             in_plain_words(referral) if referral else None,
-            None if picture is None else picture_address(picture, _SIDE),
+            pictures[row["path"]] if pictures else None,
         )
 
     shown, entries = [index for order in orders.values() for index in order[:most]], {}
@@ -101,6 +102,8 @@ def _orders(results: Results) -> dict[str, list[int]]:
 
 
 def in_plain_words(referral: Referral) -> str:
-    if referral.reason not in _WHY:
-        return str(referral)
-    return _WHY[referral.reason] + (f" ({referral.detail})" if referral.detail else "")
+    """With the cause, but not the remedy after it, which is for whoever runs the program."""
+    cause = (referral.detail or "").partition("; ")[0]
+    if not cause or referral.reason is Reason.UNREADABLE:
+        return _WHY[referral.reason]
+    return f"{_WHY[referral.reason]} ({cause})"

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dubito.support.text import class_name
+
 
 def grading_line(figures: Mapping[str, Any]) -> str:
     if figures["mae"] is None:
@@ -18,5 +20,8 @@ def grading_line(figures: Mapping[str, Any]) -> str:
 
 
 def largest_errors_line(figures: Mapping[str, Any]) -> str:
-    errors = (f"{x['label']} called {x['prediction']}, {x['n']:,}" for x in figures["errors"][:3])
+    errors = (
+        f"{class_name(x['label'])} called {class_name(x['prediction'])} ({x['n']:,})"
+        for x in figures["errors"][:3]
+    )
     return f"The largest errors: {'; '.join(errors) or 'none'}."

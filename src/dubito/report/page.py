@@ -15,26 +15,39 @@ from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.metrics import misses_of
 from dubito.evaluation.results import Results
 from dubito.report import charts, explanation, wording
-from dubito.report.case_lists import MOST_LISTED, build_case_lists, list_missed
-from dubito.report.conclusions import alarms, conclusions, watched_class
+from dubito.report.case_lists import build_case_lists, most_listed
+from dubito.report.conclusions import conclusions, conclusions_of_output, fails, watched_class
 from dubito.report.galleries import build_galleries
 from dubito.report.rule import rule_tables
+from dubito.report.verdict import verdict
 from dubito.support.text import printable
 
 
 def render_page(results: Results, with_pictures: bool) -> str:
-    metrics, record = results.metrics, results.model.record
+    metrics, model = results.metrics, results.model
+    outputs, of_outputs = results.by_output, [each.metrics for each in results.by_output]
+    most = most_listed(len(outputs))
+    pictures: dict[str, str | None] | None = {} if with_pictures else None
     return render(
         "report.html",
         metrics=metrics,
         clean=metrics["conditions"][CLEAN],
-        record=record,
-        case=results.model.reader.noun,
-        whole=results.model.sees_whole_cases,
-        input_size=results.model.predictor.size,
+        record=model.record,
+        case=model.reader.noun,
+        whole=model.sees_whole_cases,
+        input_size=model.predictor.size,
         pooling=_pooling(results),
         unit_noun=results.selection.unit_noun,
-        **(_of_findings if results.by_finding else _of_classes)(results, with_pictures),
+        verdict=verdict(of_outputs),
+        conclusions=conclusions(of_outputs),
+        outputs=[_of_output(each, most, pictures) for each in outputs],
+        most_listed=most,
+        with_pictures=with_pictures,
+        drift_refers=model.watcher().refers,
+        shortcut=shortcut,
+        galleries=build_galleries(results) if with_pictures and not results.by_finding else None,
+        has_maps=explanation.can_explain(model),
+        training_chart=charts.training_chart(model.record.curves),
     )
 
 
@@ -43,38 +56,17 @@ def _pooling(results: Results) -> str:
     return " ".join(output.named(x.summary) for output, x in outputs if x.summary)
 
 
-def _of_classes(results: Results, with_pictures: bool) -> dict[str, Any]:
+def _of_output(
+    results: Results, most: int, pictures: dict[str, str | None] | None
+) -> dict[str, Any]:
     return {
-        "sections": {},
-        "conclusions": conclusions(results.metrics),
-        "watched": watched_class(results.metrics["conditions"][CLEAN]),
+        "metrics": results.metrics,
+        "record": results.model.record,
+        "finding": results.model.record.task.output.finding,
+        "conclusions": conclusions_of_output(results.metrics),
         "rules": rule_tables(results),
-        "drift_refers": results.model.watcher().refers,
         "charts": _charts(results),
-        "case_lists": build_case_lists(results, with_pictures),
-        "most_listed": MOST_LISTED,
-        "shortcut": shortcut,
-        "galleries": build_galleries(results) if with_pictures else None,
-        "has_maps": explanation.can_explain(results.model),
-    }
-
-
-def _of_findings(results: Results, with_pictures: bool) -> dict[str, Any]:
-    record = results.model.record
-    sections = {
-        name: {
-            "verdicts": conclusions(own.metrics, of_cases=False),
-            "charts": _charts(own),
-            "missed": list_missed(own, with_pictures),
-        }
-        for name, own in results.by_finding.items()
-    }
-    return {
-        "sections": sections,
-        "alarms": alarms(results),
-        "unlabelled": [name for name in record.task.findings if name not in sections],
-        "charts": {"training": charts.training_chart(record.curves)},
-        "pictures": with_pictures,
+        "case_lists": build_case_lists(results, most, pictures),
     }
 
 
@@ -91,13 +83,13 @@ def _charts(results: Results) -> dict[str, charts.Chart | None]:
     if len(classes) == 2:  # the other curve would be its mirror image
         name = watched_class(results.metrics["conditions"][CLEAN]) or record.task.output.positive[0]
         classes = {record.classes.index(name): name}
+    classes = {i: wording.subject(name, record.task.output.finding) for i, name in classes.items()}
     limit = results.metrics["model"]["targets"]["max_error"]
     error = ErrorRisk.of(record.task.output, 0 if limit == "none" else limit)
     return {
         "roc": charts.roc_chart(evidence, labels[scored], classes),
         "reliability": charts.reliability_chart(evidence, labels[scored]),
         "risk": charts.risk_chart(clean.evidence, labels, clean.accepted, error),
-        "training": charts.training_chart(record.curves),
     }
 
 
@@ -117,8 +109,11 @@ def _template(name: str) -> jinja2.Template:
         "decimal": wording.decimal,
         "misses": misses_of,
         "counted": wording.counted,
+        "subject": wording.subject,
+        "cases_of": wording.cases_of,
         "number": "{:,}".format,
     }
+    environment.tests["failing"] = fails
     return environment.get_template(name)
 
 

@@ -15,6 +15,7 @@ from dubito.evaluation.results import Results
 from dubito.report.anonymity import with_sites_numbered
 from dubito.report.case_lists import in_plain_words
 from dubito.report.wording import percent
+from dubito.support.text import class_name
 
 ANY, NEVER = "any", "never accepted"
 _DESCRIBED = {
@@ -77,7 +78,8 @@ def _table(results: Results, policy: Policy, site: str | None) -> RuleTable:
 
 def _call(point: OperatingPoint, quality: str | None, classes: Sequence[str]) -> str:
     scope = f" ({quality} images)" if quality else ""
-    return f"{classes[point.label]} from a probability of {percent(point.threshold)}{scope}"
+    name = class_name(classes[point.label])
+    return f"{name} from a probability of {percent(point.threshold)}{scope}"
 
 
 def _need(rule: Rule, predicted: int, classes: int) -> str:

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any
 
+from dubito.data.task import PRESENT
 from dubito.decision.summary import missed_by_class
 from dubito.evaluation.conditions import CLEAN
 from dubito.evaluation.metrics import misses_of
 from dubito.report.grading import grading_line
-from dubito.support.text import printable
+from dubito.support.text import class_name, printable
 
 MISSING = "\N{EN DASH}"
 
@@ -36,6 +37,25 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def subject(name: str, finding: str | None = None) -> str:
+    """A class as a reader knows it. Of a finding, that is never just `present`."""
+    if finding is None:
+        return class_name(name)
+    return finding if name == PRESENT else f"no {finding}"
+
+
+def cases_of(name: str, finding: str | None = None, count: int | None = None) -> str:
+    """Such as `7 cases of class 0`, or `cases with Effusion`."""
+    cases = "cases" if count is None else counted(count, "case")
+    if finding is None:
+        return f"{cases} of {class_name(name)}"
+    return f"{cases} {'with' if name == PRESENT else 'without'} {finding}"
+
+
+def class_counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{class_name(name)}: {count:,}" for name, count in counts.items())
+
+
 def conditions_table(metrics: Mapping[str, Any]) -> str:
     """What was missed, and then a line for each condition, in plain ASCII."""
     rows = condition_rows(metrics)
@@ -48,9 +68,14 @@ def conditions_table(metrics: Mapping[str, Any]) -> str:
 
 
 def missed_line(metrics: Mapping[str, Any]) -> str:
-    clean = metrics["conditions"][CLEAN]
-    missed = missed_by_class(misses_of(clean), clean.get("positive_classes", ()))
-    return f"Missed and accepted: {missed or 'no finding was present'}."
+    return f"Missed and accepted: {missed_in(metrics['conditions'][CLEAN])}."
+
+
+def missed_in(figures: Mapping[str, Any]) -> str:
+    if not figures["coverage"]:  # or a model that answers nothing would pass for a safe one
+        return "none, as every case was referred"
+    missed = missed_by_class(misses_of(figures), figures.get("positive_classes", ()))
+    return missed or "no finding was present"
 
 
 def condition_rows(metrics: Mapping[str, Any]) -> list[dict[str, str]]:
@@ -69,7 +94,7 @@ def _finding_rows(condition: str, together: Mapping[str, Any]) -> Iterator[dict[
             "condition": condition,
             "finding": name,
             "n": f"{figures['n']:,}",
-            "AUROC (95% interval)": decimal(figures["auroc"]) + f" ({span})" * bool(span),
+            "AUROC (95% interval)": decimal(figures["auroc"]) + (f" ({span})" if span else ""),
             "accepted": percent(figures["coverage"]),
             "missed and accepted": f"{figures['missed']:,} of {figures['positives']:,}",
         }
@@ -88,7 +113,7 @@ def _console_row(name: str, figures: Mapping[str, Any]) -> dict[str, str]:
     }
     if figures["positive"] is None:
         worst, (count, cases) = next(iter(misses_of(figures).items()))
-        return row | {"most missed and accepted": f"{worst}, {count:,} of {cases:,}"}
+        return row | {"most missed and accepted": f"{class_name(worst)}, {count:,} of {cases:,}"}
     missed = f"{figures['missed']:,} of {figures['positives']:,}"
     return row | {"sensitivity": percent(figures["sensitivity"]), "missed and accepted": missed}
 

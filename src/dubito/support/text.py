@@ -26,6 +26,11 @@ def as_markdown_text(value: object) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", printable(str(value)))
 
 
+def class_name(name: str) -> str:
+    """For a sentence, where a name such as 0 or 3+ would run into the counts around it."""
+    return f"class {name}" if re.match(r"[-+<>]?\d", name) else name
+
+
 def encodable(text: str) -> str:
     """Spell out the undecodable bytes of a file name, so that it can be written as UTF-8."""
     return text.encode("utf-8", "backslashreplace").decode()

@@ -9,6 +9,7 @@ from dubito.data.task import Output
 from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.learn_then_test import fewest_cases
 from dubito.decision.policy import Policy
+from dubito.support.text import class_name
 
 _WORTHWHILE_GAIN = 0.03  # the share of the log loss that the last doubling of labels removed
 _TOO_FEW_TO_TELL = 40
@@ -59,7 +60,8 @@ def _figures(cases: LabelledEvidence, output: Output, units: int) -> str:
     low, high = binomtest(round(right.mean() * units), units).proportion_ci(method="wilson")
     text = f"accuracy {right.mean():.0%} (95% interval {low:.0%} to {high:.0%})"
     found = [
-        f"{right[cases.labels == index].sum():,} of {np.sum(cases.labels == index):,} {name} cases"
+        f"{right[cases.labels == index].sum():,} of {np.sum(cases.labels == index):,} "
+        f"{class_name(name)} cases"
         for index, name in enumerate(output.classes)
         if name in (output.positive or output.classes) and index in cases.labels
     ]

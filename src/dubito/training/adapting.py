@@ -29,6 +29,7 @@ from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.model.recalibration import with_sites, with_targets
 from dubito.support.errors import DubitoError
+from dubito.support.text import class_name
 from dubito.training.adaptation_report import BeforeAndAfter, describe
 from dubito.training.site_fitting import SiteCases, fit_site
 
@@ -154,7 +155,7 @@ def _check_enough(cases: Sequence[Case], output: Output) -> None:
     found = Counter(label for label, _ in set(zip(labels.tolist(), units.tolist(), strict=True)))
     enough = sum(count >= _FEWEST_OF_A_CLASS for count in found.values())
     if len(set(units)) < _FEWEST_UNITS or enough < 2:
-        counts = ", ".join(f"{found[index]:,} {name}" for index, name in enumerate(classes))
+        counts = ", ".join(f"{found[i]:,} of {class_name(name)}" for i, name in enumerate(classes))
         raise TooFewCasesError(
             f"Too few cases to adapt: there are {counts}, counting each patient once. It takes at "
             f"least {_FEWEST_UNITS}, with {_FEWEST_OF_A_CLASS} each of two classes. About 40 is a "

@@ -8,14 +8,22 @@ import numpy as np
 
 from dubito.experiments.bench.plan import DRIFT, TOPICS
 from dubito.experiments.bench.summary import Summary, distinct, having
-from dubito.experiments.plotting import COLOURS, grid, label, legend_below, name_axes, plot_style
+from dubito.experiments.plotting import (
+    COLOURS,
+    grid,
+    label,
+    legend_below,
+    marker,
+    name_axes,
+    plot_style,
+)
 from dubito.experiments.tables import MEASURES
 from dubito.support.text import printable_lines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_HATCHES, _LINES = ("", "///", "..."), ("-", "--", ":")
+_HATCHES = ("", "///", "...")
 
 
 def draw(topic: str, summaries: Sequence[Summary], path: Path) -> None:
@@ -69,8 +77,8 @@ def _by_depth(summaries: Sequence[Summary]) -> "Figure":
         found = having(summaries, data=data, variant=variant, measure=name)
         for index, condition in enumerate(distinct(found, "condition")):
             mean, low, high = np.array(list(map(_span, having(found, condition=condition)))).T
-            blocks, style = range(1, len(mean) + 1), _LINES[index // len(COLOURS) % len(_LINES)]
-            (line,) = axes.plot(blocks, mean, f".{style}", label=label(condition))
+            blocks, dot = range(1, len(mean) + 1), marker(index // len(COLOURS))
+            (line,) = axes.plot(blocks, mean, marker=dot, markersize=3, label=label(condition))
             axes.fill_between(blocks, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
             axes.set_xticks(blocks[:: 1 + len(blocks) // 13])
         axes.set_ylim(bottom=0)

@@ -11,6 +11,8 @@ def checklists(results: Results) -> Table:
     design, paragraph = results.design, "The methods paragraph"
     has_patients = all(case.group for case in design.cases)
 
+    subgroups = " and subgroup tables" if any(results.each_subgroup()) else " table"
+
     def if_done(done: object, where: str, otherwise: str) -> tuple[str, str]:
         return (_DONE, where) if done else (_YOURS, otherwise)
 
@@ -55,7 +57,7 @@ def checklists(results: Results) -> Table:
                 design.holdout or design.in_turn, "The performance table", "None was made. Say so"
             ),
         ),
-        ("Differences between sites", "", "12d, 16, 23b", _PARTLY, "Cohort and subgroup tables"),
+        ("Differences between sites", "", "12d, 16, 23b", _PARTLY, f"The cohort{subgroups}"),
         ("Fairness", "", "14", _YOURS, "Subgroups from --by may help"),
         ("Updating the model", "", "12f, 24", _DONE, "The model was not updated"),
         ("The flow of cases", "35", "20a, 21", _PARTLY, "The flow. Add earlier exclusions"),

@@ -8,12 +8,13 @@ import numpy as np
 
 from dubito.evaluation.intervals import Bootstrap, interval
 from dubito.evaluation.risks import THRESHOLDS
-from dubito.experiments.plotting import grid, label, legend_below, name_axes
+from dubito.experiments.plotting import grid, label, legend_below, marker, name_axes
 from dubito.experiments.study.comparisons import rated_cases
 from dubito.experiments.study.design import Cohort
 from dubito.experiments.study.results import Results
 from dubito.experiments.tables import MEASURES
-from dubito.support.text import printable
+from dubito.report.wording import class_counts
+from dubito.support.text import class_name, printable
 from dubito.uncertainty.scores import auroc
 
 if TYPE_CHECKING:
@@ -51,8 +52,7 @@ def flow(results: Results) -> "Figure":
     for place, validation in zip((0.3, 0.78), [results.design.internal, *held], strict=False):
         each = counts["cohorts"][validation.name]
         lines = [validation.title, f"{each['cases']:,} cases, {each['units']:,} {noun}"]
-        classes = ", ".join(f"{count:,} {name}" for name, count in each["classes"].items())
-        box(place, 0.18, [*lines, classes], analysed)
+        box(place, 0.18, [*lines, class_counts(each["classes"])], analysed)
     return figure
 
 
@@ -69,14 +69,16 @@ def calibration(results: Results) -> "Figure":
     figure, panels = grid(len(design.cohorts))
     for axes, cohort in zip(panels, design.cohorts, strict=True):
         axes.plot((0, 1), (0, 1), **_GUIDE)
-        for name, risks, truly, units in _series(results, cohort):
+        for number, (name, risks, truly, units) in enumerate(_series(results, cohort)):
             bootstrap = Bootstrap(units, design.seed)
             count = np.clip(len(risks) // _CASES_IN_A_BIN, 2, _MOST_BINS)
             bins = np.searchsorted(np.quantile(risks, np.arange(1, count) / count), risks)
             masks = [bins == each for each in np.unique(bins)]
             rates = [bootstrap.rate(truly, among) for among in masks]
             seen, stated = [rate[0] for rate in rates], [risks[among].mean() for among in masks]
-            (line,) = axes.plot(stated, seen, "o-", markersize=3, label=label(name))
+            (line,) = axes.plot(
+                stated, seen, marker=marker(number), markersize=3, label=label(name)
+            )
             spans = np.transpose(list(map(interval, rates)))
             axes.vlines(stated, *spans, color=line.get_color(), linewidth=0.8, alpha=0.5)
         name_axes(axes, cohort.title, "Predicted probability", "Observed share", square=True)
@@ -126,7 +128,7 @@ def subgroups(results: Results) -> "Figure | None":
             shift = 0.6 * (number - (len(methods) - 1) / 2) / len(methods)
             places = [names.index(name) + shift for name, _ in known]
             values = [figures[key] for _, figures in known]
-            (dots,) = axes.plot(values, places, "o", markersize=3.5, label=label(method))
+            (dots,) = axes.plot(values, places, marker(number), markersize=3.5, label=label(method))
             spans = np.reshape([f["intervals"].get(key, [np.nan] * 2) for _, f in known], (-1, 2))
             axes.hlines(places, *spans.T, color=dots.get_color(), linewidth=1)
         axes.set(xlabel=title, xlim=(-0.03, 1.03), ylim=(len(names) - 0.5, -0.5))
@@ -168,7 +170,16 @@ def clinician(results: Results) -> "Figure | None":
         points = [(1 - level["specificity"], level["sensitivity"]) for level in levels]
         name = label(f"{column}, AUROC {figures['auroc']:.2f}")
         x, y = np.transpose([(1, 1), *points, (0, 0)])
-        left.plot(x, y, "o-", color="black", markersize=3, markevery=slice(1, -1), label=name)
+        left.plot(
+            x,
+            y,
+            "o-",
+            color="black",
+            linewidth=0.8,
+            markersize=3,
+            markevery=slice(1, -1),
+            label=name,
+        )
         for level, point in zip(levels, points, strict=True):
             text = label(level["at_least"])
             left.annotate(text, point, (3, -9), textcoords="offset points", fontsize=7)
@@ -187,7 +198,7 @@ def _series(results: Results, cohort: Cohort, among: np.ndarray | bool = True) -
     for method, outcomes in results.outcomes[cohort].items():
         if cohort.has_both_sides(scored := among & (outcomes.predicted >= 0)):
             own = outcomes.take(scored)
-            names = [method] if cohort.output.positive else list(cohort.watched)
+            names = [method] if cohort.output.positive else list(map(class_name, cohort.watched))
             risks, truly = cohort.risks(own.probabilities), cohort.are_watched(own.labels)
             yield from zip(names, risks.T, truly.T, [own.units] * len(names), strict=True)
         if not cohort.output.positive:
@@ -199,7 +210,7 @@ def _benefits(
 ) -> tuple[dict[str, Sequence[float]], Sequence[float] | None]:
     curves = {method: each["decision_curve"]["classes"] for method, each in by_method.items()}
     if (positive := results.design.positive) is None:
-        return {name: each["model"] for name, each in curves[results.first].items()}, None
+        return {class_name(name): x["model"] for name, x in curves[results.first].items()}, None
     lines = {method: each[positive]["model"] for method, each in curves.items()}
     return lines, curves[results.first][positive]["treat_all"]
 

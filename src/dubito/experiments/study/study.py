@@ -28,8 +28,9 @@ from dubito.experiments.study.design import Design, design_study
 from dubito.experiments.study.grade_tables import grading
 from dubito.experiments.study.label_review import rank_labels
 from dubito.experiments.study.learning_curve import learning_curve, smaller_trainings
+from dubito.experiments.study.methods_paragraph import methods_paragraph
 from dubito.experiments.study.output import save_study
-from dubito.experiments.study.prose import main_findings, methods_paragraph
+from dubito.experiments.study.prose import main_findings
 from dubito.experiments.study.readers import reader_agreement
 from dubito.experiments.study.results import Results
 from dubito.experiments.study.running import MethodRun
@@ -67,8 +68,7 @@ class Study:
     @property
     def summary(self) -> list[str]:
         """The main findings in words, with 95% intervals."""
-        lines = ((q if q.endswith("?") else f"{q}:", a) for q, a in main_findings(self._results))
-        return [f"{question} {answer}" for question, answer in lines]
+        return list(map(str, main_findings(self._results)))
 
     @property
     def tables(self) -> dict[str, "pd.DataFrame"]:
@@ -92,7 +92,7 @@ class Study:
 
     def _repr_html_(self) -> str:
         rows = grading(self._results).rows or performance(self._results).rows
-        in_rows = tuple(f"{each.title}:" for each in self._results.design.validations)
+        in_rows = tuple(f"{each.title}." for each in self._results.design.validations)
         notes = [line for line in self.summary if not line.startswith(in_rows)]
         return as_html("Study, with 95% intervals", rows, notes)
 

@@ -20,6 +20,7 @@ from dubito.experiments.study.grade_tables import (
 )
 from dubito.experiments.study.results import Results
 from dubito.experiments.tables import MEASURES, Form, Number, Table, measured
+from dubito.report.conclusions import fails
 
 _OF_SCORES = (
     *("auroc", "sensitivity", "specificity", "ppv", "npv"),
@@ -41,8 +42,11 @@ def performance(results: Results) -> Table:
         for each, method, figures in results.each_result()
     ]
     positive = results.design.positive
+    what = f"The positive class is {positive}."
+    if results.design.outputs[0].finding:
+        what = "A case is positive if it has the finding."
     note = (
-        f"The positive class is {positive}. A well calibrated model has a slope of 1 and an "
+        f"{what} A well calibrated model has a slope of 1 and an "
         "intercept of 0. A slope below 1 means that its probabilities are too extreme, and an "
         "intercept above 0 that they are too low."
         if positive
@@ -78,10 +82,19 @@ def misses(results: Results) -> Table:
         | {"Missed and accepted": missed}
         | {"Share missed": Number.among(figures["per_class"][name], "miss_rate", "rate")}
         | {"Referred": figures["per_class"][name]["referred"]}
+        | measured(figures["per_class"][name], ["sensitivity"])
         for each, method, figures in results.each_result()
         for name, (missed, cases) in misses_of(figures).items()
     ]
-    return Table("Cases missed, by class", rows, "No expert would see a missed case.")
+    note = (
+        "No expert would see a missed case." if any(x["Missed and accepted"] for x in rows) else ""
+    )
+    failing = [
+        fails(figures["per_class"][name])
+        for _, _, figures in results.each_result()
+        for name in misses_of(figures)
+    ]
+    return Table("Cases missed, by class", rows, note, np.flatnonzero(failing).tolist())
 
 
 def classes(results: Results) -> Table:
