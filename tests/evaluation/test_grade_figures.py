@@ -145,4 +145,4 @@ def test_an_audit_counts_only_errors_beyond_the_tolerance(graded, run, tmp_path)
     assert (found["n"], found["wrong"]) == (8, 2)
     assert found["grading"]["kappa"] == pytest.approx(kappa(true, given))
     first, second, *_ = run("audit", tmp_path / "model", *tables).out.splitlines()
-    assert "Quadratic kappa" in first and "errors: severe called none, 1; mild called" in second
+    assert "Quadratic kappa" in first and "errors: severe called none (1); mild called" in second

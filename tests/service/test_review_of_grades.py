@@ -39,5 +39,5 @@ def test_kappa_is_given_at_the_end_and_never_to_a_blind_reader(cases, database):
     assert not database.is_disclosed(cases[0].file)
     text = agreement_in_words(reading, OUTPUT)
     kappa = cohen_kappa_score([1, 1, 0], [3, 1, 0], labels=range(4), weights="quadratic")
-    assert f"kappa {kappa:.3f}" in text and "1 called 3, 1" in text
+    assert f"kappa {kappa:.3f}" in text and "class 1 called class 3 (1)" in text
     assert database.is_disclosed(cases[0].file)

@@ -83,7 +83,7 @@ def run_evaluation(
         predictions[condition.name], drift = condition.score(model, cases)
         notes[condition.name] = {"kind": condition.kind, "drift": drift}
     groups = find_subgroups(cases)
-    origins = () if site else model.record.origins  # with `site`, the table's names may be others
+    origins = () if model._site else model.record.origins  # the table may call that site otherwise
     context = {
         "unsplit_columns": unsplit_columns(cases, groups),
         "classes": list(model.classes),
