@@ -232,5 +232,5 @@ def _independence(found: Certificate) -> str:
         return unknown
     return (
         f"The {found.cases:,} calibration images fall into {found.units:,} groups, by patient or "
-        f"as copies; one random image of each was used. {unknown}"
+        f"as copies, and each group counts once. {unknown}"
     )
