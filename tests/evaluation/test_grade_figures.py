@@ -13,6 +13,7 @@ from statsmodels.stats.inter_rater import cohens_kappa
 import dubito
 from dubito.data.task import Task
 from dubito.evaluation.agreement import agreement
+from dubito.evaluation.auditing import _settled
 from dubito.evaluation.metrics import measure_grading
 from dubito.evaluation.paired import compare_kappas
 
@@ -146,3 +147,18 @@ def test_an_audit_counts_only_errors_beyond_the_tolerance(graded, run, tmp_path)
     assert found["grading"]["kappa"] == pytest.approx(kappa(true, given))
     first, second, *_ = run("audit", tmp_path / "model", *tables).out.splitlines()
     assert "Quadratic kappa" in first and "errors: severe called none (1); mild called" in second
+
+
+@pytest.mark.parametrize(
+    ("said", "call", "label"),
+    [
+        ("03", "1", None),  # one reader finds it near enough, and the other does not
+        ("23", "2", "2"),
+        ("12", "1", None),  # for one reader, the disease is missed
+        ("34", "0", "3"),
+        ("34", None, None),
+    ],
+)
+def test_readers_who_differ_settle_a_case_only_if_they_agree_on_its_fault(said, call, label):
+    output = Task.of_classes(list("01234"), positive=list("234")).output.with_tolerance(1)
+    assert _settled(output, set(said), call) == label

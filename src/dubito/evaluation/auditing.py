@@ -14,7 +14,7 @@ from dubito.data.tables.sheets import LabelTable
 from dubito.data.task import Output
 from dubito.decision.audit import FALSE_ALARM_CHANCE, Audit, AuditedCases, judge
 from dubito.decision.policy import Policy
-from dubito.decision.risks import REFERRED, MissRisk, Risk, are_missed
+from dubito.decision.risks import REFERRED, MissRisk, Risk, are_missed, are_wrong
 from dubito.evaluation.audit_tables import (
     REMEDY,
     SHARE,
@@ -123,7 +123,7 @@ def _cases(policy: Policy, output: Output, rows: Rows, readings: Readings) -> Au
             f"The tables have the classes {listing(unknown)}, which the model does not know. "
             f"Its classes are {listing(output.classes)}."
         )
-    labels = list(map(_settled, said, calls))
+    labels = [_settled(output, *pair) for pair in zip(said, calls, strict=True)]
     if disputed := sum(bool(x) and label is None for x, label in zip(said, labels, strict=True)):
         logger.warning(f"Readers disagree on {disputed:,} cases, which count as unlabelled.")
     index = {name: number for number, name in enumerate([None, *output.classes], -1)}
@@ -147,10 +147,17 @@ def _grading(output: Output, each: Sequence[AuditedCases]) -> dict[str, Any] | N
     return measure_grading(output, truth[drawn], answers[drawn], units[drawn])
 
 
-def _settled(said: set[str], call: str | None) -> str | None:
-    """The readers' label, unless they disagree on whether the model is right."""
-    is_plainly_wrong = call is not None and call not in said
-    return min(said) if len(said) == 1 or (said and is_plainly_wrong) else None
+def _settled(output: Output, said: set[str], call: str | None) -> str | None:
+    """The readers' lowest label, unless they disagree on whether the call is wrong or a miss."""
+    labels = [name for name in output.classes if name in said]
+    if len(labels) > 1:
+        if call is None:
+            return None
+        truths = np.array(output.numbers(labels))
+        calls = np.full(len(labels), output.classes.index(call))
+        if any(len(set(judged(output, truths, calls))) > 1 for judged in (are_wrong, are_missed)):
+            return None
+    return next(iter(labels), None)
 
 
 def _missed(outputs: Sequence[Output], each: Sequence[AuditedCases]) -> dict[str, tuple[int, int]]:
