@@ -117,6 +117,11 @@ def test_a_study_leads_with_kappa_and_compares_the_clinician_by_it(graded):
     assert f"quadratic kappa {figures['kappa']:.3f}" in next(
         line for line in study.summary if line.startswith(("Cross-validation", "Missed and"))
     )
+    curve = study.metrics["learning_curve"]
+    *_, half, whole = (point["kappa"] for point in curve["points"])
+    assert whole == pytest.approx(kappa(true, given))
+    assert curve["last_doubling"]["kappa"] == pytest.approx(whole - half)
+    assert "Quadratic kappa" in study.tables["learning-curve"]
     errors = study.tables["largest-errors"]["Grades off"]
     assert list(errors) == sorted((true - given).abs(), reverse=True)[:10]
 

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _GUIDE: dict[str, Any] = {"color": "#8794a1", "linewidth": 0.8, "linestyle": "--"}
 _BOX = {"boxstyle": "round,pad=0.7", "facecolor": "#f4f6f8", "edgecolor": "#5a6876"}
-_AREA = ("auroc", "low", "high")
 Series = tuple[str, np.ndarray, np.ndarray, np.ndarray]  # a name, risks, truths and units
 _MOST_BINS, _CASES_IN_A_BIN = 10, 25
 
@@ -139,19 +138,21 @@ def subgroups(results: Results) -> "Figure | None":
 
 
 def learning_curve(results: Results) -> "Figure | None":
-    curves = [(c, curve["points"]) for c, curve in results.curves() if len(curve["points"]) > 1]
+    curves = [(c, curve) for c, curve in results.curves() if len(curve["points"]) > 1]
     if not curves:
         return None
     figure, panels = grid(len(curves), height=2.8)
-    for axes, (cohort, points) in zip(panels, curves, strict=True):
+    for axes, (cohort, curve) in zip(panels, curves, strict=True):
+        points, measure = curve["points"], curve["measure"]
         cases = [point["cases"] for point in points]
-        areas, lows, highs = np.array([[x[k] for x in points] for k in _AREA], float)
-        axes.plot(cases, areas, "o-", markersize=4)
+        values, lows, highs = np.array([[x[measure], x["low"], x["high"]] for x in points], float).T
+        axes.plot(cases, values, "o-", markersize=4)
         axes.fill_between(cases, lows, highs, alpha=0.15, linewidth=0)
         axes.set_xscale("log")
         axes.set_xticks(cases, [f"{count:,}" for count in cases])
         axes.minorticks_off()
-        name_axes(axes, cohort.output.named(results.first), "Training cases", "Internal AUROC")
+        title = f"{MEASURES[measure].title}, internal"
+        name_axes(axes, cohort.output.named(results.first), "Training cases", title)
     return figure
 
 

@@ -198,9 +198,10 @@ def _more_cases(results: Results) -> str:
             alike.setdefault(answer, []).append(cohort.output.finding)
         elif gain := curve["last_doubling"]:
             *_, half, whole = (point["cases"] for point in curve["points"])
+            measure = "kappa" if curve["measure"] == "kappa" else "AUROC"
             return (
-                f"{answer} From {half:,} to {whole:,} training cases, the internal AUROC changed "
-                f"by {Number.within(gain, 'auroc')}."
+                f"{answer} From {half:,} to {whole:,} training cases, the internal {measure} "
+                f"changed by {Number.within(gain, curve['measure'])}."
             )
         else:
             return answer

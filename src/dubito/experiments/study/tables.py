@@ -196,7 +196,8 @@ def added_value(results: Results) -> Table:
 
 def learning_curve(results: Results) -> Table:
     rows = [
-        {"Validation": each.title, "Training cases": x["cases"], "AUROC": Number.within(x, "auroc")}
+        {"Validation": each.title, "Training cases": x["cases"]}
+        | {MEASURES[curve["measure"]].title: Number.within(x, curve["measure"])}
         for each, curve in results.curves()
         for x in curve["points"]
     ]
