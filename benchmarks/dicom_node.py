@@ -11,9 +11,11 @@ import json
 import resource
 import shutil
 import socket
+import socketserver
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -65,6 +67,21 @@ def send(files, port):
             time.sleep(2)
 
 
+class Archive(socketserver.TCPServer):
+    """DCMTK's storescp would listen on every address, so it is handed each connection."""
+
+    allow_reuse_address = True
+
+    def __init__(self, port, folder):
+        command = [DCMTK / "storescp", "--inetd", "--unique-filenames", "-od", folder]
+        super().__init__(("127.0.0.1", int(port)), lambda x, *_: subprocess.run(command, stdin=x))
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def stop(self):
+        self.shutdown()
+        self.server_close()
+
+
 def run_node(model, files, folder, delivers):
     """With `delivers`, the node is killed when a third is stored, and the archive is away for 20
     seconds when it has half of the results."""
@@ -73,7 +90,6 @@ def run_node(model, files, folder, delivers):
     serve = [*DUBITO, "serve", model, "--port", "0", "--dicom-port", port, "--audit", "0.1"]
     serve += ["--store", folder / "site", "--modality", "XC"]
     serve += ["--send-to", f"PACS@127.0.0.1:{archive_port}"] if delivers else []
-    receive = [DCMTK / "storescp", "--unique-filenames", "-od", archive, archive_port]
 
     def start():
         node = psutil.Popen(serve, stdout=subprocess.PIPE)
@@ -81,7 +97,7 @@ def run_node(model, files, folder, delivers):
             sys.exit("The node did not start.")
         return node
 
-    node, pacs, seconds, memory = start(), subprocess.Popen(receive), 0.0, []
+    node, pacs, seconds, memory = start(), Archive(archive_port, archive), 0.0, []
     record, events = Store(folder / "site").record, ["kill", "outage"] if delivers else []
     try:
         with ThreadPoolExecutor(ASSOCIATIONS) as pool:
@@ -99,14 +115,13 @@ def run_node(model, files, folder, delivers):
                     node = start()
                 if "outage" in events and len(list(archive.iterdir())) > len(files):
                     events.remove("outage")
-                    pacs.kill()
-                    pacs.wait()
+                    pacs.stop()
                     time.sleep(20)
-                    pacs = subprocess.Popen(receive)
+                    pacs = Archive(archive_port, archive)
         seconds += sum(node.cpu_times()[:4])
     finally:
         node.kill()
-        pacs.kill()
+        pacs.stop()
     print("  peak memory in each fifth, MB:", [int(x.max()) for x in np.array_split(memory, 5)])
     return seconds, list(record.latest_answers()), archive
 

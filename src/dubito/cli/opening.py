@@ -72,8 +72,3 @@ def check_calibrated_place(folder: Path, out: Path, force: bool) -> None:
 def require_export_extra(*packages: str) -> None:
     if not all(map(find_spec, packages)):
         raise DubitoError("Exports need an extra. In Dubito's folder: pip install '.[export]'")
-
-
-def require_dicom_extra() -> None:
-    if not all(map(find_spec, ("highdicom", "pynetdicom"))):
-        raise DubitoError("That needs an extra. In Dubito's folder: pip install '.[dicom]'")

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dubito.cli import options
-from dubito.cli.opening import files_read, open_model, require_dicom_extra
+from dubito.cli.opening import files_read, open_model
 from dubito.cli.option_groups import Given, with_option_groups
 from dubito.cli.options import in_panel
 from dubito.support.errors import DubitoError
 from dubito.support.files import is_heat_map
-from dubito.support.launch import is_main_process
 
 if TYPE_CHECKING:
     from dubito.model.predictions import Predictions
@@ -74,9 +73,9 @@ def predict(
     """Predict images, each with its uncertainty and a decision to accept or refer."""
     from dubito.export.manifest import is_export
     from dubito.model.audit_draw import AuditDraw
+    from dubito.model.dicom_out import DicomFolder
     from dubito.model.prediction_files import prediction_table, row_writer
     from dubito.model.whole_batch import write_batch
-    from dubito.support.outputs import Outputs
 
     if maps is not None:  # a pattern such as *.png also finds an earlier run's maps
         inputs = [path for path in inputs if not is_heat_map(path)]
@@ -84,9 +83,7 @@ def predict(
     results = prediction_table(out, read, force) if out else None
     if maps is not None and is_export(model):
         raise DubitoError(f"{model} is an export, which draws no --maps. Give the model itself.")
-    if dicom_out is not None:
-        require_dicom_extra()
-        Outputs("predict", [dicom_out / "report.dcm"]).check()
+    dicom = None if dicom_out is None else DicomFolder(dicom_out)
     are_few = len(inputs) <= _FEW_FILES and all(path.is_file() for path in inputs)
     loaded = open_model(model, device, precision, quick_start=are_few)
     if not loaded.record.voting and (mpp is not None or patches or slides):
@@ -110,12 +107,10 @@ def predict(
     counts: Counter[str] = Counter()
     rows: list[dict[str, Any]] = []  # as they stand once drift has been judged
     with row_writer(results) as writer:
-        writer = writer.copying_to(rows) if dicom_out else writer
+        writer = writer.copying_to(rows) if dicom else writer
         accepted = write_batch(_counted(batches, counts), writer, loaded.watcher(), draw)
-    if dicom_out and is_main_process():
-        from dubito.service.dicom.folder import write_results
-
-        write_results(dicom_out, loaded, cases, rows)
+    if dicom:
+        dicom.write(loaded, cases, rows)
     total, unreadable = counts["total"], counts["unreadable"]
     if seen := counts["seen"]:
         logger.warning(

@@ -11,7 +11,7 @@ from unicodedata import normalize
 import typer
 
 from dubito.cli import options
-from dubito.cli.opening import open_model, require_dicom_extra
+from dubito.cli.opening import open_model
 from dubito.cli.options import in_panel
 from dubito.cli.review_options import ReviewOptions
 from dubito.cli.terminal import quiet_libraries, say
@@ -125,6 +125,7 @@ def serve(
     review.check()
     if not all(map(find_spec, ("fastapi", "uvicorn", "python_multipart"))):
         raise DubitoError("Serving needs an extra. In Dubito's folder: pip install '.[serve]'")
+    from dubito.model.dicom_out import require_dicom_extra
     from dubito.service.answering import Service
     from dubito.service.http import listening
     from dubito.service.http.access import Access

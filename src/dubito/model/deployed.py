@@ -20,6 +20,7 @@ from dubito.decision.sites import BLANK
 from dubito.decision.targets import MaxError, Sensitivity
 from dubito.encoders.cache import FeatureCache
 from dubito.model.audit_draw import AuditDraw
+from dubito.model.dicom_out import DicomFolder
 from dubito.model.drift import Watcher
 from dubito.model.inference import Scorer
 from dubito.model.labelled_cases import survey_cases
@@ -93,6 +94,7 @@ class Deployed:
         site: str | None = None,
         on_drift: str | None = None,
         audit: float | None = None,
+        dicom_out: str | os.PathLike | None = None,
     ) -> Predictions:
         """Predict files, folders, arrays or Pillow images. An unreadable one keeps its row.
 
@@ -100,13 +102,17 @@ class Deployed:
         model of slides or several images also takes each case's name mapped to its parts. `mpp` is
         slides' true microns per pixel, whatever their files state. `site` names the cases' site,
         where `metadata` does not. `on_drift` is `refer` or `warn`. `audit` is the share of
-        accepted cases to draw for review.
+        accepted cases to draw for review. `dicom_out` is a folder for each DICOM case's results.
         """
         model = self.at_resolution(mpp).at_site(site).reacting(on_drift)
         draw, watcher = AuditDraw(audit), model.watcher()
-        parts = model.stream_showing(model.list_cases(inputs, metadata), None, batch_size)
+        dicom = None if dicom_out is None else DicomFolder(dicom_out)
+        cases = model.list_cases(inputs, metadata)
+        parts = model.stream_showing(cases, None, batch_size)
         rows = watcher.judge(Predictions.concatenate(list(parts)))
         watcher.log_warning()
+        if dicom:
+            dicom.write(model, cases, rows.rows())
         return draw(rows)
 
     def stream(

@@ -27,7 +27,7 @@ from dubito.readers.sources import NotACaseError
 from dubito.service.drift import as_rows, scores_of
 from dubito.service.record import Answer, StoredCase, Waiting
 from dubito.service.store import ReceivingStore
-from dubito.support.errors import DubitoError, UnreadableImageError
+from dubito.support.errors import DubitoError
 from dubito.support.files import checksum_of
 
 if TYPE_CHECKING:  # an export is served without PyTorch
@@ -67,12 +67,12 @@ class Service:
     def answer_waiting(self, results: Collection[str] = ()) -> bool:
         """Answer the next complete cases, and queue these kinds of result for each of them.
 
-        Returns whether there were any.
+        Returns whether more may be waiting. Otherwise a rest lets a batch gather, which costs less.
         """
         assert self.store
         if waiting := self.store.record.due(time.time(), _BATCH):
             self.worker.submit(self._answer_waiting, self.store, waiting, results).result()
-        return bool(waiting)
+        return len(waiting) == _BATCH
 
     def _answer_waiting(
         self, store: ReceivingStore, waiting: Sequence[Waiting], results: Collection[str]
@@ -84,7 +84,9 @@ class Service:
             cases.append(Case(each.case.name, source, "", attributes=cells))
         for each, case, rows in zip(waiting, cases, self._score_or_refer(cases), strict=True):
             if rows.unreadable.any() and (why := _not_a_case(reader, case)):
-                store.record.skip(each, why)
+                store.record.dismiss(each, why)
+            elif _is_answered(store, each, rows):
+                store.record.dismiss(each)
             else:
                 rows, answer = self._decide(rows, each.case, each.files)
                 answers.append((answer, scores_of(rows), each.due))
@@ -168,12 +170,20 @@ def in_background(step: Callable[[], bool]) -> Iterator[None]:
         thread.join()
 
 
+def _is_answered(store: ReceivingStore, waiting: Waiting, rows: Predictions) -> bool:
+    """A part that is sent again makes no new version, unless the case can only now be read."""
+    earlier = store.record.latest_answer(waiting.case.id) if waiting.case.column else None
+    if earlier is None or earlier.files != waiting.files:
+        return False
+    return earlier.rows[0]["status"] == "ok" or bool(rows.unreadable.any())
+
+
 def _not_a_case(reader: Reader, case: Case) -> str | None:
     """What it is instead, such as a page of text, which only its pixels can show."""
     try:
         reader.picture(case.source, 64)
     except NotACaseError:
         return "a document or a page of text"
-    except UnreadableImageError:
+    except Exception:  # as in scoring, which has already referred it
         pass
     return None

@@ -127,9 +127,10 @@ class CaseRecord(Database):
             case and case.id,
         )
 
-    def skip(self, waiting: Waiting, why: str) -> None:
+    def dismiss(self, waiting: Waiting, why_skipped: str | None = None) -> None:
+        """Take it from the queue with no new answer, unless it has meanwhile gained a file."""
         query = "UPDATE cases SET due = NULL, skipped = ? WHERE id = ? AND due = ?"
-        self._write(query, why, waiting.case.id, waiting.due)
+        self._write(query, why_skipped, waiting.case.id, waiting.due)
 
     def add_answers(
         self, answers: Sequence[tuple[Answer, Row, float | None]], results: Collection[str] = ()

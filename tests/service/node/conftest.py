@@ -2,7 +2,9 @@
 
 import shutil
 import socket
+import socketserver
 import subprocess
+import threading
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -163,6 +165,22 @@ def daemon():
             stack.callback(process.kill)
 
         yield daemon
+
+
+@pytest.fixture
+def inetd():
+    """Hands each connection to a program which could not itself listen on loopback alone."""
+    with ExitStack() as stack:
+
+        def inetd(port, *command):
+            def serve(connection, *_):
+                subprocess.run(list(map(str, command)), stdin=connection)
+
+            server = stack.enter_context(socketserver.TCPServer(("127.0.0.1", port), serve))
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            stack.callback(server.shutdown)
+
+        yield inetd
 
 
 @pytest.fixture

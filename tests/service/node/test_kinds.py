@@ -1,6 +1,7 @@
 """Every kind of model behind the same doors. The models are those that the last release saved."""
 
 import os
+import shutil
 import sys
 import time
 
@@ -58,6 +59,58 @@ def test_a_volume_waits_until_it_is_quiet_and_a_late_slice_makes_a_new_version(
     first, second = (x for x in received if x.Modality == "SR" and x.PatientID == "P")
     (earlier,) = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence
     assert earlier.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == first.SOPInstanceUID
+
+
+def test_parts_that_were_dropped_and_come_again_make_no_second_answer(
+    node, saved, scan, unseen, send, archive, until
+):
+    model, (port, received) = dubito.load(saved / "models" / "parts"), archive()
+    series = {"PatientID": "P", "StudyInstanceUID": "2.25.1", "SeriesInstanceUID": "2.25.2"}
+    series |= {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0], "PixelSpacing": [1, 1]}
+    *slices, late = [scan(unseen[z], ImagePositionPatient=[0, 0, z], **series) for z in range(4)]
+    with node(model, to=port) as running:
+        store = running.store
+
+        def answer_to(*files):
+            assert send(running.port, *files) == [0] * len(files)
+            store.record.postpone(0)
+            until(lambda: not store.record.waiting() and not store.record.unsent())
+            (answer,) = running.answers()
+            return answer.version, answer.rows[0]["status"]
+
+        def drop():
+            shutil.rmtree(store.folder_of(case_id := running.answers()[0].case.id))
+            store.record.mark_dropped(case_id)
+
+        assert answer_to(*slices) == (1, "ok")
+        drop()
+        assert answer_to(slices[0]) == answer_to(*slices) == (1, "ok")
+        drop()
+        assert answer_to(late) == (2, "error")
+        assert answer_to(*slices) == (3, "ok")
+    assert len(received) == 6
+
+
+def test_grades_keep_their_tolerance_in_the_report_and_the_monitor(
+    node, make_images, tiny_vit, scan, send, archive, until
+):
+    grades = ("0", "1", "2")
+    quick = {"method": "softmax", "encoder": tiny_vit, "finetune": 0, "sensitivity": "none"}
+    model = dubito.train(make_images(70, grades, 0.02), max_error=0.2, tolerance=1, **quick)
+    pictures = sorted(make_images(2, grades, 0.02, seed=5).rglob("*.png"))
+    port, received = archive()
+    with node(model, to=port, audit=1) as running:
+        send(running.port, *map(scan, pictures))
+        until(lambda: len(received) == 12)
+        rows = [answer.rows[0] for answer in running.answers()]
+        for route in running.listed():
+            running.client.post(route, json={"verdict": "labelled", "label": "0"})
+        monitor = running.client.get("/monitor").text
+    calls = [row["prediction"] for row in rows if row["decision"] == "accept"]
+    assert set(calls) == set(grades)
+    assert f"{calls.count('2')} of {len(calls)} wrong" in " ".join(monitor.split())
+    said = [text for x in received if x.Modality == "SR" for text in texts(x) if "Accepted" in text]
+    assert said == [f"Accepted: {call}, to within one grade." for call in calls]
 
 
 def test_each_finding_has_its_own_decision(node, saved, scan, unseen, send, archive, until):

@@ -4,13 +4,12 @@ import json
 import re
 import ssl
 import subprocess
-from contextlib import suppress
 
-import httpx2
 import numpy as np
 import pydicom
 import pytest
 
+import dubito
 from dubito.service.dicom.network import tls_context
 
 
@@ -20,7 +19,7 @@ def output(*command):
 
 
 def test_dcmtk_gets_valid_results_after_an_outage(
-    node, scan, unseen, foreign, program, daemon, free_port, until, run, model_folder, tmp_path
+    node, scan, unseen, foreign, program, inetd, free_port, until, run, model_folder, tmp_path
 ):
     echoscu, storescu, storescp = (
         program(x, "dsrdump") for x in ("echoscu", "storescu", "storescp")
@@ -32,7 +31,7 @@ def test_dcmtk_gets_valid_results_after_an_outage(
         for _ in range(2):
             assert output(storescu, "-aec", "DUBITO", "127.0.0.1", running.port, *files)[0] == 0
         until(lambda: running.store.record.unsent() == 4)
-        daemon(storescp, "--output-directory", pacs, port)
+        inetd(port, storescp, "--inetd", "--output-directory", pacs)
         until(lambda: not running.store.record.unsent())
 
     out = ("--dicom-out", tmp_path / "out", "--out", tmp_path / "rows.json")
@@ -42,6 +41,8 @@ def test_dcmtk_gets_valid_results_after_an_outage(
         for folder in (pacs, tmp_path / "out")
     )
     assert len(sent) == 4 and sent.keys() == written.keys()
+    dubito.load(model_folder).predict([*files, foreign[1]], dicom_out=(own := tmp_path / "python"))
+    assert {x.name for x in own.iterdir()} == {x.name for x, _ in written.values()}
     accepted, referred = json.loads((tmp_path / "rows.json").read_text())
     assert (accepted["decision"], referred["decision"]) == ("accept", "refer")
     assert [accepted[f"{x}_uid"] for x in ("study", "series", "instance")] == [
@@ -72,34 +73,31 @@ def test_dcmtk_gets_valid_results_after_an_outage(
 def test_a_round_trip_through_orthanc_does_not_loop(
     node, scan, unseen, program, daemon, free_port, until, tmp_path
 ):
-    http, dicom = free_port(), free_port()
-    with node(to=dicom) as running:
-        settings = {"HttpPort": http, "DicomPort": dicom, "DicomAet": "PACS"}
+    """Orthanc forwards all that it gets. It has no setting for the address on which it listens, so
+    it runs no web server, and takes only C-STORE, from one title on 127.0.0.1."""
+    (script := tmp_path / "forward.lua").write_text(
+        "function OnStoredInstance(id) SendToModality(id, 'dubito') end"
+    )
+    with node(to=(port := free_port())) as running:
+        only = {"AET": "DUBITO", "Host": "127.0.0.1", "Port": running.port, "AllowStore": True}
+        refused = ["Echo", "Find", "FindWorklist", "Get", "Move"]
+        only |= {f"Allow{service}": False for service in [*refused, "StorageCommitment"]}
+        settings = {f"DicomAlwaysAllow{service}": False for service in [*refused, "Store"]}
+        settings |= {"DicomCheckCalledAet": True, "DicomCheckModalityHost": True}
+        settings |= {"HttpServerEnabled": False, "DicomPort": port, "DicomAet": "PACS"}
         settings |= dict.fromkeys(["StorageDirectory", "IndexDirectory"], str(tmp_path / "pacs"))
-        settings |= {"RemoteAccessAllowed": False, "DicomCheckCalledAet": True}
-        settings |= {"DicomAlwaysAllowEcho": False, "DicomAlwaysAllowStore": False}
-        settings |= {"DicomCheckModalityHost": True}  # so it answers only the node
-        settings |= {"DicomModalities": {"dubito": ["DUBITO", "127.0.0.1", running.port]}}
+        settings |= {"DicomModalities": {"dubito": only}, "LuaScripts": [str(script)]}
         (tmp_path / "orthanc.json").write_text(json.dumps(settings))
         daemon(program("Orthanc"), tmp_path / "orthanc.json")
-        with httpx2.Client(
-            base_url=f"http://127.0.0.1:{http}", trust_env=False, timeout=60
-        ) as pacs:
-
-            def is_up():
-                with suppress(httpx2.TransportError):
-                    return pacs.get("/system").is_success
-
-            until(is_up)
-            study = pacs.post("/instances", content=scan(unseen[0]).read_bytes()).json()
-            study = study["ParentStudy"]
-            pacs.post("/modalities/dubito/store", json=[study]).raise_for_status()
-            until(lambda: len(pacs.get(f"/studies/{study}/instances").json()) == 3)
-            pacs.post("/modalities/dubito/store", json=[study]).raise_for_status()  # results too
-            assert pacs.get("/studies").json() == [study]
-        assert running.store.record.skipped() == [("one of Dubito's own results", 2)]
+        storescu, file = program("storescu", "dsrdump"), scan(unseen[0])
+        command = storescu, "-R", "-aet", "DUBITO", "-aec", "PACS", "127.0.0.1", port, file
+        until(lambda: output(*command)[0] == 0)
+        record = running.store.record
+        until(lambda: record.skipped() == [("one of Dubito's own results", 2)])
         assert [answer.version for answer in running.answers()] == [1]
-        assert running.store.record.waiting() == 0
+        assert record.waiting() == 0
+    kept = map(pydicom.dcmread, running.store.folder.rglob("*.dcm"))
+    assert [dataset.StudyInstanceUID for dataset in kept] == ["2.25.10000"] * 3
 
 
 def test_tls_admits_only_peers_with_a_certificate(

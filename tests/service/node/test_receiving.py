@@ -120,13 +120,16 @@ def test_a_full_disk_or_queue_refuses_and_recovers(
         until(running.answers)
 
 
-def test_a_case_on_which_the_model_fails_is_referred(node, model, scan, unseen, send, until):
+def test_a_case_on_which_the_model_fails_is_referred(
+    node, model, scan, unseen, send, until, monkeypatch
+):
     class Failing(type(model)):
         def stream_showing(self, cases, show):
             if any(case.source and case.path == "2.25.30000" for case in cases):
                 raise MemoryError
             return super().stream_showing(cases, show)
 
+    monkeypatch.setattr(type(model.reader), "picture", lambda *_: 1 / 0)
     with node(Failing(**vars(model))) as running:
         send(running.port, scan(unseen[0]), scan(unseen[1]))
         until(lambda: len(running.answers()) == 2)
@@ -141,6 +144,16 @@ def test_a_refused_result_holds_up_no_other(node, scan, unseen, send, archive, u
         until(lambda: len(received) == 2 and running.store.record.unsent() == 2)
         assert running.store.record.outgoing(time.time(), 9) == []
         assert len(running.store.record.outgoing(time.time() + 601, 9)) == 2
+
+
+def test_a_malformed_private_value_costs_no_result(model, scan, unseen, tmp_path):
+    dataset = pydicom.dcmread(file := scan(unseen[0]))
+    dataset.private_block(0x0019, "SCANNER", create=True).add_new(1, "US", 7)
+    dataset.save_as(file)
+    file.write_bytes(file.read_bytes().replace(b"\x01\x10US", b"\x01\x10UL"))  # of two bytes
+    model.predict(file, dicom_out=tmp_path / "out")
+    results = map(pydicom.dcmread, (tmp_path / "out").iterdir())
+    assert [result.PatientName for result in results] == ["Müller^Synthetic"] * 2
 
 
 def test_every_acknowledged_case_is_answered_once_after_a_kill(

@@ -27,7 +27,8 @@ _WHITE, _AMBER, _GREY = "#ffffff", "#f2bd64", "#b4bcc8"
 
 def draw(model: "Model", source: Any, rows: Sequence[Row]) -> Image.Image:
     """A heat map argues for one answer, so nothing that is referred has one."""
-    lines = [(RESEARCH_USE, _AMBER), (headline(rows), _WHITE), (caution(model, rows), _AMBER)]
+    decision = headline(model, rows)
+    lines = [(RESEARCH_USE, _AMBER), (decision, _WHITE), (caution(model, rows), _AMBER)]
     lines += [(reason, _GREY) for reason in dict.fromkeys(row["reason"] for row in rows)]
     try:
         picture = ImageOps.contain(as_image(model.reader.picture(source, _SIDE)), (_SIDE, _SIDE))

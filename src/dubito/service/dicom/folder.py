@@ -10,11 +10,12 @@ import pydicom
 from dubito.data.cases import Case, listing
 from dubito.readers.dicom.documents import no_image, scout
 from dubito.readers.parts import files_of
+from dubito.readers.sources import path_of
 from dubito.service.database import now
 from dubito.service.dicom.instances import has_uids, instance_id
 from dubito.service.dicom.results import KINDS, Result, make
 from dubito.service.record import Row
-from dubito.support.files import replacing
+from dubito.support.files import expanded, replacing
 from dubito.support.progress import progress
 
 if TYPE_CHECKING:  # an export runs without PyTorch
@@ -32,20 +33,22 @@ def write_results(folder: Path, model: "Model", cases: Sequence[Case], rows: Seq
     with progress("Writing DICOM", len(cases), "case") as bar:
         for case in cases:
             if result := _result(model, case, list(by_case[case.path].values())):
-                _write(folder, model, result)
+                _write(expanded(folder), model, result)
             else:
                 without.append(case.path)
             bar.update()
     if without:
         logger.warning(
-            f"{len(without):,} cases get no DICOM result, since they are not DICOM images with "
+            f"{len(without):,} cases get no DICOM result, since they are not DICOM files with "
             f"UIDs: {listing(without, 3)}."
         )
 
 
 def _result(model: "Model", case: Case, rows: Sequence[Row]) -> Result | None:
     files = {}
-    for file in map(Path, files_of(case.source)):
+    for file in map(path_of, files_of(case.source)):
+        if file is None:
+            return None
         try:
             dataset = pydicom.dcmread(file, force=True)
             if not has_uids(dataset):

@@ -7,6 +7,7 @@ from highdicom import sr
 from pydicom import Dataset
 from pydicom.sr.coding import Code
 
+from dubito.decision.risks import in_grades
 from dubito.service.answering import hashed
 from dubito.service.dicom.instances import uid_from
 from dubito.service.record import Row
@@ -25,13 +26,16 @@ _EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 _NO_UNITS = Code("1", "UCUM", "no units")
 
 
-def headline(rows: Sequence[Row]) -> str:
-    """The decision on the whole case."""
+def headline(model: "Model", rows: Sequence[Row]) -> str:
+    """The decision on the whole case. Under a tolerance, the grade must not read as exact."""
     if referred := [row for row in rows if row["decision"] == "refer"]:
         findings = ", ".join(row["finding"] for row in referred if row.get("finding"))
         scope = f" for {findings}" if findings else ""
         return f"Referred. The model gives no answer{scope}. A person must read this case."
-    return f"Accepted: {', '.join(map(answer_of, rows))}."
+    answers, output = ", ".join(map(answer_of, rows)), model.record.task.outputs[0]
+    if output.tolerance and any(policy.id == rows[0]["model"] for policy in model.record.policies):
+        return f"Accepted: {answers}, to within {in_grades(output.tolerance)}."
+    return f"Accepted: {answers}."
 
 
 def answer_of(row: Row) -> str:
@@ -52,7 +56,7 @@ def measurement_report(
         _PROCEDURE,
         [_group(row, sources, uid) for row in rows],
     )
-    remarks = {"Intended use": RESEARCH_USE, "Summary": headline(rows)}
+    remarks = {"Intended use": RESEARCH_USE, "Summary": headline(model, rows)}
     remarks |= {"Caution": caution(model, rows) or "", "Model": rows[0]["model"]}
     evaluations = sr.ContainerContentItem(_EVALUATIONS, relationship_type="CONTAINS")
     evaluations.ContentSequence = sr.ContentSequence(

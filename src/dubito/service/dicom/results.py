@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # an export is served without PyTorch
 
 KINDS = REPORT, CAPTURE = "report", "capture"
 _SERIES_NUMBERS = {REPORT: 9001, CAPTURE: 9002}
+_PATIENT_AND_STUDY = (0x08, 0x10, 0x12, 0x20, 0x32, 0x38, 0x40)  # groups of attributes
 _REQUIRED = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
     *("AccessionNumber", "StudyID", "StudyDate", "StudyTime"),
@@ -52,12 +53,21 @@ class Result:
 
 
 def make(kind: str, result: Result, model: "Model") -> Dataset:
-    source = pydicom.dcmread(result.files[0], force=True, stop_before_pixels=True)
-    source.decode()
+    source = _patient_and_study(result.files[0])
     made = _report(result, source, model) if kind == REPORT else _capture(result, source, model)
     # Only now, and as they are: highdicom's constructors refuse many values that archives hold.
     made.copy_patient_and_study_information(source)
     return made
+
+
+def _patient_and_study(file: Path) -> Dataset:
+    """Nothing else is decoded, so that a malformed private value costs no case its result."""
+    source = pydicom.dcmread(file, force=True, stop_before_pixels=True)
+    for tag in list(source.keys()):
+        if tag.group not in _PATIENT_AND_STUDY:
+            del source[tag]
+    source.decode()
+    return source
 
 
 def _report(result: Result, source: Dataset, model: "Model") -> Dataset:
@@ -92,7 +102,7 @@ def _capture(result: Result, source: Dataset, model: "Model") -> Dataset:
     )
     capture.PatientOrientation, capture.Laterality = [], ""  # a page of pictures has neither
     capture.ConversionType = "WSD"
-    capture.ImageComments = f"{RESEARCH_USE} {headline(result.rows)}"
+    capture.ImageComments = f"{RESEARCH_USE} {headline(model, result.rows)}"
     return capture
 
 

@@ -45,6 +45,7 @@ class Sender:
             self._prepare()
         if not self._ready or time.monotonic() < self._next_try:
             return False
+        is_full = len(self._ready) == _BATCH  # otherwise a rest spares an association for each case
         try:
             self._deliver()
         except OSError as error:
@@ -56,7 +57,7 @@ class Sender:
         if self._pause:
             logger.info(f"{self._peer} takes results again.")
         self._pause = 0
-        return True
+        return is_full
 
     def _prepare(self) -> None:
         service = self._service
@@ -73,7 +74,8 @@ class Sender:
         files = self._store.files(answer.case, answer.files)
         replaces = self._result(before, None) if before else None
         ids = [file.stem for file in files]
-        return Result(answer.rows, files, ids, answer.time, answer.version, replaces)
+        kept = [file for file in files if file.exists()]  # a late part's fellows may be dropped
+        return Result(answer.rows, kept, ids, answer.time, answer.version, replaces)
 
     def _deliver(self) -> None:
         peer, handlers = self._peer, [(evt.EVT_CONN_OPEN, send_at_once)]
@@ -91,7 +93,10 @@ class Sender:
             raise ConnectionError("it rejects this node. Check the AE titles at both ends")
         if dataset.SOPClassUID in (x.abstract_syntax for x in association.rejected_contexts):
             return self._set_aside(answer, kind, "is of a class that the archive does not take")
-        status = association.is_established and association.send_c_store(dataset)
+        try:
+            status = association.is_established and association.send_c_store(dataset)
+        except ValueError:  # its message might quote a header
+            return self._set_aside(answer, kind, "could not be encoded")
         if not status:
             raise ConnectionError("it does not answer")
         if (code := status.Status) in _OUT_OF_RESOURCES:
