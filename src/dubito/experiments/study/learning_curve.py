@@ -75,7 +75,8 @@ def _curve(
     }
     scored = np.all([np.isfinite(each.probabilities[:, 0]) for each in found.values()], axis=0)
     measure, measured = ("kappa", _kappas) if cohort.output.has_grades else ("auroc", _aurocs)
-    curve = {"measure": measure, "points": [], "last_doubling": None, "verdict": "unknown"}
+    curve: dict[str, Any] = {"measure": measure, "points": []}
+    curve |= {"last_doubling": None, "verdict": "unknown"}
     if not found or not cohort.has_both_sides(scored):
         return curve
     estimates, gain = measured(design, cohort, list(found.values()), scored)
