@@ -49,7 +49,7 @@ def test_blank_cells_certify_nothing_and_sensitivity_is_the_default(findings_mod
     assert red.certified
     assert {risk.name: risk.limit for risk in red.certificate.guaranteed}["present"] == 0.1
     assert "90% per finding, not for all together" in findings_model.guarantee
-    assert findings_model.guarantee.count("at most 10% of accepted cases are wrong") < len(NAMES)
+    assert blue.certified and findings_model.guarantee.count("at most 10% of accepted") == 1
 
 
 def test_a_finding_beats_present_and_no_guarantee_has_no_default(findings_model):

@@ -10,6 +10,7 @@ from dubito.report.conclusions import (
     Tone,
     conclusions,
     conclusions_of_output,
+    merged,
 )
 from dubito.report.wording import cases_of, counted, percent, subject
 
@@ -40,12 +41,13 @@ def verdict(outputs: Sequence[Figures]) -> Conclusion:
 
 def _do_not_use(outputs: Sequence[Figures], causes: Sequence[Conclusion]) -> Conclusion:
     cases, model = outputs[0]["cases"], outputs[0]["model"]
-    sites, origins = model["sites_without_rule"] or cases["sites"], cases["training_sites"]
+    sites = model["sites_without_rule"] if model["cases_without_rule"] else cases["sites"]
+    origins = cases["training_sites"]
     place = f"at {', '.join(sites)}" if sites else "on cases like these"
     if all(each.subject for each in causes) and "finding" in outputs[0]:
         outputs = [x for x in outputs if any(y.forbids_use for y in conclusions_of_output(x))]
         place = f"for {', '.join(x['finding'] for x in outputs)} {place}"
-    sentences = [f"{title}." for title in dict.fromkeys(each.title for each in causes)]
+    sentences = [f"{each.heading}." for each in merged(causes)]
     if origins and origins != sites:
         sentences.insert(0, f"It was made with cases from {', '.join(origins)}.")
     if model["cases_without_rule"] in (0, outputs[0]["conditions"][CLEAN]["n"]):

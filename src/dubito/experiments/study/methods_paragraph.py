@@ -17,7 +17,7 @@ CLASSIFIERS = {
     "ladine": "a nested ensemble of diffusion models (LaDiNE)",
     "mc-dropout": "a network with Monte Carlo dropout",
     "aleatoric": "a network that predicts the noise in its own logits",
-    "softmax": "a linear classifier",
+    "softmax": "a single linear layer",
     "deep-ensemble": "a deep ensemble",
     "sevit": "a self-ensemble of the encoder's blocks (SEViT)",
     "card": "a label diffusion model (CARD)",
@@ -145,7 +145,7 @@ def _final_model(results: Results) -> Iterator[str]:
         uses.append(f"given its referral rule on {calibration:,}")
     else:
         uses.append("given its referral rule by cross-validation within them")
-    yield f"For the final model, {_first(results)} was {', and '.join(uses)}."
+    yield f"For the final model, {_first(results)} was {', '.join(uses[:-1])} and {uses[-1]}."
     for held in (x for x in design.validations if x.splits[0].trained is None):
         kind = "on a held-out test split"
         if held.name == EXTERNAL:
@@ -156,10 +156,9 @@ def _final_model(results: Results) -> Iterator[str]:
 def _statistics(results: Results) -> Iterator[str]:
     design = results.design
     if design.outputs[0].has_grades:
-        yield (
-            "The main measure was Cohen's kappa with quadratic weights. Differences in kappa were "
-            f"tested by leaving out each of the {design.noun} in turn (the jackknife)."
-        )
+        yield "The main measure was Cohen's kappa with quadratic weights."
+    if any(each["measure"] == "kappa" for each in results.metrics["comparisons"]):
+        yield f"Differences in kappa were tested by a jackknife of the {design.noun}."
     yield (
         "We report AUROC, sensitivity, specificity, predictive values, the calibration slope and "
         f"intercept, and net benefit. The 95% intervals come from a Bayesian bootstrap of "
