@@ -136,13 +136,13 @@ def _by_finding(
         model = results.model.of_output(index)
         if not len(known := np.flatnonzero(truth[:, index] >= 0)):
             continue
-        own_sites = [results.predictions[CLEAN].sites[row * len(names)] for row in known]
+        rows = {key: x.of_output(index).take(known) for key, x in results.predictions.items()}
         own = Results(
             model,
             replace(results.selection, cases=[cases[row] for row in known]),
             truth[known, index],
-            {key: x.take(known * len(names) + index) for key, x in results.predictions.items()},
-            results.metrics | {"model": describe_model(model, own_sites), "finding": name},
+            rows,
+            results.metrics | {"model": describe_model(model, rows[CLEAN].sites), "finding": name},
         )
         among = {
             column: {value: mask[known] for value, mask in masks.items() if mask[known].any()}

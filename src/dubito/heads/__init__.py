@@ -1,1 +1,1 @@
-"""Heads that turn features into `Samples`: the diffusion maths, then one file per method."""
+"""Heads that turn features into `Samples`, and the stages around them."""

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dubito.data.stratify import deal_folds
+from dubito.uncertainty.calibration import fit_linear_term
 
 COVARIATES = "covariates"  # their name among the widths of features
 
@@ -59,20 +60,8 @@ def _cross_validated(
 
 def _regression(x: np.ndarray, offsets: np.ndarray, y: np.ndarray, penalty: float) -> np.ndarray:
     """Multinomial, with fixed offsets and a ridge penalty that is light on the intercept."""
-    from scipy.optimize import minimize
-    from scipy.special import log_softmax
-
-    truth = np.eye(offsets.shape[1])[y]
-    penalties = np.append(np.full(x.shape[1] - 1, penalty), min(penalty, 1))[:, None]
-
-    def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weight = flat.reshape(x.shape[1], -1)
-        log_p = log_softmax(offsets + x @ weight, axis=1)
-        gradient = x.T @ (np.exp(log_p) - truth) + penalties * weight
-        return (penalties * weight**2).sum() / 2 - (truth * log_p).sum(), gradient.ravel()
-
-    start = np.zeros(x.shape[1] * offsets.shape[1])
-    return minimize(cost, start, jac=True, method="L-BFGS-B").x.reshape(x.shape[1], -1)
+    spreads = np.append(np.full(x.shape[1] - 1, penalty), min(penalty, 1)) ** -0.5
+    return spreads[:, None] * fit_linear_term(spreads * x, offsets, y)[0]
 
 
 def _with_ones(coded: Tensor) -> Tensor:

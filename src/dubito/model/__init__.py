@@ -1,1 +1,1 @@
-"""Training, the trained model, its predictions and its saved form."""
+"""From cases to decisions: the trained model, its predictions, and certifying it again."""

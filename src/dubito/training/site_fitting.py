@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from dubito.data.stratify import deal_folds
+from dubito.uncertainty.calibration import fit_linear_term
 
 _FOLDS = 10
 _VARIANCES = (2.0, 6.0, 20.0)  # priors of the term in the features, from which one is chosen
@@ -72,18 +72,7 @@ def fit_site(cases: SiteCases, units: np.ndarray, seed: int) -> SiteFit:
 
 def _fit(cases: SiteCases, variance: float) -> Term:
     """Logistic regression on top of the old logits, with every parameter in units of its prior."""
-    classes = cases.logits.shape[1]
     spread = (variance / 2) ** 0.5  # so that the difference of two logits has that variance
     x = np.column_stack([spread * cases.features, np.full(len(cases.labels), _BIAS_SPREAD)])
-    old, truth = _GAIN_SPREAD * cases.old, np.eye(classes)[cases.labels]
-
-    def cost(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        shift = x @ flat[1:].reshape(-1, classes) + flat[0] * old
-        log_p = log_softmax(cases.logits + shift, axis=1)
-        residual = np.exp(log_p) - truth
-        gradient = np.append((residual * old).sum(), x.T @ residual)
-        return flat @ flat / 2 - (log_p * truth).sum(), flat + gradient
-
-    flat = minimize(cost, np.zeros(1 + x.shape[1] * classes), jac=True, method="L-BFGS-B").x
-    weights = flat[1:].reshape(-1, classes)
-    return Term(spread * weights[:-1], _GAIN_SPREAD * flat[0], _BIAS_SPREAD * weights[-1])
+    weights, gain = fit_linear_term(x, cases.logits, cases.labels, _GAIN_SPREAD * cases.old)
+    return Term(spread * weights[:-1], _GAIN_SPREAD * gain, _BIAS_SPREAD * weights[-1])
