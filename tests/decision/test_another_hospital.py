@@ -262,4 +262,4 @@ def test_an_audit_from_the_draw_to_the_verdict(run, model, model_folder, home, t
     rows.assign(model="0badf00d").to_csv(cases, index=False)
     assert "model that made them" in audit(agreeing).err
     rows.drop(columns="audit").to_csv(cases, index=False)
-    assert "predict --audit" in audit(agreeing).err
+    assert "Add `--audit" in audit(agreeing).err

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -220,7 +221,9 @@ def test_an_audit_of_findings(findings_model, other_ward, run, tmp_path):
 
     truth = pd.read_csv(other_ward.table)
     done = audit(truth)  # the model remembers its columns
-    assert done.code == 0 and "red, 0 of 26" in done.out.splitlines()[0]
+    accepted = rows.query("finding == 'red' and decision == 'accept'").path
+    red = truth.set_index("image").red[[Path(path).name for path in accepted]].sum()
+    assert done.code == 0 and f"red, 0 of {red};" in done.out.splitlines()[0]
     assert audit(truth.assign(red=1)).code == 3
     lists = truth[["image"]].assign(seen=np.where(truth["old"], "OLD", "none"))
     found = json.loads(audit(lists, "--findings", "seen", "--json").out)
