@@ -109,6 +109,7 @@ def use(pair, folder, encoder, run):
 def test_a_pair_works_or_is_in_the_table(pair, tmp_path, tiny_vit, run, always_tune, monkeypatch):
     if "trials" in pair:
         always_tune(monkeypatch)
+        monkeypatch.setenv("DUBITO_CACHE", str(tmp_path / "cache"))  # or a study finds a frozen one
     if reason := REFUSED.get(pair) or REFUSED.get(pair[::-1]):
         with pytest.raises(dubito.DubitoError, match=re.escape(reason[:60])):
             list(use(pair, tmp_path, tiny_vit, run))

@@ -88,4 +88,4 @@ def test_the_number_of_cases_that_it_asks_for_is_enough(scenario):
 
 def test_no_number_of_cases_is_promised_for_a_target_out_of_reach(scenario):
     policy = scenario(300, 600, accuracy=0.9999, label_noise=0.2).fit(np.random.default_rng(0))
-    assert "however many cases" in summary(policy)
+    assert "errs too often" in summary(policy) and "would need" not in summary(policy)

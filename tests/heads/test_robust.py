@@ -58,12 +58,21 @@ def test_networks_that_memorise_noise_know_nothing_out_of_fold():
     assert own_fold(right, folds).float().mean() < 0.62
 
 
+def test_an_intercept_undoes_a_member_s_lean_to_one_class():
+    random, lean = np.random.default_rng(0), np.array([0.8, -0.2, -0.6])
+    labels = random.integers(0, 3, 20_000)
+    logits = random.normal(size=(20_000, 3)) + np.eye(3)[labels] + lean
+    weights, intercept = stack_weights(logits[:, None], labels, np.array([True]), shifts=True)
+    assert [*weights, *intercept] == pytest.approx([1, *-lean], abs=0.05)
+
+
 def test_weights_are_the_likeliest_and_a_misleading_member_gets_none():
     random = np.random.default_rng(0)
     labels = random.integers(0, 3, 900)
     skills = np.array([2.0, 1.0, -0.5, 3.0])
     logits = random.normal(size=(900, 4, 3)) + skills[:, None] * np.eye(3)[labels][:, None]
-    weights = stack_weights(logits, labels, np.array([True, True, True, False]))
+    weights, intercept = stack_weights(logits, labels, np.array([True, True, True, False]))
+    assert not intercept.any()
     assert weights[0] > weights[1] > 0.5 and weights[2] == weights[3] == 0
 
     def cost(w):

@@ -54,7 +54,14 @@ def test_only_the_command_line_tells_a_drawn_case_from_a_referred_one(
         saved = client.post(
             f"/page/cases/{case.id}", json={"verdict": "unsure", "note": "?"}
         ).json()
-        del saved["revision"], saved["undo"], saved["history"][0]["time"]
+        assert shown.pop("files") == [case.file.name]
+        del (
+            shown["version"],
+            saved["version"],
+            saved["revision"],
+            saved["undo"],
+            saved["history"][0]["time"],
+        )
         answers.append((shown, saved))
     assert answers[0] == answers[1]
     listed = client.get("/page/setup").json()["reading"]["cases"]
@@ -90,7 +97,7 @@ def test_findings_make_one_case_and_a_row_each(findings_table, connect, run, dat
     assert answer(["Mass"], "benign").status_code == answer(["Gout"], "absent").status_code == 422
     client.post(route, json={"findings": ["Hernia"], "verdict": "unsure"})
     state = answer(["Effusion"], "absent").json()
-    assert (state["verdict"], state["label"]) == ("labelled", "Mass")
+    assert (state["verdict"], state["label"]) == ("labelled", "Mass; cannot tell: Hernia")
     columns = ("finding", "label", "model_decision")
     assert [tuple(row[name] for name in columns) for row in exported(run, database)] == [
         ("Effusion", "absent", "accept"),

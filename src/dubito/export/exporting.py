@@ -81,6 +81,7 @@ def _manifest(model: Model) -> Manifest:
         task=record.task,
         settings=ExportSettings(**settings | {"encoder": record.encoders[0].name}),
         encoder_commit=record.encoders[0].commit,
+        tuned_encoders=tuple(candidate.encoder for candidate in record.plan.kept),
         policies=record.policies,
         corrections=tuple(next(numbers) if is_corrected else 0 for is_corrected in corrected),
         fewest_parts=record.fewest_parts,

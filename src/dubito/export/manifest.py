@@ -80,6 +80,7 @@ class Manifest(BySite):
     task: Task
     settings: ExportSettings
     encoder_commit: str | None = None
+    tuned_encoders: tuple[str, ...] = ()
     policies: tuple[Policy, ...]
     corrections: tuple[int, ...]  # for each site, which of the graph's it uses. 0 is none
     fewest_parts: int = 1

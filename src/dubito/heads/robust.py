@@ -1,6 +1,7 @@
 """The default method: heads that have seen damage, and any fine-tuned networks, weighed anew for
 each band of image quality."""
 
+from functools import partial
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -52,6 +53,7 @@ class Robust(Head):
     qualities: ClassVar = damage.QUALITIES
     label_free: ClassVar = ("projections", "sharp_projections", "signs", "grader", "typicality")
     output: Tensor  # (1,) which of a fine-tuned network's outputs is this head's
+    intercepts: Tensor  # (bands, C) a network that learned from altered images leans to some class
     stack: Tensor  # (bands, members)
     emphasis: Tensor  # (draws, members) a Bayesian bootstrap of the views
 
@@ -92,6 +94,7 @@ class Robust(Head):
         tuned = sum(each.networks for each in spec.tuned)
         self.knows_damage = np.array([True] * 2 * inputs + [False] * len(sharp) + [True] * tuned)
         self.register_buffer("output", torch.zeros(1, dtype=torch.long) if tuned else None)
+        self.register_buffer("intercepts", torch.zeros(bands, classes) if tuned else None)
         self.register_buffer("stack", torch.zeros(bands, len(self.knows_damage)))
         by_view = torch.empty(options.draws, inputs + len(sharp) + tuned).exponential_()
         self.register_buffer("emphasis", torch.cat([by_view[:, :inputs], by_view], 1))
@@ -135,11 +138,16 @@ class Robust(Head):
 
     def sample(self, features: Features) -> Samples:
         """Members are the folds. A draw leans on some views more, so it shows their discord."""
-        members, weights = self._members(features), self.stack[self.band(features)]
-        logits = torch.einsum("nm,nkmc->nkc", weights, members) / self.temperature
+        members, bands = self._members(features), self.band(features)
+        weights = self.stack[bands]
+        logits = torch.einsum("nm,nkmc->nkc", weights, members)
         leaning = weights[:, None] * self.emphasis
         leaning = F.normalize(leaning, p=1, dim=-1) * weights.sum(-1)[:, None, None]
-        draws = torch.einsum("ndm,nkmc->nkdc", leaning, members) / self.temperature
+        draws = torch.einsum("ndm,nkmc->nkdc", leaning, members)
+        if self.spec.tuned:
+            intercept = self.intercepts[bands][:, None]
+            logits, draws = logits + intercept, draws + intercept[:, None]
+        logits, draws = logits / self.temperature, draws / self.temperature
         return Samples(draws.softmax(-1), logits.softmax(-1), logits, equal_weights(logits))
 
     def temper(self, samples: Samples, temperature: float | Tensor) -> Samples:
@@ -195,9 +203,12 @@ class Robust(Head):
             allowed = self.knows_damage | (band == 0)
             among = band_of == band
             taught = among if band else among & (fit.kinds.numpy() == 0)
-            weights = stack_weights(logits[taught], labels[taught], allowed)
+            weigh = partial(stack_weights, allowed=allowed, shifts=bool(self.spec.tuned))
+            weights, intercept = weigh(logits[taught], labels[taught])
             self.stack[band] = torch.from_numpy(weights)
+            if self.spec.tuned:
+                self.intercepts[band] = torch.from_numpy(intercept)
             for held in (fold_of == fold for fold in range(FOLDS)):
-                weights = stack_weights(logits[taught & ~held], labels[taught & ~held], allowed)
-                blind[among & held] = weights @ logits[among & held]
+                weights, intercept = weigh(logits[taught & ~held], labels[taught & ~held])
+                blind[among & held] = weights @ logits[among & held] + intercept
         return torch.from_numpy(blind).to(members)

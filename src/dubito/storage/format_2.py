@@ -79,7 +79,7 @@ def upgrade_task(old: Json, named_positive: str | None) -> Json:
 
     outputs = list(map(output, old["outputs"]))
     covariates = [each | {"span": None} for each in old["covariates"]]
-    return old | {"outputs": outputs, "covariates": covariates, "unlearned": []}
+    return old | {"outputs": outputs, "covariates": covariates, "modalities": [], "unlearned": []}
 
 
 def upgrade_policy(old: Json, model_id: str, is_shared: bool = False) -> Json:

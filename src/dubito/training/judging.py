@@ -77,8 +77,8 @@ class Contest:
         losses, allowed = np.zeros(len(members)), np.ones(1 + len(chosen), bool)
         for logits, labels in zip(members.swapaxes(0, 1), self.labels.T, strict=True):
             rows = np.flatnonzero(among & (labels >= 0))
-            weights = stack_weights(logits[rows], labels[rows], allowed)
-            losses[rows] -= log_softmax(weights @ logits[rows], 1)[
+            weights, intercept = stack_weights(logits[rows], labels[rows], allowed, shifts=True)
+            losses[rows] -= log_softmax(weights @ logits[rows] + intercept, 1)[
                 np.arange(len(rows)), labels[rows]
             ]
         return losses
