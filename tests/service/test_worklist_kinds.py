@@ -65,7 +65,7 @@ def test_only_the_command_line_tells_a_drawn_case_from_a_referred_one(
         answers.append((shown, saved))
     assert answers[0] == answers[1]
     listed = client.get("/page/setup").json()["reading"]["cases"]
-    assert {tuple(case) for case in listed} == {("id", "verdict", "label", "note")}
+    assert {tuple(case) for case in listed} == {("id", "verdict", "label", "note", "revision")}
     first, second = csv.DictReader(io.StringIO(client.get("/page/labels.csv").text))
     assert {name for name in first if first[name] != second[name]} <= {"image", "reviewed_at"}
     assert first["model_decision"] == "hidden"  # so that `adapt` knows it for no random sample
