@@ -11,7 +11,7 @@ from dubito.storage.plan import Candidate
 from dubito.storage.settings import USUAL_ENCODER, Settings
 from dubito.training.finetuning import Recipe
 
-# Early epochs learn as much from a smaller image. Augmentation enlarges, so 3/4 is as good as all.
+# Smaller images save time. Augmentation enlarges them, so the last spell is close to full scale.
 _GROWING = (1 / 3, 1 / 2, 1 / 2, 3 / 4)
 _SOME_PATCHES = (0.6,)
 _RESNET, _CONVNEXT = "timm/resnet18.a1_in1k", "timm/convnext_tiny.fb_in22k_ft_in1k"
