@@ -124,13 +124,13 @@ def test_it_is_adapted_calibrated_served_and_exported(saved, clinic, run, tmp_pa
 
 def test_a_study_tunes_within_each_fold_and_says_so(clinic, tiny_vit, always_tune, monkeypatch):
     always_tune(monkeypatch)
-    original, learned_from = trials.FoldNetworks.train_next, []
+    original, learned_from = trials.TunedFolds.train_next, []
 
     def noted(networks):
         learned_from.append(frozenset(case.path for case in networks.job.store.cases))
         original(networks)
 
-    monkeypatch.setattr(trials.FoldNetworks, "train_next", noted)
+    monkeypatch.setattr(trials.TunedFolds, "train_next", noted)
     arguments = {"labels": clinic / "labels.csv", "encoder": tiny_vit, "config": SMALL}
     study = dubito.study(clinic, folds=2, **arguments)
     rows, text = study.to_pandas(), study.metrics["methods_paragraph"]

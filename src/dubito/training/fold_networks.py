@@ -28,7 +28,7 @@ NETWORKS = 3
 
 
 @dataclass(eq=False)
-class FoldNetworks:
+class TunedFolds:
     job: Finetuning
     candidate: Candidate
     pretrained: Encoder

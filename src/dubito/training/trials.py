@@ -21,7 +21,7 @@ from dubito.support.parallel import gather, share
 from dubito.training.candidates import candidates_for, is_too_large, open_candidate
 from dubito.training.features import Encoded, subset_on_disk
 from dubito.training.finetuning import DivergedError, Finetuning, finetuning
-from dubito.training.fold_networks import NETWORKS, FoldNetworks
+from dubito.training.fold_networks import NETWORKS, TunedFolds
 from dubito.training.heads import BlindScores
 from dubito.training.judging import Contest, balanced_error, with_decisive
 from dubito.training.run import Run
@@ -104,7 +104,7 @@ def try_finetuning(
 
 def _first_networks(
     job: Finetuning, own: Encoder, folds: np.ndarray, failed: list[Trial]
-) -> list[FoldNetworks]:
+) -> list[TunedFolds]:
     """Each candidate that can be opened and trained, with its network for the first fold."""
     candidates = candidates_for(own, job.run.settings, len(folds))
     found = [_opened(job, candidate, own, folds, failed) for candidate in candidates]
@@ -129,7 +129,7 @@ def _first_networks(
 
 def _opened(
     job: Finetuning, candidate: Candidate, own: Encoder, folds: np.ndarray, failed: list[Trial]
-) -> tuple[FoldNetworks, float] | None:
+) -> tuple[TunedFolds, float] | None:
     """With the seconds that one network takes. None if any process cannot load or train it."""
     opened, failure = None, None
     try:
@@ -139,7 +139,7 @@ def _opened(
         failure = "it could not be loaded.", f"It could not be loaded: {cause}. {_CONNECT}"
     else:
         try:
-            networks = FoldNetworks(job, candidate, pretrained.to(job.run.device), folds)
+            networks = TunedFolds(job, candidate, pretrained.to(job.run.device), folds)
             opened = networks, networks.seconds_for_one()
         except RuntimeError as error:  # such as too little memory, or a module with no gradient
             failure = "it could not be trained.", f"It cannot be trained: {first_line(error)}."
@@ -149,7 +149,7 @@ def _opened(
     return opened
 
 
-def _finishes(winner: FoldNetworks, features: Encoded, failed: list[Trial]) -> bool:
+def _finishes(winner: TunedFolds, features: Encoded, failed: list[Trial]) -> bool:
     try:
         winner.finish(features)
     except DivergedError as error:
@@ -164,7 +164,7 @@ def _failure(candidate: Candidate, cause: str, detail: str) -> Trial:
     return Trial(candidate=candidate, verdict="failed", cause=cause)
 
 
-def _adding(kept: Sequence[FoldNetworks], outcome: Outcome) -> Outcome:
+def _adding(kept: Sequence[TunedFolds], outcome: Outcome) -> Outcome:
     features, tuned = outcome.features, []
     for number, winner in enumerate(kept, 1):
         tap = Tap(form="logits", encoder=number)
