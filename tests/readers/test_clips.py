@@ -151,6 +151,15 @@ def test_dropped_frames_and_a_trimmed_start_are_no_damage(
     assert len(read_frames(tmp_path / name).pixels) == count
 
 
+def test_a_title_that_is_not_utf8_is_no_damage(read_frames, tmp_path):
+    def titled(video):
+        video.metadata["title"] = "Muller"
+
+    written = write_clip(tmp_path / "a.avi", "mpeg4", prepare=titled).read_bytes()
+    assert b"Muller" in written
+    assert read_frames(written.replace(b"Muller", "Müller".encode("cp1252")), 1).count == FRAMES
+
+
 def test_a_missing_library_is_not_blamed_on_the_file(read_frames, tmp_path, monkeypatch):
     path = write_clip(tmp_path / "a.mp4", "mpeg4")
     monkeypatch.delitem(sys.modules, import_module("dubito.readers.volumes.clips").__name__)

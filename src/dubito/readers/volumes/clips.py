@@ -51,7 +51,7 @@ class Clip(Volume):
     def _open(self) -> "av.container.InputContainer":
         self._file.seek(0)
         # The format is named, because FFmpeg also opens playlists, which point to other places.
-        return av.open(self._file, "r", format=self._container, metadata_errors="replace")
+        return av.open(self._file, "r", format=self._container)
 
 
 def _upright(frame: "av.VideoFrame") -> np.ndarray:
@@ -71,9 +71,9 @@ def _video_of(clip: "av.container.InputContainer") -> "av.VideoStream":
     video = clip.streams.video[0]
     if video.codec_context is None:
         raise formats.Refusal("a clip in an unknown codec; export it as H.264 in MP4")
-    if video.width * video.height > MAX_PIXELS:
+    if video.codec_context.width * video.codec_context.height > MAX_PIXELS:
         size = f"{video.width:,} x {video.height:,} pixels"
         raise formats.Refusal(f"too large: frames of {size}, over the limit of {MAX_PIXELS:,}")
-    video.thread_count = 1  # callers read a case to a core
+    video.codec_context.thread_count = 1  # callers read a case to a core
     video.codec_context.options = {"err_detect": "explode"}  # or it paints over damage
     return video
