@@ -80,7 +80,8 @@ def test_the_export_says_whether_the_cases_were_a_random_sample(
 ):
     cases = read_worklist(table, CLASSES, everything=everything)
     change = {"verdict": "labelled", "label": "benign"}
-    connect(cases=cases).post(f"/page/cases/{cases[0].id}", json=change)
+    readable = next(case for case in cases if case.rows[""]["status"] == "ok")
+    connect(cases=cases).post(f"/page/cases/{readable.id}", json=change).raise_for_status()
     assert [row["random"] for row in exported(run, database)] == ["yes" * everything]
 
 
