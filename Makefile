@@ -4,7 +4,7 @@ UV ?= uv
 LOWEST ?= .venv-lowest
 TESTS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-lowest lint format
+.PHONY: demo test test-lowest lint format reference
 
 demo: .venv/.installed
 	$(BIN)/dubito demo
@@ -29,6 +29,9 @@ lint: .venv/.installed-dev
 format: .venv/.installed-dev
 	$(BIN)/ruff check --fix --exit-zero .
 	$(BIN)/ruff format .
+
+reference: .venv/.installed-dev
+	$(BIN)/python tools/write_reference.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

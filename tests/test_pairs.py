@@ -115,11 +115,3 @@ def test_a_pair_works_or_is_in_the_table(pair, tmp_path, tiny_vit, run, always_t
             list(use(pair, tmp_path, tiny_vit, run))
     else:
         assert all(is_right(rows).mean() >= 0.7 for rows in use(pair, tmp_path, tiny_vit, run))
-
-
-def test_the_manual_lists_the_refused_pairs():
-    manual = (Path(__file__).parents[1] / "docs" / "reference.md").read_text()
-    section = manual.partition("## Features that do not combine")[2].partition("\n## ")[0]
-    listed = re.findall(r"^\| (.+) with (.+?) \| (.+) \|$", section.replace("`", ""), re.MULTILINE)
-    expected = {pair: reason.replace("`", "") for pair, reason in REFUSED.items()}
-    assert {(first.lower(), second): reason for first, second, reason in listed} == expected

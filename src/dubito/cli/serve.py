@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 def serve(
     model: Annotated[
         Path | None,
-        typer.Argument(metavar="MODEL", help="A saved or exported model. --export needs none."),
+        typer.Argument(metavar="[MODEL]", help="A saved or exported model. --export needs none."),
     ] = None,
     cases: Annotated[
         Path | None,
@@ -90,7 +90,9 @@ def serve(
     host: Annotated[
         str, in_panel("Network", "ADDRESS", "Any but loopback needs a token.")
     ] = "127.0.0.1",
-    port: Annotated[int, in_panel("Network", "N", "0 picks one.", min=0, max=65535)] = 8000,
+    port: Annotated[
+        int, in_panel("Network", "N", "For HTTP. 0 picks one.", min=0, max=65535)
+    ] = 8000,
     allow_host: Annotated[
         list[str] | None,
         in_panel("Network", "NAME", "Another name that clients or a proxy call this server."),

@@ -43,10 +43,10 @@ class TooFewCasesError(DubitoError):
 
 
 class SplitOptions(Frozen):
-    """`test` is a share of all cases; `calibration` and `tune` are shares of the rest."""
-
     test: float = Field(0.15, ge=0, le=0.5)
+    """A share of all cases."""
     calibration: float = Field(0.2, ge=0, le=0.5)
+    """A share of the cases outside the test split, as `tune` is."""
     tune: float = Field(0.1, ge=0, le=0.2)
     holdout: str | None = None  # COLUMN=VALUE: the cases that become the test split
 

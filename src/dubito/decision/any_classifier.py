@@ -27,6 +27,7 @@ class ReferralRule:
 
     @property
     def certified(self) -> bool:
+        """Whether any case can be accepted."""
         return self._policy.certified
 
     @property
@@ -38,7 +39,7 @@ class ReferralRule:
         return f"<ReferralRule: {'certified' if self.certified else 'not certified'}>"
 
     def accepts(self, probabilities: ArrayLike) -> np.ndarray:
-        """For each new case, whether its likeliest class may be accepted. NaN refers it."""
+        """Whether each row of `probabilities` may be accepted. NaN refers it."""
         table, classes = _as_table(probabilities), len(self._policy.rules[0].set_bars)
         if table.shape[1] != classes:
             raise DubitoError(
@@ -60,13 +61,14 @@ def certify(
     grades: Grades = None,
     tolerance: int | None = None,
 ) -> ReferralRule:
-    """Find when a classifier may answer, with at most `max_error` of its answers wrong.
+    """Find when any classifier may answer, from a random sample of cases that it never saw.
 
-    The cases must be a random sample that the classifier never saw. `probabilities` is (N, C), or
-    (N,) for the second of two classes. `labels` are column numbers, or names whose sorted order is
-    that of the columns, as in scikit-learn. `groups` names each case's patient.
-    The named arguments are as in `train`, so every class is protected by default. The classes are
-    taken for grades only if `grades` or `tolerance` is given.
+    Args:
+        probabilities: (N, C), or (N,) for the second of two classes.
+        labels: Column numbers, or names whose sorted order is that of the columns.
+        groups: Each case's patient.
+        max_error, seed, sensitivity, positive, grades, tolerance: As in `train`. The classes are
+            grades only if one of the last two is given.
     """
     asked = {"max_error": max_error, "sensitivity": {} if sensitivity is None else sensitivity}
     targets = Targets.parse(asked, "targets")

@@ -28,7 +28,7 @@ class Targets(Frozen):
     """The largest share of accepted cases that may be wrong."""
 
     sensitivity: dict[str, Rate | Literal["none"]] = Field(default_factory=dict)
-    """By class name, the least share of its true cases that are called right or referred."""
+    """By class name, the least share that is called right or referred. `*` is every class."""
 
     operating_point: dict[str, Rate] = Field(default_factory=dict)
     """For one class, the sensitivity that sets its decision threshold. It promises nothing."""

@@ -37,11 +37,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Evaluation(Results):
-    """Made by `dubito.evaluate`.
+    """Made by `dubito.evaluate`. With findings, it has a row for each case and finding.
 
-    `metrics` is what metrics.json holds, `predictions` has the `Predictions` of each condition,
-    and `labels` the true class indices. Of a model of findings, both have a row for each case and
-    finding, and a label that is not known is -1.
+    Attributes:
+        metrics: What metrics.json holds.
+        predictions: The `Predictions` of each condition.
+        labels: The true class indices, or -1 where a finding is not known.
     """
 
     _inputs: Sequence[Input] = ()
@@ -60,10 +61,9 @@ class Evaluation(Results):
     def save(
         self, folder: str | os.PathLike, *, anonymous: bool = False, force: bool = False
     ) -> None:
-        """Write report.html, predictions.csv and metrics.json: all three or none.
+        """Write report.html, predictions.csv and metrics.json in `folder`: all three or none.
 
-        `anonymous` leaves out every image and identifier, for sharing. `force` replaces files that
-        are not an earlier evaluation's, or that have been edited.
+        `anonymous` leaves out every image and identifier. `force` replaces any files there.
         """
         if not is_main_process():
             return
@@ -103,12 +103,14 @@ def evaluate(
     positive: Positive = None,
     site: str | None = None,
 ) -> Evaluation:
-    """Judge a model on labelled images: clean, and under each shift and attack.
+    """Judge a model on the data's test split, else on the cases set aside, else on all.
 
-    The cases are the data's test split, else those that training set aside, else all. `limit`
-    draws a stratified sample of them. Sensitivity and its kin are those of the `positive` classes,
-    and predictive values assume `prevalence`, if it is given. `mpp` and `site` are as in
-    `Model.predict`, and `data`, `labels` and `groups` are as in `train`.
+    Args:
+        model: A `Model`, or its folder.
+        data, labels, groups: As in `train`.
+        table: Table options, such as `{"label_column": "dx", "where": "site=B"}`.
+        shifts, attacks, threat: One or several, such as "noise=0.5", "pgd=0.03" and "transfer".
+        limit, seed, prevalence, positive, site, mpp: As the options of `dubito evaluate`.
     """
     loaded = model if isinstance(model, Model) else load(model)
     _check(limit, seed, prevalence)

@@ -23,12 +23,15 @@ class Recipe(Frozen):
     """How one network is optimised."""
 
     optimiser: Literal["adamw", "rmsprop"] = "adamw"
+    """Or `rmsprop`."""
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.05
     epochs: PositiveInt = 30
     batch_size: PositiveInt = 128
-    least_batches: PositiveInt = 8  # in an epoch, so that small data sets get enough updates
-    patience: NonNegativeInt = 5  # epochs without a better held-out loss; 0 keeps the last epoch
+    least_batches: PositiveInt = 8
+    """In an epoch, so that small data sets get enough updates."""
+    patience: NonNegativeInt = 5
+    """Epochs with no better held-out loss, after which it stops. 0 runs every epoch."""
 
     def batches(self, cases: int) -> int:
         """The updates in one epoch."""

@@ -25,7 +25,8 @@ _CASES_AT_ONCE = 32
 
 
 class PoolingOptions(Frozen):
-    mode: Literal["auto", "mean", "attention"] = "auto"  # "auto" takes what is better out of fold
+    mode: Literal["auto", "mean", "attention"] = "auto"
+    """`mean` or `attention`. By default, what is better out of fold."""
     components: PositiveInt = 64
     hidden: PositiveInt = 16
     recipe: Recipe = Recipe(learning_rate=5e-3, epochs=30, least_batches=16, patience=6)

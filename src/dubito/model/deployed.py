@@ -73,10 +73,12 @@ class Deployed:
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names of the classes, in order."""
         return self.record.classes
 
     @property
     def settings(self) -> "Settings":
+        """Every setting that it was trained with."""
         return self.record.settings
 
     @property
@@ -96,13 +98,13 @@ class Deployed:
         audit: float | None = None,
         dicom_out: str | os.PathLike | None = None,
     ) -> Predictions:
-        """Predict files, folders, arrays or Pillow images. An unreadable one keeps its row.
+        """Predict each case, and accept or refer it. An unreadable one keeps its row.
 
-        `metadata` has a row for each image, with the columns that the model was trained with. A
-        model of slides or several images also takes each case's name mapped to its parts. `mpp` is
-        slides' true microns per pixel, whatever their files state. `site` names the cases' site,
-        where `metadata` does not. `on_drift` is `refer` or `warn`. `audit` is the share of
-        accepted cases to draw for review. `dicom_out` is a folder for each DICOM case's results.
+        Args:
+            inputs: Files, folders, arrays or Pillow images. For slides or several images, also a
+                mapping from each case's name to its parts.
+            metadata: A table's file or a DataFrame, with the columns that the model needs.
+            batch_size, mpp, site, on_drift, audit, dicom_out: As the options of `dubito predict`.
         """
         model = self.at_resolution(mpp).at_site(site).reacting(on_drift)
         draw, watcher = AuditDraw(audit), model.watcher()
@@ -126,9 +128,12 @@ class Deployed:
         on_drift: str | None = None,
         audit: float | None = None,
     ) -> Iterator[Predictions]:
-        """Like `predict`, a batch or a slide at a time, so that memory stays flat.
+        """Yield `Predictions` a batch or a slide at a time, so that memory stays flat.
 
         Drift refers cases only from the alarm onwards, since the earlier ones have been given out.
+
+        Args:
+            inputs, batch_size, mpp, metadata, site, on_drift, audit: As in `predict`.
         """
         model = self.at_resolution(mpp).at_site(site).reacting(on_drift)
         parts = model.watcher().following(
@@ -152,9 +157,12 @@ class Deployed:
         site: str | None = None,
         tolerance: int | None = None,
     ) -> Self:
-        """A copy that is certified for new targets, on a new site's labelled `data`, or both.
+        """Return a copy that is certified for new targets, on a new site's cases, or both.
 
-        `site` names the site of `data`. `mpp` is as in `predict`; the copy does not keep it.
+        Args:
+            data, labels, table, site, max_error, sensitivity, operating_point, positive,
+                tolerance: As in `adapt`.
+            set_coverage, sets_by_class, mpp: As the options of `dubito calibrate`.
         """
         changes = {
             "max_error": max_error,

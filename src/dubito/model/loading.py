@@ -31,9 +31,13 @@ def load(
     encoder: nn.Module | None = None,
     precision: str | None = None,
 ) -> Model:
-    """Open a model's folder. One trained on your own module needs that `encoder` again.
+    """Open a saved model.
 
-    `precision` is `auto`, `float32` or `bfloat16`. By default it is the one given to `train`.
+    Args:
+        path: The model's folder.
+        device: "cuda", "mps" or "cpu". By default, the first that works.
+        encoder: Your own module again, if the model was trained with one.
+        precision: "auto", "float32" or "bfloat16". By default, that of training.
     """
     asked = None if precision is None else check_precision(precision)
     folder, where = expanded(path), pick_device(device)

@@ -56,7 +56,7 @@ class Model(Deployed):
         return as_html(title, rows, self.guarantee.splitlines())
 
     def save(self, path: str | os.PathLike, *, force: bool = False) -> None:
-        """Write the model's folder, whole or not at all. `force` replaces a model that is there."""
+        """Write the folder `path`, whole or not at all. `force` replaces a model that is there."""
         if is_main_process():
             folder = expanded(path)
             if force and self._is_recalibrated:
@@ -69,7 +69,10 @@ class Model(Deployed):
         gather(None)  # so that every process can load it next
 
     def save_splits(self, path: str | os.PathLike, *, force: bool = False) -> None:
-        """Write each training case's role, as a table that can be passed back as `labels`."""
+        """Write each case's role to `path`. Only the model that `train` returned can.
+
+        The table can be passed back as `labels`. `force` replaces any file there.
+        """
         if self._dataset is None:
             raise DubitoError(
                 "A saved model holds no file names. Save splits right after training."

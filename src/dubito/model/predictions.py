@@ -29,9 +29,11 @@ MEASURES = ("entropy", "mutual_information", "variation_ratio", "aleatoric", "pi
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Predictions:
-    """In input order. An input with no score keeps its place, with NaN for every number.
+    """A row for each input and finding, in order. One with no score has NaN for every number.
 
-    A model of findings gives each input a row for every finding.
+    Attributes:
+        classes, paths: The names of the classes, and of the inputs.
+        accepted: Whether each answer may be used.
     """
 
     classes: tuple[str, ...]
@@ -95,6 +97,7 @@ class Predictions:
 
     @property
     def samples(self) -> "Samples":
+        """The `Samples` behind the measures of uncertainty."""
         return self.assessment.samples
 
     @property
@@ -127,6 +130,7 @@ class Predictions:
         ]
 
     def to_pandas(self) -> "pd.DataFrame":
+        """The table that `dubito predict` writes."""
         import pandas as pd
 
         return pd.DataFrame(self._columns())

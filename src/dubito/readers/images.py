@@ -18,7 +18,7 @@ _HEIC = (
 
 
 def read_image(source: ImageSource) -> np.ndarray:
-    """Read a file, a file's bytes, an array or a Pillow image as a viewer would show it.
+    """Read `source`, a file, its bytes, an array or a Pillow image, as a viewer would show it.
 
     Returns float32 (height, width, 3) in [0, 1], not resized. A float array that noise has pushed
     outside that range is returned as it is.

@@ -19,8 +19,10 @@ _YCBCR_TO_RGB = np.array([[1, 1, 1], [0, -0.344136, 1.772], [1.402, -0.714136, 0
 class Scale(Frozen):
     """One scale for all values of more than 8 bits, in place of one for each file."""
 
-    window: tuple[FiniteFloat, PositiveFinite] | None = None  # centre and width, for greyscale
-    white: PositiveFinite | None = None  # for files that state neither a window nor a white
+    window: tuple[FiniteFloat, PositiveFinite] | None = None
+    """A centre and a width for grey images, in place of each file's own window."""
+    white: PositiveFinite | None = None
+    """The value of white, for files that state neither a window nor a white."""
 
     def windowed(self, values: np.ndarray) -> np.ndarray:
         assert self.window

@@ -82,14 +82,19 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 class FinetuneOptions(Frozen):
     augment: bool = False
-    learning_rate: PositiveFloat | None = None  # the encoder's; None suits it to the architecture
-    batch_size: int = Field(32, ge=2)  # over all processes
-    patience: PositiveInt = 3  # epochs without a better held-out loss
+    learning_rate: PositiveFloat | None = None
+    """The peak rate. By default it suits the encoder's architecture."""
+    batch_size: int = Field(32, ge=2)
+    """The total over all processes."""
+    patience: PositiveInt = 3
+    """Epochs with no better held-out loss, after which it stops."""
 
 
 class PartOptions(Frozen):
-    limit: int = Field(32, ge=1, le=MOST_PARTS)  # frames that are read of a volume or clip
-    window: Window | None = None  # training fills it in, from its files
+    limit: int = Field(32, ge=1, le=MOST_PARTS)
+    """The most frames that are read of a volume or clip."""
+    window: Window | None = None
+    """`range`, `stated`, or a centre and a width. By default, training chooses."""
     pooling: PoolingOptions = PoolingOptions()
 
 
@@ -98,17 +103,22 @@ class Settings(Frozen):
     options: dict[str, Any] = Field(default_factory=dict)  # the method's own
     encoder: str = USUAL_ENCODER
     image_size: PositiveInt | None = None
+    """In pixels a side. By default, the encoder's."""
     intensity: Scale = PER_FILE
-    image_mean: Channels | None = None  # for an encoder whose files do not say how to normalise
+    image_mean: Channels | None = None
+    """With `image_std`: one number or three, for pixels from 0 to 1."""
     image_std: PositiveChannels | None = None
-    encoder_arguments: dict[str, Any] = Field(default_factory=dict)  # over those in its config
+    encoder_arguments: dict[str, Any] = Field(default_factory=dict)
+    """These replace those in the encoder's configuration."""
     precision: Precision | None = "auto"  # None is format 1's: plain float32, whatever is asked
     finetune: NonNegativeInt | None = None  # epochs. None lets trials choose what to fine-tune
-    effort: Literal["usual", "best"] = "usual"  # of those trials
+    effort: Literal["usual", "best"] = "usual"
+    """Of the trials. `--preset best` sets `best`."""
     finetuning: FinetuneOptions = FinetuneOptions()
-    # For the encoder's own head, where only the transfer attack reads it. Each costs a full pass.
     backbone_images: int = Field(192, ge=4)
-    damaged_copies: PositiveInt | None = None  # of cases, in all. None suits it to their number
+    """How many images train the head that the transfer attack aims at."""
+    damaged_copies: PositiveInt | None = None
+    """About 9,000 by default. Fewer are faster, but seldom certify damaged images."""
     seed: int = Field(0, ge=0, lt=2**32)
     targets: Targets = Targets()
     positive: str | tuple[str, ...] | None = None  # the classes that together are the disease
@@ -116,11 +126,13 @@ class Settings(Frozen):
     tolerance: NonNegativeInt = 0  # grades
     on_drift: Literal["refer", "warn"] = "refer"
     certificate: Literal["auto", "exact", "approximate"] = "auto"
+    """`exact` always sets calibration cases aside, and `approximate` always cross-validates."""
     splits: SplitOptions = SplitOptions()
     table: TableOptions = TableOptions()
     tiling: Tiling | None = None
     parts: PartOptions | None = None  # training fills it in where cases are several images
     region_margin: float = Field(USUAL_MARGIN, ge=0, le=10)
+    """Around a region, as a share of its longer side."""
 
     def reader(self) -> Reader:
         margin = self.region_margin if self.table.region_column else None

@@ -51,10 +51,15 @@ def adapt(
     positive: Positive = None,
     tolerance: int | None = None,
 ) -> Model:
-    """A copy of `model` that has learned the site of `data`, and holds a rule for it.
+    """Return a copy of `model` that has learned another site, and holds a rule for it.
 
-    It needs no training image. The copy's `guarantee` also says what was found, before and after.
-    `model` itself is not changed.
+    The copy's `guarantee` ends with the figures before and after.
+
+    Args:
+        data: A folder with the site's labelled cases.
+        site: Its name. By default, that in the table.
+        model, labels, table: As in `evaluate`.
+        max_error, sensitivity, operating_point, positive, tolerance: As in `train`.
     """
     source = model if isinstance(model, Model) else load(model)
     changes = {

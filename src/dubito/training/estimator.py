@@ -24,11 +24,10 @@ from dubito.training.pipeline import train
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
-    """The parameters are those of `dubito.train`, and `model_` is the fitted `Model`.
+    """A scikit-learn classifier. It takes the arguments of `train`, and sets no test cases aside.
 
-    `X` is a stack of arrays, or a list of arrays, Pillow images or paths. `predict` answers for
-    every image. For the decision to accept or refer each, call `model_.predict`.
-    Numbers in `y` are only codes, as in scikit-learn, unless `grades` or `tolerance` is given.
+    Its `predict` answers for every image. For the decision to accept or refer, use the fitted
+    `Model`, which is `model_`. Numbers are grades only if `grades` or `tolerance` is given.
     """
 
     def __init__(
@@ -65,7 +64,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.tolerance = tolerance
 
     def fit(self, X: Images, y: Values, groups: Values | None = None) -> Self:
-        """`groups` names each image's patient, whom no inner split may part."""
+        """Learn the classes `y` of the images `X`. `groups` names each image's patient."""
         if y is None:
             raise DubitoError("Classifier requires y to be passed, but the target y is None.")
         _, images = named_images(X)

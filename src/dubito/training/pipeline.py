@@ -79,11 +79,20 @@ def train(
     grades: Grades = None,
     tolerance: int | None = None,
 ) -> Model:
-    """Train on class folders, or on a folder with a table of `labels`, or on images in memory.
+    """Train a model on labelled images, and certify when it may answer.
 
-    Those are arrays, Pillow images or paths. `labels` and `groups` then hold each one's class and
-    patient, or `labels` is a DataFrame with a row for each.
-    `config` is a TOML file or a mapping of any settings. Arguments beat it, and it beats `preset`.
+    Args:
+        data: A folder, a MedMNIST set, or images in memory: arrays, Pillow images or paths.
+        labels: A table's file, a DataFrame, or a list of them. For images in memory, a class or a
+            DataFrame's row for each.
+        groups: The patient of each image in memory.
+        encoder: A hub name, a folder, or your own PyTorch module.
+        config: A TOML file or a mapping of settings. Arguments beat it, and it beats `preset`.
+        sensitivity: A rate, "none", or a mapping from classes to rates.
+        operating_point: A mapping from one class to a rate.
+        positive, grades: The names of classes.
+        method, finetune, preset, seed, max_error, tolerance, tile, mpp, device, precision: As the
+            options of `dubito train`.
     """
     overrides = as_overrides(
         encoder, finetune, seed, precision, max_error, sensitivity, operating_point, positive

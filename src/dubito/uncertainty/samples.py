@@ -13,12 +13,17 @@ class Samples:
 
     Members are rival hypotheses, so their disagreement is epistemic. Draws are noise within one
     member.
+
+    Attributes:
+        draws: (N, K, M, C). A draw votes for the class whose value is nearest 1.
+        probabilities, logits: (N, K, C). Each member's answer.
+        weights: (N, K). Each member's weight for this case.
     """
 
-    draws: Tensor  # (N, K, M, C) points near the simplex; a draw votes for its coordinate nearest 1
-    probabilities: Tensor  # (N, K, C)
-    logits: Tensor  # (N, K, C) smooth in the pixels, for ranking and attacks
-    weights: Tensor  # (N, K), summing to 1 over members
+    draws: Tensor  # points near the simplex
+    probabilities: Tensor
+    logits: Tensor  # smooth in the pixels, for ranking and attacks
+    weights: Tensor  # summing to 1 over members
     logit_variance: Tensor | None = None  # (N,), from an aleatoric head
 
     @classmethod

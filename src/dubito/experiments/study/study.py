@@ -84,7 +84,7 @@ class Study:
         return self._results.table.to_pandas()
 
     def save(self, folder: str | os.PathLike, *, force: bool = False) -> None:
-        """Write the report, figures, tables and model. `force` replaces files of other origin."""
+        """Write what `dubito study` does in `folder`. `force` replaces any files there."""
         save_study(self._results, self.model, Path(folder), force)
 
     def __repr__(self) -> str:
@@ -123,11 +123,14 @@ def study(
     tile: int | None = None,
     mpp: float | None = None,
 ) -> Study:
-    """Cross-validate each method with each encoder by patient, and validate them on `holdout`.
+    """Cross-validate each method with each encoder by patient, and validate them externally.
 
-    `holdout` is COLUMN=VALUE, such as "site=B", or a column whose values are each left out in turn.
-    `compare` names a column of a clinician's calls or scores, and `by` names columns for subgroups.
-    The other arguments are those of `train`.
+    Args:
+        method, encoder, by: One or several.
+        folds, holdout, compare: As the options of `dubito study`.
+        data, labels, groups, finetune, preset, config, seed, max_error, sensitivity,
+            operating_point, positive, device, precision, grades, tolerance, tile, mpp: As in
+            `train`.
     """
     if not isinstance(folds, Integral) or folds < 2:
         raise DubitoError(f"Cross-validation needs 2 or more folds, not {folds!r}.")
