@@ -106,6 +106,14 @@ def test_a_missing_covariate_column_is_refused(findings_model, other_ward, tmp_p
         dubito.evaluate(findings_model, other_ward.folder, labels=tmp_path / "t.csv")
 
 
+def test_covariates_that_are_seldom_blank_in_training_are_not_left_out_silently(
+    findings_model, other_ward, tmp_path, caplog
+):
+    (tmp_path / "t.csv").write_text("image,age,ward\n0.png,,\n")
+    findings_model.predict(other_ward.folder / "0.png", metadata=tmp_path / "t.csv")
+    assert "1 of 1 cases have no 'age'" in caplog.text
+
+
 def test_evaluate_gives_each_finding_and_what_covariates_alone_achieve(
     findings_folder, other_ward, predicted, run, tmp_path
 ):

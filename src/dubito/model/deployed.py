@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from dubito.data.cases import Case, Dataset
-from dubito.data.covariates import covariate_fault
+from dubito.data.covariates import covariate_fault, warn_of_covariates
 from dubito.data.dataset import Data, Labels, open_dataset
 from dubito.data.findings import named_as, spelling
 from dubito.data.tables.options import TableOptions
@@ -226,7 +226,9 @@ class Deployed:
                 record.task.check_findings(dataset.findings)
             dataset = named_as(dataset, record.task.findings)
         rules = [voting.aggregation for voting in record.voting]
-        return survey_cases(dataset, self.reader, record.task, rules, self.settings, table)
+        dataset = survey_cases(dataset, self.reader, record.task, rules, self.settings, table)
+        warn_of_covariates(record.task.covariates, [case.attributes for case in dataset.cases])
+        return dataset
 
     def at_resolution(self, mpp: float | None) -> Self:
         return replace(self, reader=self.reader.at_resolution(mpp))
@@ -258,6 +260,7 @@ class Deployed:
             inputs, self.reader, options.remembering(record.settings.table), metadata
         )
         self.sites_of(cases)  # it refuses now what would otherwise stop the first batch
+        warn_of_covariates(record.task.covariates, [x.attributes for x in cases if x.described])
         return cases
 
     def stream_showing(
