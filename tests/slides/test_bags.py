@@ -14,6 +14,7 @@ from dubito.heads.attention import Attention
 TILE = 32
 
 HAEMATOXYLIN, DAB = np.array([0.650, 0.704, 0.286]), np.array([0.268, 0.570, 0.776])
+EOSIN = np.array([0.072, 0.990, 0.105])
 
 
 def stained(dab, haematoxylin=0.2):
@@ -99,3 +100,31 @@ def test_blurred_tiles_are_left_out_and_a_blurred_slide_is_referred(bag_model_fo
     assert (found.verdicts == "blurred").tolist() == [False] * 8 + [True] * 4
     assert found.attention[8:].sum() == 0 and not found.failure
     assert "out of focus" in str(ruined.failure)
+
+
+def in_eosin(pixels):
+    """The same tissue, with all of its colour from equal parts of haematoxylin and eosin."""
+    amount = -np.log10(pixels.clip(1) / 255).mean(2, keepdims=True)
+    return (255 * 10 ** -(amount * (HAEMATOXYLIN + EOSIN))).astype(np.uint8)
+
+
+@pytest.mark.parametrize("blur", [0, 2])
+def test_another_stain_is_named_and_never_taken_for_blur(bag_model_folder, draw_slide, blur):
+    slide = Image.fromarray(in_eosin(draw_slide([["0"] * 4] * 3, 7)))
+    slide = np.asarray(slide.filter(ImageFilter.GaussianBlur(blur)))
+    (scored,) = dubito.load(bag_model_folder).scorer.score([slide])
+    assert set(scored.parts[0].verdicts) == {"unfamiliar"}
+    assert "stain differs" in str(scored.parts[0].failure)
+
+
+def test_attention_reads_dab_unless_the_stain_is_eosin(
+    bag_model_folder, with_focus, tiny_vit, tmp_path
+):
+    for number in range(10):
+        path = tmp_path / ("normal", "tumour")[number % 2] / f"{number}.png"
+        path.parent.mkdir(exist_ok=True)
+        Image.fromarray(in_eosin(with_focus(number % 2, number))).save(path)
+    config = {"tiling": {"correct_labels": False, "rule": "attention"}}
+    pink = dubito.train(tmp_path, encoder=tiny_vit, method="softmax", tile=TILE, config=config)
+    assert not pink.predictor.outputs[0].bag.options.stain
+    assert dubito.load(bag_model_folder).predictor.outputs[0].bag.options.stain

@@ -12,14 +12,16 @@ USED, UNCERTAIN, UNFAMILIAR, BLURRED = "used", "uncertain", "unfamiliar", "blurr
 
 _NEVER_UNCERTAIN = 0.1  # a doubt this small is kept, however easy the held-out tiles were
 _FEWEST_OF_A_CLASS = 5
-_BLUR_DEVIATIONS = 2.5  # robust ones, below the median sharpness
+_DEVIATIONS = 2.5  # robust ones, from the median of the training tiles
 _LEAST_BLUR = math.log(2)  # so that among even tiles, only half the usual detail counts
+_LEAST_OTHER_STAIN = 0.08  # in `pinkness`. H&E and DAB lie about 0.2 apart
 
 
 class TileGate(Frozen):
     max_doubt: tuple[float, ...]  # by predicted class
     unfamiliar_above: float
     blurred_below: float | None = None  # a `sharpness`
+    usual_pinkness: tuple[float, float] | None = None
 
     def verdicts(self, tiles: Evidence, sharpness: np.ndarray | None = None) -> np.ndarray:
         """`USED`, `UNCERTAIN`, `UNFAMILIAR` or `BLURRED` for each tile."""
@@ -31,15 +33,26 @@ class TileGate(Frozen):
             blurred = sharpness < self.blurred_below
         return np.select([blurred, ~known, ~sure], [BLURRED, UNFAMILIAR, UNCERTAIN], USED)
 
-
-def blur_threshold(sharpness: np.ndarray) -> float:
-    """From the median and its deviation, which some blurred training tiles do not move."""
-    median = np.median(sharpness)
-    deviation = 1.4826 * np.median(np.abs(sharpness - median))
-    return float(median - max(_BLUR_DEVIATIONS * deviation, _LEAST_BLUR))
+    def is_other_stain(self, pinkness: np.ndarray) -> bool:
+        """Whether a slide whose tiles have these colours is stained unlike the training slides."""
+        low, high = self.usual_pinkness or (-math.inf, math.inf)
+        return not low <= np.median(pinkness) <= high
 
 
-def fit_gate(tiles: Evidence, leave_out: float, sharpness: np.ndarray | None = None) -> TileGate:
+def _usual_range(values: np.ndarray, least_reach: float) -> tuple[float, float]:
+    """From the median and its deviation, which some odd training tiles do not move."""
+    median = float(np.median(values))
+    deviation = 1.4826 * float(np.median(np.abs(values - median)))
+    reach = max(_DEVIATIONS * deviation, least_reach)
+    return median - reach, median + reach
+
+
+def fit_gate(
+    tiles: Evidence,
+    leave_out: float,
+    sharpness: np.ndarray | None = None,
+    pinkness: np.ndarray | None = None,
+) -> TileGate:
     """Leave out the most doubtful share of held-out tiles, within each predicted class.
 
     One bar for all would silence the hardest or rarest class, and so bias every slide against it.
@@ -54,5 +67,6 @@ def fit_gate(tiles: Evidence, leave_out: float, sharpness: np.ndarray | None = N
     return TileGate(
         max_doubt=tuple(map(bar, range(tiles.probabilities.shape[1]))),
         unfamiliar_above=unfamiliar_threshold(tiles.atypicality, share=0.01),
-        blurred_below=None if sharpness is None else blur_threshold(sharpness),
+        blurred_below=None if sharpness is None else _usual_range(sharpness, _LEAST_BLUR)[0],
+        usual_pinkness=None if pinkness is None else _usual_range(pinkness, _LEAST_OTHER_STAIN),
     )

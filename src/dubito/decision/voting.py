@@ -69,16 +69,21 @@ class Voting(Frozen):
     temperature: float = 1.0
     median_to_z: float = 2.0  # the median part's atypicality varies half as much as one part's
 
-    def why_no_score(self, verdicts: np.ndarray) -> Referral | None:
+    def why_no_score(self, verdicts: np.ndarray, is_other_stain: bool = False) -> Referral | None:
         tiles, needs = len(verdicts), f"a score takes {self.fewest_parts}"
         used, strange = np.sum(verdicts == USED), np.sum(verdicts == UNFAMILIAR)
         if tiles < self.fewest_parts:
             return Referral(Reason.NO_TISSUE, f"{needs} tiles of tissue, and the slide has {tiles}")
         if 2 * strange > tiles:  # another stain or organ: the few tiles that pass do so by chance
             detail = f"{strange:,} of {tiles:,} tiles are unlike those that the model knows"
+            if is_other_stain:
+                detail += "; the slide's stain differs from that of the training slides"
             return Referral(Reason.UNFAMILIAR, detail)
         if 2 * (blurred := np.sum(verdicts == BLURRED)) > tiles:
-            detail = f"{blurred:,} of {tiles:,} tiles are out of focus; scan the slide again"
+            detail = (
+                f"{blurred:,} of {tiles:,} tiles lack fine detail; check whether the slide is out "
+                "of focus, or has another magnification or stain than the training slides"
+            )
             return Referral(Reason.UNFAMILIAR, detail)
         if used < self.fewest_parts:
             return Referral(Reason.NO_TISSUE, f"{needs} usable tiles, and {tiles:,} gave {used}")

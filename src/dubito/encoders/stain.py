@@ -1,4 +1,4 @@
-"""Measures of a tile's focus, and of its DAB stain as a HER2 score describes it."""
+"""Measures of a tile's focus, of its colour, and of its DAB stain as a HER2 score describes it."""
 
 import math
 
@@ -29,10 +29,14 @@ def sharpness(pixels: Tensor) -> Tensor:
 
 def dab_density(pixels: Tensor) -> Tensor:
     """Colour deconvolution of 0..1 pixels (N, 3, H, W), with a third stain for what is left."""
-    stains = torch.tensor([_HAEMATOXYLIN, _DAB])
-    basis = torch.cat([stains, F.normalize(torch.linalg.cross(*stains), dim=0)[None]])
-    density = -pixels.clamp(1 / 255, 1).log10()
-    return torch.einsum("nchw,c->nhw", density, basis.inverse()[:, 1].to(pixels)).clamp_min(0)
+    dab = _stains().inverse()[:, 1].to(pixels)
+    return torch.einsum("nchw,c->nhw", _optical_density(pixels), dab).clamp_min(0)
+
+
+def pinkness(pixels: Tensor) -> Tensor:
+    """The share of a tile's colour (N,) that haematoxylin and DAB cannot make. Eosin raises it."""
+    colour = F.normalize(_optical_density(pixels).mean((2, 3)), dim=1)
+    return colour @ _stains()[2].to(pixels)
 
 
 def describe_stain(pixels: Tensor) -> Tensor:
@@ -68,6 +72,16 @@ def completeness(dab: Tensor) -> Tensor:
             strongest = strongest.maximum(padded[..., top : top + height, left : left + width])
         hits += strongest > bar
     return hits / _RAYS
+
+
+def _stains() -> Tensor:
+    """Rows for haematoxylin, DAB, and the colour at right angles to both, on the side of pink."""
+    blue, brown = torch.tensor([_HAEMATOXYLIN, _DAB])
+    return torch.stack([blue, brown, F.normalize(torch.linalg.cross(brown, blue), dim=0)])
+
+
+def _optical_density(pixels: Tensor) -> Tensor:
+    return -pixels.clamp(1 / 255, 1).log10()
 
 
 def _smoothed(planes: Tensor, side: int) -> Tensor:

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dubito.decision.gate import USED
+from dubito.decision.gate import BLURRED, UNFAMILIAR, USED
 from dubito.decision.reasons import Reason, Referral
 from dubito.decision.voting import Voting
 from dubito.encoders.cache import FeatureCache
-from dubito.encoders.stain import describe_stain, sharpness
+from dubito.encoders.stain import describe_stain, pinkness, sharpness
 from dubito.heads.bag_head import BagHead
 from dubito.heads.fold_heads import FOLDS
 from dubito.model.assessment import Assessment
@@ -41,7 +41,7 @@ class PartScores:
     scores: Assessment | None = None  # without their draws, which would fill the memory
     verdicts: np.ndarray = field(default_factory=lambda: np.zeros(0, str))
     failure: Referral | None = None  # why the case has no score
-    sharpness: np.ndarray | None = None
+    is_other_stain: bool = False  # than the training slides have
     described: Tensor | None = None  # by the output's head for whole slides, if it has one
     attention: np.ndarray | None = None  # that head's weights; 0 for the parts left out
 
@@ -59,6 +59,7 @@ class PartScores:
 class _Batch(NamedTuple):
     indices: list[int]
     sharpness: Tensor
+    pinkness: Tensor
     scores: list[Assessment]  # these two by output
     described: list[Tensor | None]
 
@@ -95,7 +96,7 @@ def score_parts(
         advance(len(rows) / len(parts))
     empty = PartScores(source, parts.places([index for x in scored for index in x.indices]))
     found = _gated(empty, scored, voting) if scored else [empty] * len(voting)
-    if failure := voting[0].why_no_score(found[0].verdicts):
+    if failure := voting[0].why_no_score(found[0].verdicts, found[0].is_other_stain):
         failure = replace(failure, detail=f"{failure.detail}{parts.hint}")
     pairs = zip(found, predictor.outputs, strict=True)
     return [_weighed(replace(each, failure=failure), output.bag) for each, output in pairs]
@@ -112,7 +113,7 @@ def _score(
     ]
     stain = describe_stain(pixels) if any(bag and bag.options.stain for bag in bags) else None
     described = [None if bag is None else bag.describe(features, stain).cpu() for bag in bags]
-    return _Batch(indices, sharpness(pixels), scores, described)
+    return _Batch(indices, sharpness(pixels), pinkness(pixels), scores, described)
 
 
 def _gated(
@@ -120,15 +121,18 @@ def _gated(
 ) -> list[PartScores]:
     """A part is used if it passes the gate of every output."""
     sharp = torch.cat([batch.sharpness for batch in scored]).numpy()
+    is_other_stain = voting[0].gate.is_other_stain(torch.cat([x.pinkness for x in scored]).numpy())
     found, verdicts = [], []
     for index, own in enumerate(voting):
         scores = Assessment.concatenate([batch.scores[index] for batch in scored])
         described = [x for batch in scored if (x := batch.described[index]) is not None]
         joined = torch.cat(described) if described else None
-        found.append(replace(empty, scores=scores, sharpness=sharp, described=joined))
+        found.append(replace(empty, scores=scores, described=joined))
         verdicts.append(own.gate.verdicts(scores.evidence(), sharp))
     shared = reduce(lambda first, other: np.where(first == USED, other, first), verdicts)
-    return [replace(each, verdicts=shared) for each in found]
+    if is_other_stain:  # stains differ in fine detail, so less of it says nothing about focus
+        shared = np.where(shared == BLURRED, UNFAMILIAR, shared)
+    return [replace(each, verdicts=shared, is_other_stain=is_other_stain) for each in found]
 
 
 def _weighed(found: PartScores, bag: BagHead | None) -> PartScores:

@@ -26,13 +26,14 @@ class Tiling(Frozen):
     rule: RuleName | Literal["attention"] | None = None
     order: tuple[str | int, ...] | None = None  # another name for the setting `grades`
     share: float = Field(USUAL_SHARE, gt=0, lt=1)
-    leave_out: float = Field(0, ge=0, lt=1)  # the most uncertain share of held-out tiles
+    # The most uncertain share of held-out tiles. None lets the tuning slides choose.
+    leave_out: float | None = Field(None, ge=0, lt=1)
 
     training_tiles: PositiveInt = 200  # the most that one slide gives
     correct_labels: bool = True
 
     drop_blurred: bool = True
-    stain: bool = True  # whether attention also reads measures of DAB
+    stain: bool | None = None  # whether attention reads measures of DAB. None is unless it is H&E
     attention: PoolingOptions | None = PoolingOptions()
 
     @model_validator(mode="before")

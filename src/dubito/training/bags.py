@@ -19,7 +19,7 @@ from dubito.training.run import Run, seeded
 _MOST_TILES = 3000  # to find the features' principal directions
 
 
-def fit_bag_heads(run: Run, scorer: Scorer, bags: Sequence[Case]) -> None:
+def fit_bag_heads(run: Run, scorer: Scorer, bags: Sequence[Case], reads_dab: bool) -> None:
     """Give each output a head that learns from the tiles which pass the gate, slide by slide.
 
     It gets none if the gate leaves too few slides.
@@ -31,7 +31,7 @@ def fit_bag_heads(run: Run, scorer: Scorer, bags: Sequence[Case]) -> None:
     sample = encode_cases(predictor.extractor, taps, some, "Sampling tiles", settings)
     for output, network in outputs:
         ranks = output.ranks or None
-        options = BagOptions(pooling=tiling.attention, ranks=ranks, stain=tiling.stain)
+        options = BagOptions(pooling=tiling.attention, ranks=ranks, stain=reads_dab)
         with seeded(settings.seed, run.device):
             head = network.add_bag(options).to(run.device)
             if is_main_process():

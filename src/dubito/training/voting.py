@@ -5,10 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from dubito.data.cases import Case, Dataset, listing, unit_indices
 from dubito.data.gathering import has_part_labels, labelled_parts
@@ -17,11 +17,10 @@ from dubito.data.task import Task
 from dubito.decision.gate import fit_gate
 from dubito.decision.voting import Aggregation, Voting, choose_aggregation
 from dubito.encoders.base import Encoder
-from dubito.encoders.stain import sharpness
-from dubito.heads.output_network import OutputNetwork
+from dubito.encoders.stain import pinkness, sharpness
 from dubito.model.inference import Scorer
 from dubito.model.inputs import load_checked
-from dubito.model.parts import PartScores, VotingScorer
+from dubito.model.parts import VotingScorer
 from dubito.model.predictor import Predictor
 from dubito.readers.parts import Reader
 from dubito.readers.slides.tiles import Patches
@@ -30,15 +29,16 @@ from dubito.storage.tiling import USUAL_SHARE, Tiling
 from dubito.support.errors import DubitoError
 from dubito.training.bags import fit_bag_heads
 from dubito.training.run import Run
+from dubito.training.slide_tuning import tune_voting, with_gate_if_it_helps
 from dubito.training.tile_samples import sampled_tiles
-from dubito.uncertainty.calibration import fit_temperature
 
 logger = logging.getLogger(__name__)
 
 _FEWEST_TILES = 8
 _FEWEST_BAGS = 10  # patients, for attention to be tried unasked
-_CLEAR_GAIN = 0.05  # in log loss
-_MOST_FOR_BLUR = 500  # tiles
+_UNCERTAIN_SHARE = 0.2  # of the tiles, which the tuning slides try to do without
+_MOST_MEASURED = 500  # tiles, for their sharpness and colour
+_PINK_OF_EOSIN = 0.03  # the median tile has about -0.07 with DAB, and 0.15 with eosin
 _BORROWED = 5  # with no tuning slides, one training tile in this many stands in
 
 
@@ -96,23 +96,33 @@ def fit_scorer(
     """Where parts vote, the gate is set on tuning parts, and the rest on the `tune` cases."""
     if (tiling := run.settings.tiling) is None:
         return Scorer(predictor, run.settings.reader())
-    scorer = VotingScorer(
-        predictor, run.settings.reader(), voting=_with_gates(run, predictor, tiling)
-    )
+    sharp, pink = _sharpness_and_pinkness(run.fit, predictor.size)
+    tiles, _ = Scorer(predictor, Reader()).evidence(run.tune, run.task.outputs, copied=0)
+    gate = partial(fit_gate, sharpness=sharp if tiling.drop_blurred else None, pinkness=pink)
+    gates = (gate(each.evidence, tiling.leave_out or 0) for each in tiles)
+    gated = [
+        Voting(aggregation=rule, gate=own, fewest_parts=tiling.min_tiles)
+        for rule, own in zip(voting_rules(run.task, run.settings), gates, strict=True)
+    ]
+    scorer = VotingScorer(predictor, run.settings.reader(), voting=gated)
     if bags and predictor.outputs[0].attended:
-        fit_bag_heads(run, scorer, bags)
+        has_eosin = bool(np.median(pink) > _PINK_OF_EOSIN)
+        fit_bag_heads(run, scorer, bags, not has_eosin if tiling.stain is None else tiling.stain)
     if tiling.rule == "attention" and not all(output.bag for output in predictor.outputs):
         raise DubitoError(
             "Attention needs usable tiles from at least two patients, and a method with pooled "
             "features, such as the default. Leave out tiling.rule, or choose another."
         )
     slides = [scored.parts for scored in scorer.score_cases(tune, "Tuning")]
-    voting = [
-        _tuned(own, network, [x[index] for x in slides], output.indices(tune), tiling.rule is None)
-        for index, (own, network, output) in enumerate(
-            zip(scorer.voting, predictor.outputs, run.task.outputs, strict=True)
-        )
-    ]
+    voting = []
+    for index, (own, network) in enumerate(zip(gated, predictor.outputs, strict=True)):
+        found, truth = [x[index] for x in slides], run.task.outputs[index].indices(tune)
+        tuned = tune_voting(own, network, found, truth, tiling.rule is None)
+        # Outputs share their tiles, so one's gain could be another's loss.
+        if tiling.leave_out is None and len(gated) == 1 and not network.bag:
+            stricter = gate(tiles[index].evidence, _UNCERTAIN_SHARE)
+            tuned = with_gate_if_it_helps(tuned, stricter, found, truth)
+        voting.append(tuned)
     return replace(scorer, voting=voting)
 
 
@@ -131,59 +141,11 @@ def _bags(slides: Sequence[Case], tiles: Sequence[Case]) -> list[Case]:
     return [replace(slide, source=Patches(tuple(map(str, own)), own)) for slide, own in bags]
 
 
-def _with_gates(run: Run, predictor: Predictor, tiling: Tiling) -> list[Voting]:
-    tiles, _ = Scorer(predictor, Reader()).evidence(run.tune, run.task.outputs, copied=0)
-    some = run.fit[:: len(run.fit) // _MOST_FOR_BLUR + 1]
-    pixels = (load_checked(tile, predictor.size, Reader()) for tile in some)
-    sharp = np.concatenate(list(map(sharpness, pixels))) if tiling.drop_blurred else None
-    gates = (fit_gate(each.evidence, tiling.leave_out, sharp) for each in tiles)
-    return [
-        Voting(aggregation=rule, gate=gate, fewest_parts=tiling.min_tiles)
-        for rule, gate in zip(voting_rules(run.task, run.settings), gates, strict=True)
-    ]
-
-
-def _tuned(
-    voting: Voting,
-    network: OutputNetwork,
-    slides: Sequence[PartScores],
-    truth: np.ndarray,
-    may_drop_attention: bool,
-) -> Voting:
-    """With a temperature. The rule can be checked by hand, so attention must clearly beat it."""
-    aggregation = voting.aggregation
-    by_rule, by_attention, labels = [], [], []
-    for label, found in zip(truth, slides, strict=True):
-        if found.scores and not found.failure and label >= 0:
-            used = torch.from_numpy(found.scores.evidence().probabilities)[found.used]
-            by_rule.append(aggregation.logits(used)[None])
-            if network.bag and found.described is not None:
-                by_attention.append(network.bag(found.described[found.used])[0][0].double())
-            labels.append(label)
-    temperature = 1.0
-    if labels:
-        temperature, loss = _calibrated(by_rule, labels)
-        if by_attention:
-            own, own_loss = _calibrated(by_attention, labels)
-            logger.info(
-                f"On {len(labels):,} tuning slides, the log loss is {own_loss:.2f} with attention "
-                f"and {loss:.2f} with the {aggregation.rule} rule."
-            )
-            if may_drop_attention and own_loss > loss - _CLEAR_GAIN:
-                network.bag = None
-            else:
-                temperature = own
-    how = "attention" if network.bag else f"the {aggregation.rule} rule"
-    logger.info(f"A slide's tiles are combined by {how}.")
-    return voting.model_copy(update={"temperature": temperature})
-
-
-def _calibrated(logits: Sequence[Tensor], labels: Sequence[int]) -> tuple[float, float]:
-    """The temperature for slides' logits by member, and the log loss under it."""
-    table, truth = torch.stack(list(logits)), torch.tensor(labels)
-    temperature = fit_temperature(lambda t: (table / t).softmax(-1).mean(1), truth)
-    right = (table / temperature).softmax(-1).mean(1)[torch.arange(len(truth)), truth]
-    return temperature, float(-right.clamp_min(1e-6).log().mean())
+def _sharpness_and_pinkness(tiles: Sequence[Case], size: int) -> tuple[np.ndarray, np.ndarray]:
+    some = tiles[:: len(tiles) // _MOST_MEASURED + 1]
+    pixels = (load_checked(tile, size, Reader()) for tile in some)
+    sharp, pink = zip(*((sharpness(x), pinkness(x)) for x in pixels), strict=True)
+    return np.concatenate(sharp), np.concatenate(pink)
 
 
 def _check_enough(tiles: Sequence[Case], task: Task, dataset: Dataset) -> None:
