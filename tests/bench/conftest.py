@@ -26,9 +26,9 @@ def work(monkeypatch):
     done = {"trained": [], "judged": []}
     train, score = running.train_on, Condition.score
 
-    def counted_train(dataset, encoder, settings, device):
+    def counted_train(dataset, encoder, settings, device, **options):
         done["trained"].append((settings.method, settings.seed))
-        return train(dataset, encoder, settings, device)
+        return train(dataset, encoder, settings, device, **options)
 
     def counted_score(condition, *arguments):
         done["judged"].append(condition.name)

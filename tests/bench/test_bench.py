@@ -1,18 +1,22 @@
 """`dubito bench`: its figures against independent ones, and what it does and does not redo."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from matplotlib.figure import Figure
 from PIL import Image
+from sklearn.metrics import roc_auc_score
 
 import dubito
 from dubito.evaluation.conditions import Condition
 from dubito.evaluation.shifts import parse_shift
 from dubito.experiments.tables import METRICS
 from dubito.model.inputs import load_batch
+from dubito.training import fitting
 
 
 @pytest.fixture
@@ -64,10 +68,13 @@ def test_tables_give_the_mean_and_deviation_of_the_stored_models(bench, out, sam
     ill = np.array([path.parent.name == "malignant" for path in test])
     scores = [np.mean((m.predict(test).probabilities[:, 1] - ill) ** 2) for m in models(out)]
     (row,) = read_rows(out / "plan/summary.csv", measure="brier")
-    assert (row["n"], row["seeds"], row["low"]) == ("10", "3", "")
+    assert (row["n"], row["seeds"]) == ("10", "3")
+    lows = [float(each["low"]) for each in read_rows(out / "plan/results.csv", measure="brier")]
+    assert float(row["low"]) == pytest.approx(np.mean(lows), abs=1e-5)
     assert float(row["mean"]) == pytest.approx(np.mean(scores), abs=1e-5)
     assert float(row["deviation"]) == pytest.approx(np.std(scores, ddof=1), abs=1e-5)
-    assert f"{np.mean(scores):.3f} ± {np.std(scores, ddof=1):.3f}" in finished.out
+    assert f"{np.mean(scores):.3f} ({np.mean(lows):.3f} to " in finished.out
+    assert f") ± {np.std(scores, ddof=1):.3f}" in finished.out
     assert "clean (n = 10)" in finished.out and "Warning: benign" not in finished.err
     assert finished.out.strip() == (out / "plan/tables.md").read_text().strip()
 
@@ -184,6 +191,36 @@ def test_uncertainty_and_drift_follow_their_definitions(bench, out, samples, rea
     for measure, each in {"distance": distances, "relative_distance": relative}.items():
         (row,) = read_rows(summary, measure=measure, part="block 3")
         assert float(row["mean"]) == pytest.approx(each.mean().item(), rel=1e-4)
+
+
+def test_entropy_and_training_loss_follow_their_definitions(bench, out, read_rows):
+    bench(methods=["aleatoric"], shifts=["noise=3"], report=["entropy", "training_loss"])
+    (model,), summary = models(out), out / "plan/summary.csv"
+    rows = pd.read_csv(out / "plan/predictions.csv").query("condition == 'noise=3'")
+
+    def figure(measure, part="", condition="noise=3"):
+        (row,) = read_rows(summary, measure=measure, condition=condition, part=part)
+        return pytest.approx(float(row["mean"]), rel=1e-3)
+
+    assert figure("entropy") == rows["entropy"].mean()
+    assert (
+        figure("logit_variance", "benign") == rows.query("label == 'benign'").logit_variance.mean()
+    )
+    is_wrong = rows["label"] != rows["prediction"]
+    assert figure("entropy_finds_errors") == roc_auc_score(is_wrong, rows["entropy"])
+    (curve,) = (curve for curve in model.record.curves if curve.name == "aleatoric head")
+    assert figure("training_loss", condition="clean") == curve.train[-1]
+
+
+def test_methods_share_a_backbone_and_answer_as_if_each_had_trained_it(bench, out, monkeypatch):
+    tuned, finetune = [], fitting.finetune_encoders
+    monkeypatch.setattr(fitting, "finetune_encoders", lambda *x: tuned.append(x) or finetune(*x))
+    bench(methods=["mc-dropout", "softmax"], settings={"finetune": 1})
+    ((run, encoder, _),) = tuned
+    (shared,) = (model for model in models(out) if model.settings.method == "mc-dropout")
+    alone = fitting.fit_predictor(replace(run, settings=shared.settings), encoder).predictor
+    assert len(tuned) == 2
+    torch.testing.assert_close(shared.predictor.state_dict(), alone.state_dict())
 
 
 def test_own_data_keeps_its_patients_apart(bench, few_images, tmp_path, out, read_rows):

@@ -10,6 +10,7 @@ from dubito.experiments.bench.plan import TOPICS, read_plan
 from dubito.experiments.bench.variants import plan_runs
 
 PLANS = sorted((Path(__file__).parents[2] / "benchmarks" / "plans").glob("*.toml"))
+SMALL = {"image_size": 32, "finetune": 1}
 
 
 @pytest.fixture(scope="module")
@@ -23,15 +24,19 @@ def test_a_shipped_plan_fills_its_tables(
 ):
     plan = read_plan(path)
     assert plan_runs(plan)  # its own settings are valid, at full size too
-    shrunk = {name: {"encoder": tiny_vit, "finetune": 1} for name in plan.variants if "Res" in name}
-    brief = {"options": {"appendix": {"denoiser_recipe": {"epochs": 1}}}}
+    tuned = {"encoder": tiny_vit, "finetune": 1}
+    shrunk = {name: tuned for name, x in plan.variants.items() if "encoder" in x}
+    once = {"epochs": 1}
+    brief = {"options": {"appendix": {"mapping_recipe": once, "denoiser_recipe": once}}}
     shrunk |= {name: brief for name, x in plan.variants.items() if "paper" in x.get("preset", "")}
     toy = write_plan(
         out / path.name,
         extends=path,
         encoders=[tiny_vit],
         variants=shrunk,
+        settings={key: x for key, x in SMALL.items() if key in plan.settings},
         seeds=[0],
+        shifts=list(plan.shifts[:1]),
         attacks=[re.sub(r"(:\d+)?(/[a-z]+)?$", r":1\2", text, count=1) for text in plan.attacks],
         limits={**dict.fromkeys(plan.limits, 2), "fit": 16, "tune": 8, "calibration": 4, "test": 6},
     )
@@ -42,7 +47,8 @@ def test_a_shipped_plan_fills_its_tables(
     conditions = {trial.condition.name for trial in read_plan(toy).trials()}
     for topic in plan.report:
         rows = read_rows(out / path.stem / "summary.csv", measure=TOPICS[topic][0])
-        expected = conditions - {"clean"} if topic == "drift" else conditions
+        only = {"drift": conditions - {"clean"}, "training_loss": {"clean"}}
+        expected = only.get(topic, conditions)
         filled = {(row["variant"], row["condition"]) for row in rows if row["mean"]}
         assert filled == {(variant, name) for variant in variants for name in expected}
         with Image.open(out / path.stem / f"{topic}.png") as plot:

@@ -83,6 +83,14 @@ def test_occlusion_and_impulse_touch_their_share():
         assert (speckled == colour).all(dim=1).float().mean() == pytest.approx(0.1, abs=0.015)
 
 
+def test_a_margin_surrounds_the_whole_image_made_smaller():
+    inside = (..., slice(12, 37), slice(17, 52))
+    for name, colour in {"margin": PIXELS.mean((2, 3), keepdim=True), "black-margin": 0}.items():
+        expected = torch.zeros_like(PIXELS) + colour
+        expected[inside] = reference.resize(PIXELS, [25, 35])
+        torch.testing.assert_close(shifted(f"{name}=0.75"), expected)
+
+
 def test_stain_changes_the_amount_of_a_pure_stain_and_leaves_glass_white():
     densities = torch.tensor([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78], [0] * 3])
     result = shifted("stain=0.3", (-densities).exp().T.reshape(1, 3, 1, 4))[0, :, 0].T

@@ -125,8 +125,12 @@ def test_each_map_waits_for_its_turn_on_the_device(evaluation, monkeypatch):
     turns = []
     monkeypatch.setattr(galleries, "turn_on", lambda device: nullcontext(turns.append(device)))
     monkeypatch.setattr(galleries, "explain", lambda _, picture, __: picture[0])
-    cards = [card for each in galleries.build_galleries(evaluation).values() for card in each.cards]
+    built = galleries.build_galleries(evaluation)
+    cards = [card for each in built.values() for card in each.cards]
     assert len(turns) == len({card.row["path"] for card in cards}) > 0
+    entropies = [row["entropy"] for row in evaluation.predictions["clean"].rows()]
+    highest = sorted(filter(None, entropies), reverse=True)[:4]
+    assert [card.row["entropy"] for card in built["entropy"].cards] == highest
 
 
 def test_only_the_main_process_writes(evaluation, tmp_path, monkeypatch):

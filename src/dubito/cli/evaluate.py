@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 _SHIFTS = (
     "Degrade the images, such as noise=0.5. Also lowres, contrast, clipped-noise, blur, jpeg, "
-    "brightness, gamma, occlusion, impulse and stain. May be repeated."
+    "brightness, gamma, occlusion, margin, black-margin, impulse and stain. May be repeated."
 )
 _ATTACKS = (
     "Attack the images, such as pgd=0.03, or pgd=0.03:10 for ten steps. Also fgsm, apgd and "

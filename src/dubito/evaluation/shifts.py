@@ -72,6 +72,23 @@ def _occlusion(image: Tensor, share: float, random: Generator) -> Tensor:
     return covered
 
 
+def _margin(image: Tensor, share: float, _: Generator) -> Tensor:
+    return _shrunk_onto(image.mean((1, 2), keepdim=True).expand_as(image).clone(), image, share)
+
+
+def _black_margin(image: Tensor, share: float, _: Generator) -> Tensor:
+    return _shrunk_onto(torch.zeros_like(image), image, share)
+
+
+def _shrunk_onto(ground: Tensor, image: Tensor, share: float) -> Tensor:
+    """The whole image in the middle of `ground`, so small that a `share` of that still shows."""
+    height, width = (max(round(side * math.sqrt(1 - share)), 1) for side in image.shape[1:])
+    top, left = (image.shape[1] - height) // 2, (image.shape[2] - width) // 2
+    small = functional.interpolate(image[None], (height, width), mode="bilinear", antialias=True)
+    ground[:, top : top + height, left : left + width] = small[0]
+    return ground
+
+
 def _impulse(image: Tensor, share: float, random: Generator) -> Tensor:
     """Salt and pepper: whole pixels turn white or black, with equal chance."""
     draw = torch.rand(image.shape[1:], generator=random)
@@ -106,6 +123,8 @@ _KINDS = {
     "brightness": _Kind(_brightness, "an offset", -1, 1, 0.2),
     "gamma": _Kind(_gamma, "an exponent", 0.01, 100, 1.5),
     "occlusion": _Kind(_occlusion, "a share of the area", 0, 1, 0.1),
+    "margin": _Kind(_margin, "a share of the area", 0, 1, 0.75),
+    "black-margin": _Kind(_black_margin, "a share of the area", 0, 1, 0.75),
     "impulse": _Kind(_impulse, "a share of the pixels", 0, 1, 0.05),
     "stain": _Kind(_stain, "the largest relative change of a stain", 0, 1, 0.2),
 }

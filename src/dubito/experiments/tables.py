@@ -42,6 +42,11 @@ MEASURES = METRICS | {
     "calibration_intercept": Measure("Calibration intercept", "coarse"),
     "piw": Measure("Prediction interval width, by predicted class"),
     "pv": Measure("Prediction variance, by predicted class"),
+    "entropy": Measure("Entropy, by true class"),
+    "mutual_information": Measure("Mutual information, by true class"),
+    "logit_variance": Measure("Variance of the logits, by true class"),
+    "entropy_finds_errors": Measure("AUROC of entropy for errors"),
+    "training_loss": Measure("Training loss in the last epoch"),
     "distance": Measure("Distance from the clean tokens", "coarse"),
     "relative_distance": Measure("Distance over the clean tokens' length"),
 }

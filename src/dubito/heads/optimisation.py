@@ -22,8 +22,8 @@ Loss = Callable[[Tensor], Tensor]  # from the indices of a batch of cases to the
 class Recipe(Frozen):
     """How one network is optimised."""
 
-    optimiser: Literal["adamw", "rmsprop"] = "adamw"
-    """Or `rmsprop`."""
+    optimiser: Literal["adamw", "rmsprop", "sgd", "momentum"] = "adamw"
+    """Or `rmsprop`, `sgd`, or `momentum`, which is SGD with a momentum of 0.9."""
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.05
     epochs: PositiveInt = 30
@@ -213,6 +213,10 @@ def _optimiser(parameters: Iterable[nn.Parameter], recipe: Recipe) -> torch.opti
     rate, decay = recipe.learning_rate, recipe.weight_decay
     if recipe.optimiser == "rmsprop":
         return torch.optim.RMSprop(parameters, rate, alpha=0.9, weight_decay=decay)
+    if recipe.optimiser == "sgd":
+        return torch.optim.SGD(parameters, rate, weight_decay=decay)
+    if recipe.optimiser == "momentum":
+        return torch.optim.SGD(parameters, rate, momentum=0.9, weight_decay=decay)
     return torch.optim.AdamW(parameters, rate, weight_decay=decay, fused=True)
 
 

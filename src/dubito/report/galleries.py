@@ -49,7 +49,7 @@ class Gallery:
 
 
 def build_galleries(results: Results) -> dict[str, Gallery]:
-    """Named epistemic, aleatoric and errors. One that the model cannot fill is absent."""
+    """Named errors, entropy, epistemic and aleatoric. One that the model cannot fill is absent."""
     model, predictions = results.model, results.predictions[CLEAN]
     rankings, rows = _rankings(results), predictions.rows()
     mapped = {i for order in rankings.values() if can_explain(model) for i in order[:_CARDS]}
@@ -94,6 +94,7 @@ def _rankings(results: Results) -> dict[str, list[int]]:
     apart = grades_off(results.model.record.task.output, results.labels, predicted)
     keys = {
         "errors": np.where(wrong, apart - np.nan_to_num(scores["doubt"], nan=1), np.nan),
+        "entropy": scores.get("entropy"),
         "epistemic": scores.get("mutual_information"),
         "aleatoric": scores.get("logit_variance", scores.get("aleatoric")),
     }

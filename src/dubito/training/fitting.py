@@ -35,7 +35,9 @@ def fit_predictor(run: Run, encoder: Encoder) -> Fitted:
     column = run.settings.table.quality_column
     ratings = find_ratings(run.fit, column) if column else ()  # refused before the long part
     plan, taps = settled_plan(run, encoder), plan_taps(encoder, run.settings)
-    encoders = finetune_encoders(run, encoder, taps) if run.settings.finetune else [encoder]
+    encoders = [encoder]
+    if run.settings.finetune:
+        encoders = list(run.finetuned) or finetune_encoders(run, encoder, taps)
     extractor = Extractor(encoders, run.settings.precision).to(run.device)
     taps = choose_taps(run, extractor, taps)
     features, for_backbone = encode_run(run, extractor, taps)

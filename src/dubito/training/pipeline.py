@@ -156,13 +156,14 @@ def train_on(
     settings: Settings,
     device: torch.device,
     encode: Encode = encode_cases,
+    finetuned: Sequence[Encoder] = (),
 ) -> Model:
     """Encode, fit and certify, on cases that have their roles."""
     task = plan_task(dataset, settings)
     fit, tune = dataset.in_role("fit"), dataset.in_role("tune")
     with training_images(dataset, task, encoder, settings, device) as images:
         folder = _workspace_for(encoder, settings, images)
-        run = Run(task, settings, images.fit, images.tune, device, folder, encode)
+        run = Run(task, settings, images.fit, images.tune, device, folder, encode, finetuned)
         with workspace.occupying(folder):
             fitted = fit_predictor(run, encoder)
         scorer = fit_scorer(run, fitted.predictor, images.bags, tune)

@@ -9,6 +9,7 @@ import torch
 
 from dubito.data.cases import Case
 from dubito.data.task import Task
+from dubito.encoders.base import Encoder
 from dubito.heads.optimisation import Curve, Examples
 from dubito.storage.settings import Settings
 
@@ -24,6 +25,7 @@ class Run:
     device: torch.device
     workspace: Path  # outlives an interrupted run
     encode: Encode
+    finetuned: Sequence[Encoder] = ()  # what `settings.finetune` gives, if that is already known
     curves: list[Curve] = field(default_factory=list)
 
 

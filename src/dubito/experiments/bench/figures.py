@@ -10,8 +10,10 @@ from torch import Tensor
 from dubito.data.cases import Case
 from dubito.data.task import Output
 from dubito.evaluation.conditions import Condition
-from dubito.evaluation.metrics import measure
+from dubito.evaluation.intervals import Bootstrap, estimate, interval
+from dubito.evaluation.metrics import Outcomes, measure
 from dubito.evaluation.table import PredictionTable
+from dubito.experiments.bench.plan import TRAINING_LOSS
 from dubito.experiments.tables import METRICS
 from dubito.model.inference import usual_batch_size
 from dubito.model.inputs import load_checked
@@ -49,8 +51,33 @@ def figures_of(table: PredictionTable, output: Output, seed: int) -> Iterator[Fi
             for outcome, among in {"correct": is_right, "incorrect": ~is_right}.items():
                 part = output.named(f"{called}, {outcome}")
                 yield _mean(name, part, values[among & (outcomes.predicted == index)])
+    yield from _entropies(table, outcomes, output, seed)
     seen = sum(role not in (None, "test") for role in table.column("seen"))
     yield Figure(SEEN, finding, len(table), seen)
+
+
+def _entropies(
+    table: PredictionTable, outcomes: Outcomes, output: Output, seed: int
+) -> Iterator[Figure]:
+    """Each measure's mean over all cases and in each true class, and how entropy finds errors."""
+    bootstrap, scored = Bootstrap(outcomes.units, seed), outcomes.predicted >= 0
+    groups = {output.finding or "": scored}
+    for index, name in enumerate(output.classes):
+        groups[output.named(name)] = scored & (outcomes.labels == index)
+    for name in ("entropy", "mutual_information", "logit_variance"):
+        if not np.isnan(values := table.column(name, float)).all():
+            for part, among in groups.items():
+                yield _resampled(name, part, among, bootstrap.mean(values, among))
+    is_wrong = outcomes.predicted != outcomes.labels
+    if len(set(is_wrong[scored])) == 2:
+        area = bootstrap.auroc(table.column("entropy", float), is_wrong, scored)
+        yield _resampled("entropy_finds_errors", output.finding or "", scored, area)
+
+
+def training_loss(model: Model) -> Figure:
+    """Of the network that was trained last, in its last epoch."""
+    losses = [curve.train[-1] for curve in model.record.curves if curve.train]
+    return Figure(TRAINING_LOSS, "", 0, losses[-1] if losses else None)
 
 
 def token_drift(model: Model, cases: Sequence[Case], condition: Condition) -> list[Figure]:
@@ -85,6 +112,12 @@ def token_drift(model: Model, cases: Sequence[Case], condition: Condition) -> li
         for name, values in {"distance": moved, "relative_distance": moved / length}.items()
         for block in blocks
     ]
+
+
+def _resampled(measure: str, part: str, among: np.ndarray, statistic: np.ndarray) -> Figure:
+    if not among.any():
+        return Figure(measure, part, 0, None)
+    return Figure(measure, part, int(among.sum()), estimate(statistic), *interval(statistic))
 
 
 def _mean(measure: str, part: str, values: np.ndarray) -> Figure:

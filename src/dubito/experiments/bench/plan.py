@@ -20,10 +20,12 @@ from dubito.support.frozen import Frozen
 from dubito.support.nesting import NestingError, parse_shallow
 
 TRAINING_ROLES = ("fit", "tune", "calibration")
-DRIFT = "drift"
+DRIFT, TRAINING_LOSS = "drift", "training_loss"
 # The measures behind each word of a plan's `report`.
 TOPICS = {name: [name] for name in METRICS} | {
     "uncertainty": ["piw", "pv"],
+    "entropy": ["entropy", "mutual_information", "logit_variance", "entropy_finds_errors"],
+    TRAINING_LOSS: [TRAINING_LOSS],
     DRIFT: ["distance", "relative_distance"],
 }
 

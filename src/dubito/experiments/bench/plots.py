@@ -94,5 +94,7 @@ def _tick(summary: Summary) -> str:
 
 def _span(summary: Summary) -> list[float]:
     """The mean, and the two ends of its spread."""
-    mean, reach = summary.mean or 0, summary.deviation or 0
-    return [mean, *(summary.interval or (mean - reach, mean + reach))]
+    mean = summary.mean or 0
+    if summary.deviation is not None:
+        return [mean, mean - summary.deviation, mean + summary.deviation]
+    return [mean, *(summary.interval or (mean, mean))]

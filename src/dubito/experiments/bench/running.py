@@ -13,16 +13,18 @@ from dubito.data.patches import assign_case_roles
 from dubito.data.splits import warn_of, write_splits
 from dubito.data.stratify import stratified_sample
 from dubito.data.task import Task
+from dubito.encoders.base import Encoder
 from dubito.evaluation.conditions import Condition
 from dubito.evaluation.table import Row
-from dubito.experiments.bench.figures import Figure, figures_of, token_drift
-from dubito.experiments.bench.plan import DRIFT, TRAINING_ROLES, Plan, Source
+from dubito.experiments.bench.figures import Figure, figures_of, token_drift, training_loss
+from dubito.experiments.bench.plan import DRIFT, TRAINING_LOSS, TRAINING_ROLES, Plan, Source
 from dubito.experiments.bench.variants import Run, plan_runs
 from dubito.experiments.runner import Runner, Store, silencing
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.storage.settings import Settings, merge, resolve_settings
 from dubito.support.errors import DubitoError
+from dubito.training.heads import plan_taps
 from dubito.training.keys import digest, key_of
 from dubito.training.pipeline import (
     open_network,
@@ -97,8 +99,7 @@ class Bench:
 
     def _results_of(self, run: Run) -> tuple[list[Row], list[Row]]:
         runner, samples, report = self._runner, self.samples[run.data], self.plan.report
-        key = run.key(key_of(samples.training.cases))
-        model = cache(lambda: self._model(run, key))
+        key, model = self._key(run), cache(lambda: self._model(run))
         saved = runner.stored("tasks", key, lambda: model().record.task.model_dump(mode="json"))
         figures: list[Row] = []
         predictions: list[Row] = []
@@ -113,6 +114,8 @@ class Bench:
                 predictions += _numbered(table.shown(), samples, place)
             if DRIFT in report and condition.change:
                 found += self._drift(key, model, cases, condition)
+            if TRAINING_LOSS in report and not condition.change:
+                found.append(Figure(*runner.stored("losses", key, lambda: training_loss(model()))))
             figures += (place | figure._asdict() for figure in found)
         return figures, predictions
 
@@ -123,18 +126,28 @@ class Bench:
         stored = self._runner.stored("drift", cell, lambda: token_drift(model(), cases, condition))
         return [Figure(*each) for each in stored]
 
-    def _model(self, run: Run, key: str) -> Model:
+    def _key(self, run: Run) -> str:
+        return run.key(key_of(self.samples[run.data].training.cases))
+
+    def _model(self, run: Run) -> Model:
         if isinstance(run.recipe, Path):
             logger.info("Judging %s.", run)
             return load(run.recipe, device=self._runner.device)
-        sample = self.samples[run.data].training
-        return self._runner.model(run, key, partial(self._train, sample, run.recipe))
+        return self._runner.model(run, self._key(run), partial(self._train, run, run.recipe))
 
-    def _train(self, sample: Dataset, settings: Settings) -> Model:
-        settings = settings.suited_to(sample)
+    def _train(self, run: Run, recipe: Settings) -> Model:
+        sample = self.samples[run.data].training
+        settings = recipe.suited_to(sample)
         encoder, dataset = open_network(settings, None), split_cases(sample, settings)
         check_feasible(dataset, plan_outputs(dataset, settings), settings.targets)
-        return train_on(dataset, encoder, settings, self._runner.device)
+        finetuned: list[Encoder] = []
+        has_one_encoder = not any(tap.encoder for tap in plan_taps(encoder, settings))
+        if settings.finetune and settings.method != "softmax" and has_one_encoder:
+            # No method sways its encoder's training, so all share that of the plain network.
+            plain = recipe.model_copy(update={"method": "softmax", "options": {}})
+            backbone = replace(run, variant=f"the backbone of {run.variant}", recipe=plain)
+            finetuned = self._model(backbone).predictor.extractor.encoders
+        return train_on(dataset, encoder, settings, self._runner.device, finetuned=finetuned)
 
 
 def _numbered(rows: Iterable[Row], samples: SampledCases, place: Row) -> Iterable[Row]:

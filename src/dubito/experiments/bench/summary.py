@@ -18,7 +18,7 @@ class Summary:
     n: float = 0  # test cases, on average
     mean: float | None = None
     deviation: float | None = None  # between seeds, where there are several
-    low: float | None = None  # the 95% interval over test cases, where there is one seed
+    low: float | None = None  # the 95% interval over test cases: the mean of the seeds' limits
     high: float | None = None
 
     @property
@@ -38,8 +38,11 @@ def _filled(blank: Summary, rows: list[dict[str, Any]]) -> Summary:
     values = [row["value"] for row in rows]
     summary = replace(blank, seeds=len(rows), n=fmean(row["n"] for row in rows), mean=fmean(values))
     if len(rows) > 1:
-        return replace(summary, deviation=stdev(values))
-    return replace(summary, low=rows[0]["low"], high=rows[0]["high"])
+        summary = replace(summary, deviation=stdev(values))
+    if any(row["low"] is None for row in rows):
+        return summary
+    # A mean varies no more than its terms do on average, so this interval errs on the wide side.
+    return replace(summary, low=fmean(x["low"] for x in rows), high=fmean(x["high"] for x in rows))
 
 
 def distinct(summaries: Iterable[Summary], field: str) -> list[str]:

@@ -14,9 +14,8 @@ from dubito.support.text import as_markdown_text
 
 UNFINISHED = "**Unfinished:"
 _LEGEND = (
-    "A ± B is the mean and standard deviation over training seeds. All seeds meet the same test "
-    "images, so it leaves out the luck of that sample. A (B to C) is one model, with a 95% "
-    "interval over the test cases."
+    "In A (B to C) ± D, A is the mean over training seeds, and B to C is a 95% interval over the "
+    "test cases, which all seeds share. D is the standard deviation over seeds."
 )
 _OF_ACCEPTED_CASES = {"accepted_error", "wrong_and_accepted"}
 
@@ -64,7 +63,7 @@ def _table(summaries: Sequence[Summary], measure: Measure, parts_vary_in_size: b
         most_seeds[summary.variant] = max(most_seeds[summary.variant], summary.seeds)
     header = ["Variant"]
     for condition in conditions:
-        sizes = sorted({s.n for s in having(summaries, condition=condition) if s.seeds})
+        sizes = sorted({s.n for s in having(summaries, condition=condition) if s.n})
         shown = f" (n = {' or '.join(f'{n:,.0f}' for n in sizes)})" if sizes else ""
         header.append(_escaped(condition) + ("" if own_sizes else shown))
     rows: dict[str, dict[str, str]] = {}
@@ -83,9 +82,10 @@ def _table(summaries: Sequence[Summary], measure: Measure, parts_vary_in_size: b
 
 
 def _cell(summary: Summary, measure: Measure) -> str:
-    if summary.deviation is not None:
-        return f"{Number(summary.mean, measure.form)} ± {Number(summary.deviation, measure.form)}"
-    return str(Number(summary.mean, measure.form, summary.interval))
+    text = str(Number(summary.mean, measure.form, summary.interval))
+    if summary.deviation is None:
+        return text
+    return f"{text} ± {Number(summary.deviation, measure.form)}"
 
 
 def _escaped(text: str) -> str:
