@@ -114,8 +114,8 @@ def predict(
     total, unreadable = counts["total"], counts["unreadable"]
     if seen := counts["seen"]:
         logger.warning(
-            f"{seen:,} of these answers are for images that the model was trained on, so they "
-            "flatter it. The column `seen` marks them."
+            f"For {seen:,} of these answers, the model seems to have been trained on the image or "
+            "a copy. Such answers flatter it, and the column `seen` marks them."
         )
     of_which = f", of which {unreadable:,} unreadable" if unreadable else ""
     logger.info(f"{accepted:,} of {total:,} accepted; {total - accepted:,} referred{of_which}.")
