@@ -8,6 +8,7 @@ from PIL import Image
 from scipy.special import expit, logit
 
 import dubito
+from dubito.cli.review_options import ReviewOptions
 from dubito.data.cases import Case
 from dubito.data.gathering import _by_worst
 from dubito.data.ratings import find_ratings, rated_bands
@@ -95,6 +96,16 @@ def test_an_export_and_the_maps_name_the_same_eye(trained, run, tmp_path):
     for row in rows.itertuples():
         parts = pd.read_csv(tmp_path / "m" / f"{row.path}.parts.csv")
         assert list(parts.path[parts.decided == "yes"]) == [row.decided_by]
+
+
+def test_a_reader_is_told_that_one_label_goes_to_both_eyes(trained, run, tmp_path, caplog):
+    *_, saved, new, table = trained
+    table[:2].to_csv(metadata := tmp_path / "one.csv", index=False)
+    images, cases = [new / name for name in table.image[:2]], tmp_path / "cases.csv"
+    run("predict", saved / "model", *images, "--metadata", metadata, "--out", cases)
+    review = ReviewOptions(cases, None, new, new / "labels.csv", None, "", False, True)
+    assert review.open(dubito.load(saved / "model"))
+    assert "the label of its worst image" in caplog.text
 
 
 def test_an_anonymous_report_names_no_eye(trained, tmp_path):

@@ -119,7 +119,7 @@ def test_no_target_is_met_where_none_applies(changes):
 @pytest.mark.parametrize(
     ("counts", "tone", "words"),
     [
-        ((95, 0, 5), "note", "The model missed none of 100 cases of ill."),
+        ((95, 0, 5), "note", "The model found or referred all of 100 cases of ill."),
         ((90, 3, 7), "note", "The model missed 3 of 100 cases of ill. No expert would see"),
         ((0, 0, 4), "warn", "Never found: ill."),
         ((5, 31, 0), "bad", "Do not use this model at Lodz. Half or more missed: ill."),

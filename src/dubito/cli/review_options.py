@@ -49,6 +49,11 @@ class ReviewOptions:
         from dubito.service.review.reviews import ReviewDatabase
         from dubito.service.review.worklist import read_worklist
 
+        if model.settings.table.case_label and (self.cases or self.store):
+            logger.warning(
+                "Give each case the label of its worst image. The export repeats that for every "
+                "image, as `audit` and `calibrate` need. Correct the others before training."
+            )
         if store := self.open_store():
             arrivals = StoreArrivals(store, model.classes)
             return Reading([], store.reviews(self.reader), self.blind, arrivals)

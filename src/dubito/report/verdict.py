@@ -31,8 +31,10 @@ def verdict(outputs: Sequence[Figures]) -> Conclusion:
     elif cases is None:
         tone, title = "warn", "No case here has the disease, so the model could miss none"
     else:
-        title = f"The model missed {f'{missed:,}' if missed else 'none'} of {cases}"
+        # "Missed none" would reassure about a disease that only referral ever catches.
+        title = f"The model found or referred all of {cases}"
         if missed:
+            title = f"The model missed {missed:,} of {cases}"
             text = f"No expert would see a missed case. {text}"
     if alarms := [f"{x.heading}." for x in found if x.tone == "bad" or x.title == NOT_INDEPENDENT]:
         tone, text = "warn", " ".join([*alarms, text])
