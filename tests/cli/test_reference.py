@@ -46,7 +46,8 @@ def test_every_shift_and_method_is_listed(writer):
     def help_of(command, name):
         return next(p.help for p in writer.COMMANDS[command].params if p.name == name)
 
-    assert set(re.findall(r"^\| `([a-z-]+)=", REFERENCE, re.MULTILINE)) == {*SHIFT_NAMES}
+    shifts = REFERENCE.partition("\n## Shifts")[2].partition("\n## ")[0]
+    assert set(re.findall(r"`([a-z-]+)=", shifts)) == {*SHIFT_NAMES}
     assert [name for name in SHIFT_NAMES if name not in help_of("evaluate", "shift")] == []
     assert [name for name in METHODS if name not in help_of("train", "method")] == []
 
