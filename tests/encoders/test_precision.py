@@ -108,6 +108,20 @@ def test_an_attack_meets_the_deployed_values_and_nearly_float32s_gradient(
     assert 0 < error < 0.02 if packed else error == 0
 
 
+@needs_packing
+def test_views_that_share_a_pass_get_what_they_would_alone(encoder, pixels):
+    views = [(View(scale=16), 1), (View(), 1), (View(), 2), (View(scale=24), 2)]
+    taps = [Tap(form="summary", block=block, view=view) for view, block in views]
+    extractor = Extractor([encoder], "bfloat16")
+    pixels.requires_grad_()
+    together = list(extractor(pixels, taps).values())
+    alone = [extractor(pixels, [tap])[tap.name] for tap in taps]
+    for found in (together, alone):
+        found += torch.autograd.grad(torch.cat(found).square().sum(), pixels)
+    for ours, theirs in zip(together, alone, strict=True):
+        assert (ours - theirs).norm() < 0.01 * theirs.norm()
+
+
 def test_precisions_share_no_cache_entry(encoder, pixels, tmp_path, monkeypatch):
     monkeypatch.setenv("DUBITO_CACHE", str(tmp_path))
     Extractor([encoder], "bfloat16").cached(pixels, [FINAL], FeatureCache())

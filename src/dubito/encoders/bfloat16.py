@@ -4,19 +4,55 @@ The weights are laid out for the processor once, and not for every batch. Attent
 the residual stream stay in float32: rounding attention's scores would double the error.
 """
 
-from functools import cached_property
-from typing import Any
+from collections.abc import Collection, Sequence
+from functools import cache, cached_property
+from math import prod
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from dubito.encoders.vit import Block, attend
+from dubito.encoders.vit import Block, VitEncoder, attend
+
+Pass = tuple[Tensor, Collection[int]]  # the pixels of a view, and the blocks that are read of it
 
 _USUAL_ROWS = 512  # tokens in a batch, as a hint for the layout
 
 
 def can_pack() -> bool:
     return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+class Bfloat16Vit:
+    def __init__(self, encoder: VitEncoder) -> None:
+        self.encoder = encoder
+        self.blocks = [Bfloat16Block(cast(Block, block)) for block in encoder.blocks]
+        self._positions = cache(encoder.positions_for)
+
+    def __call__(self, pixels: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
+        return self.encoder.through(self.blocks, self._tokens(pixels), blocks)
+
+    def together(self, passes: Sequence[Pass]) -> list[dict[int, Tensor]]:
+        """Several views in one pass, so that each weight is fetched from memory once.
+
+        None of them may ask for the embedding.
+        """
+        order = sorted(range(len(passes)), key=lambda view: -max(passes[view][1]))
+        tokens = [self._tokens(passes[view][0]) for view in order]
+        rows = torch.cat([x.flatten(0, 1) for x in tokens])
+        outputs: list[dict[int, Tensor]] = [{} for _ in passes]
+        for number, block in enumerate(self.blocks[: max(passes[order[0]][1])], 1):
+            going_on = sum(max(blocks) >= number for _, blocks in passes)
+            shapes = [(x.shape[0], x.shape[1]) for x in tokens[:going_on]]
+            counts = list(map(prod, shapes))
+            rows = block.of_rows(rows[: sum(counts)], shapes)
+            for view, own, shape in zip(order, rows.split(counts), shapes, strict=False):
+                if number in passes[view][1]:
+                    outputs[view][number] = own.unflatten(0, shape)
+        return outputs
+
+    def _tokens(self, pixels: Tensor) -> Tensor:
+        return self.encoder.tokens(self.encoder.normalise(pixels), self._positions)
 
 
 class Bfloat16Block:
@@ -27,7 +63,18 @@ class Bfloat16Block:
 
     def __call__(self, x: Tensor, class_token_only: bool = False) -> Tensor:
         attended = attend(self.qkv(self.norm1(x)).float(), self.heads, class_token_only)
-        x = (x[:, :1] if class_token_only else x) + self.project(attended)
+        return self._after_attention(x[:, :1] if class_token_only else x, attended)
+
+    def of_rows(self, rows: Tensor, shapes: Sequence[tuple[int, int]]) -> Tensor:
+        """For the tokens of several batches, end to end. `shapes` are their images and tokens."""
+        each = zip(self.qkv(self.norm1(rows)).split(list(map(prod, shapes))), shapes, strict=True)
+        attended = [attend(qkv.float().unflatten(0, shape), self.heads) for qkv, shape in each]
+        return self._after_attention(
+            rows, torch.cat([x.flatten(0, 1).bfloat16() for x in attended])
+        )
+
+    def _after_attention(self, x: Tensor, attended: Tensor) -> Tensor:
+        x = x + self.project(attended)
         return x + self.contract(self.expand(self.norm2(x), gelu=True))
 
 
@@ -40,7 +87,9 @@ class _Linear:
         self.packed = torch.ops.mkldnn._reorder_linear_weight(self._weight(), _USUAL_ROWS)
 
     def __call__(self, x: Tensor, gelu: bool = False) -> Tensor:
-        return _WithGradient.apply(x.bfloat16(), self, gelu)
+        if x.requires_grad:
+            return _WithGradient.apply(x.bfloat16(), self, gelu)
+        return self.product(x.bfloat16(), gelu)
 
     def product(self, x: Tensor, gelu: bool) -> Tensor:
         after, algorithm = ("gelu", "none") if gelu else ("none", "")

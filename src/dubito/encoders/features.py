@@ -52,17 +52,25 @@ class Extractor(nn.Module):
         return self._runner(encoder).arithmetic
 
     def forward(self, pixels: Tensor, taps: Iterable[Tap]) -> Features:
-        passes: dict[tuple[int, View], list[Tap]] = defaultdict(list)
+        taps = list(taps)
+        seen = {view: view.of(pixels) for view in dict.fromkeys(tap.view for tap in taps)}
+        blocks: dict[int, dict[View, set[int]]] = defaultdict(lambda: defaultdict(set))
         for tap in taps:
-            passes[tap.encoder, tap.view].append(tap)
-        features = {}
-        for (index, view), shared in passes.items():
-            encoder, seen = self.encoders[index], view.of(pixels)
-            blocks = {tap.block for tap in shared if tap.needs_encoder}
-            outputs = self._runner(index)(seen, blocks) if blocks else {}
-            for tap in shared:
-                features[tap.name] = _form(tap, seen, outputs, encoder.prefix_tokens)
-        return features
+            if tap.needs_encoder:
+                blocks[tap.encoder][tap.view].add(tap.block)
+        outputs: dict[tuple[int, View], dict[int, Tensor]] = {}
+        for index, views in blocks.items():
+            found = self._runner(index).each([(seen[view], own) for view, own in views.items()])
+            outputs |= {(index, view): own for view, own in zip(views, found, strict=True)}
+        return {
+            tap.name: _form(
+                tap,
+                seen[tap.view],
+                outputs.get((tap.encoder, tap.view), {}),
+                self.encoders[tap.encoder].prefix_tokens,
+            )
+            for tap in taps
+        }
 
     @torch.no_grad()
     def cached(self, pixels: Tensor, taps: Sequence[Tap], cache: FeatureCache) -> Features:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple, cast, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +11,9 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from dubito.encoders.base import EMBEDDING, Encoder
-from dubito.encoders.bfloat16 import Bfloat16Block, can_pack
+from dubito.encoders.bfloat16 import Bfloat16Vit, Pass, can_pack
 from dubito.encoders.resizing import resize
-from dubito.encoders.vit import Block, VitEncoder
+from dubito.encoders.vit import VitEncoder
 from dubito.support import devices
 from dubito.support.errors import DubitoError
 
@@ -36,13 +36,12 @@ class Runner(NamedTuple):
     encoder: Encoder
     arithmetic: Arithmetic = "float32"
     fast: Callable[[Tensor, Collection[int]], dict[int, Tensor]] | None = None
-    has_gradient: bool = False  # of `fast`
 
     def __call__(self, pixels: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
         needs_gradient = pixels.requires_grad and torch.is_grad_enabled()
         if self.fast is None or (needs_gradient and self.arithmetic == "float32"):
             return self.encoder(pixels, blocks)
-        if self.has_gradient:
+        if isinstance(self.fast, Bfloat16Vit):  # which has a gradient of its own
             return self.fast(pixels, blocks)
         with torch.no_grad():
             values = self.fast(pixels.detach(), blocks)
@@ -51,6 +50,13 @@ class Runner(NamedTuple):
         # The deployed values with float32's gradient: an attack that only just fooled float32
         # could fail once it was scored, and the model would look more robust than it is.
         return {b: values[b] + (x - x.detach()) for b, x in self.encoder(pixels, blocks).items()}
+
+    def each(self, passes: Sequence[Pass]) -> list[dict[int, Tensor]]:
+        """The outputs of several views."""
+        only_tokens = all(EMBEDDING not in blocks for _, blocks in passes)
+        if isinstance(self.fast, Bfloat16Vit) and len(passes) > 1 and only_tokens:
+            return self.fast.together(passes)
+        return [self(*view) for view in passes]
 
 
 def check_precision(name: str) -> Precision:
@@ -89,16 +95,9 @@ def _is_close(runner: Runner) -> bool:
     return close
 
 
-def _through(
-    encoder: VitEncoder, layers: Sequence[Callable], pixels: Tensor, blocks: Collection[int]
-) -> dict[int, Tensor]:
-    return encoder.through(layers, encoder.tokens(encoder.normalise(pixels)), blocks)
-
-
 def _in_bfloat16(encoder: Encoder) -> Runner:
     if isinstance(encoder, VitEncoder) and encoder.mean.is_cpu and can_pack():
-        layers = [Bfloat16Block(cast(Block, block)) for block in encoder.blocks]
-        return Runner(encoder, "bfloat16", partial(_through, encoder, layers), has_gradient=True)
+        return Runner(encoder, "bfloat16", Bfloat16Vit(encoder))
 
     def converted(layer: nn.Linear) -> Callable[[Tensor], Tensor]:
         """Autocast alone would convert a frozen weight again for every batch."""

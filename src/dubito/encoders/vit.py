@@ -65,11 +65,14 @@ class VitEncoder(Encoder):
     def encode(self, normalised: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
         return self.through(list(self.blocks), self.tokens(normalised), blocks)
 
-    def tokens(self, normalised: Tensor) -> Tensor:
+    def tokens(
+        self, normalised: Tensor, positions: Callable[[int], Tensor] | None = None
+    ) -> Tensor:
+        """`positions` may stand in for `positions_for`, where the weights no longer change."""
         patches = self.embed(normalised)
         x = patches.flatten(2).transpose(1, 2)
         x = torch.cat([self.class_token.expand(x.shape[0], -1, -1), x], 1)
-        return x + self._positions(int(patches.shape[-1]))
+        return x + (positions or self.positions_for)(int(patches.shape[-1]))
 
     def through(
         self, layers: Sequence[Callable[..., Tensor]], x: Tensor, blocks: Collection[int]
@@ -91,7 +94,7 @@ class VitEncoder(Encoder):
             tokens = layer(tokens, class_token_only=number == self.depth)
         return self.norm(tokens[:, 0])
 
-    def _positions(self, side: int) -> Tensor:
+    def positions_for(self, side: int) -> Tensor:
         first, grid = self.positions[:, :1], self.positions[:, 1:]
         trained = math.isqrt(grid.shape[1])
         if side == trained:

@@ -152,7 +152,12 @@ class BandTypicality(nn.Module):
         return found
 
     def forward(self, features: Features, bands: Tensor) -> Tensor:
-        good, *damaged = (typicality(features) for typicality in self.bands)
+        # Most batches lie in one band. An exported graph must be ready for any.
+        present = range(len(self.bands)) if torch.jit.is_tracing() else bands.tolist()
+        good, *damaged = (
+            typicality(features) if band in present else torch.zeros_like(bands, dtype=torch.float)
+            for band, typicality in enumerate(self.bands)
+        )
         good = good.maximum(_levelled(self.sharp(features))) if self.sharp else good
         return torch.stack([good, *damaged], 1).gather(1, bands[:, None])[:, 0]
 
