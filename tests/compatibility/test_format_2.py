@@ -6,6 +6,11 @@ If this fails, a model that a user saved would answer differently. Never regener
 import json
 import shutil
 
+import numpy as np
+from numpy.testing import assert_array_equal
+
+from dubito.readers.images import load_pixels
+
 from . import answers
 from .test_released_answers import assert_same
 
@@ -19,3 +24,5 @@ def test_a_robust_model_answers_as_it_did_and_also_once_saved_again(tmp_path):
     model.save(tmp_path / "again")
     for loaded in (model, answers.load("again", tmp_path)):
         assert_same(answers.scores_of(loaded, FIXTURE / "images"), pinned, "robust")
+        large = np.random.default_rng(0).integers(256, size=(300, 300, 3), dtype=np.uint8)
+        assert_array_equal(loaded.reader.load(large, 32)[0], load_pixels(large, 32))

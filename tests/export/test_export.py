@@ -75,7 +75,7 @@ def softmax_export(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def new_images(make_images):
-    """Ordinary ones, then a noisy one, a foreign one and a larger one with transparency."""
+    """Ordinary ones, then a noisy one, a foreign one and larger ones."""
     folder, random = make_images(20, seed=7), np.random.default_rng(0)
     first = Image.open(folder / "benign" / "0.png")
     noisy = (np.asarray(first) + random.normal(0, 40, (32, 32, 3))).clip(0, 255)
@@ -84,6 +84,8 @@ def new_images(make_images):
     larger = first.resize((70, 50))
     larger.putalpha(240)
     larger.save(folder / "larger.png")
+    for name in ("huge.jpg", "huge.png"):
+        Image.fromarray(noisy.astype(np.uint8)).resize((333, 270)).save(folder / name)
     return folder
 
 

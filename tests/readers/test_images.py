@@ -11,12 +11,17 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
 from dubito.readers.files import find_inputs
-from dubito.readers.images import decode, guessed_depth, load_pixels, pixel_digest, read_image
-from dubito.readers.intensity import Scale
+from dubito.readers.images import decode, load_pixels, pixel_digest, read_image
+from dubito.readers.intensity import NotingScale, Scale
 from dubito.readers.sources import WholeSlideError
 from dubito.support.errors import DubitoError, UnreadableImageError
 
 COLOURS = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8)
+
+
+def guessed_depth(content):
+    decode(content, scale := NotingScale())
+    return next(iter(scale.depths), None)
 
 
 def saved(image, format, **options):

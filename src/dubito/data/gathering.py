@@ -19,6 +19,7 @@ from dubito.data.tables.options import TableOptions
 from dubito.data.units import join_units
 from dubito.readers.files import list_images
 from dubito.readers.images import dicom_tag, is_dicom_keyword
+from dubito.readers.intensity import Scale
 from dubito.readers.parts import Gathered, Reader, files_of
 from dubito.readers.several import MOST_PARTS, PartsReader, is_several
 from dubito.readers.stacks import by_series, has_frames
@@ -122,9 +123,9 @@ def _surveyed(dataset: Dataset, reader: Reader, training: bool) -> Dataset:
     """It also lists each volume or clip of which only some frames are read."""
     sampled: dict[int, str] = {}
 
-    def read(source: Any) -> np.ndarray:
+    def read(source: Any, scale: Scale) -> np.ndarray:
         if not (isinstance(reader, PartsReader) and is_several(source)):
-            return reader.sample(source, training)
+            return replace(reader, scale=scale).sample(source, training)
         with reader.open(source) as frames:
             if len(frames) < frames.available:
                 sampled[id(source)] = (

@@ -109,10 +109,10 @@ def inspect_data(
     """Take training's own steps, but report data that is too small where training would stop."""
     table = table or TableOptions()
     dataset = open_dataset(data, labels, table)
-    reader = Reader(margin=USUAL_MARGIN if table.region_column else None)
+    reader = Reader(margin=USUAL_MARGIN if table.region_column else None, reduces=True)
     if has_parts(dataset, table):
         window = shared_window([case.source for case in dataset.cases])
-        reader = PartsReader(window=window, margin=reader.margin)
+        reader = PartsReader(window=window, margin=reader.margin, reduces=True)
     order: tuple[str, ...] = ()
     if table.case_label and not dataset.findings:
         order = Task.of_classes(dataset.classes, grades).output.by_severity().classes

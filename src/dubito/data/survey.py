@@ -15,8 +15,8 @@ from dubito.data.masks import Look, look_of, without_masks
 from dubito.data.patients import with_patients
 from dubito.data.units import link_cases
 from dubito.readers.files import other_levels
-from dubito.readers.images import decode, dicom_tag, guessed_depth, pixel_digest
-from dubito.readers.intensity import PER_FILE, Scale
+from dubito.readers.images import decode, dicom_tag, pixel_digest
+from dubito.readers.intensity import PER_FILE, NotingScale, Scale
 from dubito.readers.parts import files_of
 from dubito.readers.regions import NoRegionError
 from dubito.readers.sources import ImageSource, NotACaseError, WholeSlideError
@@ -24,7 +24,7 @@ from dubito.support.errors import UnreadableImageError
 from dubito.support.prefetch import prefetched
 from dubito.support.progress import progress
 
-Reader = Callable[[ImageSource], np.ndarray]
+Reader = Callable[[ImageSource, Scale], np.ndarray]
 
 _MOST_THREADS = 4  # each holds a full-size image
 _LARGEST_BATCH = 32
@@ -45,10 +45,7 @@ class _Reading(NamedTuple):
 
 
 def survey(dataset: Dataset, *, read: Reader = decode, scale: Scale = PER_FILE) -> Dataset:
-    """Fill in each case's `digest`, `group` and `unit`, and set the unreadable cases aside.
-
-    `scale` is the one that `read` applies.
-    """
+    """Fill in each case's `digest`, `group` and `unit`, and set the unreadable cases aside."""
     dataset = _one_case_per_slide(dataset)
     cases: list[Case] = []
     patients: list[str | None] = []
@@ -118,8 +115,9 @@ def _read_all(cases: Sequence[Case], read: Reader, scale: Scale) -> Iterator[_Re
 
 
 def _read(case: Case, read: Reader, scale: Scale) -> _Reading | Problem:
+    noting = NotingScale(window=scale.window, white=scale.white)
     try:
-        pixels = read(case.source)
+        pixels = read(case.source, noting)
     except WholeSlideError as error:
         return Problem(case.path, "whole-slide", error.cause)
     except NoRegionError as error:
@@ -128,9 +126,8 @@ def _read(case: Case, read: Reader, scale: Scale) -> _Reading | Problem:
         return Problem(case.path, NOT_A_CASE, f"left out: {error.cause}")
     except UnreadableImageError as error:
         return Problem(case.path, "unreadable", error.cause)
-    file = files_of(case.source)[0]
-    patient = dicom_tag(file, "PatientID")
-    depth = None if pixels.dtype == np.uint8 else guessed_depth(file, scale)
+    patient = dicom_tag(files_of(case.source)[0], "PatientID")
+    depth = next(iter(noting.depths), None)
     return _Reading(pixel_digest(pixels), fingerprint(pixels), patient, look_of(pixels), depth)
 
 

@@ -20,6 +20,7 @@ from dubito.evaluation.shortcut import check_thumbnails
 from dubito.experiments.tables import write_rows
 from dubito.model.loading import load
 from dubito.model.model import Model
+from dubito.readers.kept import decoding_once
 from dubito.report.anonymity import anonymised
 from dubito.report.conclusions import Conclusion, conclusions
 from dubito.report.verdict import verdict
@@ -124,10 +125,13 @@ def evaluate(
     loaded = loaded.at_resolution(mpp).at_site(site)
     conditions = plan_conditions(shifts, attacks, threat, seed)
     options = TableOptions.parse(table or {})
-    dataset = loaded.open(with_groups(data, groups), labels, options)
-    warn_of(dataset.problems)
-    results = run_evaluation(loaded, dataset, labels, options, conditions, limit, seed, prevalence)
-    _check_shortcuts(results)
+    with decoding_once(loaded.predictor.size):
+        dataset = loaded.open(with_groups(data, groups), labels, options)
+        warn_of(dataset.problems)
+        results = run_evaluation(
+            loaded, dataset, labels, options, conditions, limit, seed, prevalence
+        )
+        _check_shortcuts(results)
     results.metrics["verdict"] = str(_conclusions(results)[0])
     for each in _conclusions(results):
         if each.tone == "bad":

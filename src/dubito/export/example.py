@@ -23,14 +23,18 @@ import onnxruntime
 onnxruntime.disable_telemetry_events()  # Windows' own tracing does not read the variable
 
 
-def read(path: str, size: int) -> np.ndarray:
+def read(path: str, size: int, reduces: bool) -> np.ndarray:
     """RGB from 0 to 1, as (3, size, size). Resize exactly like this, or the answers will change."""
     image = Image.open(path)
     if image.mode.startswith(("I", "F")) or ";16" in str(image.tile):  # Pillow hides 16-bit colour
         raise ValueError("it has more than 8 bits; use `dubito predict` for it")
     if getattr(image, "n_frames", 1) > 1 and image.format != "MPO":  # which adds only previews
         raise ValueError("it has several frames")
+    if reduces:  # a large JPEG is decoded at a half, a quarter or an eighth of its size
+        image.draft(None, (2 * size, 2 * size))
     upright = ImageOps.exif_transpose(image).convert("RGBA")
+    if reduces and (block := min(upright.size) // (2 * size)) > 1:
+        upright = upright.reduce(block)
     colour, opacity = np.split(np.asarray(upright, np.float32) / 255, [3], axis=2)
     planes = (colour * opacity + (1 - opacity)).transpose(2, 0, 1)  # over white
     resized = (Image.fromarray(x).resize((size, size), Image.Resampling.BILINEAR) for x in planes)
@@ -55,7 +59,9 @@ def main(paths: list[str], site: str | None = None) -> None:
         inputs["site"] = np.array([sites.index(site)], np.int64)
     for path in paths:
         try:
-            inputs["pixels"] = read(path, about["image_size"])[None]
+            inputs["pixels"] = read(path, about["image_size"], settings["decoding"] == "reduced")[
+                None
+            ]
         except (OSError, ValueError) as error:
             print(json.dumps({"path": path, "decision": "refer", "reason": f"unreadable: {error}"}))
             continue

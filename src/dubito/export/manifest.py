@@ -49,6 +49,7 @@ class ExportSettings(Frozen):
     encoder: str
     intensity: Scale
     on_drift: Literal["refer", "warn"]
+    decoding: Literal["reduced", "full"] = "full"
     seed: int = 0
     targets: Targets = Targets()
     positive: str | tuple[str, ...] | None = None
@@ -61,10 +62,10 @@ class ExportSettings(Frozen):
 
     def reader(self) -> Reader:
         margin = self.region_margin if self.table.region_column else None
+        reader = Reader(scale=self.intensity, margin=margin, reduces=self.decoding == "reduced")
         if self.parts:
-            window = self.parts.window or "stated"
-            return PartsReader(self.parts.limit, window, scale=self.intensity, margin=margin)
-        return Reader(scale=self.intensity, margin=margin)
+            return PartsReader(self.parts.limit, self.parts.window or "stated", **vars(reader))
+        return reader
 
     def check_targets(self, task: Task) -> None:
         self.targets.check(task.with_positive(self.positive))

@@ -30,6 +30,7 @@ from dubito.model.predictions import Predictions
 from dubito.model.recalibration import calibrate_sites, recertify, with_targets
 from dubito.model.repeats import Identity
 from dubito.model.uids import with_uids
+from dubito.readers.kept import decoding_once
 from dubito.readers.parts import Reader
 from dubito.storage.seen_cases import SeenCases
 from dubito.support.errors import DubitoError
@@ -180,11 +181,12 @@ class Deployed:
                 )
             record = recertify(record, self.seen_cases, changes)
             return self.recertified(self.predictor, record, self.seen_cases, self._skipped)
-        dataset = self.at_resolution(mpp).open(data, labels, columns)
-        model = replace(self, record=record).at_resolution(mpp)
-        record, seen_cases, predictor, skipped = calibrate_sites(
-            model.scorer, record, self.seen_cases, dataset, site
-        )
+        with decoding_once(self.predictor.size):
+            dataset = self.at_resolution(mpp).open(data, labels, columns)
+            model = replace(self, record=record).at_resolution(mpp)
+            record, seen_cases, predictor, skipped = calibrate_sites(
+                model.scorer, record, self.seen_cases, dataset, site
+            )
         return self.recertified(predictor, record, seen_cases, skipped or bool(dataset.unreadable))
 
     # What follows is not public. It serves the other layers.

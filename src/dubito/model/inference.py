@@ -57,6 +57,7 @@ class _Read(NamedTuple):
     available: int  # parts, before any was skipped
     failure: Referral | None
     files: Sequence[str | None] = ()
+    uncropped: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,10 @@ class Scorer(Generic[AnyNetwork]):
                 for case, ok in zip(cases, is_finite, strict=True)
             ]
             sketches = [
-                self._sketches(sources[x.row], None if x.failure else x.parts) for x in cases
+                self._sketches(sources[x.row], None if x.failure else x.parts)
+                if x.uncropped is None
+                else sketches_of([x.uncropped])
+                for x in cases
             ]
             columns = {"parts": inputs.sizes, "parts_total": [case.available for case in cases]}
             counts = {
@@ -220,7 +224,8 @@ class Scorer(Generic[AnyNetwork]):
         try:
             with self.reader.open(source) as opened:
                 files = opened.places(range(len(opened))).get("path", ())
-                return _Read(row, opened.everything(size), opened.available, None, files)
+                parts = opened.everything(size)
+                return _Read(row, parts, opened.available, None, files, opened.uncropped(size))
         except UnreadableImageError as error:
             reason = Reason.NO_REGION if isinstance(error, NoRegionError) else Reason.UNREADABLE
             black = np.zeros((1, size, size, 3), np.float32)

@@ -14,7 +14,7 @@ from dubito.data.gathering import ungather
 from dubito.data.splits import write_splits
 from dubito.model.deployed import Deployed
 from dubito.model.inference import Scorer
-from dubito.model.inputs import load_batch
+from dubito.model.inputs import load_batch, load_case
 from dubito.model.parts import VotingScorer
 from dubito.model.predictor import Predictor
 from dubito.storage.record import Record
@@ -118,6 +118,8 @@ class Model(Deployed):
         """The case at the model's size (3, size, size), or None if it is unreadable."""
         size = self.predictor.size
         try:
+            if self.sees_whole_cases:
+                return load_case(source, size, self.reader)[0]
             return load_batch([self.reader.picture(source, size)], size)[0]
         except UnreadableImageError:
             return None

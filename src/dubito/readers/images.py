@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image
 
-from dubito.readers import formats, intensity, raster
+from dubito.readers import formats, intensity, jpeg, raster
 from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.sources import ImageSource, blaming, opened
 from dubito.support.errors import DubitoError, UnreadableImageError
@@ -15,6 +15,8 @@ _HEIC = (
     "a HEIC photograph, which is not read: export it as JPEG or PNG, or convert it with "
     "`heif-convert`. An iPhone saves JPEG with Settings > Camera > Formats > Most Compatible"
 )
+
+_OVERSAMPLING = 2  # a reduced image keeps this many pixels a side for each one that is read
 
 
 def read_image(source: ImageSource) -> np.ndarray:
@@ -32,10 +34,20 @@ def load_pixels(source: ImageSource, size: int, scale: Scale = PER_FILE) -> np.n
 
 
 def as_input(pixels: np.ndarray, size: int) -> np.ndarray:
+    return _as_rgb(_resized(pixels, size))
+
+
+def compact(pixels: np.ndarray, size: int) -> np.ndarray:
+    """Whichever takes less room, the pixels or their resized form. `as_input` takes either."""
+    is_small = pixels.nbytes <= pixels[0, 0].size * size**2 * np.float32().nbytes
+    return pixels if is_small else _resized(pixels, size)
+
+
+def _resized(pixels: np.ndarray, size: int) -> np.ndarray:
     if pixels.shape[:2] == (size, size):
-        return _as_rgb(intensity.as_float(pixels))
+        return intensity.as_float(pixels)
     if pixels.ndim == 2:
-        return _as_rgb(resize_plane(pixels, size))
+        return resize_plane(pixels, size)
     return np.stack([resize_plane(pixels[..., channel], size) for channel in range(3)], axis=-1)
 
 
@@ -45,19 +57,60 @@ def resize_plane(plane: np.ndarray, size: int) -> np.ndarray:
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
 
+def decode_reduced(source: ImageSource, scale: Scale, size: int) -> np.ndarray:
+    """`decode`, with no more detail than resizing to `size` can use."""
+    return reduced(decode(source, scale, least_side=_OVERSAMPLING * size), size)
+
+
+def reduced(pixels: np.ndarray, size: int) -> np.ndarray:
+    """The means of the largest square blocks that leave enough detail for resizing to `size`."""
+    if (block := _block(pixels, size)) < 2:
+        return pixels
+    if pixels.ndim == 3 and pixels.dtype != np.uint8:
+        return np.dstack([reduced(pixels[..., channel], size) for channel in range(3)])
+    return np.asarray(Image.fromarray(pixels).reduce(block))
+
+
+def may_skip_detail(source: ImageSource, pixels: np.ndarray, size: int) -> bool:
+    """Whether `decode_reduced` may give other than the `reduced` form of these decoded pixels."""
+    if _block(pixels, size) < 2 or isinstance(source, np.ndarray | Image.Image):
+        return False
+    with blaming(source), opened(source) as (file, kind):
+        if kind == "dicom":
+            from dubito.readers.dicom.file import DicomFile
+            from dubito.readers.dicom.rendering import is_reducible
+
+            return is_reducible(DicomFile(file))
+        return file.read(2) == jpeg.START
+
+
+def _block(pixels: np.ndarray, size: int) -> int:
+    return min(pixels.shape[:2]) // (_OVERSAMPLING * size)
+
+
 def pixel_digest(pixels: np.ndarray) -> str:
     """A hash of what `read_image` or `decode` returned, the same whatever file held the pixels."""
     # Hashed in their smallest exact form, so that a survey need not widen every file to float RGB.
-    if pixels.ndim == 3 and all(np.array_equal(pixels[..., 0], pixels[..., c]) for c in (1, 2)):
+    row = pixels[len(pixels) // 2]  # which settles most images, at a fraction of the cost
+    if pixels.ndim == 3 and _is_grey(row) and _is_grey(pixels):
         pixels = pixels[..., 0]
     if pixels.dtype != np.uint8:
         pixels = pixels.astype("<f4", copy=False)
-        levels = np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
-        if np.array_equal(intensity.as_float(levels), pixels):
+        if _as_levels(row.astype("<f4")) is not None and (levels := _as_levels(pixels)) is not None:
             pixels = levels
     digest = hashlib.sha256(repr(pixels.shape).encode())
     digest.update(np.ascontiguousarray(pixels).data)
     return digest.hexdigest()
+
+
+def _is_grey(pixels: np.ndarray) -> bool:
+    return all(np.array_equal(pixels[..., 0], pixels[..., channel]) for channel in (1, 2))
+
+
+def _as_levels(pixels: np.ndarray) -> np.ndarray | None:
+    """As uint8, if that loses nothing."""
+    levels = np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
+    return levels if np.array_equal(intensity.as_float(levels), pixels) else None
 
 
 def _as_rgb(pixels: np.ndarray) -> np.ndarray:
@@ -66,10 +119,17 @@ def _as_rgb(pixels: np.ndarray) -> np.ndarray:
     return np.require(pixels, requirements=["C", "W"])
 
 
-def decode(source: ImageSource, scale: Scale = PER_FILE, *, cases_only: bool = True) -> np.ndarray:
+def decode(
+    source: ImageSource,
+    scale: Scale = PER_FILE,
+    *,
+    cases_only: bool = True,
+    least_side: int | None = None,
+) -> np.ndarray:
     """Grey (H, W) or colour (H, W, 3), as uint8 or as float32 on the scale 0..1.
 
-    With `cases_only`, a DICOM object such as a dose report raises `NotACaseError`.
+    With `cases_only`, a DICOM object such as a dose report raises `NotACaseError`. A decoder that
+    can skip fine detail may halve the sides, for as long as both keep `least_side` pixels.
     """
     with blaming(source):
         if isinstance(source, np.ndarray):
@@ -80,7 +140,7 @@ def decode(source: ImageSource, scale: Scale = PER_FILE, *, cases_only: bool = T
             if kind == "dicom":
                 from dubito.readers.dicom.rendering import read_dicom
 
-                return read_dicom(file, scale, cases_only)
+                return read_dicom(file, scale, cases_only, least_side)
             if kind == "tiff":
                 from dubito.readers.tiff import read_tiff
 
@@ -92,22 +152,7 @@ def decode(source: ImageSource, scale: Scale = PER_FILE, *, cases_only: bool = T
                 raise formats.Refusal(
                     f"{what}; export the frame to classify as an image of its own"
                 )
-            return raster.read_raster(file, scale)
-
-
-def guessed_depth(source: ImageSource, scale: Scale = PER_FILE) -> int | None:
-    """The bit depth that `decode` infers from the brightest pixel, if the file states none."""
-    depths: list[int | None] = []
-
-    class Noting(Scale):
-        def guess(self, values: np.ndarray) -> np.ndarray:
-            depths.append(intensity.depth(values))
-            return super().guess(values)
-
-    with suppress(UnreadableImageError):
-        if dicom_tag(source, "BitsAllocated") is None:
-            decode(source, Noting(window=scale.window, white=scale.white))
-    return next(iter(depths), None)
+            return raster.read_raster(file, scale, least_side=least_side)
 
 
 def is_dicom_keyword(name: str) -> bool:

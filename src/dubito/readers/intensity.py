@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
-from pydantic import FiniteFloat
+from pydantic import Field, FiniteFloat
 
 from dubito.readers.formats import Refusal, check_size
 from dubito.support.frozen import Frozen, PositiveFinite
@@ -57,6 +57,16 @@ class Scale(Frozen):
 
 
 PER_FILE = Scale()
+
+
+class NotingScale(Scale):
+    """It notes the bit depth that it infers from the brightest pixel, where a file states none."""
+
+    depths: list[int | None] = Field(default_factory=list)
+
+    def guess(self, values: np.ndarray) -> np.ndarray:
+        self.depths.append(depth(values))
+        return super().guess(values)
 
 
 def as_float(pixels: np.ndarray) -> np.ndarray:

@@ -1,15 +1,18 @@
 """What a JPEG, JPEG-LS or JPEG 2000 stream says of itself, and whether it is all there."""
 
+import io
 import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from dubito.readers.formats import Refusal
 
+START = b"\xff\xd8"
 _END = b"\xff\xd9"
 _SCAN, _ADOBE, _JFIF, _J2K_SIZE, _J2K_CODING, _J2K_TILE = 0xDA, 0xEE, 0xE0, 0x51, 0x52, 0x90
 _FRAME_HEADERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}
@@ -28,12 +31,13 @@ class Stream(NamedTuple):
     bits: int
     decodes_to_rgb: bool  # its decoder undoes a colour transform unasked
     subsampled: bool  # which only YCbCr ever is
+    halvings: int = 0  # how often `decode_halved` can halve its sides
 
 
 def describe(stream: bytes) -> Stream | None:
     """None where the headers are too damaged to tell, which the decoder then reports."""
     try:
-        if stream.startswith(b"\xff\xd8"):
+        if stream.startswith(START):
             return _describe_jpeg(list(_segments(stream)))
         return _describe_j2k(dict(_segments(stream[stream.index(_J2K_START) :])))
     except (LookupError, ValueError, StopIteration, struct.error):
@@ -64,6 +68,19 @@ def check_whole(stream: bytes, pixels: np.ndarray, decode: Callable[[bytes], np.
     raise Refusal("truncated: its JPEG data ends before the picture does")
 
 
+def decode_halved(stream: bytes, halvings: int) -> np.ndarray:
+    """The values of a grey JPEG 2000 stream, less that many of its finest resolution levels."""
+    codestream = stream[stream.index(_J2K_START) :]
+    image: Any = Image.open(io.BytesIO(codestream), formats=["JPEG2000"])
+    # Pillow rounds the halved sides to the nearest pixel, and fails where the format rounds up.
+    image._size = tuple(side + -side % 2**halvings for side in image.size)
+    image.reduce = halvings
+    image.load()
+    values = np.asarray(image)
+    spare = 8 * values.itemsize - _describe_j2k(dict(_segments(codestream))).bits
+    return values >> spare  # Pillow fills the top bits
+
+
 def _segments(stream: bytes) -> Iterator[tuple[int, bytes]]:
     return ((marker, stream[start:end]) for marker, start, end in _walk(stream))
 
@@ -91,4 +108,7 @@ def _describe_j2k(segments: dict[int, bytes]) -> Stream:
         ">2x4I16xHB", segments[_J2K_SIZE]
     )
     transformed = bool(segments[_J2K_CODING][4])
-    return Stream(bottom - top, right - left, channels, (depth & 0x7F) + 1, transformed, False)
+    is_plain = channels == 1 and depth < 16 and not (left or top)  # the top bit is the sign
+    halvings = segments[_J2K_CODING][5] if is_plain else 0
+    bits = (depth & 0x7F) + 1
+    return Stream(bottom - top, right - left, channels, bits, transformed, False, halvings)

@@ -1,16 +1,18 @@
 """What every kind of case offers: its parts, and a picture of the whole."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dubito.readers.images import as_input, decode
+from dubito.readers.images import as_input, decode, decode_reduced, may_skip_detail, reduced
 from dubito.readers.intensity import PER_FILE, Scale
+from dubito.readers.kept import kept, kept_size
 from dubito.readers.regions import Marked, Region, region_of, unmarked
 from dubito.readers.sources import ImageSource
 from dubito.readers.volumes.frames import open_volumes
@@ -73,16 +75,23 @@ class Parts(ABC):
         """A part's own label, where that is not simply its case's."""
         return None
 
+    def uncropped(self, size: int) -> np.ndarray | None:
+        """The whole image (size, size, 3), if the only part is a region of one."""
+        return None
+
 
 @dataclass(frozen=True)
 class OneImage(Parts):
-    pixels: np.ndarray
+    inputs: Callable[[int], list[np.ndarray]]  # `Reader.inputs`, by size
 
     def __len__(self) -> int:
         return 1
 
     def read(self, index: int, size: int) -> np.ndarray:
-        return as_input(self.pixels, size)
+        return as_input(self.inputs(size)[0], size)
+
+    def uncropped(self, size: int) -> np.ndarray | None:
+        return next((as_input(whole, size) for whole in self.inputs(size)[1:]), None)
 
 
 @dataclass(frozen=True)
@@ -94,17 +103,43 @@ class Reader:
 
     scale: Scale = field(default=PER_FILE, kw_only=True)
     margin: float | None = field(default=None, kw_only=True)  # of a region; None reads the whole
+    reduces: bool = field(default=False, kw_only=True)  # whether it skips detail that is not read
 
     def open(self, source: Any) -> AbstractContextManager[Parts]:
-        return nullcontext(OneImage(self._image(source)))
+        return nullcontext(OneImage(cache(partial(self.inputs, source))))
+
+    def inputs(self, source: Any, size: int, whole: np.ndarray | None = None) -> list[np.ndarray]:
+        """Of one image, for `as_input`: all of it, or its region and then all of it.
+
+        `whole` is that image, if it is decoded already.
+        """
+
+        def read() -> list[np.ndarray]:
+            if whole is None and self.margin is None:
+                return [self._image(source, size)]
+            pixels = decode(unmarked(source), self.scale) if whole is None else whole
+            if self.margin is None:
+                return [self.reduced(pixels, size)]
+            return [self._cropped(pixels, source), reduced(pixels, size)]
+
+        return kept([source], self.reading, size, read)
+
+    @property
+    def reading(self) -> Hashable:
+        """All that decides the pixels of one image, besides its file and their size."""
+        return self.scale.window, self.scale.white, self.margin, self.reduces
+
+    def reduced(self, pixels: np.ndarray, size: int) -> np.ndarray:
+        """A region keeps its full detail."""
+        return reduced(pixels, size) if self.reduces and self.margin is None else pixels
 
     def load(self, source: Any, size: int) -> np.ndarray:
         with self.open(source) as parts:
             return parts.everything(size)
 
     def picture(self, source: Any, longest: int) -> np.ndarray:
-        """The whole case, as `decode` gives pixels. One too large to hold is cut to `longest`."""
-        return self._image(source)
+        """The whole case, as `decode` gives pixels. It may lack detail beyond `longest`."""
+        return self._image(source, longest)
 
     def located(self, source: Any) -> tuple[np.ndarray, Region]:
         """A whole image of the case, as `decode` gives it, and the region on it."""
@@ -116,7 +151,7 @@ class Reader:
         views = [View(1, lambda: [whole.picture(source, longest)])]
         if isinstance(source, Marked):
             with suppress(UnreadableImageError):
-                region = self._image(source)
+                region = self._image(source, longest)
                 views.append(View(1, lambda: [region], is_region=True))
         return views
 
@@ -124,6 +159,10 @@ class Reader:
         """The pixels by which a survey knows a case, and finds its copies."""
         whole = decode(unmarked(source), self.scale)
         self._cropped(whole, source)  # a case that lacks its region is set aside now
+        if size := kept_size():
+            reduces = self.reduces and self.margin is None
+            if not (reduces and may_skip_detail(unmarked(source), whole, size)):
+                self.inputs(source, size, whole)
         return whole
 
     def at_resolution(self, mpp: float | None) -> Self:
@@ -147,7 +186,9 @@ class Reader:
         """Whether opening a file is sure to open no other."""
         return True
 
-    def _image(self, source: ImageSource | Marked) -> np.ndarray:
+    def _image(self, source: ImageSource | Marked, size: int) -> np.ndarray:
+        if self.reduces and self.margin is None:
+            return decode_reduced(unmarked(source), self.scale, size)
         return self._cropped(decode(unmarked(source), self.scale), source)
 
     def _cropped(self, pixels: np.ndarray, source: ImageSource | Marked) -> np.ndarray:

@@ -18,11 +18,13 @@ _STATE_THEIR_WHITE = ("PPM", "JPEG2000")  # which Pillow brings to the top of 16
 _SIXTEEN_BIT_COLOUR = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 
 
-def read_raster(file: BinaryIO, scale: Scale, white: float | None = None) -> np.ndarray:
-    image = _open(file)
+def read_raster(
+    file: BinaryIO, scale: Scale, white: float | None = None, least_side: int | None = None
+) -> np.ndarray:
+    image = _open(file, least_side)
     if image.format in ("JPEG", "MPO"):
         file.seek(0)
-        check_jpeg(file.read(), image)
+        check_jpeg(file.read(), image, least_side)
     if not (deep := _SIXTEEN_BIT_COLOUR.fullmatch(_raw_mode(image))):
         return from_pillow(image, scale, white)
     channels, order = deep.groups()
@@ -40,14 +42,16 @@ def read_opacity(file: BinaryIO) -> np.ndarray | None:
     return upright(np.asarray(image.convert("RGBA").getchannel("A")), _orientation(image))
 
 
-def check_jpeg(stream: bytes, image: Image.Image | None = None) -> None:
+def check_jpeg(
+    stream: bytes, image: Image.Image | None = None, least_side: int | None = None
+) -> None:
     """Refuse a JPEG that is cut short. `image` is that stream, if it is open already."""
     jpeg.check_ends(stream)
     image = image or _open(io.BytesIO(stream))
     corner = np.atleast_1d(image.getpixel((-1, -1)) or 0)
     if image.info.get("progressive") or np.isin(corner, (127, 128)).all():  # 127 in inverted CMYK
         jpeg.check_whole(
-            stream, np.asarray(image), lambda data: np.asarray(_open(io.BytesIO(data)))
+            stream, np.asarray(image), lambda data: np.asarray(_open(io.BytesIO(data), least_side))
         )
 
 
@@ -79,7 +83,7 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return pixels
 
 
-def _open(file: BinaryIO) -> ImageFile.ImageFile:
+def _open(file: BinaryIO, least_side: int | None = None) -> ImageFile.ImageFile:
     file.seek(0)
     try:
         image = Image.open(file, formats=_FORMATS)
@@ -88,6 +92,8 @@ def _open(file: BinaryIO) -> ImageFile.ImageFile:
     except UnidentifiedImageError:
         raise formats.UnknownFormatRefusal from None
     formats.check_size(*image.size)
+    if least_side:
+        image.draft(None, (least_side, least_side))  # only JPEG heeds it
     return image
 
 

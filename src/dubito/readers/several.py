@@ -1,15 +1,17 @@
 """The reader of cases with several parts: views, a volume's slices, or a clip's frames."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from dubito.readers.images import as_input
+from dubito.readers.images import as_input, compact
+from dubito.readers.kept import kept, kept_size
 from dubito.readers.parts import Gathered, Parts, Reader, View
 from dubito.readers.regions import Region, region_of, unmarked
 from dubito.readers.sources import NotACaseError
@@ -60,36 +62,65 @@ class Frames(Parts):
     def everything(self, size: int) -> np.ndarray:
         if size not in self._read:
             parts = np.empty((len(self), size, size, 3), np.float32)
-            for index, pixels in self._numbered(as_stored=True):
+            inputs = (x for runs in self._by_stack() for x in self._inputs(runs, size))
+            for index, pixels in enumerate(inputs):
                 parts[index] = as_input(pixels, size)
             self._read = {size: parts}
         return self._read[size]
 
     def images(self) -> Iterator[np.ndarray]:
         """As `decode` gives them."""
-        return (pixels for _, pixels in self._numbered(as_stored=False))
-
-    def _numbered(self, as_stored: bool) -> Iterator[tuple[int, np.ndarray]]:
-        """Each part with its index. In the order of their files, none has to be held back."""
-        reader, start = self._reader, 0
-        for _, group in groupby(self.runs, lambda run: id(run.stack)):
-            stack = (runs := list(group))[0].stack
-            with stack.naming_the_part(), open_volumes(stack.files) as volumes:
-                for run in runs:
-                    volume, region = volumes[run.volume], run.region
-                    volume.orientation = region.orientation if region else volume.orientation
-                    step = -1 if as_stored and volume.orientation.flipped[0] else 1
-                    scale = scale_for(volume, reader.scale, reader.window)
-                    indices = range(start, start := start + len(run.frames))[::step]
-                    frames = volume.frames(run.frames[::step], scale)
-                    for index, pixels in zip(indices, frames, strict=True):
-                        if region and reader.margin is not None:
-                            pixels = region.crop(pixels, reader.margin)
-                        yield index, pixels
+        return (x for runs in self._by_stack() for _, x in self._numbered(runs, as_stored=False))
 
     def overview(self) -> np.ndarray:
         """Every frame that a model will read, so that a survey finds a damaged one."""
-        return _montage(list(self.everything(_SURVEYED_SIDE)))
+        small, size = list[np.ndarray](), kept_size()
+        for runs in self._by_stack():
+            own, inputs = {}, {}
+            for index, pixels in self._numbered(runs, as_stored=True):
+                own[index] = as_input(pixels, _SURVEYED_SIDE)
+                if size:
+                    inputs[index] = compact(self._reader.reduced(pixels, size), size)
+            small += _in_order(own)
+            if size:
+                kept(runs[0].stack.sources, self._reading(runs), size, partial(_in_order, inputs))
+        return _montage(small)
+
+    def _by_stack(self) -> Iterator[list[Run]]:
+        return (list(runs) for _, runs in groupby(self.runs, lambda run: id(run.stack)))
+
+    def _inputs(self, runs: Sequence[Run], size: int) -> list[np.ndarray]:
+        """The parts of one stack, for `as_input`."""
+        reader, stack = self._reader, runs[0].stack
+        if len(stack.sources) == 1 and not has_frames(stack.files[0]):
+            with stack.naming_the_part():
+                return reader.inputs(stack.sources[0], size)[:1]
+
+        def read() -> list[np.ndarray]:
+            frames = self._numbered(runs, as_stored=True)
+            return _in_order({i: compact(reader.reduced(x, size), size) for i, x in frames})
+
+        return kept(stack.sources, self._reading(runs), size, read)
+
+    def _reading(self, runs: Sequence[Run]) -> Hashable:
+        frames = ((run.volume, *run.frames) for run in runs)
+        return self._reader.reading, self._reader.window, *frames
+
+    def _numbered(self, runs: Sequence[Run], as_stored: bool) -> Iterator[tuple[int, np.ndarray]]:
+        """One stack's parts with their indices. In the order of their files, none is held back."""
+        reader, stack, start = self._reader, runs[0].stack, 0
+        with stack.naming_the_part(), open_volumes(stack.files) as volumes:
+            for run in runs:
+                volume, region = volumes[run.volume], run.region
+                volume.orientation = region.orientation if region else volume.orientation
+                step = -1 if as_stored and volume.orientation.flipped[0] else 1
+                scale = scale_for(volume, reader.scale, reader.window)
+                indices = range(start, start := start + len(run.frames))[::step]
+                frames = volume.frames(run.frames[::step], scale)
+                for index, pixels in zip(indices, frames, strict=True):
+                    if region and reader.margin is not None:
+                        pixels = region.crop(pixels, reader.margin)
+                    yield index, pixels
 
     def places(self, indices: Sequence[int]) -> dict[str, list[Any]]:
         """Frames and volumes count from 1, as viewers show them."""
@@ -205,6 +236,10 @@ class PartsReader(Reader):
 def is_several(source: Any) -> bool:
     """Whether a source is more than a single picture."""
     return isinstance(source, Gathered) or has_frames(unmarked(source))
+
+
+def _in_order(images: Mapping[int, np.ndarray]) -> list[np.ndarray]:
+    return [images[index] for index in sorted(images)]
 
 
 def _place(volume: Volume) -> object:

@@ -31,7 +31,7 @@ def upgrade(old: Json, arrays: Mapping[str, Any]) -> Json:
     kept = {key: value for key, value in old.items() if key != "blueprint"}
     return kept | {
         "task": task,
-        "settings": old["settings"] | settings | {"effort": "usual"},
+        "settings": old["settings"] | settings | {"effort": "usual", "decoding": "full"},
         "plan": {
             "basis": "as asked",
             "frozen_error": None,

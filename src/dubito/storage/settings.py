@@ -105,6 +105,8 @@ class Settings(Frozen):
     image_size: PositiveInt | None = None
     """In pixels a side. By default, the encoder's."""
     intensity: Scale = PER_FILE
+    decoding: Literal["reduced", "full"] = "reduced"
+    """`reduced` skips the detail of a large image that is too fine for `image_size`."""
     image_mean: Channels | None = None
     """With `image_std`: one number or three, for pixels from 0 to 1."""
     image_std: PositiveChannels | None = None
@@ -136,11 +138,11 @@ class Settings(Frozen):
 
     def reader(self) -> Reader:
         margin = self.region_margin if self.table.region_column else None
+        reader = Reader(scale=self.intensity, margin=margin, reduces=self.decoding == "reduced")
         if self.parts:
-            window = self.parts.window or "stated"
-            return PartsReader(self.parts.limit, window, scale=self.intensity, margin=margin)
+            return PartsReader(self.parts.limit, self.parts.window or "stated", **vars(reader))
         if (tiling := self.tiling) is None:
-            return Reader(scale=self.intensity, margin=margin)
+            return reader
         from dubito.readers.slides.reader import SlideReader
 
         return SlideReader(tiling.tile, tiling.min_tissue, tiling.mpp, tiling.assumed_mpp)

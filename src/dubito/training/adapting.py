@@ -28,6 +28,7 @@ from dubito.model.inference import joined
 from dubito.model.loading import load
 from dubito.model.model import Model
 from dubito.model.recalibration import with_sites, with_targets
+from dubito.readers.kept import decoding_once
 from dubito.support.errors import DubitoError
 from dubito.support.text import class_name
 from dubito.training.adaptation_report import BeforeAndAfter, describe
@@ -69,9 +70,10 @@ def adapt(
     }
     source = replace(source, record=with_targets(source.record, changes, positive, tolerance))
     source.settings.check_combination("adapt")
-    dataset = source.open(data, labels, TableOptions.parse(table or {}))
-    warn_of([*dataset.problems, *parted_patients(dataset.cases)])
-    return _adapt(source, *_new_cases(source, dataset, site), bool(dataset.unreadable))
+    with decoding_once(source.predictor.size):
+        dataset = source.open(data, labels, TableOptions.parse(table or {}))
+        warn_of([*dataset.problems, *parted_patients(dataset.cases)])
+        return _adapt(source, *_new_cases(source, dataset, site), bool(dataset.unreadable))
 
 
 def _new_cases(

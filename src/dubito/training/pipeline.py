@@ -28,6 +28,7 @@ from dubito.model.certifying import HeldOutScores, certify
 from dubito.model.inference import Scorer
 from dubito.model.labelled_cases import survey_cases
 from dubito.model.model import Model
+from dubito.readers.kept import decoding_once
 from dubito.storage.seen_cases import CaseIndex, Certified, SeenCases
 from dubito.storage.settings import Config, Settings, resolve_settings
 from dubito.support.devices import pick_device
@@ -103,9 +104,10 @@ def train(
     dataset = open_training_data(with_groups(data, groups), labels, settings)
     settings = settings.suited_to(dataset)
     network = open_network(settings, encoder if isinstance(encoder, nn.Module) else None)
-    dataset = split_cases(survey_data(dataset, settings), settings)
-    check_feasible(dataset, plan_outputs(dataset, settings), settings.targets)
-    return train_on(dataset, network, settings, where)
+    with decoding_once(network.spec.size):
+        dataset = split_cases(survey_data(dataset, settings), settings)
+        check_feasible(dataset, plan_outputs(dataset, settings), settings.targets)
+        return train_on(dataset, network, settings, where)
 
 
 def open_training_data(data: Data, labels: Labels, settings: Settings) -> Dataset:

@@ -37,6 +37,7 @@ from dubito.experiments.study.running import MethodRun
 from dubito.experiments.study.settings import GivenEncoder, Variant, study_variants
 from dubito.experiments.study.tables import performance, study_tables
 from dubito.model.model import Model
+from dubito.readers.kept import decoding_once
 from dubito.storage.settings import Config, Settings
 from dubito.support.devices import pick_device
 from dubito.support.errors import DubitoError
@@ -148,16 +149,19 @@ def study(
     _check_columns(dataset, first, holdout, _listed(by), compare)
     encoders = {name: open_network(*variant) for name, variant in variants.items()}
 
-    surveyed = survey_data(dataset, first)
-    dataset = split_cases(surveyed, first)
-    task = plan_outputs(dataset, first)
-    check_feasible(dataset, task, first.targets)
-    design = design_study(dataset, task.outputs, folds, holdout, _listed(by), compare, first.seed)
-    readers = reader_agreement(dataset, labels, first.table, first.seed, task.outputs[0])
-    folder = workspace.workspace_for("study", digest([case.digest for case in design.cases]))
-    with workspace.occupying(folder):
-        runner = Runner(Store(folder), where)
-        model, results = _run(design, surveyed, variants, encoders, runner)
+    with decoding_once(next(iter(encoders.values())).spec.size):
+        surveyed = survey_data(dataset, first)
+        dataset = split_cases(surveyed, first)
+        task = plan_outputs(dataset, first)
+        check_feasible(dataset, task, first.targets)
+        design = design_study(
+            dataset, task.outputs, folds, holdout, _listed(by), compare, first.seed
+        )
+        readers = reader_agreement(dataset, labels, first.table, first.seed, task.outputs[0])
+        folder = workspace.workspace_for("study", digest([case.digest for case in design.cases]))
+        with workspace.occupying(folder):
+            runner = Runner(Store(folder), where)
+            model, results = _run(design, surveyed, variants, encoders, runner)
     results.metrics["readers"] = readers
     results.metrics["methods_paragraph"] = methods_paragraph(results)
     return Study(model, results)

@@ -19,9 +19,10 @@ def stored_bits(words: np.ndarray, header: Dataset) -> np.ndarray:
     spare = header.BitsAllocated - (header.get("BitsStored") or header.BitsAllocated)
     if words.dtype.kind == "f" or spare <= 0:
         return words
-    lowest = (words << spare) >> spare
-    if np.array_equal(lowest, words):  # whatever HighBit says, which is often wrong
+    ends = np.array([words.min(), words.max()])
+    if np.array_equal((ends << spare) >> spare, ends):  # whatever HighBit says, often wrongly
         return words
+    lowest = (words << spare) >> spare
     above = header.BitsAllocated - 1 - (header.get("HighBit") or 0)
     if 0 <= above < spare:
         return (words << above) >> spare

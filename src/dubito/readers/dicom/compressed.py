@@ -1,6 +1,7 @@
 """Decoding one compressed frame, and holding it to its header."""
 
 import importlib.util
+from contextlib import suppress
 
 import numpy as np
 from pydicom import uid
@@ -25,15 +26,22 @@ _PACKAGES = {"gdcm": "python-gdcm", "pylibjpeg": "pylibjpeg pylibjpeg-openjpeg"}
 
 
 def decode_frame(
-    stream: bytes, syntax: uid.UID, plugin: str, options: dict
+    stream: bytes, syntax: uid.UID, plugin: str, options: dict, least_side: int | None = None
 ) -> tuple[np.ndarray, str]:
-    """The stored values and their colour space. `options` describe the pixels, as in pydicom."""
+    """The stored values and their colour space. `options` describe the pixels, as in pydicom.
+
+    Of JPEG 2000, it skips the resolution levels that sides of `least_side` pixels do not need.
+    """
     described = None if syntax == uid.RLELossless else jpeg.describe(stream)
     if described:
         options = options | {"planar_configuration": 0}  # the stream decides, whatever is stated
         _check_size(described, options)
     if syntax in (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes):
         jpeg.check_ends(stream)  # the JPEG-LS decoder takes ten seconds to find this out
+
+    if described and least_side and (halvings := _halvings(described, options, least_side)):
+        with suppress(ValueError):  # a whole decoding then reads it, or names its fault
+            return decode_in_child(stream, syntax, plugin, options | {"halvings": halvings})
 
     def decode(data: bytes) -> tuple[np.ndarray, str]:
         run = decode_here if plugin in _NEVER_CRASH else decode_in_child
@@ -80,6 +88,13 @@ def _check_size(stream: jpeg.Stream, options: dict) -> None:
     if found != stated:
         shapes = ("{} x {} x {}".format(*shape) for shape in (stated, found))
         raise disagreement("its width, height and channels are {}, but theirs {}".format(*shapes))
+
+
+def _halvings(stream: jpeg.Stream, options: dict, least_side: int) -> int:
+    if options["pixel_representation"] or options["bits_stored"] != stream.bits:
+        return 0  # pydicom has rules of its own for these
+    shrinking = max(min(stream.rows, stream.columns) // least_side, 1)
+    return min(shrinking.bit_length() - 1, stream.halvings)
 
 
 def _colour_space(stated: str, stream: jpeg.Stream, syntax: uid.UID, plugin: str) -> str:

@@ -77,6 +77,12 @@ def may_be_text(header: Dataset) -> bool:
     )
 
 
+def may_show_text(header: Dataset) -> bool:
+    """Whether `not_a_case` would look for strokes and inks, which takes every pixel."""
+    is_marked = _is_captured(header) or header.get("BurnedInAnnotation") == "YES"
+    return header.get("ConversionType") == "SD" or (is_marked and may_be_text(header))
+
+
 def not_a_case(header: Dataset, pixels: np.ndarray) -> str | None:
     """What the object is instead, if it should not be classified."""
     if header.get("Manufacturer") == MANUFACTURER:
@@ -92,11 +98,15 @@ def not_a_case(header: Dataset, pixels: np.ndarray) -> str | None:
     for title in (text(header, "SeriesDescription"), image_type):
         if _TITLE.search(title.replace("_", " ").lower()):
             return f"a page of text ('{title}')"
-    captured = re.search("SCREEN ?(SAVE|SHOT|CAPTURE)", image_type.replace("_", " "))
+    captured = _is_captured(header)
     annotated = captured or header.get("BurnedInAnnotation") == "YES"
     if (captured and _is_drawn(pixels)) or (annotated and _has_only_lines(pixels)):
         return "a screenshot of text"
     return None
+
+
+def _is_captured(header: Dataset) -> bool:
+    return bool(re.search("SCREEN[ _]?(SAVE|SHOT|CAPTURE)", text(header, "ImageType")))
 
 
 def _is_drawn(pixels: np.ndarray) -> bool:

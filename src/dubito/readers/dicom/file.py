@@ -58,6 +58,10 @@ class DicomFile:
         return self._syntax in uid.MPEGTransferSyntaxes
 
     @property
+    def has_resolution_levels(self) -> bool:
+        return self._syntax in (uid.JPEG2000, uid.JPEG2000Lossless)
+
+    @property
     def has_frames(self) -> bool:
         """Whether it is a volume or a clip. A segmentation's frames are neither."""
         several = self.count > 1 or self.is_video or mosaic.is_mosaic(self.header)
@@ -74,14 +78,14 @@ class DicomFile:
         bare = (name for start, name in _CODECS.items() if start in self._syntax.name)
         return io.BytesIO(stream), next(containers, None) or next(bare)
 
-    def frames(self, numbers: Sequence[int]) -> Iterator[Frame]:
-        """The frames with these numbers, which ascend."""
+    def frames(self, numbers: Sequence[int], least_side: int | None = None) -> Iterator[Frame]:
+        """The frames with these numbers, which ascend. `least_side` is as in `decode_frame`."""
         if not self._length:
             raise formats.Refusal("DICOM with no pixel data: truncated, or saved as a header alone")
         options = as_pixel_options(self.header, **self._options)
         if self._syntax in uid.UncompressedTransferSyntaxes:
             return self._uncompressed(numbers, options)
-        return self._compressed(numbers, options)
+        return self._compressed(numbers, options, least_side)
 
     def _note_pixel_data(self, tag: BaseTag, representation: str | None, length: int) -> bool:
         if tag in _PIXEL_TAGS:
@@ -137,7 +141,9 @@ class DicomFile:
         if len(spare) >= max(min(header.Rows, header.Columns) * pixel, 2) and any(spare):
             raise agreement.disagreement(f"it describes {needed:,} bytes, but has {present:,}")
 
-    def _compressed(self, numbers: Sequence[int], options: dict) -> Iterator[Frame]:
+    def _compressed(
+        self, numbers: Sequence[int], options: dict, least_side: int | None
+    ) -> Iterator[Frame]:
         plugin = plugin_for(self._syntax, options["bits_stored"])
         self._file.seek(self._start)
         if self._file.read(4) != _ITEM:
@@ -150,7 +156,7 @@ class DicomFile:
         for found, stream in enumerate(streams, 1):
             if found - 1 in wanted:
                 place = self._file.tell()
-                stored, space = decode_frame(stream, self._syntax, plugin, options)
+                stored, space = decode_frame(stream, self._syntax, plugin, options, least_side)
                 if self._syntax == uid.RLELossless:  # the one stream that does not state its size
                     agreement.check_layout(stored, self.header)
                 yield Frame(stored, space, self.header, found - 1)

@@ -15,6 +15,8 @@ from dubito.readers.formats import Refusal
 
 Contrast = Callable[[np.ndarray], np.ndarray]  # from the modality's values to 0..1
 
+_ROWS_AT_ONCE = 16  # NumPy widens their values to 64 bits, which should stay in the core's cache
+
 # Their modality table leads back to X-ray intensity, for subtraction. It is not for display.
 _ANGIOGRAMS = (
     uid.XRayAngiographicImageStorage,
@@ -28,6 +30,19 @@ def is_grey(frame: Frame) -> bool:
 
 
 def render_greyscale(frame: Frame, contrast: Contrast) -> np.ndarray:
+    """A large frame has more pixels than possible values, so each value is rendered only once."""
+    stored, count = frame.stored, 256**frame.stored.itemsize
+    if stored.dtype.kind == "f" or not stored.dtype.isnative or stored.size < 2 * count:
+        return _render_values(frame, contrast)
+    table = _render_values(frame._replace(stored=np.arange(count).astype(stored.dtype)), contrast)
+    places, shown = stored.view(f"u{stored.itemsize}"), np.empty(stored.shape, np.float32)
+    for start in range(0, len(stored), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        table.take(places[rows], out=shown[rows], mode="wrap")  # which spares a buffer
+    return shown
+
+
+def _render_values(frame: Frame, contrast: Contrast) -> np.ndarray:
     shown = contrast(modality_values(frame))
     # The INVERSE shape restates MONOCHROME1. It does not undo it.
     if frame.colour_space == "MONOCHROME1" or frame.header.get("PresentationLUTShape") == "INVERSE":
@@ -64,6 +79,13 @@ def choose_contrast(
     if shallow and low >= 0 and high <= 255:
         low, high = 0, 255  # already made for display, and equal to its export as PNG
     return partial(intensity.stretch, low=low, high=high)
+
+
+def states_contrast(header: Dataset) -> bool:
+    """Whether the contrast of its first frame does not depend on the pixels."""
+    source = functional_group(header, "FrameVOILUTSequence", 0)
+    is_for_display = header.get("BitsStored") == 8 and _rescale(header) == (1, 0)
+    return bool(is_for_display or source.get("VOILUTSequence") or _widest_window([source]))
 
 
 def stated_window(header: Dataset, frame: int) -> tuple[float, float] | None:
@@ -116,6 +138,17 @@ def visible_values(frame: Frame) -> np.ndarray:
     """The modality's values, with NaN for padding and behind a shutter."""
     hidden = _padding(frame) | behind_shutter(frame.header, frame.number)
     return np.where(hidden, np.nan, modality_values(frame))
+
+
+def visible_range(frame: Frame) -> np.ndarray:
+    """Enough of `visible_values` to hold the least and the greatest."""
+    hidden = _padding(frame) | behind_shutter(frame.header, frame.number)
+    stored = intensity.finite(frame.stored[~hidden] if hidden.any() else frame.stored)
+    if stored.size and not _modality_transform(frame.header, frame.number).get(
+        "ModalityLUTSequence"
+    ):
+        stored = np.array([stored.min(), stored.max()])
+    return modality_values(frame._replace(stored=stored))
 
 
 def modality_values(frame: Frame) -> np.ndarray:

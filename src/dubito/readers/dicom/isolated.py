@@ -20,6 +20,7 @@ from pydicom.encaps import encapsulate
 from pydicom.pixels import get_decoder
 
 from dubito.readers.formats import Refusal, broken_decoder
+from dubito.readers.jpeg import decode_halved
 
 _TIME_LIMIT_SECONDS = 120
 _READY = b"ready"
@@ -28,6 +29,8 @@ _idle: queue.SimpleQueue["subprocess.Popen[bytes]"] = queue.SimpleQueue()
 
 def decode_here(stream: bytes, syntax: str, plugin: str, options: dict) -> tuple[np.ndarray, str]:
     """One frame's stored values and their colour space, by the named pydicom plugin."""
+    if halvings := options.get("halvings"):
+        return decode_halved(stream, halvings), options["photometric_interpretation"]
     options = options | {"number_of_frames": 1, "raw": True, "decoding_plugin": plugin}
     try:
         stored, found = get_decoder(syntax).as_array(encapsulate([stream]), **options)

@@ -7,20 +7,23 @@ import numpy as np
 
 from dubito.readers import formats
 from dubito.readers.dicom.colour import render_colour
-from dubito.readers.dicom.documents import is_segmentation, not_a_case
+from dubito.readers.dicom.documents import is_segmentation, may_show_text, not_a_case
 from dubito.readers.dicom.file import DicomFile, Frame
 from dubito.readers.dicom.greyscale import (
     Contrast,
     choose_contrast,
     is_grey,
     render_greyscale,
-    visible_values,
+    states_contrast,
+    visible_range,
 )
-from dubito.readers.dicom.shutters import apply_shutter
+from dubito.readers.dicom.shutters import apply_shutter, has_shutter
 from dubito.readers.intensity import Scale
 
 
-def read_dicom(file: BinaryIO, scale: Scale, cases_only: bool) -> np.ndarray:
+def read_dicom(
+    file: BinaryIO, scale: Scale, cases_only: bool, least_side: int | None
+) -> np.ndarray:
     dicom = DicomFile(file)
     if is_segmentation(dicom.header) and (cases_only or dicom.count > 1):
         raise formats.NotACaseRefusal("a segmentation mask, not an image to classify")
@@ -28,9 +31,24 @@ def read_dicom(file: BinaryIO, scale: Scale, cases_only: bool) -> np.ndarray:
         raise formats.multi_frame(dicom.count)
     if cases_only and dicom.has_frames:
         raise formats.Refusal("a mosaic or a video, which is a volume or clip and not one image")
-    (frame,) = dicom.frames([0])
-    visible = map(visible_values, [frame])
+    (frame,) = dicom.frames([0], least_side if least_side and is_reducible(dicom) else None)
+    visible = map(visible_range, [frame])
     return render(frame, lambda: choose_contrast([(dicom.header, 0)], visible, scale), cases_only)
+
+
+def is_reducible(dicom: DicomFile) -> bool:
+    """Whether a lower resolution level shows the same picture, with less detail.
+
+    It would narrow the range of the values, and blur padding, shutters and text.
+    """
+    header = dicom.header
+    return (
+        dicom.has_resolution_levels
+        and str(header.get("PhotometricInterpretation")).startswith("MONOCHROME")
+        and states_contrast(header)
+        and header.get("PixelPaddingValue") is None
+        and not (has_shutter(header, 0) or may_show_text(header))
+    )
 
 
 def render(frame: Frame, contrast: Callable[[], Contrast], cases_only: bool) -> np.ndarray:

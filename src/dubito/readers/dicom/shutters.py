@@ -11,11 +11,15 @@ _EDGES = ("LeftVertical", "RightVertical", "UpperHorizontal", "LowerHorizontal")
 
 
 def apply_shutter(pixels: np.ndarray, header: Dataset, frame: int) -> np.ndarray:
-    source = functional_group(header, "FrameDisplayShutterSequence", frame)
-    if source.get("ShutterShape"):
+    if has_shutter(header, frame):
+        source = functional_group(header, "FrameDisplayShutterSequence", frame)
         grey = (number(source, "ShutterPresentationValue") or 0) / 65535
         pixels[behind_shutter(header, frame)] = grey
     return pixels
+
+
+def has_shutter(header: Dataset, frame: int) -> bool:
+    return bool(functional_group(header, "FrameDisplayShutterSequence", frame).get("ShutterShape"))
 
 
 def behind_shutter(header: Dataset, frame: int) -> np.ndarray:

@@ -27,7 +27,8 @@ _TO_DICOM_AXES = np.diag([-1.0, -1, 1, 1])
 
 def nifti_volumes(file: BinaryIO, path: Path | None) -> list[Volume]:
     """One for each step along the further axes. A single slice that changes over time is a clip."""
-    image = _open(file, path)
+    packed = file.read(2) == formats.GZIP
+    image = _open(file, path, packed)
     columns, rows, depth, *further = image.shape + (1,) * 2
     formats.check_size(columns, rows)
     if math.prod(image.shape) > MAX_VOXELS:
@@ -50,15 +51,15 @@ def nifti_volumes(file: BinaryIO, path: Path | None) -> list[Volume]:
         return data[:, :, start + index].T
 
     shape, grid = (planes, rows, columns), _grid(image, planes, is_clip=depth == 1)
-    return [_Nifti(plane, start, shape, grid) for start in range(0, total, planes)]
+    return [_Nifti(plane, start, shape, grid, packed) for start in range(0, total, planes)]
 
 
 class _Nifti(PlainVolume):
     def __init__(
-        self, plane: Callable, start: int, shape: tuple[int, ...], grid: Grid | None
+        self, plane: Callable, start: int, shape: tuple[int, ...], grid: Grid | None, packed: bool
     ) -> None:
         self._plane, self._start, self._is_whole = plane, start, False
-        self.shape, self.grid = shape, grid
+        self.shape, self.grid, self.is_packed = shape, grid, packed
         self.orientation = standard_orientation(grid, shape, reslice=True)
 
     def planes(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
@@ -73,8 +74,7 @@ class _Nifti(PlainVolume):
         self._is_whole = True
 
 
-def _open(file: BinaryIO, path: Path | None) -> Any:
-    packed = file.read(2) == formats.GZIP
+def _open(file: BinaryIO, path: Path | None, packed: bool) -> Any:
     file.seek(0)
     stream = gzip.GzipFile(fileobj=file) if packed else file
     head = stream.read(348)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 import numpy as np
 
@@ -50,19 +51,23 @@ class Volume(ABC):
 class PlainVolume(Volume):
     """Values that come with no rule for showing them."""
 
+    is_packed = False  # whether going back to a plane means unpacking the file again
+
     @abstractmethod
     def planes(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         """The stored planes with these indices, in any order."""
 
     def frames(self, indices: Sequence[int], scale: Scale) -> Iterator[np.ndarray]:
-        ends, has_numbers = None, False
-        for values in self._values(indices):
+        ends, has_numbers, wanted = None, False, self._values(indices)
+        if self.is_packed and not (scale.white or scale.window) and len(indices) <= _PROBED:
+            ends, wanted = self._ends_with(indices)
+        for values in wanted:
             has_numbers = has_numbers or bool(np.isfinite(values).any())
             values = intensity.finite(values)
             if values.dtype == np.uint8 or scale.white or (scale.window and values.ndim == 2):
                 yield scale.apply(values)
             else:
-                ends = ends or self._ends()
+                ends = ends or self._ends_with([])[0]
                 yield intensity.stretch(values, *ends)
         if not (has_numbers or any(np.isfinite(x).any() for x in self._values(self.probe()))):
             raise formats.Refusal("all of its values are NaN or infinite")
@@ -70,9 +75,23 @@ class PlainVolume(Volume):
     def _values(self, indices: Sequence[int]) -> Iterator[np.ndarray]:
         return self.orientation.frames(self.planes, self.shape, indices)
 
-    def _ends(self) -> tuple[float, float]:
-        low, high = intensity.extremes(map(intensity.finite, self._values(self.probe())))
-        return (0, 1) if intensity.are_fractions(low, high) else (low, high)
+    def _ends_with(
+        self, indices: Sequence[int]
+    ) -> tuple[tuple[float, float], Iterator[np.ndarray]]:
+        """The values of black and white, and these frames, from one pass over the file."""
+        probe, held = self.probe(), []
+
+        def probed() -> Iterator[np.ndarray]:
+            both = sorted({*probe, *indices}, reverse=self.orientation.flipped[0])
+            for index, values in zip(both, self._values(both), strict=True):
+                if index in indices:
+                    held.append((indices.index(index), values))
+                if index in probe:
+                    yield intensity.finite(values)
+
+        low, high = intensity.extremes(probed())
+        ends = (0, 1) if intensity.are_fractions(low, high) else (low, high)
+        return ends, (values for _, values in sorted(held, key=itemgetter(0)))
 
 
 class Segmentation(PlainVolume):
