@@ -1,8 +1,8 @@
 """With no options, training fine-tunes where that pays. All images here are synthetic."""
 
+import copy
 import json
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from dubito.heads.optimisation import Examples
 from dubito.storage.plan import Candidate
 from dubito.storage.settings import Settings
 from dubito.training import candidates, checkpoints, features, finetuning, judging, pipeline, trials
+from dubito.training.learner import Recipe
 
 SMALL = {"options": {"full_size": False, "components": 8, "hidden": 4, "recipe": {"epochs": 2}}}
 SMALL |= {"image_size": 32, "backbone_images": 8, "damaged_copies": 100, "splits": {"test": 0}}
@@ -136,7 +137,7 @@ def test_no_case_is_certified_by_a_network_that_saw_its_patient(monkeypatch):
     original = finetuning.Finetuning.train
 
     def by_heart(job, name, encoder, recipe, rows):
-        network, curve = original(job, name, encoder, finetuning.Recipe(15, augment=False), rows)
+        network, curve = original(job, name, encoder, Recipe(15, augment=False), rows)
         own = network(torch.cat([job.store.parts(row) for row in rows])).argmax(1).numpy()
         fits.append(np.mean(own == job.labels[rows, 0]))
         return network, curve
@@ -178,7 +179,8 @@ def test_a_candidate_that_is_missing_or_diverges_does_not_stop_the_others(
 
     def diverging(job, name, encoder, recipe, rows):
         if recipe.epochs == 3 or (recipe.epochs == 2 and "2 of 3" in name):
-            recipe = replace(recipe, speed=np.inf)
+            encoder = copy.deepcopy(encoder)
+            next(encoder.parameters()).data.fill_(np.inf)
         return original(job, name, encoder, recipe, rows)
 
     monkeypatch.setattr(finetuning.Finetuning, "train", diverging)
@@ -236,7 +238,7 @@ def test_a_large_subset_of_features_stays_on_disk(monkeypatch):
 
 
 @pytest.mark.parametrize("certificate", ["exact", "approximate"])
-def test_last_blocks_are_tuned_for_findings_in_cases_of_two_images(
+def test_middle_blocks_are_tuned_for_findings_in_cases_of_two_images(
     certificate, tiny_vit, tmp_path, always_tune, monkeypatch
 ):
     always_tune(monkeypatch)
@@ -259,8 +261,8 @@ def test_last_blocks_are_tuned_for_findings_in_cases_of_two_images(
     separately = torch.cat([network(pixels) for network in networks.classifiers], 1)
     torch.testing.assert_close(networks(pixels, [FINAL.block])[FINAL.block], separately)
     for network in networks.classifiers:
-        pairs = zip(pretrained.blocks, network.encoder.blocks, strict=True)
-        assert [torch.equal(a.qkv.weight, b.qkv.weight) for a, b in pairs] == [1, 1, 1, 0]
+        pairs = zip(pretrained.blocks[:3], network.encoder.blocks, strict=True)
+        assert [torch.equal(a.qkv.weight, b.qkv.weight) for a, b in pairs] == [1, 1, 0]
     assert [int(x.head.output) for x in model.predictor.outputs] == [0, 1]
     found = model.predict(tmp_path, metadata=labels).to_pandas()
     assert (found["prediction"] == "present").sum() == table[["red", "blue"]].sum().sum() / 2

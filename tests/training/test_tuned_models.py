@@ -53,7 +53,7 @@ def trained(tmp_path_factory, tiny_vit, tiny_resnet, always_tune):
     data = lay_out(tmp_path_factory.mktemp("data"), ["healthy", "ill"] * 36 + ["rare"] * 4, 0)
     offered = [
         Candidate(encoder=tiny_resnet, epochs=2, shares=(0.5, 1)),
-        Candidate(encoder="tiny-vit", epochs=1, last_blocks=2, shares=(0.6,)),
+        Candidate(encoder="tiny-vit", epochs=1, blocks=(2, 3)),
     ]
     with pytest.MonkeyPatch.context() as patch:
         always_tune(patch)

@@ -80,10 +80,8 @@ def rebuild_encoder(
     """A saved encoder, with no download. A custom one needs `module` for its architecture."""
     encoder: Encoder
     if spec.library == "tuned":
-        base, networks = EncoderSpec.model_validate(spec.config["base"]), []
-        for own, head in saved_networks(spec, weights):
-            networks.append(Classifier(rebuild_encoder(base, own, module), *head["weight"].T.shape))
-            networks[-1].head.load_state_dict(head)
+        base, saved = EncoderSpec.model_validate(spec.config["base"]), saved_networks(spec, weights)
+        networks = [Classifier(rebuild_encoder(base, own, module), head) for own, head in saved]
         return TunedEncoder(spec, networks).eval().requires_grad_(False)
     if spec.library == "vit":
         return vit.VitEncoder(spec, weights).eval().requires_grad_(False)

@@ -1,10 +1,11 @@
 """Networks that were fine-tuned on different folds of the cases, read as one encoder."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from dubito.encoders.base import EMBEDDING, Encoder, EncoderSpec
 from dubito.encoders.vit import VitEncoder
@@ -12,14 +13,40 @@ from dubito.support.manifests import under
 
 
 class Classifier(nn.Module):
-    """An encoder under a linear head, with the logits of every output side by side."""
+    """An encoder under a linear head, with the logits of every output side by side.
 
-    def __init__(self, encoder: Encoder, width: int, logits: int) -> None:
+    A head that has `attention` reads a transformer's tokens. Any other reads the embeddings of the
+    image and of its mirror image.
+    """
+
+    def __init__(self, encoder: Encoder, head: Mapping[str, Tensor]) -> None:
         super().__init__()
-        self.encoder, self.head = encoder, nn.Linear(width, logits)
+        self.encoder, self.head = encoder, nn.ParameterDict(dict(head))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.head(embed(self.encoder, pixels))
+        if "attention" in self.head:
+            return self.after(0, self._vit.tokens(self._vit.normalise(pixels)))
+        both = [embed(self.encoder, x) for x in (pixels, pixels.flip(3))]
+        return F.linear(torch.cat(both, 1), self.head["weight"], self.head["bias"])
+
+    def after(self, block: int, tokens: Tensor) -> Tensor:
+        """The rest of a transformer's pass, from the tokens that `block` gave."""
+        pooled = attended(self._vit.blocks[block:], tokens, self.head["attention"])
+        return F.linear(pooled, self.head["weight"], self.head["bias"])
+
+    @property
+    def _vit(self) -> VitEncoder:
+        assert isinstance(self.encoder, VitEncoder)
+        return self.encoder
+
+
+def attended(blocks: Iterable[nn.Module], tokens: Tensor, attention: Tensor) -> Tensor:
+    """For each row of `attention`, a weighted mean of the tokens, so that a small lesion counts."""
+    for block in blocks:
+        tokens = block(tokens)
+    tokens = F.layer_norm(tokens, [attention.shape[1]])
+    weights = F.linear(tokens, attention).softmax(1)
+    return (weights.transpose(1, 2) @ tokens).flatten(1) / len(attention) ** 0.5
 
 
 def embed(encoder: Encoder, pixels: Tensor) -> Tensor:
@@ -55,14 +82,10 @@ class TunedEncoder(Encoder):
         return cls(spec, networks).eval().requires_grad_(False)
 
     def encode(self, normalised: Tensor, blocks: Collection[int]) -> dict[int, Tensor]:
-        first, shared = self.classifiers[0].encoder, self.spec.config["shared_blocks"]
-        if not (shared and isinstance(first, VitEncoder)):
-            return {EMBEDDING: torch.cat([each(normalised) for each in self.classifiers], 1)}
-        tokens, logits = first(normalised, [shared])[shared], []
-        for each in self.classifiers:
-            assert isinstance(each.encoder, VitEncoder)
-            logits.append(each.head(each.encoder.embedding_after(shared, tokens)))
-        return {EMBEDDING: torch.cat(logits, 1)}
+        if shared := self.spec.config["shared_blocks"]:
+            tokens = self.classifiers[0].encoder(normalised, [shared])[shared]
+            return {EMBEDDING: torch.cat([x.after(shared, tokens) for x in self.classifiers], 1)}
+        return {EMBEDDING: torch.cat([each(normalised) for each in self.classifiers], 1)}
 
     def saved_weights(self) -> dict[str, Tensor]:
         """A later network leaves out the weights that are the same as the first one's."""

@@ -88,11 +88,12 @@ class VitEncoder(Encoder):
             outputs[EMBEDDING] = self.norm(x[:, 0])
         return outputs
 
-    def embedding_after(self, block: int, tokens: Tensor) -> Tensor:
-        """The rest of the pass, from the tokens that `block` gave."""
-        for number, layer in enumerate(list(self.blocks)[block:], block + 1):
-            tokens = layer(tokens, class_token_only=number == self.depth)
-        return self.norm(tokens[:, 0])
+    def cut_after(self, block: int) -> "VitEncoder":
+        """A copy without the later blocks."""
+        later = tuple(f"blocks.{index}." for index in range(block, self.depth))
+        weights = {k: x.clone() for k, x in self.state_dict().items() if not k.startswith(later)}
+        config = self.spec.config | {"num_hidden_layers": block}
+        return VitEncoder(self.spec.model_copy(update={"config": config}), weights).eval()
 
     def positions_for(self, side: int) -> Tensor:
         first, grid = self.positions[:, :1], self.positions[:, 1:]

@@ -13,15 +13,15 @@ class Candidate(Frozen):
 
     encoder: str
     epochs: int
-    last_blocks: int | None = None  # of a transformer. None tunes all but a network's first stage
+    blocks: tuple[int, int] | None = None  # of a transformer: the first and last that learn
     shares: tuple[float, ...] = (1,)  # of an image's pixels that are read, in equal spells
 
     def __str__(self) -> str:
-        if self.last_blocks == 1:
-            return f"the last block of {self.encoder}"
-        if self.last_blocks:
-            return f"the last {self.last_blocks} blocks of {self.encoder}"
-        return self.encoder
+        if not self.blocks:
+            return self.encoder
+        first, last = self.blocks
+        which = f"block {last}" if first == last else f"blocks {first} to {last}"
+        return f"{which} of {self.encoder}"
 
 
 class Trial(Frozen):

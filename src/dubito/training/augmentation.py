@@ -13,7 +13,7 @@ from dubito.heads.fold_heads import FOLDS, FoldRidge, own_fold
 
 ORIENTATIONS = 8  # four quarter turns, each as it is and mirrored. The first two are upright
 _NOISY, _BLURRED = 0.15, 0.1  # of the images
-_TILT, _ZOOM, _SHIFT = math.radians(10), (0.95, 1.25), 0.08
+_TILT, _ZOOM, _SHIFT = math.radians(10), (0.95, 1.15), 0.08
 _TOLD_APART = 0.75  # of images from their upside-down copies, where there is a right way up
 
 
@@ -45,7 +45,7 @@ def sometimes_damaged(parts: Tensor, random: np.random.Generator) -> Tensor:
     kind = "noisy" if draw < _NOISY else "blurred"
     copies = torch.stack([damaged(part, kind, 0) for part in parts])
     # Most simulated noise is so strong that nothing fine is left to learn from.
-    return torch.lerp(parts, copies, random.uniform(0.2, 1)) if kind == "noisy" else copies
+    return torch.lerp(parts, copies, random.uniform(0.15, 0.75)) if kind == "noisy" else copies
 
 
 def _moved(parts: Tensor, tilt: float, random: np.random.Generator) -> Tensor:

@@ -1,6 +1,5 @@
 """Training an encoder itself, in one process or many, with a checkpoint after every epoch."""
 
-import copy
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -8,19 +7,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from dubito.encoders.base import EMBEDDING, Encoder
+from dubito.encoders.base import Encoder
 from dubito.encoders.features import fingerprint
 from dubito.encoders.resizing import resize
 from dubito.encoders.taps import Tap
-from dubito.encoders.tuned import Classifier, embed
-from dubito.encoders.vit import VitEncoder
-from dubito.heads.attention import mean_weights, sum_by_case
+from dubito.encoders.tuned import Classifier
 from dubito.heads.optimisation import Curve
 from dubito.model.inference import usual_batch_size
 from dubito.readers.volumes.volume import evenly
@@ -31,20 +27,19 @@ from dubito.support.parallel import batches, gather, join_processes, share_weigh
 from dubito.support.prefetch import prefetched
 from dubito.support.progress import progress
 from dubito.training.augmentation import (
-    ORIENTATIONS,
     augmented,
     has_right_way_up,
     sometimes_damaged,
 )
 from dubito.training.checkpoints import Checkpoint
 from dubito.training.keys import digest, key_of
+from dubito.training.learner import Batch, Learner, Recipe
+from dubito.training.muon import Muon
 from dubito.training.objective import Objective
 from dubito.training.pixel_store import PixelStore, pixel_store
 from dubito.training.run import Run, seeded
 
-_HEAD_RATE, _CONVOLUTION_RATE, _TRANSFORMER_RATE = 1e-3, 1e-3, 1e-4
-_FIRST_LAYERS_RATE = 0.05  # of the last layer's, in a network without batch norm
-_WARM_UP, _WEIGHT_DECAY, _LONGEST_GRADIENT = 0.05, 0.05, 2.0
+_WARM_UP, _LONGEST_GRADIENT = 0.05, 2.0
 _MOST_PARTS = 4  # of a case in one step, drawn anew in each epoch
 _LOOKED_AT = 300  # cases, to see whether they have a right way up
 
@@ -55,67 +50,6 @@ class DivergedError(DubitoError):
             "Fine-tuning diverged: its numbers became infinite. "
             "Try a lower rate, such as --set finetuning.learning_rate=1e-5."
         )
-
-
-@dataclass(frozen=True)
-class Recipe:
-    epochs: int
-    augment: bool = True
-    frozen: tuple[str, ...] = ()  # how the names of the weights that do not learn begin
-    shares: tuple[float, ...] = (1,)  # of an image's pixels that are read, in equal spells
-    largest_batch: int | None = None
-    speed: float = 1  # times the usual learning rate
-
-
-class Batch(NamedTuple):
-    pixels: Tensor  # of every part
-    sizes: Tensor  # each case's number of parts
-    orientations: Tensor  # of each case
-    labels: Tensor  # (cases, outputs)
-
-
-class Learner(nn.Module):
-    """A classifier in training. Each way of mirroring and turning an image adds weights of its own
-    to the head. So where side decides the class, a flip teaches nothing false."""
-
-    def __init__(self, encoder: Encoder, logits: int, frozen: tuple[str, ...]) -> None:
-        super().__init__()
-        shared = {id(x): x for name, x in encoder.named_parameters() if name.startswith(frozen)}
-        encoder = copy.deepcopy(encoder, shared)  # weights that do not learn need no copy
-        width = encoder.signature().shape[1]
-        self.classifier = Classifier(encoder, width, logits)
-        nn.init.normal_(self.classifier.head.weight, std=0.01)  # a loud head wrecks the encoder
-        self.turned = nn.Parameter(torch.zeros(ORIENTATIONS, logits, width))
-        for name, weight in encoder.named_parameters():
-            weight.requires_grad_(weight.is_floating_point() and not name.startswith(frozen))
-
-    def forward(self, batch: Batch, share: float = 1) -> Tensor:
-        """Each case's logits, from the mean of its parts."""
-        x = self._embed(batch.pixels, share).float()
-        x = sum_by_case(mean_weights(batch.sizes)[:, None] * x, batch.sizes)
-        own = torch.einsum("nw,nlw->nl", x, self.turned[batch.orientations])
-        return (self.classifier.head(x) + own).float()
-
-    @torch.no_grad()
-    def finished(self) -> Classifier:
-        """For images as they are."""
-        self.classifier.head.weight += self.turned[0]
-        return self.classifier.eval().requires_grad_(False)
-
-    def _embed(self, pixels: Tensor, share: float) -> Tensor:
-        """A transformer reads a `share` of its patches, and another network a smaller image."""
-        encoder = self.classifier.encoder
-        if share < 1 and isinstance(encoder, VitEncoder):
-            tokens = encoder.tokens(encoder.normalise(pixels))
-            order = torch.rand(tokens.shape[:2], device=tokens.device)
-            order[:, 0] = -1  # the class token
-            kept = order.argsort(1)[:, : math.ceil(share * tokens.shape[1]), None]
-            tokens = tokens.take_along_dim(kept, 1)
-            return encoder.through(list(encoder.blocks), tokens, [EMBEDDING])[EMBEDDING]
-        if share < 1 and encoder.patch:
-            patches = max(round(share**0.5 * encoder.spec.size / encoder.patch), 2)
-            pixels = resize(pixels, patches * encoder.patch)
-        return embed(encoder, pixels)
 
 
 def finetune_encoders(run: Run, encoder: Encoder, taps: Sequence[Tap]) -> list[Encoder]:
@@ -159,7 +93,8 @@ class Finetuning:
         network = self._learner(encoder, recipe)
         scaler = torch.amp.GradScaler(self.run.device.type, enabled=self._half == torch.float16)
         path = self._checkpoint_file(name, encoder, recipe, rows)
-        state = Checkpoint(path, network, self._optimiser(network, recipe), scaler)
+        optimiser = Muon(network.groups(self.run.settings.finetuning.learning_rate), self._half)
+        state = Checkpoint(path, network, optimiser, scaler)
         state.resume()
         objective = Objective(self.run.task, self.labels[rows])
         shared, patience = _across_processes(network), self.run.settings.finetuning.patience
@@ -211,7 +146,7 @@ class Finetuning:
 
     def _learner(self, encoder: Encoder, recipe: Recipe) -> Learner:
         logits = sum(len(output.classes) for output in self.run.task.outputs)
-        return Learner(encoder, logits, recipe.frozen).to(self.run.device)
+        return Learner(encoder, logits, recipe).to(self.run.device)
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -292,27 +227,6 @@ class Finetuning:
     def _half(self) -> torch.dtype | None:
         precision = self.run.settings.precision
         return None if precision == "float32" else training_dtype(self.run.device)
-
-    def _optimiser(self, network: Learner, recipe: Recipe) -> torch.optim.Optimizer:
-        """Without batch norm, early layers learn more slowly than late ones (layer-wise decay)."""
-        encoder = network.classifier.encoder
-        has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in encoder.modules())
-        usual = _CONVOLUTION_RATE if has_batch_norm else _TRANSFORMER_RATE
-        rate = self.run.settings.finetuning.learning_rate or usual * recipe.speed
-        weights = list(encoder.parameters())
-        depths = np.cumsum([x.numel() for x in weights]) / sum(x.numel() for x in weights)
-        groups = [
-            {
-                "params": [weight],
-                "peak": rate if has_batch_norm else rate * _FIRST_LAYERS_RATE ** (1 - depth),
-                "weight_decay": _WEIGHT_DECAY if weight.ndim > 1 else 0,
-            }
-            for weight, depth in zip(weights, depths.tolist(), strict=True)
-            if weight.requires_grad
-        ]
-        heads = [*network.classifier.head.parameters(), network.turned]
-        groups.append({"params": heads, "peak": max(_HEAD_RATE, rate)})
-        return torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=True)
 
     def _seed(self, name: str, *place: int) -> int:
         """Each epoch has its own stream, so a resumed run draws what an unbroken one would."""

@@ -48,7 +48,7 @@ class TunedFolds:
         self.networks.append(self.job.train(name, self.pretrained, recipe, rows)[0])
 
     def encoder(self, networks: Sequence[Classifier]) -> TunedEncoder:
-        return TunedEncoder.of(networks, shared_blocks(self.candidate, self.pretrained))
+        return TunedEncoder.of(networks, shared_blocks(self.candidate))
 
     def trial_logits(self) -> np.ndarray:
         """(cases, logits) of the first fold, as the mean over each case's parts."""
