@@ -17,7 +17,7 @@ from dubito.service.answering import Service
 from dubito.service.http.access import Access
 from dubito.service.http.app import create_app
 from dubito.storage.plan import Candidate
-from dubito.training import candidates, trials
+from dubito.training import trials
 
 SMALL = {"options": {"full_size": False, "components": 8, "hidden": 4, "recipe": {"epochs": 2}}}
 SMALL |= {"backbone_images": 8, "damaged_copies": 40, "splits": {"test": 0}}
@@ -58,7 +58,6 @@ def trained(tmp_path_factory, tiny_vit, tiny_resnet, always_tune):
     with pytest.MonkeyPatch.context() as patch:
         always_tune(patch)
         patch.setattr(trials, "candidates_for", lambda *_: offered)
-        patch.setitem(candidates._FIRST_STAGE, tiny_resnet, ("network.conv1", "network.layer1"))
         config = SMALL | {"table": {"quality_column": "rated"}}
         return dubito.train(data, labels=data / "labels.csv", encoder=tiny_vit, config=config)
 
@@ -101,7 +100,7 @@ def test_it_is_mapped_attacked_and_reported_with_its_plan(saved, clinic, run, tm
     clean, attacked = metrics["conditions"].values()
     page = (tmp_path / "report" / "report.html").read_text()
     assert attacked["accuracy"] < clean["accuracy"]
-    assert "Kept the last 2 blocks of tiny-vit" in page and "was frozen" not in page
+    assert "Kept blocks 2 to 3 of tiny-vit" in page and "was frozen" not in page
 
 
 def test_it_is_adapted_calibrated_served_and_exported(saved, clinic, run, tmp_path):
