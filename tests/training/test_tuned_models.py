@@ -135,5 +135,5 @@ def test_a_study_tunes_within_each_fold_and_says_so(clinic, tiny_vit, always_tun
     rows, text = study.to_pandas(), study.metrics["methods_paragraph"]
     others = [set(rows["path"][rows["fold"] != fold]) for fold in rows["fold"].unique()]
     assert set(learned_from) == set(map(frozenset, [*others, rows["path"]]))
-    assert "The final model kept the last block of tiny-vit." in text
+    assert "The final model kept block 3 of tiny-vit." in text
     assert "frozen" not in text and "neither resampled" not in text
