@@ -25,7 +25,7 @@ def upgrade(old: Json, arrays: Mapping[str, Any]) -> Json:
         is_shared = policy["site"] is None and sites is not None and bool((sites >= 0).any())
         policies.append(upgrade_policy(policy, ids[policy["site"]], is_shared))
     task = upgrade_task(old["task"], old["settings"]["positive"])
-    parts = old["settings"]["parts"]
+    parts, voting = old["settings"]["parts"], old["voting"]
     settings = {"parts": parts and parts | {"window": "stated"}, "grades": None, "tolerance": 0}
     settings["table"] = old["settings"]["table"] | {"case_label": None, "quality_column": None}
     kept = {key: value for key, value in old.items() if key != "blueprint"}
@@ -41,7 +41,7 @@ def upgrade(old: Json, arrays: Mapping[str, Any]) -> Json:
         },
         "heads": old["blueprint"]
         | {"by_median": False, "by_worst_part": False, "ratings": [], "tuned": []},
-        "voting": [old["voting"]] if old["voting"] else [],
+        "voting": [voting | {"gate": voting["gate"] | {"usual_pinkness": None}}] if voting else [],
         "policies": policies,
         "fewest_parts": 1,
     }
