@@ -76,4 +76,5 @@ def recipe_for(candidate: Candidate, encoder: Encoder) -> Recipe:
         largest_batch=_TRANSFORMER_BATCH if encoder.depth else None,
         attends=bool(candidate.blocks),
         muon=True,
+        spares_memory=True,
     )

@@ -1,12 +1,14 @@
 """A network while it is fine-tuned: what it reads, which weights learn, and how fast."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils.checkpoint import checkpoint
 
 from dubito.encoders.base import Encoder
 from dubito.encoders.resizing import resize
@@ -21,6 +23,7 @@ _FIRST_LAYERS_RATE = 0.05  # of the last layer's, in a network without batch nor
 _WEIGHT_DECAY = 0.05
 _GLANCES = 4  # weighted means of a transformer's tokens
 _LARGEST_KERNEL = 1_000_000  # weights. For a larger one, Muon's step costs more than its gradient
+_MOST_PIXELS = 8 * 224**2  # whose activations are kept at once: 0.8 GB in ConvNeXt-Tiny
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Recipe:
     largest_batch: int | None = None
     attends: bool = False  # to a transformer's tokens, in place of reading its embedding
     muon: bool = False
+    spares_memory: bool = field(default=False, repr=False)  # the same checkpoints serve either way
 
 
 class Batch(NamedTuple):
@@ -105,9 +109,21 @@ class Learner(nn.Module):
             patches = max(round(share**0.5 * encoder.spec.size / encoder.patch), 2)
             pixels = resize(pixels, patches * encoder.patch)
         if self.attention is None:
-            return embed(encoder, pixels)
+            return (_embed_sparingly if self.recipe.spares_memory else embed)(encoder, pixels)
         assert isinstance(encoder, VitEncoder)
         return attended(encoder.blocks, encoder.tokens(encoder.normalise(pixels)), self.attention)
+
+
+def _embed_sparingly(encoder: Encoder, pixels: Tensor) -> Tensor:
+    """To save a laptop's memory, most of a large batch is computed again for its gradient.
+
+    Batch norm needs the whole batch at once.
+    """
+    if pixels.is_cuda or any(isinstance(layer, _BatchNorm) for layer in encoder.modules()):
+        return embed(encoder, pixels)
+    *early, last = pixels.split(max(_MOST_PIXELS // pixels[0, 0].numel(), 1))
+    found = [checkpoint(embed, encoder, x, use_reentrant=False) for x in early]
+    return torch.cat([*found, embed(encoder, last)])
 
 
 def _group(weight: Tensor, peak: float) -> dict[str, Any]:
