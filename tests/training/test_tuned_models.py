@@ -17,7 +17,8 @@ from dubito.service.answering import Service
 from dubito.service.http.access import Access
 from dubito.service.http.app import create_app
 from dubito.storage.plan import Candidate
-from dubito.training import trials
+from dubito.training import finetuning, trials
+from dubito.training.learner import Learner
 
 SMALL = {"options": {"full_size": False, "components": 8, "hidden": 4, "recipe": {"epochs": 2}}}
 SMALL |= {"backbone_images": 8, "damaged_copies": 40, "splits": {"test": 0}}
@@ -80,6 +81,27 @@ def test_it_answers_alike_once_loaded(trained, saved, clinic, precision, limit):
     assert len(trained.record.plan.kept) == 2
     found = dubito.load(saved, precision=precision).predict(clinic).probabilities
     np.testing.assert_allclose(found, trained.predict(clinic).probabilities, atol=limit)
+
+
+def test_cases_of_several_images_come_in_smaller_batches(
+    tmp_path, tiny_vit, tiny_resnet, always_tune, monkeypatch
+):
+    table = pd.read_csv(lay_out(tmp_path, ["healthy", "ill"] * 32, 2) / "labels.csv")
+    table["patient"] = table["label"] + (table.index // 4).astype(str)
+    table.to_csv(tmp_path / "labels.csv", index=False)
+    always_tune(monkeypatch)
+    offered, forward, images = [Candidate(encoder=tiny_resnet, epochs=1)], Learner.forward, []
+
+    def counting(self, batch, share=1):
+        images.append(len(batch.pixels))
+        return forward(self, batch, share)
+
+    monkeypatch.setattr(trials, "candidates_for", lambda *_: offered)
+    monkeypatch.setattr(Learner, "forward", counting)
+    monkeypatch.setattr(finetuning, "_MOST_PIXELS", 8 * 32**2)
+    config = SMALL | {"table": {"case_column": "patient"}}
+    dubito.train(tmp_path, labels=tmp_path / "labels.csv", encoder=tiny_vit, config=config)
+    assert max(images) == 8
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])

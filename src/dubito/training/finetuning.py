@@ -41,7 +41,8 @@ from dubito.training.run import Run, seeded
 
 _WARM_UP, _LONGEST_GRADIENT = 0.05, 2.0
 _MOST_PARTS = 4  # of a case in one step, drawn anew in each epoch
-_LOOKED_AT = 300  # cases, to see whether they have a right way up
+_MOST_PIXELS = 64 * 224**2  # in one step, with which ResNet-18 stays well under 4 GB
+_LOOKED_AT = 300  # cases, to see their number of parts and whether they have a right way up
 
 
 class DivergedError(DubitoError):
@@ -142,7 +143,13 @@ class Finetuning:
 
     def _batch_size(self, recipe: Recipe) -> int:
         asked = self.run.settings.finetuning.batch_size
-        return min(asked, recipe.largest_batch or asked)
+        fitting = max(_MOST_PIXELS // self._pixels_of_a_case, 2) if recipe.spares_memory else asked
+        return min(asked, recipe.largest_batch or asked, fitting)
+
+    @cached_property
+    def _pixels_of_a_case(self) -> int:
+        parts = max(len(self.store.parts(x)) for x in evenly(len(self.run.fit), _LOOKED_AT))
+        return min(parts, _MOST_PARTS) * self.store.size**2
 
     def _learner(self, encoder: Encoder, recipe: Recipe) -> Learner:
         logits = sum(len(output.classes) for output in self.run.task.outputs)

@@ -1,7 +1,7 @@
 """A network while it is fine-tuned: what it reads, which weights learn, and how fast."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +35,7 @@ class Recipe:
     largest_batch: int | None = None
     attends: bool = False  # to a transformer's tokens, in place of reading its embedding
     muon: bool = False
-    spares_memory: bool = field(default=False, repr=False)  # the same checkpoints serve either way
+    spares_memory: bool = False  # with smaller batches, or by computing activations twice
 
 
 class Batch(NamedTuple):
