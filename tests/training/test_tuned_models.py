@@ -123,6 +123,7 @@ def test_it_is_mapped_attacked_and_reported_with_its_plan(saved, clinic, run, tm
     page = (tmp_path / "report" / "report.html").read_text()
     assert attacked["accuracy"] < clean["accuracy"]
     assert "Kept blocks 2 to 3 of tiny-vit" in page and "was frozen" not in page
+    assert "and blocks 2 to 3 of tiny-vit.</dd>" in page
 
 
 def test_it_is_adapted_calibrated_served_and_exported(saved, clinic, run, tmp_path):

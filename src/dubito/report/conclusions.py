@@ -201,7 +201,8 @@ def _sensitivity_verdicts(clean: Figures, finding: str | None) -> Iterator[Concl
 def _sensitivity_verdict(promise: Figures, finding: str | None) -> Conclusion:
     least, (low, high) = round(1 - promise["limit"], 12), promise["intervals"]["rate"]
     cases = cases_of(promise["name"], finding)
-    text = f"At least {exact_percent(least)} of {cases} should be called right or referred."
+    right = f"to within {in_grades(promise['tolerance'])}" if promise["tolerance"] else "right"
+    text = f"At least {exact_percent(least)} of {cases} should be called {right} or referred."
     found = (promise["n"] - promise["wrong"]) / promise["n"]
     return _verdict("Sensitivity", text, found, [1 - high, 1 - low], _at_least(least))
 
