@@ -12,6 +12,8 @@ from pydicom.encaps import encapsulate
 from pydicom.pixels import apply_windowing
 
 import dubito
+from dubito.data.duplicates import fingerprint
+from dubito.model.repeats import sketches_of_thumbnails
 from dubito.readers import raster
 from dubito.readers.images import decode, load_pixels, pixel_digest
 from dubito.readers.kept import decoding_once
@@ -105,6 +107,17 @@ def test_a_region_and_a_digest_keep_full_detail():
     regions = [Reader(margin=0, reduces=x).load(marked, SIZE) for x in (True, False)]
     assert_array_equal(*regions)
     assert pixel_digest(REDUCING.sample(content, True)) == pixel_digest(decode(content))
+
+
+def test_the_image_around_a_region_is_sketched_as_a_survey_sketches_it(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(90, 120, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(path := tmp_path / "a.png")
+    reader, marked = Reader(margin=0), Marked(path, (Box(10, 10, 40, 40),))
+    with decoding_once(SIZE):
+        surveyed = fingerprint(reader.sample(marked, True))["sketch"]
+        with reader.open(marked) as parts:
+            (found,) = sketches_of_thumbnails([parts.uncropped(SIZE)])
+    assert found.tobytes() == surveyed.tobytes()
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.dcm", "volume.dcm"])

@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from PIL import Image
 
 from dubito.data import sketches
+from dubito.readers.images import grey_thumbnail
 
 _SIDE = sketches.SIDE
 _LAYOUT_SIDE = 12
@@ -37,28 +37,26 @@ _NEIGHBOURS = 5
 _FEWEST_DETAILS = 150
 _AGREEMENT = 0.9
 _PAIRS_AT_ONCE = 8192
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # what JPEG keeps best, and Pillow's too
 
 
 def fingerprint(pixels: np.ndarray) -> np.ndarray:
     """A kilobyte that stands for grey or colour pixels, as uint8 or on the scale 0..1."""
-    if pixels.dtype == np.uint8:
-        grey = Image.fromarray(pixels).convert("F")
-    else:
-        pixels = pixels.astype(np.float32, copy=False) * 255
-        grey = Image.fromarray(pixels @ _LUMA if pixels.ndim == 3 else pixels)
-    wide = np.asarray(grey.resize((_SIDE + 2, _SIDE + 2), Image.Resampling.BILINEAR))
-    small = wide[1:-1, 1:-1]
-    detail = small - (wide[:-2, 1:-1] + wide[2:, 1:-1] + wide[1:-1, :-2] + wide[1:-1, 2:]) / 4
-    layout = _block_means(small, _LAYOUT_SIDE)
+    thumbnail, to_levels = grey_thumbnail(pixels), 1 if pixels.dtype == np.uint8 else 255
+    detail, layout = detail_of(thumbnail), _block_means(thumbnail[1:-1, 1:-1], _LAYOUT_SIDE)
     record = np.zeros((), FINGERPRINT)
     record["index"] = _block_means(layout, _INDEX_SIDE).ravel()
-    record["colour"] = pixels.mean(axis=0, dtype=np.float32).mean(axis=0)
+    record["colour"] = pixels.mean(axis=0, dtype=np.float32).mean(axis=0) * to_levels
     record["layout"] = layout.clip(0, 255).round().ravel()
     record["brighter"] = np.packbits(detail > _FAINTEST_DETAIL).view(np.uint64)
     record["darker"] = np.packbits(detail < -_FAINTEST_DETAIL).view(np.uint64)
     record["sketch"] = sketches.sketch(detail)
     return record
+
+
+def detail_of(thumbnail: np.ndarray) -> np.ndarray:
+    """How far each pixel of a `grey_thumbnail` is from the mean of its four neighbours."""
+    around = thumbnail[:-2, 1:-1] + thumbnail[2:, 1:-1] + thumbnail[1:-1, :-2] + thumbnail[1:-1, 2:]
+    return thumbnail[1:-1, 1:-1] - around / 4
 
 
 def find_copies(prints: np.ndarray) -> Iterator[tuple[int, int]]:

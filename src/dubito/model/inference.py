@@ -17,7 +17,7 @@ from dubito.decision.evidence import LabelledEvidence
 from dubito.decision.reasons import TOO_LARGE, Reason, Referral
 from dubito.encoders.cache import FeatureCache
 from dubito.model.network import Inputs, Network, RunOptions, Transform
-from dubito.model.repeats import sketches_of
+from dubito.model.repeats import sketches_of, sketches_of_thumbnails
 from dubito.readers.parts import Reader
 from dubito.readers.regions import NoRegionError
 from dubito.support.errors import DubitoError, UnreadableImageError
@@ -57,7 +57,7 @@ class _Read(NamedTuple):
     available: int  # parts, before any was skipped
     failure: Referral | None
     files: Sequence[str | None] = ()
-    uncropped: np.ndarray | None = None
+    uncropped: np.ndarray | None = None  # as in `Parts`
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,7 @@ class Scorer(Generic[AnyNetwork]):
             sketches = [
                 self._sketches(sources[x.row], None if x.failure else x.parts)
                 if x.uncropped is None
-                else sketches_of([x.uncropped])
+                else sketches_of_thumbnails([x.uncropped])
                 for x in cases
             ]
             columns = {"parts": inputs.sizes, "parts_total": [case.available for case in cases]}

@@ -4,19 +4,19 @@ Twenty copies of one image are one observation, and the model's own training ima
 """
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from dubito.data.cases import Case
-from dubito.data.duplicates import fingerprint
+from dubito.data.duplicates import detail_of
 from dubito.data.patients import is_placeholder, patient_key
 from dubito.data.sites import site_of
-from dubito.data.sketches import VIEWS, WORDS, are_known
+from dubito.data.sketches import VIEWS, WORDS, are_known, sketch
 from dubito.decision.drift import CASES_PER_UNIT
-from dubito.readers.images import dicom_tag
+from dubito.readers.images import dicom_tag, grey_thumbnail
 from dubito.readers.parts import files_of
 
 _REMEMBERED = 4096  # recent cases, so that memory stays flat
@@ -36,7 +36,11 @@ class Identity:
 
 
 def sketches_of(images: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
-    found = np.array([fingerprint(image)["sketch"] for image in images], "<u8")
+    return sketches_of_thumbnails(map(grey_thumbnail, images))
+
+
+def sketches_of_thumbnails(thumbnails: Iterable[np.ndarray]) -> np.ndarray:
+    found = np.array([sketch(detail_of(each)) for each in thumbnails], "<u8")
     found = found.reshape(-1, VIEWS, WORDS).view("<i8")
     return found[found.any(axis=(1, 2))]
 

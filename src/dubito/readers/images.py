@@ -17,6 +17,8 @@ _HEIC = (
 )
 
 _OVERSAMPLING = 2  # a reduced image keeps this many pixels a side for each one that is read
+_THUMBNAIL_SIDE = 50  # that of a sketch in `data/sketches.py`, with a border
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # what JPEG keeps best, and Pillow's too
 
 
 def read_image(source: ImageSource) -> np.ndarray:
@@ -55,6 +57,16 @@ def resize_plane(plane: np.ndarray, size: int) -> np.ndarray:
     # In float, so that a file and its array agree. Bilinear does not overshoot.
     image = Image.fromarray(np.ascontiguousarray(intensity.as_float(plane)))
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+
+
+def grey_thumbnail(pixels: np.ndarray) -> np.ndarray:
+    """What the search for copies reads of an image, in grey levels out of 255."""
+    if pixels.dtype == np.uint8:
+        grey = Image.fromarray(pixels).convert("F")
+    else:
+        pixels = pixels.astype(np.float32, copy=False) * 255
+        grey = Image.fromarray(pixels @ _LUMA if pixels.ndim == 3 else pixels)
+    return np.asarray(grey.resize((_THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR))
 
 
 def decode_reduced(source: ImageSource, scale: Scale, size: int) -> np.ndarray:

@@ -7,13 +7,12 @@ kept is decoded again.
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
 
-from dubito.readers.images import compact
 from dubito.readers.regions import Marked, unmarked
 from dubito.readers.sources import path_of
 from dubito.support.files import cache_folder
@@ -39,9 +38,9 @@ def kept_size() -> int | None:
 
 
 def kept(
-    sources: Sequence[Any], reading: Hashable, size: int, read: Callable[[], Iterable[np.ndarray]]
+    sources: Sequence[Any], reading: Hashable, size: int, read: Callable[[], list[np.ndarray]]
 ) -> list[np.ndarray]:
-    """The images that `read` gives, or gave before, each ready for `as_input`.
+    """The images that `read` gives, or gave before.
 
     `reading` stands for all else that decides their pixels.
     """
@@ -49,7 +48,7 @@ def kept(
     files = store and _identities(sources)
     if store and files and (images := store.get((files, reading))):
         return images
-    images = [compact(pixels, size) for pixels in read()]
+    images = read()
     if store and files:
         store.put((files, reading), images)
     return images

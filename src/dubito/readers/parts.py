@@ -10,7 +10,15 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dubito.readers.images import as_input, decode, decode_reduced, may_skip_detail, reduced
+from dubito.readers.images import (
+    as_input,
+    compact,
+    decode,
+    decode_reduced,
+    grey_thumbnail,
+    may_skip_detail,
+    reduced,
+)
 from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.kept import kept, kept_size
 from dubito.readers.regions import Marked, Region, region_of, unmarked
@@ -76,7 +84,7 @@ class Parts(ABC):
         return None
 
     def uncropped(self, size: int) -> np.ndarray | None:
-        """The whole image (size, size, 3), if the only part is a region of one."""
+        """The whole image's `grey_thumbnail`, if the only part is a region, read at `size`."""
         return None
 
 
@@ -91,7 +99,7 @@ class OneImage(Parts):
         return as_input(self.inputs(size)[0], size)
 
     def uncropped(self, size: int) -> np.ndarray | None:
-        return next((as_input(whole, size) for whole in self.inputs(size)[1:]), None)
+        return next(iter(self.inputs(size)[1:]), None)
 
 
 @dataclass(frozen=True)
@@ -109,18 +117,18 @@ class Reader:
         return nullcontext(OneImage(cache(partial(self.inputs, source))))
 
     def inputs(self, source: Any, size: int, whole: np.ndarray | None = None) -> list[np.ndarray]:
-        """Of one image, for `as_input`: all of it, or its region and then all of it.
+        """One image or its region, for `as_input`. After a region comes what `uncropped` gives.
 
         `whole` is that image, if it is decoded already.
         """
 
         def read() -> list[np.ndarray]:
             if whole is None and self.margin is None:
-                return [self._image(source, size)]
+                return [compact(self._image(source, size), size)]
             pixels = decode(unmarked(source), self.scale) if whole is None else whole
             if self.margin is None:
-                return [self.reduced(pixels, size)]
-            return [self._cropped(pixels, source), reduced(pixels, size)]
+                return [compact(self.reduced(pixels, size), size)]
+            return [compact(self._cropped(pixels, source), size), grey_thumbnail(pixels)]
 
         return kept([source], self.reading, size, read)
 
