@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -21,10 +22,12 @@ _COLUMNS = {
 
 def with_uids(cases: Sequence[Case], batches: Iterable[Predictions]) -> Iterator[Predictions]:
     """If any case is DICOM, every row gains the columns. A cell is empty where files differ."""
-    if not any(any(_uids(case)) for case in cases):
+    found: Iterator[list[str | None]] = map(_uids, cases)
+    first = next(((place, uids) for place, uids in enumerate(found) if any(uids)), None)
+    if first is None:
         yield from batches
         return
-    found = map(_uids, cases)
+    found = chain(repeat([None] * len(_COLUMNS), first[0]), [first[1]], found)
     for rows in batches:
         owners = np.cumsum(rows.outputs == 0) - 1  # a case's rows start with its first output
         own = [next(found) for _ in range(owners[-1] + 1)]
