@@ -15,7 +15,7 @@ import dubito
 from dubito.data.duplicates import fingerprint
 from dubito.model.repeats import sketches_of_thumbnails
 from dubito.readers import raster
-from dubito.readers.images import decode, load_pixels, pixel_digest
+from dubito.readers.images import decode, load_pixels, pixel_digest, reduced
 from dubito.readers.kept import decoding_once
 from dubito.readers.parts import Reader
 from dubito.readers.regions import Box, Marked
@@ -99,6 +99,12 @@ def test_a_frame_with_more_pixels_than_values_is_windowed_alike(make_dicom, dtyp
     path = make_dicom(stored, WindowCenter=1000, WindowWidth=40000)
     expected = (apply_windowing(stored, pydicom.dcmread(path)) - limits.min) / 65535
     assert_allclose(decode(path), expected, atol=1e-6)
+    assert_array_equal(decode(path, least_side=2 * SIZE), reduced(decode(path), SIZE))
+
+
+def test_an_image_is_reduced_as_pillow_reduces_it_whole():
+    pixels = np.random.default_rng(0).random((129, 161), np.float32)  # one row is left over
+    assert_array_equal(reduced(pixels, SIZE), Image.fromarray(pixels).reduce(4))
 
 
 def test_a_region_and_a_digest_keep_full_detail():

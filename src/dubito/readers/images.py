@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from dubito.readers import formats, intensity, jpeg, raster
+from dubito.readers.blocks import block_means, block_side
 from dubito.readers.intensity import PER_FILE, Scale
 from dubito.readers.sources import ImageSource, blaming, opened
 from dubito.support.errors import DubitoError, UnreadableImageError
@@ -80,7 +81,7 @@ def reduced(pixels: np.ndarray, size: int) -> np.ndarray:
         return pixels
     if pixels.ndim == 3 and pixels.dtype != np.uint8:
         return np.dstack([reduced(pixels[..., channel], size) for channel in range(3)])
-    return np.asarray(Image.fromarray(pixels).reduce(block))
+    return block_means(pixels, block)
 
 
 def may_skip_detail(source: ImageSource, pixels: np.ndarray, size: int) -> bool:
@@ -97,7 +98,7 @@ def may_skip_detail(source: ImageSource, pixels: np.ndarray, size: int) -> bool:
 
 
 def _block(pixels: np.ndarray, size: int) -> int:
-    return min(pixels.shape[:2]) // (_OVERSAMPLING * size)
+    return block_side(pixels, _OVERSAMPLING * size)
 
 
 def pixel_digest(pixels: np.ndarray) -> str:
@@ -141,7 +142,7 @@ def decode(
     """Grey (H, W) or colour (H, W, 3), as uint8 or as float32 on the scale 0..1.
 
     With `cases_only`, a DICOM object such as a dose report raises `NotACaseError`. A decoder that
-    can skip fine detail may halve the sides, for as long as both keep `least_side` pixels.
+    can skip fine detail may shrink the sides, for as long as both keep `least_side` pixels.
     """
     with blaming(source):
         if isinstance(source, np.ndarray):

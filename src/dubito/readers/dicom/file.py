@@ -95,6 +95,8 @@ class DicomFile:
 
     def _uncompressed(self, numbers: Sequence[int], options: dict) -> Iterator[Frame]:
         options["correct_unused_bits"] = False
+        # It spares a copy. Of other pixels, pydicom may warn that it has to make one.
+        options["view_only"] = (self.header.SamplesPerPixel, self.header.BitsAllocated) == (1, 16)
         space = self.header.PhotometricInterpretation
         if halved := space in ("YBR_FULL_422", "YBR_PARTIAL_422"):
             options["photometric_interpretation"] = "YBR_FULL_422"  # the one that pydicom unpacks

@@ -7,6 +7,7 @@ import numpy as np
 from pydicom import Dataset, uid
 
 from dubito.readers import intensity
+from dubito.readers.blocks import block_means, block_side
 from dubito.readers.dicom.file import Frame
 from dubito.readers.dicom.header import functional_group, number, sop_class
 from dubito.readers.dicom.lookup import entries, look_up
@@ -29,16 +30,23 @@ def is_grey(frame: Frame) -> bool:
     return frame.colour_space in ("MONOCHROME1", "MONOCHROME2") and frame.stored.ndim == 2
 
 
-def render_greyscale(frame: Frame, contrast: Contrast) -> np.ndarray:
-    """A large frame has more pixels than possible values, so each value is rendered only once."""
+def render_greyscale(frame: Frame, contrast: Contrast, least_side: int | None = None) -> np.ndarray:
+    """A large frame has more pixels than possible values, so each value is rendered only once.
+
+    With `least_side` it may be averaged in blocks meanwhile, and is then never held whole as float.
+    """
     stored, count = frame.stored, 256**frame.stored.itemsize
     if stored.dtype.kind == "f" or not stored.dtype.isnative or stored.size < 2 * count:
         return _render_values(frame, contrast)
     table = _render_values(frame._replace(stored=np.arange(count).astype(stored.dtype)), contrast)
-    places, shown = stored.view(f"u{stored.itemsize}"), np.empty(stored.shape, np.float32)
+    places = stored.view(f"u{stored.itemsize}")
+    look = partial(table.take, mode="wrap")  # which spares a check and a buffer
+    if least_side and (side := block_side(stored, least_side)) > 1:
+        return block_means(places, side, look)
+    shown = np.empty(stored.shape, np.float32)
     for start in range(0, len(stored), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        table.take(places[rows], out=shown[rows], mode="wrap")  # which spares a buffer
+        look(places[rows], out=shown[rows])
     return shown
 
 

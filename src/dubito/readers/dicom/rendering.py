@@ -1,9 +1,11 @@
 """A DICOM frame as a viewer shows it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
+from pydicom import Dataset
 
 from dubito.readers import formats
 from dubito.readers.dicom.colour import render_colour
@@ -32,8 +34,8 @@ def read_dicom(
     if cases_only and dicom.has_frames:
         raise formats.Refusal("a mosaic or a video, which is a volume or clip and not one image")
     (frame,) = dicom.frames([0], least_side if least_side and is_reducible(dicom) else None)
-    visible = map(visible_range, [frame])
-    return render(frame, lambda: choose_contrast([(dicom.header, 0)], visible, scale), cases_only)
+    contrast = partial(choose_contrast, [(dicom.header, 0)], map(visible_range, [frame]), scale)
+    return render(frame, contrast, cases_only, None if _needs_detail(dicom.header) else least_side)
 
 
 def is_reducible(dicom: DicomFile) -> bool:
@@ -47,13 +49,21 @@ def is_reducible(dicom: DicomFile) -> bool:
         and str(header.get("PhotometricInterpretation")).startswith("MONOCHROME")
         and states_contrast(header)
         and header.get("PixelPaddingValue") is None
-        and not (has_shutter(header, 0) or may_show_text(header))
+        and not _needs_detail(header)
     )
 
 
-def render(frame: Frame, contrast: Callable[[], Contrast], cases_only: bool) -> np.ndarray:
+def render(
+    frame: Frame, contrast: Callable[[], Contrast], cases_only: bool, least_side: int | None = None
+) -> np.ndarray:
     """Grey or RGB from 0 to 1. Only a grey frame asks for the `contrast`."""
-    pixels = render_greyscale(frame, contrast()) if is_grey(frame) else render_colour(frame)
+    pixels = (
+        render_greyscale(frame, contrast(), least_side) if is_grey(frame) else render_colour(frame)
+    )
     if cases_only and (kind := not_a_case(frame.header, pixels)):
         raise formats.NotACaseRefusal(f"{kind}, not an image to classify")
     return apply_shutter(pixels, frame.header, frame.number)
+
+
+def _needs_detail(header: Dataset) -> bool:
+    return has_shutter(header, 0) or may_show_text(header)
