@@ -1,8 +1,10 @@
 """The CPU time and memory of every feature, through each interface, on small and large files.
 
 Run: OMP_NUM_THREADS=1 python -m benchmarks.speed DATA WORK [--only TABLE ...] [--rounds N]
-DATA holds melanoma, colorectal and formats. WORK keeps the files and small models that are made of
-them, for the next run. The `engines` table needs OpenVINO: `pip install --no-deps openvino`.
+DATA holds melanoma/{train,test}, Kather's tiles in colorectal/, and in formats/: pydicom-data's
+RG1_J2KI.dcm, OpenSlide's cmu_small_region.svs and patient_25_R1.mp4 of COVID-BLUES. WORK keeps the
+files and small models that are made of them. The `engines` table needs OpenVINO, and
+`pip install --no-deps openvino` leaves out its telemetry.
 """
 
 import argparse
@@ -12,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.speed.workbench import Workbench
 
-TABLES = ("commands", "files", "engines", "answers", "finetuning")
+TABLES = ("engines", "files", "answers", "commands", "finetuning")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path)
