@@ -119,6 +119,19 @@ def test_a_note_straight_after_a_label_is_for_that_case(page, host, press, store
     assert stored() == {"2.png": ("benign", "a 2 cysts")}
 
 
+def test_a_note_that_ends_before_its_label_is_saved_moves_on(page, host, press, stored):
+    page.goto(host())
+    press(page)
+    page.evaluate("""() => {
+        for (const key of "1n") dispatchEvent(new KeyboardEvent("keydown", {key}));
+        document.activeElement.value = "2 cysts";
+        document.activeElement.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter"}));
+    }""")
+    press(page)
+    expect(page.locator("#title")).to_have_text("Case 2 of 4")
+    assert stored() == {"2.png": ("benign", "2 cysts")}
+
+
 def test_a_note_at_the_end_of_the_list_undoes_nothing(page, host, press, stored):
     page.clock.install()
     page.goto(host())

@@ -61,7 +61,7 @@ export class Review {
     });
     this.#note = new Note({
       onLeave: () => this.#queue(() => this.#saveNote()),
-      onFinish: () => this.#resumeAfterNote && this.#move(() => this.#openNext()),
+      onFinish: () => this.#resumeAfterNote && this.#move(() => this.#resume()),
     });
     const last = reading.cases.findIndex((each) => each.id === reading.last);
     this.#index = this.#list.nextOpen(last - 1);
@@ -185,10 +185,15 @@ export class Review {
     if (!listed) return;
     this.#move(async () => {
       if (this.#id !== listed.id) await this.#open(index);
-      this.#resumeAfterNote = this.#list.cases[index].verdict !== "open";
+      this.#resumeAfterNote &&= this.#list.cases[index].verdict !== "open";
     });
+    this.#resumeAfterNote = true; // at once, since a short note can end before the label is saved
     // This needs no request, so that no letter is lost while the case comes back.
     if (this.#note.id !== listed.id) this.#note.show(listed.id, listed);
+  }
+
+  async #resume() {
+    if (this.#list.cases[this.#index]?.verdict !== "open") await this.#openNext();
   }
 
   async #saveLabel({ finding, verdict, label }) {
