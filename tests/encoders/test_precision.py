@@ -14,7 +14,7 @@ from dubito.encoders.cache import FeatureCache
 from dubito.encoders.features import Extractor
 from dubito.encoders.resizing import resize, resize_grid
 from dubito.encoders.taps import FINAL, Tap, View
-from dubito.encoders.vit import Block, VitEncoder
+from dubito.encoders.vit import Block, VitEncoder, attend
 from dubito.support import devices
 
 TAPS = [FINAL, Tap(form="summary", block=1, view=View(scale=16, standardised=True))]
@@ -120,6 +120,17 @@ def test_views_that_share_a_pass_get_what_they_would_alone(encoder, pixels):
         found += torch.autograd.grad(torch.cat(found).square().sum(), pixels)
     for ours, theirs in zip(together, alone, strict=True):
         assert (ours - theirs).norm() < 0.01 * theirs.norm()
+
+
+def test_attention_learns_in_bfloat16_although_its_keys_share_a_large_part():
+    qkv = torch.randn(2, 17, 3, 128, generator=torch.Generator().manual_seed(0))
+    qkv[:, :, 1] += 50
+    rounded = qkv.flatten(2).bfloat16().requires_grad_()
+    exact = rounded.detach().float().requires_grad_()
+    found = [attend(x, 2) for x in (rounded, exact)]
+    sum(x.square().sum() for x in found).backward()
+    for ours, theirs in (found, (rounded.grad, exact.grad)):
+        assert (ours - theirs).norm() < 0.02 * theirs.norm()
 
 
 def test_precisions_share_no_cache_entry(encoder, pixels, tmp_path, monkeypatch):

@@ -16,6 +16,8 @@ from dubito.encoders.base import EMBEDDING, Encoder, EncoderSpec
 from dubito.encoders.checkpoint_files import is_spare
 from dubito.encoders.resizing import resize_grid
 
+_MOST_PLAIN_TOKENS = 300  # the scores take memory by the square of this
+
 
 class Block(nn.Module):
     def __init__(self, width: int, hidden: int, heads: int, eps: float) -> None:
@@ -39,6 +41,12 @@ class Block(nn.Module):
 def attend(qkv: Tensor, heads: int, class_token_only: bool = False) -> Tensor:
     q, k, v = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
     q = q[:, :, :1] if class_token_only else q
+    learns_in_bfloat16 = torch.is_grad_enabled() and q.is_cpu and q.dtype == torch.bfloat16
+    if learns_in_bfloat16 and k.shape[2] <= _MOST_PLAIN_TOKENS:
+        # Plain products take half the fused kernel's time here. Softmax ignores the mean key, and
+        # without it the scores are small enough to round.
+        k = (k - k.mean(2, keepdim=True)) * q.shape[-1] ** -0.5
+        return ((q @ k.mT).softmax(-1) @ v).transpose(1, 2).flatten(2)
     return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
 
 
