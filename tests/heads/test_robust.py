@@ -147,14 +147,36 @@ def test_another_scanners_texture_is_unfamiliar_but_a_resaved_image_is_not(count
     assert (check(foreign, good) > at_that_site).float().mean() > 0.9
 
 
+@pytest.mark.parametrize(("count", "one_in"), [(800, 1), (20_000, 20)])
+def test_good_images_learn_from_resaved_copies_and_from_other_cameras(count, one_in):
+    """Every second row is another camera's. Each change moves a feature in its own direction."""
+    camera, resaving, scanner = 6 * torch.eye(40)[:3]
+    kinds, good = torch.arange(count) % 2, torch.zeros(count, dtype=torch.long)
+    has_copy = (torch.arange(count) % (2 * one_in) == 0)[:, None]
+    known = {
+        "x": torch.randn(count, 40) + kinds[:, None] * camera,
+        damage.resaved_name("x"): (torch.randn(count, 40) + resaving) * has_copy,
+    }
+    check = BandTypicality({"x": 40}, 2, {})
+    examples = Examples(known, good, torch.arange(count), torch.device("cpu"), damage=kinds)
+    mark = check.fit(examples, good, torch.randint(5, (count,)))[kinds == 0].quantile(0.98)
+
+    def unfamiliar(shift):
+        return (check({"x": torch.randn(count, 40) + shift}, good) > mark).float().mean()
+
+    assert unfamiliar(camera) < 0.15 and unfamiliar(resaving) < 0.15 and unfamiliar(scanner) > 0.5
+
+
 def test_only_real_cases_get_a_resaved_copy(unseen, tiny_vit):
     settings = resolve_settings(config={"encoder": str(tiny_vit)})
     encoder, dataset = open_encoder(str(tiny_vit)), open_dataset(unseen)
     taps = plan_taps(encoder, settings)
     found = encode_cases(Extractor([encoder]), taps, dataset.cases[:4], "", settings, True)
-    (name,) = found.features.keys() - {tap.name for tap in taps}
-    copies, own = found.features[name], found.features[name.removesuffix("-resaved")]
-    assert torch.equal(copies.any(1), found.kinds == 0) and not torch.equal(copies, own)
+    names = found.features.keys() - {tap.name for tap in taps}
+    assert len(names) > 1
+    for name in names:
+        copies, own = found.features[name], found.features[name.removesuffix("-resaved")]
+        assert torch.equal(copies.any(1), found.kinds == 0) and not torch.equal(copies, own)
 
 
 def test_the_exact_certificate_stays_available(unseen, tiny_vit):

@@ -43,7 +43,7 @@ def resaved(image: Tensor, seed: int) -> Tensor:
         grain = torch.randn(channels, *image.shape[1:], generator=random)
         return (image + _between(0, 0.03, random) * grain).clamp(0, 1)
     if _chance(0.5, random):
-        return through_jpeg(image, _between(20, 80, random))
+        return through_jpeg(image, 10 * 8 ** _between(0, 1, random))  # low qualities differ most
     return _shrunk(image, _between(1.3, 2.5, random), random)
 
 

@@ -85,7 +85,7 @@ class Robust(Head):
         self.signs = Standardise(spec.width(_QUALITY))
         signs = spec.width(_QUALITY) + min(_SEEN_BY_GRADER, size)
         self.grader = FoldNetworks(1, signs, options.hidden // 2 + 1, bands)
-        deepest = {tap.view: tap for tap in cheap if tap.form != "quality"}.values()
+        deepest = views.deepest(spec.taps)
         finest = views.scanner_taps(spec.taps) if "checks_half_size" in spec.constants else []
         if "checks_full_size" in spec.constants:  # as models of format 2 do
             finest = views.full_size(spec.taps)[:1]

@@ -89,13 +89,14 @@ class Typicality(nn.Module):
         with_resaved: bool = False,
     ) -> Tensor:
         """Fit to `rows`, and score each out of fold. The `usual` ones among them set the scale."""
-        distances = []
+        distances, is_real = [], examples.kinds[rows] == 0
         for name, gaussian in zip(self.names, self.gaussians, strict=True):
             features = examples.take(name, rows)
             has_copies = with_resaved and resaved_name(name) in examples.features
             copies = examples.take(resaved_name(name), rows) if has_copies else features[:, :0]
-            distances.append(_blind_distances(gaussian, *_with_copies(features, copies, folds)))
-        table = torch.stack(distances, 1)[: len(rows)]
+            taught = _with_copies(features, copies, folds, is_real)
+            distances.append(_blind_distances(gaussian, *taught)[: len(rows)])
+        table = torch.stack(distances, 1)
         self.set_scale(table[usual])
         return self.overall_of(self.scaled(table)).cpu()
 
@@ -125,8 +126,8 @@ class Typicality(nn.Module):
 class BandTypicality(nn.Module):
     """A `Typicality` for each band of quality: a noisy image is compared with noisy ones.
 
-    Good images are also judged by their `sharp` features, which show texture. These have their own
-    scale, and learn from resaved copies that compression is not another scanner.
+    Good images are also judged by their `sharp` features, which show texture and have their own
+    scale. Both checks of good images learn from resaved copies that compression is harmless.
     """
 
     def __init__(self, widths: dict[str, int], bands: int, sharp: dict[str, int]) -> None:
@@ -142,7 +143,7 @@ class BandTypicality(nn.Module):
         for band, typicality in enumerate(self.bands):
             rows = _enough(bands == band, torch.ones_like(is_real))
             usual = is_real[rows] if not band and is_real[rows].any() else slice(None)
-            scores = typicality.fit_blind(examples, rows, folds[rows], usual)
+            scores = typicality.fit_blind(examples, rows, folds[rows], usual, with_resaved=not band)
             found[rows] = torch.where(bands[rows] == band, scores, found[rows])
         if self.sharp:
             rows = _enough(is_real & (bands == 0), is_real)
@@ -176,16 +177,21 @@ def _enough(wanted: Tensor, otherwise: Tensor) -> Tensor:
     return (wanted if wanted.sum() >= _ENOUGH_HELD_OUT else otherwise).nonzero()[:, 0]
 
 
-def _with_copies(features: Tensor, copies: Tensor, folds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _with_copies(
+    features: Tensor, copies: Tensor, folds: Tensor, is_real: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
     """The features and then their copies that are not all 0, with folds, and which to learn from.
 
-    A case teaches only if it has a copy, so copies are half of the data in a set of any size.
+    A case teaches only if it has a copy, so copies weigh as much as cases in a set of any size.
+    Simulated rows have no copies, and are thinned as much.
     """
     paired = copies.any(1).cpu()
     if len(folds[paired].unique()) < 2:
         return features, folds, torch.ones_like(paired)
+    every = round(float(is_real.sum() / paired.sum()))
+    teaches = paired | (~is_real & ((~is_real).cumsum(0) % every == 0))
     features = torch.cat([features, copies[paired]])
-    return features, torch.cat([folds, folds[paired]]), torch.cat([paired, paired[paired]])
+    return features, torch.cat([folds, folds[paired]]), torch.cat([teaches, paired[paired]])
 
 
 def _blind_distances(gaussian: Any, features: Tensor, folds: Tensor, teaches: Tensor) -> Tensor:

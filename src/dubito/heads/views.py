@@ -30,6 +30,16 @@ def scanner_taps(taps: Sequence[Tap]) -> list[Tap]:
     return finest[-2:][:1]
 
 
+def deepest(taps: Sequence[Tap]) -> list[Tap]:
+    """One for each reduced view, the finest first. Typicality is judged by these."""
+    return list({tap.view: tap for tap in reduced(taps) if tap.form != "quality"}.values())
+
+
+def resaved_taps(taps: Sequence[Tap]) -> list[Tap]:
+    """Those of typicality's taps that compression moves."""
+    return list(dict.fromkeys([*scanner_taps(taps), *deepest(taps)[:2]]))
+
+
 def by_view(taps: Sequence[Tap], widths: Mapping[str, int]) -> list[dict[str, int]]:
     """The widths of each view's features. The thumbnails count as one view."""
     views: dict[View | None, dict[str, int]] = defaultdict(dict)

@@ -91,7 +91,7 @@ def encode_cases(
     usual = _usual_parts(cases, reader)
     turns = _turns(cases, settings)
     copy_of, kinds = _plan_copies(turns, len(damage), usual, settings.damaged_copies)
-    fine = views.scanner_taps(taps) if damage else []
+    fine = views.resaved_taps(taps) if damage else []
     every = math.ceil(len(cases) * usual / _ENOUGH_RESAVED)
     widths |= {resaved_name(tap.name): widths[tap.name] for tap in fine}
 
