@@ -123,6 +123,8 @@ def open_tab(chromium, serving):
     def open_tab(**device):
         pages.append(page := chromium.new_page(**device))
         page.set_default_timeout(PATIENCE)
+        # Chromium can miss a request straight after the first route is set, so set one now.
+        page.route("**/never-requested", lambda route: route.abort())
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
         page.on("request", lambda request: requests.append(request.url.removeprefix("blob:")))
