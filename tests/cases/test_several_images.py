@@ -129,3 +129,17 @@ def test_a_case_with_fewer_images_than_any_in_training_is_referred(
     assert found["reason"]["v0"].startswith("incomplete: every training case had at least 2")
     assert found["reason"][str(tmp_path / "0-0.png")].startswith("incomplete: it has no row")
     assert found["prediction"].notna().all()
+
+
+def test_training_says_of_which_finding_the_parts_are_weighed(
+    write_visits, tmp_path, tiny_vit, caplog
+):
+    table = write_visits(tmp_path, 30)
+    ill = table.pop("label") == "ill"
+    table = table.assign(mass=ill.astype(int), edema=(~ill).astype(int))
+    config = {"table": {"case_column": "visit", "findings": ["mass", "edema"]}}
+    config["parts"] = {"pooling": {"mode": "attention"}}
+    with caplog.at_level("INFO", "dubito"):
+        dubito.train(tmp_path, labels=table, encoder=tiny_vit, method="softmax", config=config)
+    for finding in ("mass", "edema"):
+        assert f"{finding}: A case's parts are weighed by attention" in caplog.text

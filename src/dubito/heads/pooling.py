@@ -1,6 +1,5 @@
 """From the features of a case's parts to the case's own: their mean, or a learned weighting."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
@@ -15,8 +14,6 @@ from dubito.heads.damage import resaved_name
 from dubito.heads.fold_heads import FOLDS, FoldRidge, Projection, folds_of, own_fold
 from dubito.heads.optimisation import Examples, Recipe, TrainingData
 from dubito.support.frozen import Frozen
-
-logger = logging.getLogger(__name__)
 
 SIZES = "parts of each case"  # a feature of this name says that the image's have a row a part
 
@@ -74,7 +71,6 @@ class Pooling(nn.Module):
             return data
         x, blind, folds = self._learn(data)
         self.attends.fill_(self._beats_mean(fit, x, blind, folds) or mode == "attention")
-        logger.info(self.summary)
         if not self.attends:
             return data
         pooled = self._pooled(fit, lambda rows, *_: blind[rows])
@@ -84,9 +80,13 @@ class Pooling(nn.Module):
         return replace(data, fit=pooled, tune=tune)
 
     @property
+    def tried_attention(self) -> bool:
+        return not self.errors.isnan().any()
+
+    @property
     def summary(self) -> str:
         how = "weighed by attention" if self.attends else "averaged"
-        if self.errors.isnan().any():
+        if not self.tried_attention:
             return f"A case's parts are {how}."
         mean, attention = self.errors.tolist()
         return (

@@ -1,5 +1,6 @@
 """Fitting each output's head. It reads features alone, so folds of cases can share one encoding."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ from dubito.support.parallel import one_core, share, share_weights
 from dubito.support.progress import progress
 from dubito.training.features import Encoded
 from dubito.training.run import Run, seeded
+
+logger = logging.getLogger(__name__)
 
 _BACKBONE_RECIPE = Recipe(learning_rate=3e-3, epochs=40)
 
@@ -99,6 +102,8 @@ def fit_outputs(
                     _move_what_exists(network, run.device)
                     seed = run.settings.seed
                     blind = _fit(network, data, backbone, label_free, known, ratings, seed)
+                    if network.pooling and network.pooling.tried_attention:
+                        logger.info(output.named(network.pooling.summary))
                 else:
                     network.to_empty(device=run.device)
             share_weights(network)
