@@ -1,11 +1,9 @@
 """The `dubito` command: its subcommands, and how an error becomes a message and an exit status."""
 
 import atexit
-import ctypes
 import gc
 import io
 import os
-import platform
 import sys
 from typing import Annotated
 
@@ -30,6 +28,7 @@ from dubito.cli.terminal import route_logging, warn
 from dubito.support.errors import DubitoError
 from dubito.support.files import cache_folder, is_disk_full
 from dubito.support.launch import is_main_process
+from dubito.support.memory import keep_freed_memory
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -53,8 +52,6 @@ for command in (
     serve.serve,
 ):
     app.command(cls=StrictCommand)(command)
-_TOP_PAD, _MMAP_THRESHOLD = -2, -3  # glibc's names for `mallopt`
-_MEGABYTE = 2**20
 
 
 def _show_version(wanted: bool) -> None:
@@ -118,8 +115,4 @@ def _tune_memory() -> None:
     # Importing torch makes a million objects that never die, and each collection visits them all.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    if platform.libc_ver()[0] == "glibc":
-        # It would hand each batch's memory back to the system, and ask for it again page by page.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_MMAP_THRESHOLD, 32 * _MEGABYTE)
-        mallopt(_TOP_PAD, 64 * _MEGABYTE)
+    keep_freed_memory()

@@ -23,6 +23,7 @@ from dubito.readers.volumes.volume import evenly
 from dubito.support.devices import training_dtype, turn_on
 from dubito.support.errors import DubitoError
 from dubito.support.launch import process_count, process_rank
+from dubito.support.memory import return_freed_memory
 from dubito.support.parallel import batches, gather, join_processes, share_weights, spread
 from dubito.support.prefetch import prefetched
 from dubito.support.progress import progress
@@ -102,6 +103,7 @@ class Finetuning:
         with progress(f"Fine-tuning {name}", recipe.epochs * len(rows)) as bar:
             bar.update(state.epochs * len(rows))
             while state.epochs < recipe.epochs and state.epochs_since_best < patience:
+                return_freed_memory()
                 torch.manual_seed(self._seed(name, state.epochs, 1 + process_rank()))
                 random = np.random.default_rng(self._seed(name, state.epochs))
                 jobs = self._batches(rows[objective.draw(random)], recipe, random)
@@ -125,6 +127,7 @@ class Finetuning:
         rows, random = np.arange(min(self._batch_size(recipe), cases)), np.random.default_rng(0)
         ends = []
         for share in [recipe.shares[0], *recipe.shares]:  # the first step is always slow
+            return_freed_memory()
             batch = Batch(*(x.to(device) for x in self._load(rows, random, recipe)))
             with torch.autocast(device.type, self._half, enabled=self._half is not None):
                 loss = network(batch, share).mean()

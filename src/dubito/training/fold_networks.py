@@ -18,6 +18,7 @@ from dubito.model.inference import usual_batch_size
 from dubito.model.inputs import load_checked
 from dubito.storage.plan import Candidate
 from dubito.support.devices import turn_on
+from dubito.support.memory import return_freed_memory
 from dubito.support.parallel import batches, spread
 from dubito.support.progress import progress
 from dubito.training.candidates import recipe_for, shared_blocks
@@ -98,6 +99,7 @@ class TunedFolds:
                 )
             return logits.split([len(parts) for parts in cases])
 
+        return_freed_memory()  # or the other threads would add theirs to it
         found: list[Tensor] = []
         with progress(f"Scoring with {self.candidate}", len(rows), reader.noun) as bar:
             for some in spread(score, batches(len(rows), 1 if reader.has_parts else batch_size)):

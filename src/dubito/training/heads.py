@@ -23,6 +23,7 @@ from dubito.model.assessment import Assessment
 from dubito.model.inference import Scorer, joined
 from dubito.storage.settings import Settings
 from dubito.support.launch import is_main_process
+from dubito.support.memory import return_freed_memory
 from dubito.support.parallel import one_core, share, share_weights
 from dubito.support.progress import progress
 from dubito.training.features import Encoded
@@ -88,6 +89,7 @@ def fit_outputs(
     ratings = torch.from_numpy(rating_indices(features.fit_cases, column, spec.ratings))
     with progress("Fitting heads", len(run.task.outputs), "output") as bar:
         for index, output in enumerate(run.task.outputs):
+            return_freed_memory()
             curves: list[Curve] = []
             data, backbone = (
                 TrainingData(
