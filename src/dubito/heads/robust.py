@@ -70,8 +70,7 @@ class Robust(Head):
     def __init__(self, spec: HeadSpec, options: Options) -> None:
         super().__init__(spec, options)
         size, classes, bands = options.components, spec.classes, len(self.qualities)
-        cheap = views.reduced(spec.taps)
-        reduced = views.by_view(cheap, spec.widths)
+        reduced = views.by_view(views.reduced(spec.taps), spec.widths)
         sharp = reduced[:1] + views.by_view(views.full_size(spec.taps), spec.widths)
         # These learn from cases and their copies: each reduced view, and all of them together.
         self.projections = Members[Projection](Projection(view, size) for view in reduced)

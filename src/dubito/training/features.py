@@ -91,9 +91,9 @@ def encode_cases(
     usual = _usual_parts(cases, reader)
     turns = _turns(cases, settings)
     copy_of, kinds = _plan_copies(turns, len(damage), usual, settings.damaged_copies)
-    fine = views.resaved_taps(taps) if damage else []
+    of_resaved = views.resaved_taps(taps) if damage else []
     every = math.ceil(len(cases) * usual / _ENOUGH_RESAVED)
-    widths |= {resaved_name(tap.name): widths[tap.name] for tap in fine}
+    widths |= {resaved_name(tap.name): widths[tap.name] for tap in of_resaved}
 
     def rows_of(index: int) -> Iterator[Tensor]:
         parts = load_checked(cases[index], extractor.size, reader)
@@ -121,8 +121,8 @@ def encode_cases(
 
         fill(kinds[own] == 0, taps)
         fill(kinds[own] > 0, views.reduced(taps))
-        if fine:
-            fill((kinds[own] == 0) & (copy_of[own] % every == 0), fine, resave=True)
+        if of_resaved:
+            fill((kinds[own] == 0) & (copy_of[own] % every == 0), of_resaved, resave=True)
         return batch, sizes
 
     kept = list(widths) if is_main_process() else []  # it alone fits heads
